@@ -71,10 +71,11 @@ impl Resources {
 
     /// As [`Self::combine`], in place.
     fn merge(&mut self, other: &Self, merge: impl Fn(u64, u64) -> u64) {
-        self.memory_mb = merge(self.memory_mb, other.memory_mb);
-        self.vcores = merge(self.vcores, other.vcores);
-        if !(self.named.is_empty() && other.named.is_empty()) {
-            self.named = self.combine(other, merge).named;
+        if self.named.is_empty() && other.named.is_empty() {
+            self.memory_mb = merge(self.memory_mb, other.memory_mb);
+            self.vcores = merge(self.vcores, other.vcores);
+        } else {
+            *self = self.combine(other, merge);
         }
     }
 

@@ -62,8 +62,7 @@ impl Step<'_> {
 
     /// Returns the container's resources, and tells whoever waits for it.
     pub(super) fn free(&mut self, id: ContainerId, mut exit: Exit) {
-        let Some(container) = self.cluster.take_container(id) else { return };
-        let Some(application) = self.cluster.application_mut(id.application()) else { return };
+        let Some((container, application)) = self.cluster.take_container(id) else { return };
         limits::cut(&mut exit.diagnostics, REMARK_BYTES);
         application.accrued = accrued(
             application.accrued,

@@ -6,38 +6,45 @@ use std::sync::Arc;
 
 use triply_proto::exit_status::PREEMPTED;
 use triply_proto::store::{DemandKey, Plan, PlannedGrant};
-use triply_proto::v1::{AttemptId, AttemptState, ContainerId, Exit, Resources};
+use triply_proto::v1::{AttemptState, ContainerId, Exit, Resources};
 
-use super::Step;
-use crate::{Change, Cluster, Container, Event, Holding, NodeNumber, same_label};
+use super::{Step, ledger};
+use crate::{Change, Cluster, Container, Event, Holding, Node, NodeNumber, Session, same_label};
+
+/// What a planned grant may have now, wherever there is room for it.
+struct Allowance {
+    size: Resources,
+    partition: String,
+    count: u32,
+}
+
+impl Allowance {
+    fn suits(&self, node: &Node, session: &Session, counts_vcores: bool) -> bool {
+        node.is_schedulable()
+            && same_label(node.partition(), &self.partition)
+            && !session.blacklist.contains(&node.id.host)
+            && !session.blacklist.contains(&node.spec.rack)
+            && self.size.fits_in(&node.free(), counts_vcores)
+    }
+}
 
 impl Cluster {
-    /// The container's size, if `attempt` may have one for `demand` on that node now.
-    fn grantable_on(
-        &self,
-        attempt: AttemptId,
-        demand: Option<&DemandKey>,
-        number: NodeNumber,
-    ) -> Option<Resources> {
-        let (application, session) = self.session(attempt).ok()?;
-        let node = self.node(number).filter(|node| node.is_schedulable())?;
-        let (size, partition) = match demand {
+    fn allowance(&self, planned: &PlannedGrant) -> Option<Allowance> {
+        let (application, session) = self.session(planned.attempt).ok()?;
+        let (size, partition, wanted) = match &planned.demand {
             None if application.wants_master() => {
-                (&application.submission.master_size, application.master_partition())
+                (&application.submission.master_size, application.master_partition(), 1)
             }
             None => return None,
             Some(key) => {
-                let demand = session.demands.get(key).filter(|demand| demand.count() > 0)?;
-                (&demand.size, demand.partition.as_str())
+                let demand = session.demands.get(key)?;
+                (&demand.size, demand.partition.as_str(), demand.count())
             }
         };
         let holding = Holding { queue: &application.queue, partition, size };
-        let allowed = same_label(node.partition(), partition)
-            && !session.blacklist.contains(&node.id.host)
-            && !session.blacklist.contains(&node.spec.rack)
-            && size.fits_in(&node.free(), self.queues.counts_vcores())
-            && self.queues.has_room(&holding, self.partitions.get(partition)?);
-        allowed.then(|| size.clone())
+        let wanted = wanted.min(planned.nodes.len() as u32);
+        let count = self.queues.room_for(&holding, wanted, self.partitions.get(partition)?);
+        Some(Allowance { size: size.clone(), partition: partition.to_owned(), count })
     }
 
     /// How many containers the demand needs at once, if it is a gang.
@@ -53,9 +60,7 @@ impl Step<'_> {
             match self.cluster.gang_size(planned) {
                 Some(size) if size == planned.nodes.len() => self.grant_all_or_none(planned),
                 Some(_) => {}
-                None => {
-                    planned.nodes.iter().for_each(|node| _ = self.grant(planned, NodeNumber(*node)))
-                }
+                None => _ = self.grant(planned),
             }
         }
         for id in plan.warnings {
@@ -72,54 +77,62 @@ impl Step<'_> {
 
     fn grant_all_or_none(&mut self, planned: &PlannedGrant) {
         let (before, changes) = (self.cluster.clone(), self.changes.len());
-        if !planned.nodes.iter().all(|node| self.grant(planned, NodeNumber(*node)).is_some()) {
+        if self.grant(planned) != Some(planned.nodes.len() as u32) {
             *self.cluster = before;
             self.changes.truncate(changes);
         }
     }
 
-    fn grant(&mut self, planned: &PlannedGrant, number: NodeNumber) -> Option<()> {
-        let PlannedGrant { attempt, demand, .. } = planned;
-        let (id, now_ms) = (attempt.application, self.now_ms);
-        let size = self.cluster.grantable_on(*attempt, demand.as_ref(), number)?;
-        let node = self.cluster.nodes.get_mut(number)?;
-        let application = Arc::make_mut(self.cluster.applications.get_mut(&id)?);
-        application.accrued = application.accrued_at(now_ms);
-        if application.nodes.add(number) {
-            node.applications.insert(id);
-        }
-
-        let session = application.session.as_mut()?;
-        session.last_serial += 1;
-        let container = Arc::new(Container {
-            id: attempt.container(self.cluster.container_epoch, session.last_serial),
-            node: number,
-            node_record: node.spec.record_id,
-            size,
-            priority: demand.as_ref().map_or(0, |key| key.priority),
-            request_id: demand.as_ref().map_or(0, |key| key.request_id),
-            master: demand.is_none(),
-            granted_ms: now_ms,
-            started: false,
-            stopping: None,
-            warned_ms: None,
-        });
-        if let Some(key) = demand {
-            let demand = session.demands.get_mut(key)?;
-            demand.serve(node);
-            if demand.is_empty() {
-                session.demands.remove(key);
+    /// Grants a container on each planned node that may have one, and returns their count.
+    /// The application and its queue are looked up once for all of them.
+    fn grant(&mut self, planned: &PlannedGrant) -> Option<u32> {
+        let allowance = self.cluster.allowance(planned)?;
+        let Cluster { applications, nodes, queues, container_epoch, .. } = &mut *self.cluster;
+        let id = planned.attempt.application;
+        let application = Arc::make_mut(applications.get_mut(&id)?);
+        let (accrued, mut count) = (application.accrued_at(self.now_ms), 0);
+        for &number in &planned.nodes {
+            let Some(session) = application.session.as_mut().filter(|_| count < allowance.count)
+            else {
+                break;
+            };
+            let suits = |node: &&mut Node| allowance.suits(node, session, queues.counts_vcores());
+            let Some(node) = nodes.get_mut(NodeNumber(number)).filter(suits) else { continue };
+            session.last_serial += 1;
+            let container = Arc::new(Container {
+                id: planned.attempt.container(*container_epoch, session.last_serial),
+                node: node.number,
+                node_record: node.spec.record_id,
+                size: allowance.size.clone(),
+                priority: planned.demand.as_ref().map_or(0, |key| key.priority),
+                request_id: planned.demand.as_ref().map_or(0, |key| key.request_id),
+                master: planned.demand.is_none(),
+                granted_ms: self.now_ms,
+                started: false,
+                stopping: None,
+                warned_ms: None,
+            });
+            if let Some(key) = &planned.demand {
+                deliver(session, key, node, container.clone());
+            } else {
+                application.attempt.state = AttemptState::Allocated;
+                application.attempt.master = Some((container.id, node.number));
+                self.changes.extend([Change::Application(id), Change::Orders(node.number)]);
             }
-            session.mailbox.post(Event::Granted(container.clone(), key.clone()));
-            self.changes.push(Change::Mail(id));
-        } else {
-            application.attempt.state = AttemptState::Allocated;
-            application.attempt.master = Some((container.id, number));
-            self.changes.extend([Change::Application(id), Change::Orders(number)]);
+            if application.nodes.add(node.number) {
+                node.applications.insert(id);
+            }
+            ledger::place(container.clone(), application, node);
+            self.changes.push(Change::Granted(container));
+            count += 1;
         }
-        self.cluster.add_container(container.clone());
-        self.changes.push(Change::Granted(container));
-        Some(())
+        if count > 0 {
+            application.accrued = accrued;
+            let (partition, size) = (&allowance.partition, &allowance.size.times(count.into()));
+            queues.charge(&Holding { queue: &application.queue, partition, size });
+            self.changes.extend(planned.demand.is_some().then_some(Change::Mail(id)));
+        }
+        Some(count)
     }
 
     fn set_warning(&mut self, id: ContainerId, warned_ms: Option<u64>) {
@@ -136,4 +149,15 @@ impl Step<'_> {
         }
         self.changes.extend([Change::Warning(id), Change::Mail(id.application())]);
     }
+}
+
+/// Counts `container` against the demand that it serves, and tells the master.
+fn deliver(session: &mut Session, key: &DemandKey, node: &Node, container: Arc<Container>) {
+    if let Some(demand) = session.demands.get_mut(key) {
+        demand.serve(node);
+        if demand.is_empty() {
+            session.demands.remove(key);
+        }
+    }
+    session.mailbox.post(Event::Granted(container, key.clone()));
 }

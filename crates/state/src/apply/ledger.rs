@@ -74,18 +74,15 @@ impl Cluster {
         let application = Arc::make_mut(self.applications.get_mut(&container.id.application())?);
         let (size, partition) = (&container.size, node.partition());
         self.queues.charge(&Holding { queue: &application.queue, partition, size });
-        application.held.add(partition, size);
-        if container.warned_ms.is_some() {
-            application.warned.insert(container.id);
-        }
-        node.allocated += size;
-        node.containers.insert(container.id, container.state());
-        application.containers.insert(container);
+        place(container, application, node);
         Some(())
     }
 
-    /// Undoes `add_container`.
-    pub(crate) fn take_container(&mut self, id: ContainerId) -> Option<Arc<Container>> {
+    /// Undoes `add_container`, and returns the container with its application.
+    pub(crate) fn take_container(
+        &mut self,
+        id: ContainerId,
+    ) -> Option<(Arc<Container>, &mut Application)> {
         let application = Arc::make_mut(self.applications.get_mut(&id.application())?);
         let container = application.containers.remove(id)?;
         let node = self.nodes.get_mut(container.node)?;
@@ -95,7 +92,7 @@ impl Cluster {
         application.warned.remove(&id);
         node.allocated -= size;
         node.containers.remove(&id);
-        Some(container)
+        Some((container, application))
     }
 
     /// Changes how a container is getting on, and returns its application and its node.
@@ -111,4 +108,15 @@ impl Cluster {
         node.containers.insert(id, container.state());
         Some((application, node))
     }
+}
+
+/// As `add_container`, but leaves the queue to the caller, who may charge it for many at once.
+pub(super) fn place(container: Arc<Container>, application: &mut Application, node: &mut Node) {
+    application.held.add(node.partition(), &container.size);
+    if container.warned_ms.is_some() {
+        application.warned.insert(container.id);
+    }
+    node.allocated += &container.size;
+    node.containers.insert(container.id, container.state());
+    application.containers.insert(container);
 }

@@ -102,7 +102,7 @@ impl Cluster {
             )?;
         }
 
-        let unseen = self.unseen_grants(session, request.cursor);
+        let unseen = self.unseen_grants(session, request);
         let check = |ask: &'a Ask| {
             let partition = ask.partition.as_ref().unwrap_or(&application.partition).clone();
             let size = match ask.count {
@@ -114,7 +114,7 @@ impl Cluster {
                 request_id: ask.request_id,
                 size: ask.size.clone(),
             };
-            let location = if ask.location.is_empty() { ANYWHERE } else { &ask.location };
+            let location = location_of(ask);
             let count =
                 ask.count.saturating_sub(unseen.get(&(&key, location)).copied().unwrap_or(0));
             Ok(Checked { ask, key, location, partition, size, count })
@@ -122,22 +122,28 @@ impl Cluster {
         request.asks.iter().map(check).collect()
     }
 
-    /// The grants beyond `cursor`, counted under each location that they served.
+    /// The grants beyond the request's cursor, counted under each location that they served.
     fn unseen_grants<'a>(
         &'a self,
         session: &'a Session,
-        cursor: u64,
+        request: &AllocateRequest,
     ) -> BTreeMap<(&'a DemandKey, &'a str), u32> {
+        let names_places = request.asks.iter().any(|ask| location_of(ask) != ANYWHERE);
         let mut unseen = BTreeMap::new();
-        for event in session.mailbox.beyond(cursor) {
+        for event in session.mailbox.beyond(request.cursor) {
             let Event::Granted(container, key) = event else { continue };
-            let places = self.node(container.node).map(|node| [&*node.id.host, &*node.spec.rack]);
+            let node = names_places.then(|| self.node(container.node)).flatten();
+            let places = node.map(|node| [&*node.id.host, &*node.spec.rack]);
             for location in places.into_iter().flatten().chain([ANYWHERE]) {
                 *unseen.entry((key, location)).or_default() += 1;
             }
         }
         unseen
     }
+}
+
+fn location_of(ask: &Ask) -> &str {
+    if ask.location.is_empty() { ANYWHERE } else { &ask.location }
 }
 
 impl Step<'_> {

@@ -169,8 +169,10 @@ impl Step<'_> {
         } else {
             self.containers_on(number)
         };
-        let relabelled: Vec<_> =
-            relabelled.into_iter().filter_map(|id| self.cluster.take_container(id)).collect();
+        let relabelled: Vec<_> = relabelled
+            .into_iter()
+            .filter_map(|id| Some(self.cluster.take_container(id)?.0))
+            .collect();
         let Some(old) = self.cluster.take_node(number) else { return };
         let Node { allocated, containers, applications, .. } = Arc::unwrap_or_clone(old);
         let node = Arc::new(Node { allocated, containers, applications, ..after });

@@ -234,7 +234,7 @@ fn moved(
     for (partition, size) in application.held.iter() {
         queues.credit(&Holding { queue: &application.queue, partition, size });
         let holding = Holding { queue: to, partition, size };
-        if !queues.has_room(&holding, &cluster.partition_total(partition)) {
+        if queues.room_for(&holding, 1, &cluster.partition_total(partition)) == 0 {
             let id = application.id;
             return Err(Rejection::Malformed(format!(
                 "{id} holds {size}, which would take {to} past its maximum; wait, or raise that"

@@ -191,20 +191,25 @@ impl Queues {
         ratio::ceiling(&share.maximum, if fair { total } else { parent })
     }
 
-    /// Whether the container would keep its queue, and each one above, within its maximum.
-    pub fn has_room(&self, holding: &Holding, total: &Resources) -> bool {
+    /// How many such containers, up to `wanted`, would keep their queue, and each one above, within
+    /// its maximum.
+    pub fn room_for(&self, holding: &Holding, wanted: u32, total: &Resources) -> u32 {
         let (mut most, nothing) = (total.clone(), Resources::default());
         let path = holding.queue.as_str();
         let ends = path.match_indices('.').map(|(dot, _)| dot).chain([path.len()]);
-        ends.map(|end| &path[..end]).all(|at| {
+        ends.map(|end| &path[..end]).fold(wanted, |wanted, at| {
             let share = self.share(self.settings(at), holding.partition);
             if share.maximum == Amount::default() {
-                return true;
+                return wanted;
             }
             let ceiling = self.ceiling(share, &most, total);
             most = most.combine(&ceiling, u64::min);
             let used = self.activity.get(at).and_then(|all| all.allocated.get(holding.partition));
-            stays_within(used.unwrap_or(&nothing), holding.size, &ceiling, self.counts_vcores())
+            let fits = |count: &u32| {
+                let size = holding.size.times((*count).into());
+                stays_within(used.unwrap_or(&nothing), &size, &ceiling, self.counts_vcores())
+            };
+            (1..=wanted).take_while(fits).last().unwrap_or(0)
         })
     }
 

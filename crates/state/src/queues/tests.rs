@@ -38,10 +38,10 @@ fn a_maximum_is_a_ratio_of_the_parents_maximum() {
     let (queue, size) = (QueuePath::from("root.team.ann"), Resources::new(1024, 1));
     let holding = Holding { queue: &queue, partition: "", size: &size };
     let total = Resources::new(16 * 1024, 160);
-    assert!(queues.has_room(&holding, &total));
+    assert_eq!(queues.room_for(&holding, 5, &total), 1);
     queues.charge(&holding);
-    assert!(!queues.has_room(&holding, &total));
-    assert!(queues.has_room(&Holding { partition: "gpu", ..holding }, &total));
+    assert_eq!(queues.room_for(&holding, 5, &total), 0);
+    assert_eq!(queues.room_for(&Holding { partition: "gpu", ..holding }, 5, &total.times(3)), 3);
     queues.credit(&holding);
     assert_eq!(queues, with_automatic_queues());
 }

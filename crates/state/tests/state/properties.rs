@@ -145,12 +145,21 @@ impl Author<'_> {
         })
     }
 
+    fn queues(&mut self) -> Kind {
+        let mut config = self.cluster.queues().config().clone();
+        config.count_vcores = self.rng.random();
+        let maximum = &mut config.queues[1].settings.share.maximum;
+        maximum.absolute.insert(Resources::MEMORY.into(), self.rng.random_range(4..20) * 1024);
+        maximum.absolute.insert(Resources::VCORES.into(), self.rng.random_range(4..20));
+        Kind::ApplyQueues(ApplyQueuesRequest { config, ..ApplyQueuesRequest::default() })
+    }
+
     fn disruption(&mut self) -> Kind {
         let attempt = self.attempt();
         let (id, caller) =
             (attempt.application, user(if self.rarely() { "stranger" } else { "owner" }));
         let newest = self.cluster.keys().newest().id;
-        match self.rng.random_range(0..12) {
+        match self.rng.random_range(0..13) {
             0 => Kind::Kill(Kill {
                 caller,
                 request: KillApplicationRequest { id, reason: "é".repeat(9000) },
@@ -176,6 +185,7 @@ impl Author<'_> {
             8 => world::expire(What::Lifetime(id)),
             9 => Kind::IntroduceKey(IntroduceKey { after: newest, secret: "next".into() }),
             10 if self.rarely() => world::begin(self.step.into()),
+            11 => self.queues(),
             _ => Kind::ActivateKey(ActivateKey { id: newest }),
         }
     }
@@ -256,4 +266,20 @@ fn a_snapshot_and_the_rest_of_the_log_equal_the_whole_log() {
         }
         assert!(whole == resumed && whole.encode() == resumed.encode(), "seed {seed}");
     }
+}
+
+/// Replicas of two releases share a log during an upgrade, so at one feature level they must agree.
+/// After a change to `Author` or to `rand`, take the new digest from the last release's `apply`.
+#[test]
+fn apply_does_what_it_did_when_feature_level_1_was_released() {
+    let mut digest = crc32fast::Hasher::new();
+    for seed in 0..SEEDS {
+        let (mut rng, mut cluster) = (StdRng::seed_from_u64(seed), Cluster::default());
+        for step in 0..STEPS {
+            let applied = cluster.apply(next_entry(&mut rng, &cluster, step)).unwrap();
+            digest.update(&[applied.results[0].is_ok().into()]);
+            digest.update(&cluster.encode());
+        }
+    }
+    assert_eq!(digest.finalize(), 1_520_637_370);
 }
