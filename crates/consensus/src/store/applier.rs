@@ -168,10 +168,11 @@ impl RaftSnapshotBuilder<Types> for Builder {
     async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, SnapshotData>> {
         let (image, meta) = (self.image.clone(), self.meta.clone());
         let cluster_id = self.folder.record.cluster_id().unwrap_or_default();
-        let encode = move || Snapshot::new(cluster_id, &meta, image.lock().encode().into());
-        let snapshot = priority::in_background(encode).await?;
-        block_in_place(|| self.folder.snapshot.save(&snapshot))
-            .map_err(|error| self.halt.file(error))?;
+        let folder = self.folder.clone();
+        let build = move || {
+            folder.snapshot.save(&Snapshot::new(cluster_id, &meta, image.lock().encode().into()))
+        };
+        priority::in_background(build).await?.map_err(|error| self.halt.file(error))?;
         Ok(on_disk(&self.folder, self.meta.clone()))
     }
 }
