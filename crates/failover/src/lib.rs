@@ -9,4 +9,4 @@ mod rpc;
 
 pub use failover::Failover;
 pub use failures::is_passing;
-pub use rpc::Rpc;
+pub use rpc::{Rpc, idle_heartbeat_wait_ms};

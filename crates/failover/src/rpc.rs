@@ -92,3 +92,9 @@ methods! {
     ContainersClient.read_log(ReadLogRequest) -> ReadLogResponse;
     LeaderClient.get_vitals(GetVitalsRequest) -> Vitals;
 }
+
+/// How long a node asks for its idle heartbeat to be held. A large job wakes every node at once, and
+/// if they all waited equally long, they would call in step ever after.
+pub fn idle_heartbeat_wait_ms() -> u32 {
+    rand::random_range(3000..7000)
+}

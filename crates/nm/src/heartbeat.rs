@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 use tonic::{Code, Status};
-use triply_failover::Failover;
+use triply_failover::{Failover, idle_heartbeat_wait_ms};
 use triply_hadoop::tokens::{Claims, ContainerClaims};
 use triply_proto::exit_status::{ABORTED, INVALID};
 use triply_proto::limits::SEQUENCE_MODULUS;
@@ -15,7 +15,6 @@ use crate::ledger::Order;
 use crate::node::{Node, State};
 use crate::upkeep;
 
-const HOLD_MS: u32 = 5000;
 /// Short, so that a report does not grow stale while no replica answers.
 const PATIENCE: Duration = Duration::from_secs(10);
 const RETRY_MS: std::ops::Range<u64> = 200..1000;
@@ -57,7 +56,7 @@ impl Heartbeat {
         loop {
             let news = summary(&node.state.borrow());
             let is_news = told.as_ref() != Some(&news);
-            let call = self.call(news.clone(), if is_news { 0 } else { HOLD_MS });
+            let call = self.call(news.clone(), if is_news { 0 } else { idle_heartbeat_wait_ms() });
             let mut state = node.state.subscribe();
             let more_news = async { state.wait_for(|state| summary(state) != news).await.is_ok() };
             let answer = tokio::select! {

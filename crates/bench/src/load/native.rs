@@ -2,15 +2,14 @@
 
 use std::sync::OnceLock;
 
-use triply_failover::Failover;
+use triply_failover::{Failover, idle_heartbeat_wait_ms};
 use triply_proto::v1::*;
 use triply_testkit::Cluster;
 use triply_tls::{Authority, DEFAULT_VALIDITY, Identity, Role, Tls};
 
 use super::{Delivery, MasterLink, NodeLink, PATIENCE, SLOTS, Wire, container_size};
 
-/// As Triply's NodeManager and client hold their idle calls.
-const NODE_WAIT_MS: u32 = 5000;
+/// The longest that a replica allows.
 const MASTER_WAIT_MS: u32 = 10_000;
 /// Each node has its own connection. Masters share these, to stay within the limit on open files.
 const MASTER_CONNECTIONS: usize = 100;
@@ -106,7 +105,7 @@ impl NodeLink for Node {
                 .iter()
                 .map(|id| FinishedContainer { id: *id, exit: Exit::default() })
                 .collect(),
-            wait_ms: if idle { NODE_WAIT_MS } else { 0 },
+            wait_ms: if idle { idle_heartbeat_wait_ms() } else { 0 },
             ..self.request.clone()
         };
         let answer = self.replicas.call(request).await?;
