@@ -1,6 +1,7 @@
 //! What processes cost, as the kernel counts it.
 
 use procfs::process::Process;
+use procfs::{CurrentSI, KernelStats};
 use triply_testkit::Daemon;
 
 pub fn pids(daemons: &[Daemon]) -> Vec<i32> {
@@ -12,6 +13,11 @@ pub fn cpu_seconds(pids: &[i32]) -> anyhow::Result<f64> {
         let stat = Process::new(*pid)?.stat()?;
         Ok(total + (stat.utime + stat.stime) as f64 / procfs::ticks_per_second() as f64)
     })
+}
+
+/// The time for which a virtual machine's cores had work, but its host did not run them.
+pub fn stolen_seconds() -> anyhow::Result<f64> {
+    Ok(KernelStats::current()?.total.steal_duration().unwrap_or_default().as_secs_f64())
 }
 
 pub fn resident_mb(pids: &[i32]) -> anyhow::Result<f64> {

@@ -13,7 +13,7 @@ use super::Benchmark;
 use super::stock_master::{timed, waits_during};
 use crate::figure::{RATIO, percentile};
 use crate::load::{self, Churn, HadoopWire, Load, Ports};
-use crate::meter::{cpu_seconds, pids, resident_mb};
+use crate::meter::{cpu_seconds, pids, resident_mb, stolen_seconds};
 use crate::peer::{Peer, Tuning};
 use crate::{Bench, Figure};
 
@@ -107,12 +107,15 @@ fn measure(bench: &Bench, contender: Contender, samples: &mut Samples) -> anyhow
         load.set_churn(Churn { masters: MASTERS, window: 1, poll });
         // Until what is left of the heavier load has drained.
         while load.observe(Duration::from_secs(2))?.completed > 5 * MASTERS as u64 {}
+        let stolen = stolen_seconds()?;
         let waits = load.observe(time)?.waits;
+        let stolen = (stolen_seconds()? - stolen) / time.as_secs_f64();
         anyhow::ensure!(!waits.is_empty(), "no ask was granted");
         for rank in [50, 99] {
             let wait_ms = percentile(&waits, rank).as_secs_f64() * 1000.0;
             samples.add(format!("p{rank} wait, {poll:?} polls"), "ms", wait_ms);
         }
+        samples.add(format!("taken by the host, {poll:?} polls"), "cores", stolen);
     }
     drop((load, running));
 
@@ -166,7 +169,7 @@ fn throughput(
     let (servers, generator) = (running.pids(), [std::process::id() as i32]);
     load.set_churn(Churn { masters: MASTERS, window, poll: POLL });
     load.observe(time * WARMING_SPELLS)?;
-    let before = (cpu_seconds(&servers)?, cpu_seconds(&generator)?);
+    let before = (cpu_seconds(&servers)?, cpu_seconds(&generator)?, stolen_seconds()?);
     let tally = load.observe(time)?;
     let containers = tally.granted.min(tally.completed) as f64;
     let mut add =
@@ -174,6 +177,7 @@ fn throughput(
     add("containers", "/s", containers / time.as_secs_f64());
     add("per CPU-second", "", containers / (cpu_seconds(&servers)? - before.0));
     add("generator's CPU", "cores", (cpu_seconds(&generator)? - before.1) / time.as_secs_f64());
+    add("taken by the host", "cores", (stolen_seconds()? - before.2) / time.as_secs_f64());
     add("resident", "MB", resident_mb(&servers)?);
     Ok(())
 }
