@@ -23,8 +23,12 @@ pub const BENCHMARK: Benchmark = Benchmark {
 };
 
 const LASTING: u32 = 50;
-/// Keeps grants flowing, so that a pause in them shows.
-pub const TRICKLE: Churn = Churn { masters: 10, window: 1, poll: Duration::from_millis(20) };
+/// Keeps grants flowing, so that a pause in them shows. The window is wide, or else a node that is
+/// slow to report an exit would stop the asks, and pass for such a pause.
+pub const TRICKLE: Churn =
+    Churn { masters: 10, window: 1000, batch: 1, poll: Duration::from_millis(50) };
+/// A restarted replica has no callers, so the later kills make more nodes reconnect.
+const KILLS: usize = 5;
 const WATCH: Duration = Duration::from_secs(5);
 
 struct Filled {
@@ -97,21 +101,22 @@ fn run(bench: &Bench) -> anyhow::Result<Vec<Figure>> {
             .at_most(20.0),
     ]);
 
-    let mut kill = || {
-        cluster.kill(&leader.id);
-        sleep(3 * WATCH);
-    };
-    figures.push(pause("leader killed", &mut kill)?.at_most(500.0));
-    let target = wait_for("a leader", || {
-        api.describe(&cluster.daemon(&cluster.leader()).api).ok()?.applied_index
-    });
-    let restart = time(|| {
-        cluster.restart(&leader.id);
-        wait_until("it to catch up", || {
-            api.describe(&leader.api).is_ok_and(|report| report.applied_index >= Some(target))
-        });
-    });
-    figures.push(Figure::millis("a replica restarts and catches up", restart).at_most(10_000.0));
+    let (mut gaps, mut slowest_restart) = (Vec::new(), Duration::ZERO);
+    for _ in 0..bench.scale(KILLS, 1) {
+        let leader = cluster.leader();
+        let tally = load.during(|| {
+            cluster.kill(&leader);
+            sleep(3 * WATCH);
+        })?;
+        gaps.push(tally.longest_gap.as_secs_f64() * 1000.0);
+        slowest_restart = slowest_restart.max(time_restart(&cluster, &api, &leader));
+    }
+    let worst_gap = gaps.iter().copied().fold(0.0, f64::max);
+    figures.extend([
+        Figure::median("longest gap in grants: leader killed, median", &gaps, "ms"),
+        Figure::new("longest gap in grants: leader killed, worst", worst_gap, "ms").at_most(500.0),
+        Figure::millis("a replica restarts and catches up", slowest_restart).at_most(10_000.0),
+    ]);
     figures.push(
         Figure::new("nodes lost", api.call(GetClusterRequest::default())?.nodes.lost.into(), "")
             .at_most(0.0),
@@ -151,6 +156,16 @@ fn fill(bench: &Bench, size: usize) -> anyhow::Result<Filled> {
     load.set_churn(TRICKLE);
     load.observe(WATCH)?;
     Ok(Filled { largest_mb: largest_mb(&cluster)?, load, cluster, cpu_us_per_container })
+}
+
+/// Until the replica has applied all that the leader had when it began.
+fn time_restart(cluster: &Cluster, api: &Api, replica: &str) -> Duration {
+    let applied = |id: &str| api.describe(&cluster.daemon(id).api).ok()?.applied_index;
+    let target = wait_for("a leader", || applied(&cluster.leader()));
+    time(|| {
+        cluster.restart(replica);
+        wait_until("it to catch up", || applied(replica) >= Some(target));
+    })
 }
 
 fn checkpoint(api: &Api, leader: &str) {

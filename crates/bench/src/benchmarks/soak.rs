@@ -19,7 +19,7 @@ pub const BENCHMARK: Benchmark = Benchmark {
     run,
 };
 
-const CHURN: Churn = Churn { masters: 100, window: 2, poll: Duration::from_millis(500) };
+const CHURN: Churn = Churn { masters: 100, window: 2, batch: 2, poll: Duration::from_millis(500) };
 /// Often enough to see each snapshot, which briefly takes more of both memory and disk.
 const SAMPLE_EVERY: Duration = Duration::from_millis(100);
 

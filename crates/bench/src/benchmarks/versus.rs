@@ -104,7 +104,7 @@ fn measure(bench: &Bench, contender: Contender, samples: &mut Samples) -> anyhow
     let mut load = Load::start(running.wire(), SMALL.0, MASTERS, 0)?;
     throughput(&running, &mut load, SMALL, time, samples)?;
     for poll in [POLL, QUICK_POLL] {
-        load.set_churn(Churn { masters: MASTERS, window: 1, poll });
+        load.set_churn(Churn { masters: MASTERS, window: 1, batch: 1, poll });
         // Until what is left of the heavier load has drained.
         while load.observe(Duration::from_secs(2))?.completed > 5 * MASTERS as u64 {}
         let stolen = stolen_seconds()?;
@@ -167,7 +167,7 @@ fn throughput(
     samples: &mut Samples,
 ) -> anyhow::Result<()> {
     let (servers, generator) = (running.pids(), [std::process::id() as i32]);
-    load.set_churn(Churn { masters: MASTERS, window, poll: POLL });
+    load.set_churn(Churn { masters: MASTERS, window, batch: window, poll: POLL });
     load.observe(time * WARMING_SPELLS)?;
     let before = (cpu_seconds(&servers)?, cpu_seconds(&generator)?, stolen_seconds()?);
     let tally = load.observe(time)?;

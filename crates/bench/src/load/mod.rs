@@ -78,6 +78,8 @@ pub struct Churn {
     pub masters: usize,
     /// How many each keeps asked for or running.
     pub window: u32,
+    /// How many of those it asks for at once.
+    pub batch: u32,
     /// The pause between two of its calls.
     pub poll: Duration,
 }
@@ -268,7 +270,7 @@ async fn run_master<W: Wire>(
             sleep(phase(index, churn.poll)).await;
         }
         let window = if index < churn.masters { churn.window } else { 0 };
-        let wanted = lacking + window.saturating_sub(busy);
+        let wanted = lacking + window.saturating_sub(busy).min(churn.batch);
         if asked == 0 && wanted > 0 {
             asked_at = Some(Instant::now());
         }
