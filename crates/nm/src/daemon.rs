@@ -43,6 +43,7 @@ pub async fn run(mut config: Config, shutdown: impl Future<Output = ()>) -> Resu
     let node = Arc::new(spawn_blocking(|| assemble(config, tls, ledger)).await??);
     let _halt = node.halt.clone().drop_guard();
     let mut heartbeat = Heartbeat::new(node.clone()).context("`replicas`")?;
+    machine::warn_of_closed_folders(&node.config);
     recovery::resume(&node).await;
     health::publish(&node, None);
     node.spawn(health::run(node.clone()));

@@ -1,5 +1,6 @@
 //! What the node finds out about the machine that it runs on.
 
+use std::collections::BTreeSet;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -58,11 +59,32 @@ pub fn inherited(config: &Config) -> Variables {
     own.chain(config.environment.clone()).collect()
 }
 
+/// Only a warning, since a group or an ACL may let the containers' accounts through.
+pub fn warn_of_closed_folders(config: &Config) {
+    if !config.containers.switches_account() {
+        return;
+    }
+    let used = [vec![config.data_dir.clone()], config.local_dirs(), config.log_dirs()].concat();
+    let used: Vec<_> = used.iter().filter_map(|dir| dir.canonicalize().ok()).collect();
+    let on_the_way: BTreeSet<_> = used.iter().flat_map(|dir| dir.ancestors()).collect();
+    for dir in on_the_way.into_iter().filter(|dir| !is_open_to_all(dir)) {
+        tracing::warn!(
+            "containers fail unless their accounts can pass through {dir:?}: \
+             open it with `chmod o+x`, or move `data_dir` and `[disks]` out of it"
+        );
+    }
+}
+
+fn is_open_to_all(path: &Path) -> bool {
+    path.metadata().is_ok_and(|metadata| metadata.mode() & 1 != 0)
+}
+
 /// This program's own path, or that of a copy if containers' accounts could not reach it.
 pub fn runnable_binary(config: &Config) -> Result<PathBuf> {
     let own = std::env::current_exe()?;
-    let is_open = |path: &Path| path.metadata().is_ok_and(|metadata| metadata.mode() & 1 != 0);
-    if own.exists() && (!config.containers.switches_account() || own.ancestors().all(is_open)) {
+    if own.exists()
+        && (!config.containers.switches_account() || own.ancestors().all(is_open_to_all))
+    {
         return Ok(own);
     }
     // A rename leaves the earlier copy to those who are running it.

@@ -9,7 +9,7 @@ use tonic::Code;
 use triply_proto::exit_status::INVALID;
 use triply_proto::v1::local_resource::Visibility;
 use triply_proto::v1::{LogAggregation, ReadLogRequest};
-use triply_testkit::{Api, Cluster, Process, RawMaster};
+use triply_testkit::{Api, Cluster, Process, RawMaster, wait_until};
 
 use super::archive::{wait_for_status, with_archive};
 use super::health::{disks_fail_one_by_one, with_two_disks};
@@ -86,6 +86,22 @@ fn a_full_disk_is_avoided_until_there_is_room() {
     let fill = |dir: &Path| fs::write(dir.join("ballast"), vec![1; 9500 << 10]).unwrap();
     disks_fail_one_by_one(&cluster, fill, |dir| fs::remove_file(dir.join("ballast")).unwrap(), "9");
     assert!(cluster.log("nm1").contains("% is used, above the 90% of `disks.max_used_percent`"));
+}
+
+#[test]
+#[ignore = "scripts/test isolation"]
+fn a_node_names_each_folder_that_keeps_containers_out() {
+    let cluster = one_node().set("nm.containers.run_as=submitter").start();
+    let data_dir = cluster.daemon("nm1").data_dir.canonicalize().unwrap();
+    let closed = [data_dir.parent().unwrap().to_owned(), data_dir.join("logs")];
+    cluster.kill("nm1");
+    for dir in &closed {
+        fs::set_permissions(dir, Permissions::from_mode(0o700)).unwrap();
+    }
+    cluster.restart("nm1");
+    let is_named = |dir: &PathBuf| cluster.log("nm1").contains(&format!("pass through {dir:?}"));
+    wait_until("both folders to be named", || closed.iter().all(is_named));
+    assert!(!is_named(&data_dir));
 }
 
 fn api_of(cluster: &Cluster, user: &str) -> Api {
