@@ -27,7 +27,7 @@ const LASTING: u32 = 50;
 /// slow to report an exit would stop the asks, and pass for such a pause.
 pub const TRICKLE: Churn =
     Churn { masters: 10, window: 1000, batch: 1, poll: Duration::from_millis(50) };
-/// A restarted replica has no callers, so the later kills make more nodes reconnect.
+/// The gap varies widely, as does the number of nodes that the killed replica was serving.
 const KILLS: usize = 5;
 const WATCH: Duration = Duration::from_secs(5);
 
