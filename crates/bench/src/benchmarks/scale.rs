@@ -113,8 +113,8 @@ fn run(bench: &Bench) -> anyhow::Result<Vec<Figure>> {
     }
     let worst_gap = gaps.iter().copied().fold(0.0, f64::max);
     figures.extend([
-        Figure::median("longest gap in grants: leader killed, median", &gaps, "ms"),
-        Figure::new("longest gap in grants: leader killed, worst", worst_gap, "ms").at_most(500.0),
+        Figure::new("longest gap in grants: leader killed", worst_gap, "ms").at_most(500.0),
+        Figure::median("  the median kill's", &gaps, "ms"),
         Figure::millis("a replica restarts and catches up", slowest_restart).at_most(10_000.0),
     ]);
     figures.push(
