@@ -1,7 +1,7 @@
 //! Between openraft's types and the messages on disk and wire.
 
 use openraft::EntryPayload;
-use openraft::raft::{AppendEntriesRequest, StreamAppendError, StreamAppendResult};
+use openraft::raft::{AppendEntriesRequest, AppendError, AppendResult};
 
 use crate::Unreadable;
 use crate::internal::append_response::Refusal;
@@ -106,23 +106,25 @@ impl TryFrom<pb::AppendRequest> for AppendEntriesRequest<Types> {
     }
 }
 
-impl From<StreamAppendResult<Types>> for pb::AppendResponse {
-    fn from(result: StreamAppendResult<Types>) -> Self {
+impl From<AppendResult<Types>> for pb::AppendResponse {
+    fn from(result: AppendResult<Types>) -> Self {
         let refusal = match result {
             Ok(matched) => return Self { matched: matched.map(Into::into), refusal: None },
-            Err(StreamAppendError::Conflict(id)) => Refusal::Conflict(id.into()),
-            Err(StreamAppendError::HigherVote(vote)) => Refusal::HigherVote(vote.into()),
+            Err(AppendError::Conflict { log_id, .. }) => Refusal::Conflict(log_id.into()),
+            Err(AppendError::HigherVote(vote)) => Refusal::HigherVote(vote.into()),
         };
         Self { matched: None, refusal: Some(refusal) }
     }
 }
 
-impl From<pb::AppendResponse> for StreamAppendResult<Types> {
+impl From<pb::AppendResponse> for AppendResult<Types> {
     fn from(response: pb::AppendResponse) -> Self {
         match response.refusal {
             None => Ok(response.matched.map(Into::into)),
-            Some(Refusal::Conflict(id)) => Err(StreamAppendError::Conflict(id.into())),
-            Some(Refusal::HigherVote(vote)) => Err(StreamAppendError::HigherVote(vote.into())),
+            Some(Refusal::Conflict(id)) => {
+                Err(AppendError::Conflict { log_id: id.into(), hint: None })
+            }
+            Some(Refusal::HigherVote(vote)) => Err(AppendError::HigherVote(vote.into())),
         }
     }
 }

@@ -74,7 +74,7 @@ impl Tuning {
             // `checkpoint` decides when to take snapshots and what to purge.
             snapshot_policy: SnapshotPolicy::Never,
             max_in_snapshot_log_to_keep: u64::MAX,
-            backoff: "10ms 20ms ...500ms".into(),
+            backoff: Some("10ms 20ms ...500ms".into()),
             ..Default::default()
         })
     }

@@ -25,8 +25,7 @@ openraft::declare_raft_types!(
 pub(crate) type FolderId = u64;
 pub(crate) type Raft = openraft::Raft<Types, Applier>;
 pub(crate) type Metrics = openraft::RaftMetrics<Types>;
-pub(crate) type Entry =
-    openraft::Entry<CommittedLeaderId<u64>, EntryPayload<Command, FolderId, v1::Replica>>;
+pub(crate) type Entry = openraft::Entry<CommittedLeaderId<u64>, EntryPayload<Command, Membership>>;
 pub(crate) type LogId = openraft::LogId<CommittedLeaderId<u64>>;
 pub(crate) type Vote = openraft::Vote<LeaderId<u64, FolderId>>;
 pub(crate) type Membership = openraft::Membership<FolderId, v1::Replica>;

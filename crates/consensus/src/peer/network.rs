@@ -8,7 +8,7 @@ use openraft::network::{
     Backoff, NetBackoff, NetSnapshot, NetStreamAppend, NetTransferLeader, NetVote, RPCOption,
 };
 use openraft::raft::{
-    AppendEntriesRequest, SnapshotResponse, StreamAppendResult, TransferLeaderRequest,
+    AppendEntriesRequest, AppendResult, SnapshotResponse, TransferLeaderRequest,
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::type_config::alias::SnapshotOf;
@@ -22,7 +22,7 @@ use crate::types::{FolderId, Types, Vote};
 use crate::v1;
 
 type RpcResult<T> = Result<T, RPCError<Types>>;
-type Appended<'a> = BoxStream<'a, RpcResult<StreamAppendResult<Types>>>;
+type Appended<'a> = BoxStream<'a, RpcResult<AppendResult<Types>>>;
 
 pub(crate) struct Link {
     peers: Peers,
@@ -61,7 +61,7 @@ impl Link {
             vote: Some(request.vote.into()),
             last: request.last_log_id.map(Into::into),
             pre_vote,
-            handover: request.leadership_transfer,
+            transfer_from: request.leadership_transfer_from.map(Into::into),
         };
         let answer =
             self.client(Lane::Control)?.request_vote(request).await.map_err(unreachable)?;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryFutureExt, TryStreamExt, future};
 use openraft::raft::{
-    AppendEntriesRequest, StreamAppendError, StreamAppendResult, TransferLeaderRequest, VoteRequest,
+    AppendEntriesRequest, AppendError, AppendResult, TransferLeaderRequest, VoteRequest,
 };
 use prost::Message;
 use tokio::task::block_in_place;
@@ -82,8 +82,8 @@ impl Node {
         request.try_into().map_err(|error| stopping(self.halt.unreadable(error)))
     }
 
-    fn answer_append(&self, leader: Vote, result: StreamAppendResult<Types>) -> pb::AppendResponse {
-        if !matches!(result, Err(StreamAppendError::HigherVote(_))) {
+    fn answer_append(&self, leader: Vote, result: AppendResult<Types>) -> pb::AppendResponse {
+        if !matches!(result, Err(AppendError::HigherVote(_))) {
             self.standing.heard_from(leader.leader_id.voted_for);
         }
         result.into()
@@ -120,20 +120,18 @@ impl PeerV1 for Service {
         let still_leads = node.raft.with_raft_state(move |state| *state.vote_ref() == leader);
         let result = tokio::select! {
             biased;
-            answer = node.raft.append_entries(request) => {
-                answer.map_err(stopping)?.into_stream_result(previous, previous)
-            }
+            answer = node.raft.append_entries(request) => answer.map_err(stopping)?,
             Ok(true) = still_leads => Ok(previous),
         };
         Ok(Response::new(node.answer_append(leader, result)))
     }
 
     async fn request_vote(&self, request: Request<pb::VoteRequest>) -> Answer<pb::VoteResponse> {
-        let pb::VoteRequest { vote, last, pre_vote, handover } = request.into_inner();
+        let pb::VoteRequest { vote, last, pre_vote, transfer_from } = request.into_inner();
         let request = VoteRequest {
             vote: vote.unwrap_or_default().into(),
             last_log_id: last.map(Into::into),
-            leadership_transfer: handover,
+            leadership_transfer_from: transfer_from.map(Into::into),
         };
         let raft = &self.0.raft;
         let answer = if pre_vote { raft.pre_vote(request).await } else { raft.vote(request).await };
