@@ -1,9 +1,11 @@
 //! Bringing the state in line with what the leader was started with, and rolling its keys.
 
 use triply_proto::store::command::Kind;
-use triply_proto::store::{ActivateKey, Begin, IntroduceKey, RaiseFeatureLevel, Settings};
+use triply_proto::store::{
+    ActivateKey, Begin, CreateCluster, IntroduceKey, RaiseFeatureLevel, Settings,
+};
 use triply_proto::v1::{MasterKey, QueueConfig};
-use triply_state::Cluster;
+use triply_state::{Cluster, FEATURE_LEVEL};
 
 /// Longer than a live node can stay silent, so that every node has a key before it signs.
 const KEY_NOTICE_MS: u64 = 15 * 60 * 1000;
@@ -34,13 +36,19 @@ impl Intent {
                 id: i32::from_be_bytes([0, a, b, c]),
                 secret: random().to_vec().into(),
             };
-            return Some(Kind::Begin(Begin {
+            let begin = Begin {
                 raft_cluster_id,
                 key,
                 random: u32::from_be_bytes([0, d, e, f]),
                 settings: self.settings.clone(),
                 queues: self.initial_queues.clone(),
-            }));
+            };
+            // A new cluster starts at this build's level, unless a member is known to be older.
+            let feature_level = common_level.unwrap_or(FEATURE_LEVEL);
+            if cluster.raft_cluster_id().is_none() && feature_level > 1 {
+                return Some(Kind::CreateCluster(CreateCluster { begin, feature_level }));
+            }
+            return Some(Kind::Begin(begin));
         }
         if *cluster.settings() != self.settings {
             return Some(Kind::Configure(self.settings.clone()));

@@ -1,7 +1,9 @@
 //! A real cluster state and scheduler with no daemons around them, for tests and benchmarks.
 
 use triply_proto::store::command::Kind;
-use triply_proto::store::{Allocate, Begin, Command, Entry, NodeNews, Register, Settings, Submit};
+use triply_proto::store::{
+    Allocate, Begin, Command, CreateCluster, NodeNews, Register, Settings, Submit,
+};
 use triply_proto::v1::{
     AllocateRequest, ApplicationId, ApplyQueuesRequest, Caller, ContainerId, FinishedContainer,
     Launch, NewApplicationRequest, NodeId, NodeSpec, QueueConfig, Submission,
@@ -31,7 +33,9 @@ impl Default for Sandbox {
             finished_applications: 100,
             ..Settings::default()
         };
-        _ = sandbox.run(Kind::Begin(Begin { settings, ..Begin::default() }));
+        let begin = Begin { settings, ..Begin::default() };
+        let feature_level = triply_state::FEATURE_LEVEL;
+        _ = sandbox.run(Kind::CreateCluster(CreateCluster { begin, feature_level }));
         sandbox
     }
 }
@@ -41,7 +45,7 @@ impl Sandbox {
     pub fn apply(&mut self, commands: impl IntoIterator<Item = Kind>) -> Applied {
         let commands = commands.into_iter().map(|kind| Command { kind: Some(kind) }).collect();
         self.cluster
-            .apply(Entry { time_ms: self.now_ms, commands })
+            .apply(triply_state::entry(self.now_ms, commands))
             .expect("this build's own commands")
     }
 

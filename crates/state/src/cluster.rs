@@ -56,6 +56,21 @@ impl Cluster {
         self.feature_level
     }
 
+    /// Whether what `level` brought is in force. `apply` asks this before it does anything that an
+    /// earlier version would not.
+    pub fn is_at_level(&self, level: u32) -> bool {
+        self.feature_level >= level
+    }
+
+    /// Refuses `what` below `level`. A call asks this before it proposes a command that would halt
+    /// a replica of an earlier version.
+    pub fn require_level(&self, level: u32, what: &'static str) -> Result<(), Rejection> {
+        if self.is_at_level(level) {
+            return Ok(());
+        }
+        Err(Rejection::NeedsLevel { what, needed: level, actual: self.feature_level })
+    }
+
     /// The Raft cluster under which the present incarnation began.
     pub fn raft_cluster_id(&self) -> Option<u64> {
         self.raft_cluster_id

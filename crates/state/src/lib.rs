@@ -15,7 +15,9 @@ mod cluster;
 mod container;
 mod demand;
 mod footprint;
+pub mod invariant;
 mod keys;
+mod level;
 mod mailbox;
 mod node;
 mod node_table;
@@ -33,10 +35,8 @@ pub use container::{Container, Containers, Ended};
 pub use demand::{ANYWHERE, Demand};
 pub use footprint::{Footprint, Visitors};
 pub use keys::Keys;
+pub use level::{FEATURE_LEVEL, entry};
 pub use mailbox::{Event, Mailbox};
 pub use node::{Node, NodeNumber, Standing};
 pub use queues::{Holding, QueuePath, QueueRejection, Queues};
 pub use rejection::Rejection;
-
-/// The highest feature level that this build can apply.
-pub const FEATURE_LEVEL: u32 = 1;

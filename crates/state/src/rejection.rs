@@ -9,6 +9,14 @@ use crate::QueueRejection;
 pub enum Rejection {
     #[error("the cluster has not started yet")]
     NotBegun,
+    #[error(
+        "{what} needs feature level {needed}, and the cluster is at {actual}; upgrade every replica, and see that `triply raft members` reaches them all"
+    )]
+    NeedsLevel { what: &'static str, needed: u32, actual: u32 },
+    #[error(
+        "{0} has changed since this call was sent; look at it, and repeat the call if it is still wanted"
+    )]
+    Superseded(String),
     #[error("{0} is not known; it was never submitted, or has left the history")]
     UnknownApplication(ApplicationId),
     #[error("{0} was not issued by this cluster, or has been used; ask for a new application id")]

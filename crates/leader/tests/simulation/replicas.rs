@@ -65,7 +65,7 @@ impl Replicas {
     pub fn commit(&mut self, commands: Vec<Kind>, now_ms: u64) -> Vec<Result<Answer, Rejection>> {
         let leader = &mut self.all[self.leader];
         let commands = commands.into_iter().map(|kind| Command { kind: Some(kind) }).collect();
-        let entry = self.log.push_mut(Entry { time_ms: leader.now(now_ms).wall_ms, commands });
+        let entry = self.log.push_mut(triply_state::entry(leader.now(now_ms).wall_ms, commands));
         let applied = leader.apply(entry.clone(), now_ms);
         if let Err(problem) =
             leader.cluster.audit().and(limits::check(&leader.cluster, &applied.changes))

@@ -86,6 +86,10 @@ impl Service {
     }
 
     async fn keep_up(&self, intent: &Intent, cluster_id: u64) {
+        if self.shared.lock().cluster.raft_cluster_id().is_none() {
+            // A new cluster starts at its members' common level, so ask them for theirs.
+            self.replica.members().await;
+        }
         let level = self.replica.common_feature_level();
         let due = intent.next_command(
             &self.shared.lock().cluster,

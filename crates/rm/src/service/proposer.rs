@@ -11,8 +11,8 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio::time::{Instant, sleep_until};
 use tonic::Status;
 use triply_consensus::{MAX_ENTRY_BYTES, Replica, Unavailable};
+use triply_proto::store::Command;
 use triply_proto::store::command::Kind;
-use triply_proto::store::{Command, Entry};
 use triply_state::Answer;
 
 use super::machine::{Machine, now};
@@ -137,7 +137,7 @@ impl Batch {
 
 async fn commit(replica: &Replica<Machine>, batch: Vec<(Command, Receipt)>) {
     let (commands, receipts): (_, Vec<_>) = batch.into_iter().unzip();
-    let entry = Entry { time_ms: now().wall_ms, commands }.encode_to_vec();
+    let entry = triply_state::entry(now().wall_ms, commands).encode_to_vec();
     // A caller may have hung up, so a failure to answer is no failure.
     match replica.propose(entry.into()).await {
         Ok(results) => {

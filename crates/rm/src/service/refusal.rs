@@ -9,11 +9,13 @@ pub(super) fn refusal(rejection: Rejection) -> Status {
         Rejection::UnknownApplication(_)
         | Rejection::AttemptOver(_)
         | Rejection::UnknownNode(_) => Code::NotFound,
-        Rejection::ApplicationOver(..) | Rejection::NotRegistered(_) => Code::FailedPrecondition,
+        Rejection::ApplicationOver(..)
+        | Rejection::NeedsLevel { .. }
+        | Rejection::NotRegistered(_) => Code::FailedPrecondition,
         Rejection::Denied { .. } | Rejection::NodeTaken { .. } => Code::PermissionDenied,
         Rejection::Queue(rejection) if rejection.is_denied() => Code::PermissionDenied,
         Rejection::Full { .. } => Code::ResourceExhausted,
-        Rejection::QueuesChanged { .. } => Code::Aborted,
+        Rejection::QueuesChanged { .. } | Rejection::Superseded(_) => Code::Aborted,
         Rejection::UnissuedId(_)
         | Rejection::ImpossibleSize { .. }
         | Rejection::TooLarge { .. }

@@ -18,6 +18,7 @@ use triply_proto::store::expire::What;
 use triply_proto::store::{Command, Entry, Expire};
 use triply_proto::v1::{ApplicationId, ApplyQueuesRequest};
 
+use crate::level::level_of;
 use crate::{Application, Change, Cluster, Event, FEATURE_LEVEL, NodeNumber, Rejection};
 
 /// What an accepted command gives back to its caller.
@@ -51,6 +52,9 @@ pub enum Unreadable {
 
 impl Cluster {
     pub fn apply(&mut self, entry: Entry) -> Result<Applied, Unreadable> {
+        if entry.feature_level > FEATURE_LEVEL {
+            return Err(Unreadable::FeatureLevel(entry.feature_level));
+        }
         let commands = entry.commands.into_iter().map(known).collect::<Result<Vec<_>, _>>()?;
         let mut step = Step { cluster: self, now_ms: entry.time_ms, changes: Vec::new() };
         let results = commands.into_iter().map(|command| step.run(command)).collect();
@@ -61,8 +65,8 @@ impl Cluster {
 fn known(command: Command) -> Result<Kind, Unreadable> {
     match command.kind {
         None | Some(Kind::Expire(Expire { what: None })) => Err(Unreadable::UnknownCommand),
-        Some(Kind::RaiseFeatureLevel(raise)) if raise.level > FEATURE_LEVEL => {
-            Err(Unreadable::FeatureLevel(raise.level))
+        Some(kind) if level_of(&kind) > FEATURE_LEVEL => {
+            Err(Unreadable::FeatureLevel(level_of(&kind)))
         }
         Some(kind) => Ok(kind),
     }
@@ -80,11 +84,13 @@ impl Step<'_> {
         let now_ms = self.now_ms;
         match command {
             Kind::Begin(begin) => self.begin(begin)?,
+            Kind::CreateCluster(create) => {
+                self.begin(create.begin)?;
+                self.raise_level(create.feature_level);
+            }
             _ if self.cluster.raft_cluster_id.is_none() => return Err(Rejection::NotBegun),
             Kind::Configure(settings) => self.configure(settings),
-            Kind::RaiseFeatureLevel(raise) => {
-                self.cluster.feature_level = self.cluster.feature_level.max(raise.level);
-            }
+            Kind::RaiseFeatureLevel(raise) => self.raise_level(raise.level),
             Kind::IntroduceKey(key) => {
                 Arc::make_mut(&mut self.cluster.keys).introduce(key.after, &key.secret, now_ms);
             }
@@ -105,6 +111,10 @@ impl Step<'_> {
             Kind::Expire(expire) => expire.what.into_iter().for_each(|what| self.expire(what)),
         }
         Ok(Answer::Done)
+    }
+
+    fn raise_level(&mut self, level: u32) {
+        self.cluster.feature_level = self.cluster.feature_level.max(level);
     }
 
     fn expire(&mut self, what: What) {

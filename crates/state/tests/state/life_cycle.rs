@@ -149,9 +149,25 @@ fn what_this_build_cannot_follow_halts_it_before_anything_changes() {
         let commands = [Some(Kind::NewApplication(NewApplicationRequest {})), kind]
             .map(|kind| Command { kind });
         assert_eq!(
-            world.cluster.apply(Entry { time_ms: 0, commands: commands.into() }).unwrap_err(),
+            world
+                .cluster
+                .apply(Entry { commands: commands.into(), ..Entry::default() })
+                .unwrap_err(),
             halt
         );
         assert_eq!(world.cluster, before);
     }
+}
+
+#[test]
+fn an_entry_is_stamped_with_its_level_and_a_higher_stamp_halts() {
+    let command = |kind| vec![Command { kind: Some(kind) }];
+    let raise = Kind::RaiseFeatureLevel(RaiseFeatureLevel { level: 2 });
+    assert_eq!(triply_state::entry(0, command(raise)).feature_level, 2);
+
+    let mut entry = triply_state::entry(0, command(Kind::NewApplication(NewApplicationRequest {})));
+    assert_eq!(entry.feature_level, 1);
+    entry.feature_level = FEATURE_LEVEL + 1;
+    let halt = World::new().cluster.apply(entry).unwrap_err();
+    assert_eq!(halt, Unreadable::FeatureLevel(FEATURE_LEVEL + 1));
 }

@@ -1,5 +1,7 @@
 //! The state, driven through its commands alone.
 
+mod author;
+mod golden;
 mod life_cycle;
 mod masters;
 mod nodes;

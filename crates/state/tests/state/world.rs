@@ -4,13 +4,15 @@ use triply_proto::store::command::Kind;
 use triply_proto::store::expire::What;
 use triply_proto::store::*;
 use triply_proto::v1::*;
-use triply_state::{Answer, Application, Cluster, Event, NodeNumber, Rejection};
+use triply_state::{Answer, Application, Cluster, Event, FEATURE_LEVEL, NodeNumber, Rejection};
 
 pub const NODE: NodeNumber = NodeNumber(1);
 
 pub struct World {
     pub cluster: Cluster,
     pub now_ms: u64,
+    /// Every entry so far.
+    pub log: Vec<Entry>,
     sequence: u32,
 }
 
@@ -73,15 +75,22 @@ pub fn expire(what: What) -> Kind {
 impl World {
     /// With one node of 20 GiB.
     pub fn new() -> Self {
-        let mut world = Self { cluster: Cluster::default(), now_ms: 1000, sequence: 0 };
+        Self::at_level(FEATURE_LEVEL)
+    }
+
+    pub fn at_level(level: u32) -> Self {
+        let mut world =
+            Self { cluster: Cluster::default(), now_ms: 1000, log: Vec::new(), sequence: 0 };
         world.ok(begin(1));
+        world.ok(Kind::RaiseFeatureLevel(RaiseFeatureLevel { level }));
         world.report(|_| {});
         world
     }
 
     pub fn apply(&mut self, kind: Kind) -> Result<Answer, Rejection> {
         self.now_ms += 1;
-        let entry = Entry { time_ms: self.now_ms, commands: vec![Command { kind: Some(kind) }] };
+        let entry = triply_state::entry(self.now_ms, vec![Command { kind: Some(kind) }]);
+        self.log.push(entry.clone());
         let result = self.cluster.apply(entry).unwrap().results.remove(0);
         self.cluster.audit().unwrap();
         result

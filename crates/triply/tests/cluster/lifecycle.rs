@@ -177,3 +177,16 @@ fn a_job_in_a_full_queue_says_so_and_starts_when_there_is_room() {
     cluster.run(&["app", "kill", &filler.report(&cluster).id.to_string()]).ok();
     assert_eq!(cluster.wait_for_state(&id, "FINISHED")["final_status"], "SUCCEEDED");
 }
+
+#[test]
+fn a_new_cluster_serves_its_first_call_at_the_newest_feature_level() {
+    let cluster = cluster().nodes(0).start();
+    let answer = cluster.api().call(GetClusterRequest::default()).unwrap();
+    assert_eq!(answer.feature_level, triply_state::FEATURE_LEVEL);
+
+    // It was never at a lower one.
+    cluster.kill("rm1");
+    let config = cluster.daemon("rm1").config;
+    let log = cluster.run(&["raft", "log", config.to_str().unwrap()]).ok();
+    assert!(!log.contains("Begin") && !log.contains("RaiseFeatureLevel"), "{log}");
+}

@@ -54,7 +54,7 @@ impl From<LogEntry> for Line {
             Content::Members(members) => untimed(&format!("members: {}", roster(&members))),
             Content::Unknown => untimed(UNKNOWN),
             Content::Command(bytes) => match Entry::decode(bytes) {
-                Ok(Entry { time_ms, commands }) => {
+                Ok(Entry { time_ms, commands, .. }) => {
                     let time = SystemTime::UNIX_EPOCH + Duration::from_millis(time_ms);
                     let time = humantime::format_rfc3339_millis(time).to_string();
                     (Some(time), commands.into_iter().map(describe).collect())

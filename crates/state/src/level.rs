@@ -1,0 +1,42 @@
+//! Feature levels, which let replicas of two versions share one log.
+//!
+//! At any one level, every version applies an entry in the same way. A new command, a new stored
+//! field or a change to what `apply` does therefore waits for the next level, which the leader
+//! raises once every member supports it.
+
+use triply_proto::store::command::Kind;
+use triply_proto::store::{Command, Entry};
+
+/// The highest feature level that this build can apply.
+pub const FEATURE_LEVEL: u32 = 2;
+
+/// An entry of these commands, stamped with the highest level that any of them needs.
+pub fn entry(time_ms: u64, commands: Vec<Command>) -> Entry {
+    let kinds = commands.iter().filter_map(|command| command.kind.as_ref());
+    let feature_level = kinds.map(level_of).max().unwrap_or(1);
+    Entry { time_ms, commands, feature_level }
+}
+
+/// The level that a replica must support to apply `command`.
+pub(crate) fn level_of(command: &Kind) -> u32 {
+    match command {
+        Kind::RaiseFeatureLevel(raise) => raise.level,
+        Kind::CreateCluster(create) => create.feature_level.max(2),
+        Kind::Begin(_)
+        | Kind::Configure(_)
+        | Kind::IntroduceKey(_)
+        | Kind::ActivateKey(_)
+        | Kind::ApplyQueues(_)
+        | Kind::NewApplication(_)
+        | Kind::Submit(_)
+        | Kind::Kill(_)
+        | Kind::Update(_)
+        | Kind::Register(_)
+        | Kind::Allocate(_)
+        | Kind::Finish(_)
+        | Kind::NodeNews(_)
+        | Kind::UpdateNode(_)
+        | Kind::Plan(_)
+        | Kind::Expire(_) => 1,
+    }
+}

@@ -1,0 +1,286 @@
+//! Writes seeded commands, most of them plausible and some of them nonsense.
+
+use rand::RngExt;
+use rand::rngs::StdRng;
+use rand::seq::{IndexedRandom, IteratorRandom};
+use triply_proto::store::command::Kind;
+use triply_proto::store::expire::What;
+use triply_proto::store::*;
+use triply_proto::v1::*;
+use triply_state::Cluster;
+use triply_state::queues::WHOLE;
+
+use crate::world::{self, node_id, spec, user};
+
+/// The command numbered `step` in a run that goes to feature level `level`.
+pub fn next_command(rng: &mut StdRng, cluster: &Cluster, step: u32, level: u32) -> Command {
+    Command { kind: Some(Author { rng, cluster, step, level }.command()) }
+}
+
+/// The wall clock, which may jump either way.
+pub fn time_ms(rng: &mut StdRng, step: u32) -> u64 {
+    match rng.random_ratio(1, 12) {
+        true => *[0, 1, 1 << 50].choose(rng).unwrap(),
+        false => u64::from(step) * 10,
+    }
+}
+
+struct Author<'a> {
+    rng: &'a mut StdRng,
+    cluster: &'a Cluster,
+    step: u32,
+    level: u32,
+}
+
+impl Author<'_> {
+    fn rarely(&mut self) -> bool {
+        self.rng.random_ratio(1, 12)
+    }
+
+    fn amount(&mut self, usual: u64) -> u64 {
+        if self.rarely() { *[0, 1, u64::MAX].choose(self.rng).unwrap() } else { usual }
+    }
+
+    fn size(&mut self) -> Resources {
+        let gib = self.rng.random_range(1..=2);
+        let mut size = Resources::new(self.amount(gib * 1024), self.amount(1));
+        if self.rarely() {
+            size.named.insert("gpu".into(), self.amount(1));
+        }
+        size
+    }
+
+    fn label(&mut self) -> Option<String> {
+        self.rarely().then(|| ["", "fast", "no/such"].choose(self.rng).unwrap().to_string())
+    }
+
+    fn queue(&mut self) -> String {
+        ["", "default", "small", "root.small", "closed", "absent"]
+            .choose(self.rng)
+            .unwrap()
+            .to_string()
+    }
+
+    fn attempt(&mut self) -> AttemptId {
+        let chosen = match self.rarely() {
+            true => self.cluster.applications().choose(self.rng),
+            false => self.cluster.live_applications().choose(self.rng),
+        };
+        let attempt = chosen.map(|application| application.attempt.id).unwrap_or_default();
+        AttemptId { number: attempt.number.saturating_sub(self.rarely().into()), ..attempt }
+    }
+
+    fn containers(&mut self, most: usize) -> Vec<ContainerId> {
+        let count = self.rng.random_range(0..=most);
+        self.cluster.containers().map(|container| container.id).sample(self.rng, count)
+    }
+
+    fn sequence(&mut self) -> u32 {
+        if self.rarely() { self.rng.random_range(0..=self.step) } else { self.step }
+    }
+
+    fn submit(&mut self) -> Kind {
+        let newest = self.cluster.applications().next_back().map(|application| application.id);
+        let cluster_timestamp = self.cluster.timestamp();
+        let last = newest
+            .filter(|id| id.cluster_timestamp == cluster_timestamp)
+            .map_or(0, |id| id.sequence);
+        let submission = Submission {
+            name: ["nightly", "ad hoc", "ad hoc"].choose(self.rng).unwrap().to_string(),
+            queue: self.queue(),
+            tags: vec!["Tag".into()],
+            max_attempts: self.rng.random_range(0..6),
+            failure_window_ms: *[0, 0, 1, 500].choose(self.rng).unwrap(),
+            gang: self.rarely().then(|| Gang { count: 2, size: self.size() }),
+            master_size: self.size(),
+            unmanaged: self.rarely(),
+            keep_containers: self.rng.random(),
+            partition: self.label(),
+            lifetime_ms: self.rarely().then_some(u64::MAX),
+            ..Submission::default()
+        };
+        let id = ApplicationId { cluster_timestamp, sequence: last + u32::from(!self.rarely()) };
+        Kind::Submit(Submit { caller: user("owner"), request: world::submission(id, submission) })
+    }
+
+    fn allocate(&mut self) -> Kind {
+        let attempt = self.attempt();
+        let end = self.cluster.session(attempt).map_or(0, |(_, session)| session.mailbox.end());
+        let ask = Ask {
+            size: self.size(),
+            count: self.amount(3) as u32,
+            location: ["*", "*", "", "host1", "/rack"].choose(self.rng).unwrap().to_string(),
+            partition: self.label(),
+            gang: self.rarely(),
+            strict: self.rng.random_ratio(1, 4),
+            request_id: self.rarely().into(),
+            ..Ask::default()
+        };
+        let request = AllocateRequest {
+            cursor: self.amount(end),
+            sequence: self.sequence(),
+            asks: vec![ask],
+            releases: if self.rarely() { self.containers(1) } else { Vec::new() },
+            blacklist_additions: self.rarely().then(|| "host2".into()).into_iter().collect(),
+            blacklist_removals: self.rarely().then(|| "host2".into()).into_iter().collect(),
+            ..AllocateRequest::default()
+        };
+        Kind::Allocate(Allocate { attempt, request })
+    }
+
+    fn plan(&mut self) -> Kind {
+        let attempt = self.attempt();
+        let demands = self
+            .cluster
+            .session(attempt)
+            .into_iter()
+            .flat_map(|(_, session)| session.demands.keys());
+        let demand = demands.choose(self.rng).cloned();
+        let nodes =
+            (0..self.rng.random_range(1..=3)).map(|_| self.rng.random_range(1..=4)).collect();
+        let mut plan =
+            Plan { grants: vec![PlannedGrant { attempt, demand, nodes }], ..Plan::default() };
+        if self.rarely() {
+            (plan.warnings, plan.reprieves, plan.kills) =
+                (self.containers(3), self.containers(1), self.containers(1));
+        }
+        Kind::Plan(plan)
+    }
+
+    fn news(&mut self) -> Kind {
+        let number = self.rng.random_range(1..=3);
+        let mut spec = NodeSpec { capacity: Resources::new(6 * 1024, 6), ..spec() };
+        spec.capacity.set("gpu", number.into());
+        spec.record_id += u64::from(self.step / 200);
+        spec.log_archive = (number > 1).then(|| "file:///logs".into());
+        let upload =
+            LogUpload { application: self.attempt().application, succeeded: !self.rarely() };
+        let exit = Exit::new(*[0, 1, -100].choose(self.rng).unwrap(), "");
+        Kind::NodeNews(NodeNews {
+            node: node_id(number),
+            spec: (!self.rarely()).then_some(spec),
+            // The first node is a stock one.
+            incarnation: (number - 1).into(),
+            sequence: self.sequence(),
+            unhealthy: self.rarely().then(|| "disks".into()),
+            has_orphans: self.rarely(),
+            leaving: self.rarely() && self.rarely(),
+            started: self.containers(6),
+            finished: self
+                .containers(2)
+                .into_iter()
+                .map(|id| FinishedContainer { id, exit: exit.clone() })
+                .collect(),
+            log_uploads: self.rarely().then_some(upload).into_iter().collect(),
+            ..NodeNews::default()
+        })
+    }
+
+    fn queues(&mut self) -> Kind {
+        let queue = |path: &str, percent: u64| {
+            let mut spec = QueueSpec { path: path.into(), ..QueueSpec::default() };
+            spec.settings.share.guaranteed.ppm = Some(WHOLE * percent / 100);
+            spec
+        };
+        let mut default = queue("root.default", 40);
+        let maximum = &mut default.settings.share.maximum.absolute;
+        maximum.insert(Resources::MEMORY.into(), self.rng.random_range(4..20) * 1024);
+        maximum.insert(Resources::VCORES.into(), self.rng.random_range(4..20));
+        let mut small = queue("root.small", 20);
+        small.settings.labels = Some(LabelAccess::default());
+        small.settings.max_allocation.insert(Resources::MEMORY.into(), 1024);
+        let mut closed = queue("root.closed", 20);
+        closed.settings.stopped = !self.rarely();
+        let users =
+            QueueSpec { template: Some(QueueSettings::default()), ..queue("root.users", 20) };
+        let root = QueueSpec { path: "root".into(), ..QueueSpec::default() };
+        let rule = PlacementRule {
+            applications: vec!["nightly".into()],
+            queue: "root.users.%user".into(),
+            create: true,
+            ..PlacementRule::default()
+        };
+        let config = QueueConfig {
+            queues: vec![root, default, small, closed, users],
+            count_vcores: self.rng.random(),
+            rules: vec![rule],
+            ..QueueConfig::default()
+        };
+        let expected_revision = self.rarely().then(|| self.rng.random_range(1..5));
+        let dry_run = self.step > 10 && self.rarely();
+        Kind::ApplyQueues(ApplyQueuesRequest { config, expected_revision, dry_run })
+    }
+
+    fn settings(&mut self) -> Settings {
+        Settings {
+            minimum_allocation: Resources::new(*[0, 512, 1024].choose(self.rng).unwrap(), 1),
+            maximum_allocation: self.rarely().then(|| Resources::new(1024, 2)),
+            finished_applications: self.rng.random_range(1..5),
+            ..world::settings()
+        }
+    }
+
+    fn disruption(&mut self) -> Kind {
+        let attempt = self.attempt();
+        let (id, caller) =
+            (attempt.application, user(if self.rarely() { "stranger" } else { "owner" }));
+        let newest = self.cluster.keys().newest().id;
+        match self.rng.random_range(0..17) {
+            0 => Kind::Kill(Kill {
+                caller,
+                request: KillApplicationRequest {
+                    id,
+                    reason: "é".repeat(self.amount(3).min(2100) as usize),
+                },
+            }),
+            1 | 2 => Kind::Finish(Finish { attempt, request: FinishMasterRequest::default() }),
+            3 | 13 | 14 => {
+                let request = UpdateApplicationRequest {
+                    id,
+                    queue: (!self.rarely()).then(|| self.queue()),
+                    priority: Some(self.rng.random()),
+                };
+                Kind::Update(Update { caller, request })
+            }
+            4 => Kind::UpdateNode(UpdateNodeRequest {
+                id: node_id(self.rng.random_range(1..=4)),
+                mode: Some(*[0, 0, 0, 1, 2, 99].choose(self.rng).unwrap()),
+                partition: self.label().or(Some(String::new())),
+                // Never less than it has, which would leave it over-committed.
+                capacity: self.rarely().then(|| Resources {
+                    named: [("gpu".into(), 4)].into(),
+                    ..Resources::new(8 * 1024, 8)
+                }),
+            }),
+            5 => world::expire(What::Node(self.rng.random_range(0..4))),
+            6 => world::expire(What::Master(attempt)),
+            7 => world::expire(What::Grant(self.containers(1).pop().unwrap_or_default())),
+            8 => world::expire(What::Lifetime(id)),
+            9 => Kind::IntroduceKey(IntroduceKey { after: newest, secret: "next".into() }),
+            10 if self.rarely() => world::begin(self.step.into()),
+            11 => self.queues(),
+            12 => Kind::Configure(self.settings()),
+            _ => Kind::ActivateKey(ActivateKey { id: newest }),
+        }
+    }
+
+    fn command(&mut self) -> Kind {
+        match self.rng.random_range(0..20) {
+            _ if self.step == 2 => world::begin(0),
+            _ if self.step == 3 => self.queues(),
+            _ if self.step == 40 => {
+                Kind::RaiseFeatureLevel(RaiseFeatureLevel { level: self.level })
+            }
+            0 => Kind::NewApplication(NewApplicationRequest {}),
+            1 => self.submit(),
+            2 | 3 => Kind::Register(Register {
+                attempt: self.attempt(),
+                request: RegisterMasterRequest::default(),
+            }),
+            4..=7 => self.allocate(),
+            8..=13 => self.plan(),
+            14..=17 => self.news(),
+            _ => self.disruption(),
+        }
+    }
+}
