@@ -19,9 +19,12 @@ pub struct Options {
     #[arg(long, default_value = "3")]
     #[arg(value_parser = PossibleValuesParser::new(["3", "5"]).try_map(|count| count.parse::<usize>()))]
     pub(crate) replicas: usize,
-    /// Only these, with commas between [default: all that this account can cause]
+    /// Only these, with commas between [default: all]
     #[arg(long, value_delimiter = ',')]
     pub(crate) faults: Vec<Fault>,
+    /// Leave these out. Otherwise a fault that this account cannot cause fails the run
+    #[arg(long, value_delimiter = ',', value_name = "FAULTS")]
+    pub(crate) except: Vec<Fault>,
     /// Gets the report, the history and the logs, in a subfolder named after the seed
     #[arg(long, default_value = "target/jepsen")]
     pub(crate) dir: PathBuf,
@@ -40,10 +43,15 @@ pub struct Options {
 impl Options {
     /// The command that gives the same schedule of faults.
     pub(crate) fn repeat_command(&self) -> String {
-        let Self { seed, seconds, replicas, faults, .. } = self;
-        let only: Vec<_> = faults.iter().map(Fault::to_string).collect();
-        let only =
-            if only.is_empty() { String::new() } else { format!(" --faults {}", only.join(",")) };
-        format!("scripts/jepsen --seed {seed} --seconds {seconds} --replicas {replicas}{only}")
+        let Self { seed, seconds, replicas, faults, except, .. } = self;
+        let mut command =
+            format!("scripts/jepsen --seed {seed} --seconds {seconds} --replicas {replicas}");
+        for (option, kinds) in [("--faults", faults), ("--except", except)] {
+            if !kinds.is_empty() {
+                let names = Vec::from_iter(kinds.iter().map(Fault::to_string));
+                command += &format!(" {option} {}", names.join(","));
+            }
+        }
+        command
     }
 }

@@ -24,33 +24,43 @@ pub fn run(options: &Options, cluster_dir: &Path) -> anyhow::Result<bool> {
     fs::create_dir_all(&logs).with_context(|| format!("cannot create {}", logs.display()))?;
     let mut bed = Bed::build(options, cluster_dir, &logs)?;
 
-    let wanted = if options.faults.is_empty() { Fault::value_variants() } else { &options.faults };
-    let (mut possible, mut skipped) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
-    for &fault in wanted {
-        match fault.unmet_need(&bed) {
-            None => possible.push(fault),
-            Some(need) => skipped.entry(need).or_default().push(fault.to_string()),
-        }
-    }
-    let skipped: Vec<_> = skipped
-        .iter()
-        .map(|(need, faults)| format!("{} (needs {need})", faults.join(", ")))
-        .collect();
-    ensure!(options.faults.is_empty() || skipped.is_empty(), "cannot cause {}", skipped.join("; "));
-
+    let faults = chosen_faults(options, &bed)?;
     eprintln!("{}", options.repeat_command());
     let history = History::default();
-    if let Err(error) = exercise(options, &mut bed, Schedule::new(options.seed, possible), &history)
-    {
+    if let Err(error) = exercise(options, &mut bed, Schedule::new(options.seed, faults), &history) {
         history.record(Fact::Surprise(format!("{error:#}")));
     }
     drop(bed);
 
     let records = history.records();
+    let skipped = options.except.iter().map(Fault::to_string).collect();
     let report = Report::new(options, &records, check::all(&records), skipped);
     report.write(&out)?;
     println!("{report}\nReport, history and logs: {}", out.join("report.html").display());
     Ok(report.passed)
+}
+
+/// Fails if the bed cannot cause one of them, so that no run proves less than was asked of it.
+fn chosen_faults(options: &Options, bed: &Bed) -> anyhow::Result<Vec<Fault>> {
+    let wanted = if options.faults.is_empty() { Fault::value_variants() } else { &options.faults };
+    let mut chosen = wanted.to_vec();
+    chosen.retain(|fault| !options.except.contains(fault));
+    ensure!(!chosen.is_empty(), "`--except` leaves no fault to inject");
+
+    let mut impossible = BTreeMap::<_, Vec<_>>::new();
+    for fault in &chosen {
+        if let Some(need) = fault.unmet_need(bed) {
+            impossible.entry(need).or_default().push(fault.to_string());
+        }
+    }
+    let causes =
+        impossible.iter().map(|(need, faults)| format!("{} (needs {need})", faults.join(",")));
+    ensure!(
+        impossible.is_empty(),
+        "cannot cause {}. Provide that, or leave them out with `--except`",
+        Vec::from_iter(causes).join("; ")
+    );
+    Ok(chosen)
 }
 
 fn exercise(
