@@ -14,6 +14,8 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tonic::metadata::MetadataValue;
 use tonic::transport::Channel;
 use tonic::{Request, Status};
+use tonic_health::pb::HealthCheckRequest;
+use tonic_health::pb::health_client::HealthClient;
 use triply_proto::limits::WAIT_MS;
 use triply_proto::v1::{GetClusterRequest, TOKEN_METADATA, Token};
 use triply_tls::{Role, Tls, TlsError};
@@ -143,9 +145,9 @@ impl Failover {
     /// Connects to the replica that is next in line, so that moving there needs no handshake.
     pub async fn warm_standby(&self) {
         if let Some((_, channel)) = self.channels().into_iter().nth(1) {
-            let cheap = Request::new(GetClusterRequest { stale: true });
+            // Every node does this, so the call must cost a replica the same at any cluster size.
             // Any answer leaves the connection open, and without one it is made when needed.
-            let _ = Rpc::send(channel, cheap).await;
+            _ = HealthClient::new(channel).check(HealthCheckRequest::default()).await;
         }
     }
 

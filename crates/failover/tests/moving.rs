@@ -2,8 +2,12 @@
 
 use std::cell::RefCell;
 use std::future::pending;
+use std::sync::mpsc;
 use std::time::Duration;
 
+use tokio::net::TcpListener;
+use tonic::service::interceptor::InterceptedService;
+use tonic::transport::Server;
 use tonic::{Code, Status};
 use triply_failover::Failover;
 use triply_tls::{Authority, DEFAULT_VALIDITY, Identity, Role, Tls};
@@ -18,11 +22,18 @@ enum Answer {
     SlowYes(Duration),
 }
 
-fn failover() -> Failover {
+fn credentials<const N: usize>(roles: [Role; N]) -> [Tls; N] {
     let dir = tempfile::tempdir().unwrap();
-    let user = Identity::new("ada", Role::User);
-    let issued = Authority::create(dir.path()).unwrap().issue(&user, &[], DEFAULT_VALIDITY);
-    let tls = Tls::load(&issued.unwrap().write(dir.path(), "ada").unwrap()).unwrap();
+    let authority = Authority::create(dir.path()).unwrap();
+    roles.map(|role| {
+        let name = role.to_string();
+        let issued = authority.issue(&Identity::new(&name, role), &[], DEFAULT_VALIDITY);
+        Tls::load(&issued.unwrap().write(dir.path(), &name).unwrap()).unwrap()
+    })
+}
+
+fn failover() -> Failover {
+    let [tls] = credentials([Role::User]);
     let failover = Failover::new(&REPLICAS.map(String::from), tls).unwrap();
     failover.prefer(REPLICAS[0]);
     failover
@@ -91,4 +102,24 @@ async fn giving_up_says_what_became_of_each_replica() {
     let expected = "no replica answered within 50ms\n  \
         127.0.0.1:1: scripted\n  127.0.0.1:2: silent\n  127.0.0.1:3: silent";
     assert_eq!((status.code(), status.message()), (Code::Unavailable, expected));
+}
+
+#[tokio::test]
+async fn the_standby_is_kept_warm_by_a_health_check() {
+    let [node, replica] = credentials([Role::Node, Role::Replica]);
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let addresses = [REPLICAS[0].to_owned(), listener.local_addr().unwrap().to_string()];
+    let (checked, checks) = mpsc::channel();
+    let health = InterceptedService::new(tonic_health::server::health_reporter().1, move |call| {
+        checked.send(()).unwrap();
+        Ok(call)
+    });
+    tokio::spawn(
+        Server::builder().add_service(health).serve_with_incoming(replica.incoming(listener)),
+    );
+
+    let failover = Failover::for_heartbeats(&addresses, node).unwrap();
+    failover.prefer(REPLICAS[0]);
+    failover.warm_standby().await;
+    assert_eq!(checks.try_iter().count(), 1);
 }
