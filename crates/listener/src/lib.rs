@@ -1,4 +1,4 @@
-//! Internal to Triply: accepting connections within the limit on open files.
+//! Internal to Triply: opening ports, and accepting connections within the limit on open files.
 //!
 //! A daemon that cannot open its log or its snapshot has to stop, so no crowd at its ports may
 //! take the last descriptors.
@@ -9,11 +9,38 @@ use std::os::fd::AsRawFd;
 use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::JoinSet;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 const PAUSE: Duration = Duration::from_millis(100);
+
+/// How long a daemon waits for its ports and locks. One that was just killed keeps them until the
+/// kernel has freed its memory.
+pub const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Every node of a large cluster may connect at the same moment.
+const BACKLOG: u32 = 16_384;
+
+/// Listens on `address`, waiting up to [`RELEASE_TIMEOUT`] if it is in use.
+pub async fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+    let deadline = Instant::now() + RELEASE_TIMEOUT;
+    loop {
+        match try_bind(address) {
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse && Instant::now() < deadline => {
+                sleep(RELEASE_TIMEOUT / 100).await;
+            }
+            bound => return bound,
+        }
+    }
+}
+
+fn try_bind(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
+}
 
 /// Whom a port is for.
 #[derive(Clone, Copy)]
@@ -79,4 +106,20 @@ async fn try_accept(
     // Fails only if the peer has gone, which the first read will show.
     _ = socket.set_nodelay(true);
     Ok((socket, peer))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_port_in_use_is_waited_for_but_not_for_ever() {
+        let predecessor = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = predecessor.local_addr().unwrap();
+        assert_eq!(bind(address).await.unwrap_err().kind(), io::ErrorKind::AddrInUse);
+
+        // `bind` is polled first, and so finds the port taken.
+        let (bound, ()) = tokio::join!(bind(address), async { drop(predecessor) });
+        assert_eq!(bound.unwrap().local_addr().unwrap(), address);
+    }
 }

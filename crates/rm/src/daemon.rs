@@ -4,7 +4,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::path::Path;
 
-use tokio::net::{TcpListener, TcpSocket};
+use tokio::net::TcpListener;
 use triply_consensus::{Fatal, Options};
 use triply_hadoop::trust::TrustedHosts;
 use triply_leader::Intent;
@@ -14,9 +14,6 @@ use triply_tls::{Role, Tls, TlsError};
 
 use crate::service::Setup;
 use crate::{Config, Service, grpc, hadoop, stock};
-
-/// Every node of a large cluster may connect at the same moment.
-const BACKLOG: u32 = 16_384;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -49,15 +46,18 @@ pub async fn run<W: Future<Output = ()>>(
     };
 
     let ports = &config.listen;
-    let bind = |key, port| {
+    let bind = async |key, port| {
         let address = SocketAddr::new(ports.address, port);
-        listen(address).map_err(|cause| Error::Listen { address, key, cause })
+        triply_listener::bind(address).await.map_err(|cause| Error::Listen { address, key, cause })
     };
-    let api = bind("api_port", ports.api_port)?;
-    let ipc = bind("hadoop_port", ports.hadoop_port)?;
-    let tracker = ports.stock_node_port.map(|port| bind("stock_node_port", port)).transpose()?;
-    let http = bind("http_port", ports.http_port)?;
-    let peer = bind("peer_port", ports.peer_port)?;
+    let api = bind("api_port", ports.api_port).await?;
+    let ipc = bind("hadoop_port", ports.hadoop_port).await?;
+    let tracker = match ports.stock_node_port {
+        Some(port) => Some(bind("stock_node_port", port).await?),
+        None => None,
+    };
+    let http = bind("http_port", ports.http_port).await?;
+    let peer = bind("peer_port", ports.peer_port).await?;
 
     let raft = Options {
         name: config.name.clone(),
@@ -106,11 +106,4 @@ pub(crate) fn read_queues(path: &Path) -> Result<QueueConfig, QueueFileError> {
     let file = triply_queue_files::read(path)?;
     file.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     Ok(file.config)
-}
-
-fn listen(address: SocketAddr) -> io::Result<TcpListener> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    socket.set_reuseaddr(true)?;
-    socket.bind(address)?;
-    socket.listen(BACKLOG)
 }
