@@ -59,10 +59,11 @@ impl FileError {
 
     /// For `map_err` on an operation on `file`.
     pub(crate) fn at(file: &Path) -> impl Fn(io::Error) -> Self {
-        use io::ErrorKind::{InvalidData, QuotaExceeded, StorageFull, UnexpectedEof};
+        use io::ErrorKind::{InvalidData, QuotaExceeded, StorageFull, UnexpectedEof, WouldBlock};
         move |error| match error.kind() {
             StorageFull | QuotaExceeded => Self::Full { file: file.to_owned() },
             InvalidData | UnexpectedEof => Self::damaged(file, error),
+            WouldBlock => Self::InUse(file.to_owned()),
             _ => Self::Io { file: file.to_owned(), cause: error.to_string() },
         }
     }

@@ -34,9 +34,10 @@ pub(crate) async fn watch_leaders(node: &Node) {
             retries = 0;
         }
         let watch = async {
-            // Breaks a split vote, but ever more slowly: where a sync outlasts the wait, each retry
-            // cuts off the one before.
-            while view.state.is_candidate() && retries < RETRIES {
+            // The vote may split, or a candidate with a shorter log may unseat the winner, which is
+            // then a follower. So every voter retries. The waits double, because where a sync
+            // outlasts the wait, each retry cuts off the election before it.
+            while view.current_leader.is_none() && retries < RETRIES {
                 sleep(TURN.mul_f64(rand::random_range(6.0..16.0)) * (1 << retries)).await;
                 retries += 1;
                 _ = node.raft.trigger().elect(true).await;
@@ -45,9 +46,15 @@ pub(crate) async fn watch_leaders(node: &Node) {
         };
         tokio::select! {
             () = watch => {}
-            changed = views.changed() => if changed.is_err() { return },
+            changed = views.wait_until(|now| differs(now, &view)) => if changed.is_err() { return },
         }
     }
+}
+
+/// The view also changes with every message from the leader, which must not restart the watch.
+fn differs(now: &RaftServerMetrics<Types>, before: &RaftServerMetrics<Types>) -> bool {
+    (now.vote, now.state, now.current_leader) != (before.vote, before.state, before.current_leader)
+        || now.membership_config != before.membership_config
 }
 
 /// Never returns: the caller drops it when the vote or the membership changes.

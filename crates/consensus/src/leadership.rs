@@ -152,15 +152,6 @@ pub(crate) async fn publish(node: Arc<Node>) {
     }
 }
 
-pub(crate) async fn send_heartbeats(node: Arc<Node>) {
-    loop {
-        sleep(node.tuning.heartbeat_interval()).await;
-        if node.raft.is_leader() {
-            _ = node.raft.trigger().heartbeat().await;
-        }
-    }
-}
-
 impl Node {
     fn refresh_standing(&self, metrics: &Metrics, members: &[(FolderId, Member)]) {
         let (term, now) = (metrics.current_term, Instant::now());

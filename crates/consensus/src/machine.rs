@@ -13,7 +13,9 @@ pub trait Machine: Send + 'static {
     /// The highest feature level that this build supports.
     const FEATURE_LEVEL: u32;
 
-    fn apply(&mut self, entry: Bytes) -> Result<Self::Output, Unreadable>;
+    /// `index` is the entry's place in the log. After a restart, the entries since the last
+    /// snapshot are applied again.
+    fn apply(&mut self, index: u64, entry: Bytes) -> Result<Self::Output, Unreadable>;
 
     /// A frozen copy of the state. `apply` waits for this, so it must be cheap.
     fn image(&self) -> Self::Image;
@@ -35,15 +37,15 @@ pub struct Unreadable(pub String);
 
 /// A [`Machine`] without its types, so that openraft is compiled once, in this crate.
 pub(crate) trait AnyMachine: Send {
-    fn apply(&mut self, entry: Bytes) -> Result<Box<dyn Any + Send>, Unreadable>;
+    fn apply(&mut self, index: u64, entry: Bytes) -> Result<Box<dyn Any + Send>, Unreadable>;
     fn image(&self) -> Box<dyn Image>;
     fn restore(&mut self, image: Bytes) -> Result<(), Unreadable>;
     fn feature_level(&self) -> u32;
 }
 
 impl<M: Machine> AnyMachine for M {
-    fn apply(&mut self, entry: Bytes) -> Result<Box<dyn Any + Send>, Unreadable> {
-        Ok(Box::new(Machine::apply(self, entry)?))
+    fn apply(&mut self, index: u64, entry: Bytes) -> Result<Box<dyn Any + Send>, Unreadable> {
+        Ok(Box::new(Machine::apply(self, index, entry)?))
     }
 
     fn image(&self) -> Box<dyn Image> {

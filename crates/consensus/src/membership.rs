@@ -89,12 +89,13 @@ impl Node {
         Err(Status::failed_precondition(format!("{name} belongs to another cluster")))
     }
 
-    /// Admits an observer; with `replace`, in the place of the member that has its name.
+    /// Admits an observer; with `replace`, in the place of the member that has its name. A member
+    /// that has moved with its data folder only has its addresses changed.
     pub async fn add(&self, newcomer: v1::Replica, replace: bool) -> Result<(), Status> {
         let _changing = self.begin_change().await?;
         let name = newcomer.name.clone();
         let outgoing = match self.member(&name) {
-            Ok((id, _)) if id == newcomer.folder_id => return Ok(()),
+            Ok((id, _)) if id == newcomer.folder_id => return self.relocate(newcomer).await,
             Ok(member) if replace => Some(member),
             Ok(_) => {
                 let remedy = format!("run `triply raft replace {name}` to put this in its place");
@@ -135,6 +136,29 @@ impl Node {
         let Ok((id, member)) = self.member(name) else { return Ok(false) };
         self.change(self.removal(id, &member).await?).await?;
         Ok(true)
+    }
+
+    /// Records a member's new addresses, at an administrator's request.
+    async fn relocate(&self, moved: v1::Replica) -> Result<(), Status> {
+        let (membership, name) = (self.membership(), &moved.name);
+        let Some(recorded) = membership.get_node(&moved.folder_id).filter(|&old| *old != moved)
+        else {
+            return Ok(());
+        };
+        let others = membership.nodes().map(|(_, replica)| replica).filter(|r| r.name != *name);
+        check_together(&others.chain([&moved]).collect::<Vec<_>>())?;
+        // Two processes with one id could each give their vote to a different candidate.
+        let at_old_address = self.ask(recorded).await.ok().and_then(|it| it.report?.replica);
+        if at_old_address.is_some_and(|running| running != moved) {
+            return Err(Status::failed_precondition(format!(
+                "{name} still runs at {}, and {} has a copy of its data folder; stop one of them",
+                recorded.peer_address, moved.peer_address,
+            )));
+        }
+        self.ask(&moved).await.map_err(|why| {
+            Status::failed_precondition(format!("{} cannot reach {name}: {why}", self.me.name))
+        })?;
+        self.change(Change::SetNodes([(moved.folder_id, moved)].into())).await
     }
 
     /// Records the addresses that a member now gives for itself.

@@ -1,12 +1,14 @@
 //! A running replica: the parts that its tasks share, and their life cycle.
 
+use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use openraft::async_runtime::WatchReceiver;
 use tokio::sync::{oneshot, watch};
 use tokio::task::{JoinSet, block_in_place};
 use tokio_util::sync::{CancellationToken, DropGuard};
+use triply_listener::RELEASE_TIMEOUT;
 
 use crate::barrier::Barriers;
 use crate::error::Halt;
@@ -15,10 +17,12 @@ use crate::leadership::Standing;
 use crate::machine::AnyMachine;
 use crate::peer::Peers;
 use crate::proposal::Proposals;
-use crate::store::{Applier, Folder, Log, Progress};
+use crate::store::{Applier, Folder, Log, Progress, Snapshot};
 use crate::survey::Sightings;
 use crate::types::{FolderId, Metrics, Raft, StoredMembership};
-use crate::{Fatal, Options, Tuning, checkpoint, failover, leadership, peer, priority, survey, v1};
+use crate::{
+    Fatal, FileError, Options, Tuning, checkpoint, failover, leadership, peer, priority, survey, v1,
+};
 
 const RECORD_SYNCED_INDEX_EVERY: Duration = Duration::from_millis(250);
 
@@ -89,7 +93,7 @@ impl Node {
         let config = Arc::new(tuning.openraft()?);
         let halt = Halt::new(&data_dir, &name);
         let (folder, snapshot) =
-            block_in_place(|| Folder::open(&data_dir, &name)).map_err(|e| halt.explain(e))?;
+            open_folder(&data_dir, &name).await.map_err(|error| halt.explain(error))?;
         let (record, folder) = (folder.record.get(), Arc::new(folder));
         if record.name != name {
             return Err(Fatal::ForeignFolder { data_dir, owner: record.name, name });
@@ -133,7 +137,6 @@ impl Node {
         let mut tasks = JoinSet::new();
         tasks.spawn(peer::serve(self.clone(), listener));
         tasks.spawn(leadership::publish(self.clone()));
-        tasks.spawn(leadership::send_heartbeats(self.clone()));
         tasks.spawn(self.clone().confirm_reads());
         tasks.spawn(checkpoint::propose_when_due(self.clone()));
         tasks.spawn(checkpoint::compact(self.clone()));
@@ -201,6 +204,19 @@ impl Node {
     /// The membership in effect, which may not be committed yet.
     pub fn membership(&self) -> Arc<StoredMembership> {
         self.raft.metrics().borrow_watched().membership_config.clone()
+    }
+}
+
+/// Waits for the folder's lock, which a replica that was just killed may still hold.
+async fn open_folder(path: &Path, name: &str) -> Result<(Folder, Option<Snapshot>), FileError> {
+    let deadline = Instant::now() + RELEASE_TIMEOUT;
+    loop {
+        match block_in_place(|| Folder::open(path, name)) {
+            Err(FileError::InUse(_)) if Instant::now() < deadline => {
+                tokio::time::sleep(RELEASE_TIMEOUT / 100).await;
+            }
+            opened => return opened,
+        }
     }
 }
 

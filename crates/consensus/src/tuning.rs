@@ -61,13 +61,11 @@ impl Tuning {
         Ok(openraft::Config {
             election_timeout_min,
             election_timeout_max,
-            // openraft also uses this as a heartbeat's deadline, so it is as long as it may be,
-            // and `leadership::send_heartbeats` sets the real pace.
-            heartbeat_interval: election_timeout_min - 1,
+            heartbeat_interval: self.heartbeat_interval().as_millis() as u64,
             enable_pre_vote: Some(true),
             // Until the first survey has shown that this replica is still wanted.
             enable_elect: false,
-            // Resuming a term after a restart can reuse a log id for a different entry.
+            // A former leader would campaign as it starts, without waiting for that survey.
             enable_leader_restore: Some(false),
             // A log cut short just after its last recorded sync escapes the check at start.
             allow_log_reversion: Some(true),

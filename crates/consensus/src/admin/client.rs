@@ -166,7 +166,8 @@ impl Admin {
     }
 
     /// Puts a replica on an empty folder in the place of the member `name`, as an observer.
-    /// It is sought at that member's API address unless another is given.
+    /// It is sought at that member's API address unless another is given. If it is that member
+    /// itself, moved with its data folder, only its addresses change.
     pub async fn replace(&self, name: &str, address: Option<&str>) -> Result<(), AdminError> {
         let member = patiently(|| self.member(name)).await?;
         let address = address.unwrap_or(&member.api_address);

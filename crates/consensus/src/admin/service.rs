@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::StreamExt;
 use futures::stream::{self, BoxStream};
-use tonic::{Request, Response, Status};
+use futures::{StreamExt, TryFutureExt};
+use tonic::{Code, Request, Response, Status};
 use triply_tls::{Identity, Role};
 
 use crate::node::Node;
@@ -29,15 +29,51 @@ fn caller<T>(request: &Request<T>) -> Result<Identity, Status> {
     Identity::of(request).ok_or_else(|| Status::unauthenticated("this call needs a certificate"))
 }
 
-/// Logs who asked to do `what`.
-fn from_admin<T>(request: Request<T>, what: &str) -> Result<T, Status> {
-    let caller = caller(&request)?;
-    if caller.role != Role::Admin {
-        let refusal = format!("this call needs an admin's certificate, not that of {caller}");
-        return Err(Status::permission_denied(refusal));
+/// Does `work` if the caller is an administrator, and writes the outcome to the audit log.
+async fn as_admin<T>(
+    caller: Identity,
+    change: &str,
+    work: impl Future<Output = Result<T, Status>>,
+) -> Result<T, Status> {
+    let checked = async {
+        if caller.role != Role::Admin {
+            let refusal = format!("this call needs an admin's certificate, not that of {caller}");
+            return Err(Status::permission_denied(refusal));
+        }
+        work.await
+    };
+    audited(&caller, change, checked).await
+}
+
+async fn audited<T>(
+    caller: &Identity,
+    change: &str,
+    work: impl Future<Output = Result<T, Status>>,
+) -> Result<T, Status> {
+    let mut line = AuditLine { user: &caller.name, change, outcome: None };
+    let result = work.await;
+    line.outcome = Some(result.as_ref().map(drop).map_err(Status::clone));
+    result
+}
+
+/// Written when dropped, because a change can go ahead after its caller has hung up.
+struct AuditLine<'a> {
+    user: &'a str,
+    change: &'a str,
+    outcome: Option<Result<(), Status>>,
+}
+
+impl Drop for AuditLine<'_> {
+    fn drop(&mut self) {
+        let Self { user, change, outcome } = self;
+        match outcome {
+            Some(Ok(())) => tracing::info!(target: "triply::audit", ?user, ?change),
+            Some(Err(status)) if status.code() != Code::Unavailable => {
+                tracing::info!(target: "triply::audit", ?user, ?change, refusal = ?status.message());
+            }
+            _ => tracing::info!(target: "triply::audit", ?user, ?change, outcome = "unknown"),
+        }
     }
-    tracing::info!("{caller} asks to {}", what.escape_debug());
-    Ok(request.into_inner())
 }
 
 #[tonic::async_trait]
@@ -53,41 +89,49 @@ impl RaftAdmin for Service {
     }
 
     async fn bootstrap(&self, request: Request<BootstrapRequest>) -> Answer<BootstrapResponse> {
-        self.0.bootstrap(from_admin(request, "bootstrap")?.replicas).await?;
+        let (caller, request) = (caller(&request)?, request.into_inner());
+        as_admin(caller, "raft bootstrap", self.0.bootstrap(request.replicas)).await?;
         Ok(Response::new(BootstrapResponse {}))
     }
 
     async fn add(&self, request: Request<AddRequest>) -> Answer<AddResponse> {
-        let replica = request.get_ref().replica.clone().unwrap_or_default();
-        let replace = from_admin(request, &format!("admit {}", replica.name))?.replace;
-        self.0.add(replica, replace).await?;
+        let (caller, AddRequest { replica, replace }) = (caller(&request)?, request.into_inner());
+        let replica = replica.unwrap_or_default();
+        let verb = if replace { "replace" } else { "add" };
+        let change = format!("raft {verb} {} at {}", replica.name, replica.api_address);
+        as_admin(caller, &change, self.0.add(replica, replace)).await?;
         Ok(Response::new(AddResponse {}))
     }
 
     async fn promote(&self, request: Request<PromoteRequest>) -> Answer<PromoteResponse> {
-        let what = format!("promote {}", request.get_ref().name);
-        self.0.promote(&from_admin(request, &what)?.name).await?;
+        let name = &request.get_ref().name;
+        as_admin(caller(&request)?, &format!("raft promote {name}"), self.0.promote(name)).await?;
         Ok(Response::new(PromoteResponse {}))
     }
 
     async fn remove(&self, request: Request<RemoveRequest>) -> Answer<RemoveResponse> {
-        let what = format!("remove {}", request.get_ref().name);
-        let removed = self.0.remove(&from_admin(request, &what)?.name).await?;
+        let name = &request.get_ref().name;
+        let change = format!("raft remove {name}");
+        let removed = as_admin(caller(&request)?, &change, self.0.remove(name)).await?;
         Ok(Response::new(RemoveResponse { removed }))
     }
 
     async fn transfer(&self, request: Request<TransferRequest>) -> Answer<TransferResponse> {
-        // A replica asks for itself when `yarn rmadmin -transitionToActive` names it.
-        let from_replica = caller(&request)?.role == Role::Replica;
-        let request =
-            if from_replica { request.into_inner() } else { from_admin(request, "hand over")? };
-        let leader = self.0.hand_over(request.to.as_deref()).await?;
+        let (caller, to) = (caller(&request)?, request.get_ref().to.as_deref());
+        let change = format!("raft transfer to {}", to.unwrap_or("any voter"));
+        let transfer = self.0.hand_over(to);
+        let leader = match caller.role {
+            // A replica asks for itself when `yarn rmadmin -transitionToActive` names it.
+            Role::Replica => audited(&caller, &change, transfer).await?,
+            _ => as_admin(caller, &change, transfer).await?,
+        };
         Ok(Response::new(TransferResponse { leader }))
     }
 
     async fn checkpoint(&self, request: Request<CheckpointRequest>) -> Answer<CheckpointResponse> {
-        from_admin(request, "compare digests")?;
-        Ok(Response::new(CheckpointResponse { index: self.0.checkpoint().await? }))
+        let checkpoint = self.0.checkpoint().err_into();
+        let index = as_admin(caller(&request)?, "raft verify", checkpoint).await?;
+        Ok(Response::new(CheckpointResponse { index }))
     }
 
     type SaveSnapshotStream = BoxStream<'static, Result<SnapshotChunk, Status>>;
@@ -96,14 +140,21 @@ impl RaftAdmin for Service {
         &self,
         request: Request<SaveSnapshotRequest>,
     ) -> Answer<Self::SaveSnapshotStream> {
-        from_admin(request, "save a snapshot")?;
+        let snapshot =
+            as_admin(caller(&request)?, "raft snapshot save", self.fresh_snapshot()).await?;
+        let chunks = snapshot.into_chunks().map(|data| Ok(SnapshotChunk { data }));
+        Ok(Response::new(stream::iter(chunks).boxed()))
+    }
+}
+
+impl Service {
+    /// A snapshot with every write that was acknowledged before the call.
+    async fn fresh_snapshot(&self) -> Result<Snapshot, Status> {
         let built = self.0.snapshot_covers(self.0.checkpoint().await?);
         let built = tokio::time::timeout(SNAPSHOT_PATIENCE, built).await;
         built.map_err(|_| Status::deadline_exceeded("the leader did not finish its snapshot"))?;
         let path = self.0.folder.snapshot.path().to_owned();
         let read = tokio::task::spawn_blocking(move || Snapshot::read(&path)).await;
-        let snapshot = read.map_err(std::io::Error::from)?.map_err(|e| self.0.halt.file(e))?;
-        let chunks = snapshot.into_chunks().map(|data| Ok(SnapshotChunk { data }));
-        Ok(Response::new(stream::iter(chunks).boxed()))
+        Ok(read.map_err(std::io::Error::from)?.map_err(|error| self.0.halt.file(error))?)
     }
 }

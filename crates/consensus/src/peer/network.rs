@@ -61,7 +61,7 @@ impl Link {
             vote: Some(request.vote.into()),
             last: request.last_log_id.map(Into::into),
             pre_vote,
-            transfer_from: request.leadership_transfer_from.map(Into::into),
+            handover: request.leadership_transfer_from.is_some(),
         };
         let answer =
             self.client(Lane::Control)?.request_vote(request).await.map_err(unreachable)?;

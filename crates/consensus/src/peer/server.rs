@@ -112,26 +112,26 @@ impl PeerV1 for Service {
         Ok(Response::new(answers.boxed()))
     }
 
-    /// openraft answers only once its log is synced. But a heartbeat asks no more than whether the
-    /// sender still leads here, and a slow sync must not cost a leader its quorum.
+    /// openraft answers without waiting for entries that are still being synced, so a slow disk
+    /// does not cost the leader its quorum.
     async fn heartbeat(&self, request: Request<pb::AppendRequest>) -> Answer<pb::AppendResponse> {
-        let (node, request) = (&self.0, self.0.decode_append(request.into_inner())?);
-        let (leader, previous) = (request.vote, request.prev_log_id);
-        let still_leads = node.raft.with_raft_state(move |state| *state.vote_ref() == leader);
-        let result = tokio::select! {
-            biased;
-            answer = node.raft.append_entries(request) => answer.map_err(stopping)?,
-            Ok(true) = still_leads => Ok(previous),
-        };
-        Ok(Response::new(node.answer_append(leader, result)))
+        let request = self.0.decode_append(request.into_inner())?;
+        let leader = request.vote;
+        let result = self.0.raft.append_entries(request).await.map_err(stopping)?;
+        Ok(Response::new(self.0.answer_append(leader, result)))
     }
 
     async fn request_vote(&self, request: Request<pb::VoteRequest>) -> Answer<pb::VoteResponse> {
-        let pb::VoteRequest { vote, last, pre_vote, transfer_from } = request.into_inner();
+        let pb::VoteRequest { vote, last, pre_vote, handover } = request.into_inner();
+        let vote = Vote::from(vote.unwrap_or_default());
+        // openraft wants the vote of the leader that asked for the election. That leader's term is
+        // the one before the candidate's, and a term has one leader.
+        let followed = self.0.metrics().vote;
+        let asked_by_followed = handover && followed.leader_id.term + 1 == vote.leader_id.term;
         let request = VoteRequest {
-            vote: vote.unwrap_or_default().into(),
+            vote,
             last_log_id: last.map(Into::into),
-            leadership_transfer_from: transfer_from.map(Into::into),
+            leadership_transfer_from: asked_by_followed.then_some(followed),
         };
         let raft = &self.0.raft;
         let answer = if pre_vote { raft.pre_vote(request).await } else { raft.vote(request).await };

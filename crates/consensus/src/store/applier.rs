@@ -83,9 +83,10 @@ impl Applier {
             EntryPayload::Normal(Command::Machine(entry)) => {
                 progress.entries += 1;
                 progress.bytes += entry.len() as u64;
-                let applied = self.machine.get_mut().apply(entry).map_err(|cause| {
-                    self.halt.unreadable(Unreadable(format!("entry {}: {cause}", log_id.index)))
-                })?;
+                let applied =
+                    self.machine.get_mut().apply(log_id.index, entry).map_err(|cause| {
+                        self.halt.unreadable(Unreadable(format!("entry {}: {cause}", log_id.index)))
+                    })?;
                 output = Some(Mutex::new(applied));
             }
         }

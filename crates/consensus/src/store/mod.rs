@@ -7,9 +7,11 @@ mod record;
 mod snapshot;
 #[cfg(test)]
 mod tests;
+mod torn;
 mod wal;
 
-use std::fs::{DirBuilder, File, TryLockError};
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
@@ -35,14 +37,16 @@ pub(crate) struct Folder {
 impl Folder {
     /// Opens the folder, giving it to `name` if it is empty. Also returns its snapshot.
     pub fn open(path: &Path, name: &str) -> Result<(Self, Option<Snapshot>), FileError> {
-        // The state holds token keys.
-        DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(FileError::at(path))?;
+        create(path).map_err(FileError::at(path))?;
         let lock = lock(path)?;
         // The record comes first, so that a folder of a newer format is left untouched.
         let record_path = RecordFile::path_in(path);
         let record = RecordFile::open(&record_path)?;
         let (snapshot_file, snapshot) = SnapshotFile::open(path.join("snapshot"))?;
-        let wal = Wal::open(path.join("log"))?;
+        let synced_below = record.as_ref().map_or(u64::MAX, |record| record.get().synced_below);
+        let in_snapshot = snapshot_file.summary().map_or(0, |snapshot| snapshot.index + 1);
+        let needed_below = if synced_below > in_snapshot { synced_below } else { 0 };
+        let wal = Wal::open(path.join("log"), needed_below)?;
         let record = match record {
             Some(record) => record,
             None if snapshot.is_none() && wal.last().is_none() => {
@@ -81,6 +85,16 @@ impl Folder {
         let disk = nix::sys::statvfs::statvfs(&self.path).ok()?;
         Some(disk.blocks_available() * disk.fragment_size())
     }
+}
+
+/// Only the folder itself is private, since the state holds token keys. A node on the same host
+/// may keep its folders under the same parent, and containers must be able to reach those.
+fn create(path: &Path) -> io::Result<()> {
+    if let Some(parent) = path.parent() {
+        fs::create_dir_all(parent)?;
+    }
+    // With `recursive`, a folder that exists is not an error.
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
 fn lock(path: &Path) -> Result<File, FileError> {

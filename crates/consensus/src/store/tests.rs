@@ -1,6 +1,7 @@
 //! The storage contract, and what a damaged or newer folder does at start.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
 use openraft::storage::{IOFlushed, RaftLogStorage, RaftLogStorageExt};
@@ -116,6 +117,64 @@ async fn a_torn_last_write_and_a_truncation_are_not_damage() {
     drop((folder, log));
     file.set_len(file.metadata().unwrap().len() - 50).unwrap();
     assert_eq!(open_log(dir.path()).0.wal.indexes(), 2..5);
+}
+
+/// `used_folder` and two large entries that its record does not count as synced. Also returns the
+/// log's file, and where in it they begin.
+async fn folder_with_a_last_write() -> (TempDir, PathBuf, usize) {
+    let dir = used_folder(4).await;
+    let (folder, mut log) = open_log(dir.path());
+    let file = folder.wal.last_file().to_owned();
+    let offset = file.metadata().unwrap().len() as usize;
+    log.blocking_append(entries(6..8, 4000)).await.unwrap();
+    (dir, file, offset)
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_last_write_that_is_partly_zeros_is_dropped() {
+    let (dir, file, offset) = folder_with_a_last_write().await;
+    let whole = fs::read(&file).unwrap();
+    let (end, sector) = (whole.len(), offset.next_multiple_of(512) + 512);
+    for (zeros, kept) in
+        [(offset + 100..end, 2..6), (sector..sector + 512, 2..6), (end - 20..end, 2..7)]
+    {
+        let mut torn = whole.clone();
+        torn[zeros.clone()].fill(0);
+        fs::write(&file, torn).unwrap();
+        let (folder, mut log) = open_log(dir.path());
+        assert_eq!(folder.wal.indexes(), kept, "zeros at {zeros:?}");
+        log.blocking_append(entries(kept.end..9, 4)).await.unwrap();
+        drop((folder, log));
+        assert_eq!(open_log(dir.path()).0.wal.indexes(), 2..9);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn zeros_in_synced_entries_and_a_changed_bit_in_the_last_write_are_damage() {
+    let (dir, file, offset) = folder_with_a_last_write().await;
+    let mut zeroed = fs::read(&file).unwrap();
+    let mut flipped = zeroed.clone();
+    zeroed[offset - 10..].fill(0);
+    flipped[offset + 100] ^= 1;
+    for damaged in [zeroed, flipped] {
+        fs::write(&file, &damaged).unwrap();
+        let error = Folder::open(dir.path(), "rm1").err().unwrap();
+        assert!(
+            matches!(&error, FileError::Damaged { file: named, .. } if *named == file),
+            "{error}"
+        );
+        assert_eq!(fs::read(&file).unwrap(), damaged, "the evidence was changed");
+    }
+}
+
+#[test]
+fn the_data_folder_is_private_and_its_new_parents_are_not() {
+    let dir = TempDir::new().unwrap();
+    let mode = |path: &str| dir.path().join(path).metadata().unwrap().mode() & 0o777;
+    fs::create_dir(dir.path().join("ordinary")).unwrap();
+    Folder::open(&dir.path().join("lib/triply/rm"), "rm1").unwrap();
+    assert_eq!(mode("lib/triply/rm"), 0o700);
+    assert_eq!([mode("lib"), mode("lib/triply")], [mode("ordinary"); 2]);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -9,8 +9,9 @@ use std::time::Duration;
 use parking_lot::RwLock;
 use prost::Message;
 use raft_log::api::raft_log_writer::RaftLogWriter;
-use raft_log::{Config, Dump, DumpApi, RaftLog, chunked_wal, codeq};
+use raft_log::{Config, RaftLog, chunked_wal, codeq};
 
+use super::torn::first_unreadable;
 use crate::FileError;
 use crate::internal::{Entry, LogId};
 
@@ -25,13 +26,13 @@ pub(crate) struct Wal {
 }
 
 impl Wal {
-    pub(super) fn open(path: PathBuf) -> Result<Self, FileError> {
+    /// Cuts off a torn write at the end, provided that it lies after entry `needed_below - 1`.
+    pub(super) fn open(path: PathBuf, needed_below: u64) -> Result<Self, FileError> {
         std::fs::create_dir_all(&path).map_err(FileError::at(&path))?;
-        let files = std::fs::read_dir(&path).map_err(FileError::at(&path))?.flatten();
-        let last_file = files
-            .map(|file| file.path())
-            .filter(|file| file.extension() == Some("wal".as_ref()))
-            .max();
+        let listing = std::fs::read_dir(&path).map_err(FileError::at(&path))?.flatten();
+        let mut files: Vec<_> = listing.map(|file| file.path()).collect();
+        files.retain(|file| file.extension() == Some("wal".as_ref()));
+        files.sort();
         let config = Arc::new(Config {
             wal: chunked_wal::Config {
                 read_buffer_size: Some(64 << 10),
@@ -43,14 +44,22 @@ impl Wal {
             log_cache_max_items: Some(4096),
             log_cache_capacity: Some(CACHE_BYTES),
         });
-        match RaftLog::open(config.clone()) {
-            Ok(log) => Ok(Self { path, last_file, log: RwLock::new(log) }),
-            Err(error) => Err(match first_unreadable_file(config) {
-                Some(file) => FileError::damaged(&file, error),
-                // Records that contradict each other.
-                None if error.kind() == io::ErrorKind::Other => FileError::damaged(&path, error),
-                None => FileError::at(&path)(error),
-            }),
+        let mut opened = RaftLog::open(config.clone());
+        let unreadable = opened.is_err().then(|| first_unreadable::<Schema>(&config)).flatten();
+        if let Some(record) = &unreadable
+            && record.is_torn(needed_below, &files).map_err(FileError::at(&record.file))?
+        {
+            record.cut_off().map_err(FileError::at(&record.file))?;
+            opened = RaftLog::open(config);
+        }
+        match (opened, unreadable) {
+            (Ok(log), _) => Ok(Self { path, last_file: files.pop(), log: RwLock::new(log) }),
+            (Err(error), Some(record)) => Err(FileError::damaged(&record.file, error)),
+            // Records that contradict each other.
+            (Err(error), None) if error.kind() == io::ErrorKind::Other => {
+                Err(FileError::damaged(&path, error))
+            }
+            (Err(error), None) => Err(FileError::at(&path)(error)),
         }
     }
 
@@ -133,15 +142,6 @@ impl Wal {
     ) -> Result<(), FileError> {
         change(&mut self.log.write()).map_err(FileError::at(&self.path))
     }
-}
-
-/// `raft-log`'s errors do not name the file.
-fn first_unreadable_file(config: Arc<Config>) -> Option<PathBuf> {
-    let mut found = None;
-    _ = Dump::<Schema>::new(config.clone()).ok()?.write_with(|file, _, record| {
-        record.map(drop).inspect_err(|_| found = Some(config.wal.chunk_path(file).into()))
-    });
-    found
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

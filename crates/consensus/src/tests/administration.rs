@@ -47,6 +47,44 @@ async fn a_wiped_replica_has_no_vote_until_it_is_replaced() {
 }
 
 #[tokio::test]
+async fn a_member_that_moves_with_its_folder_is_replicated_to_by_the_same_leader() {
+    let mut cluster = Cluster::of_three(Cluster::tuning()).await;
+    let name = cluster.follower().await;
+    cluster.kill(&name).await;
+    cluster.write("while it was away").await;
+    cluster.moved.insert(name.clone());
+    cluster.start(&name).await.unwrap();
+
+    let admin = cluster.admin();
+    for _repeat in 0..2 {
+        admin.replace(&name, Some(&cluster.api_address(&name))).await.unwrap();
+    }
+    cluster.write("after the move").await;
+    assert_eq!(cluster.count(&name).await, 2);
+    let members = admin.members().await.unwrap();
+    let member = members.named(&name).unwrap();
+    assert_eq!((member.voter, &member.peer_address), (true, &cluster.address(&name, 7400)));
+}
+
+#[tokio::test]
+async fn a_copy_of_a_running_member_cannot_take_its_place() {
+    let mut cluster = Cluster::of_three(Cluster::tuning()).await;
+    let name = cluster.follower().await;
+    let copy = cluster.dir.path().join("copy");
+    let leader = cluster.replica(&cluster.leader().await).clone();
+    // The id alone makes a replica pass for the member.
+    let identity = cluster.replica(&name).node.folder.record.get();
+    let (folder, _) = crate::store::Folder::open(&copy, &name).unwrap();
+    folder.record.update(|record| record.folder_id = identity.folder_id).unwrap();
+    drop(folder);
+
+    cluster.moved.insert(name.clone());
+    let twin = cluster.open_at(&name, copy, &Words::default()).await.unwrap();
+    let refusal = leader.node.add(twin.node.me.clone(), true).await.unwrap_err();
+    assert_says(refusal, "has a copy of its data folder");
+}
+
+#[tokio::test]
 async fn an_observer_serves_reads_and_a_removed_leader_stops() {
     let mut cluster = Cluster::of_three(Cluster::tuning()).await;
     cluster.write("word").await;

@@ -18,7 +18,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tonic::transport::Server;
 use triply_tls::{Authority, DEFAULT_VALIDITY, Identity, Tls};
 
-use crate::{Admin, Fatal, FileError, Image, Machine, Options, Replica, Role, Tuning, Unreadable};
+use crate::{Admin, Fatal, Image, Machine, Options, Replica, Role, Tuning, Unreadable};
 
 const PATIENCE: Duration = Duration::from_secs(90);
 
@@ -33,7 +33,7 @@ impl<const LEVEL: u32> Machine for AtLevel<LEVEL> {
     type Image = BTreeSet<Bytes>;
     const FEATURE_LEVEL: u32 = LEVEL;
 
-    fn apply(&mut self, word: Bytes) -> Result<usize, Unreadable> {
+    fn apply(&mut self, _index: u64, word: Bytes) -> Result<usize, Unreadable> {
         if word == "gibberish" {
             return Err(Unreadable("not a word".into()));
         }
@@ -69,6 +69,8 @@ struct Cluster {
     running: BTreeMap<String, Running>,
     /// Each replica has a loopback address to itself, so nothing takes its ports while it is down.
     subnet: [u8; 2],
+    /// The replicas that now listen at a second address.
+    moved: BTreeSet<String>,
     tuning: Tuning,
     authority: Authority,
     dir: TempDir,
@@ -84,7 +86,7 @@ impl Cluster {
         let dir = TempDir::new().unwrap();
         let authority = Authority::create(&dir.path().join("ca")).unwrap();
         let subnet = [rand::random_range(1..255), rand::random()];
-        Self { running: BTreeMap::new(), subnet, tuning, authority, dir }
+        Self { running: BTreeMap::new(), subnet, moved: BTreeSet::new(), tuning, authority, dir }
     }
 
     async fn of_three(tuning: Tuning) -> Self {
@@ -97,7 +99,9 @@ impl Cluster {
     }
 
     fn address(&self, name: &str, port: u16) -> String {
-        format!("127.{}.{}.{}:{port}", self.subnet[0], self.subnet[1], &name[2..])
+        let host =
+            name[2..].parse::<u8>().unwrap() + if self.moved.contains(name) { 100 } else { 0 };
+        format!("127.{}.{}.{host}:{port}", self.subnet[0], self.subnet[1])
     }
 
     fn api_address(&self, name: &str) -> String {
@@ -124,23 +128,29 @@ impl Cluster {
     }
 
     async fn open<M: Machine + Clone>(&self, name: &str, machine: &M) -> Result<Replica<M>, Fatal> {
+        self.open_at(name, self.data_dir(name), machine).await
+    }
+
+    async fn open_at<M: Machine + Clone>(
+        &self,
+        name: &str,
+        data_dir: PathBuf,
+        machine: &M,
+    ) -> Result<Replica<M>, Fatal> {
         let (tls, peer_address) =
             (self.tls(name, triply_tls::Role::Replica), self.address(name, 7400));
         // A predecessor lets go of its port and folder in the background.
-        eventually(async || {
-            let options = Options {
-                name: name.into(),
-                data_dir: self.data_dir(name),
-                listener: TcpListener::bind(&peer_address).ok()?,
-                peer_address: peer_address.clone(),
-                api_address: self.api_address(name),
-                tls: tls.clone(),
-                tuning: self.tuning.clone(),
-            };
-            let opened = Replica::open(options, machine.clone()).await;
-            (!matches!(opened, Err(Fatal::File(FileError::InUse(_))))).then_some(opened)
-        })
-        .await
+        let listener = eventually(async || TcpListener::bind(&peer_address).ok()).await;
+        let options = Options {
+            name: name.into(),
+            data_dir,
+            listener,
+            peer_address,
+            api_address: self.api_address(name),
+            tls,
+            tuning: self.tuning.clone(),
+        };
+        Replica::open(options, machine.clone()).await
     }
 
     async fn start(&mut self, name: &str) -> Result<(), Fatal> {

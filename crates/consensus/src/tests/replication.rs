@@ -1,9 +1,12 @@
 //! Writes, reads, elections and snapshots.
 
+use std::time::Instant;
+
 use futures::future::{join_all, try_join_all};
 
 use super::*;
-use crate::{MAX_ENTRY_BYTES, Unavailable, failover};
+use crate::peer::Lane;
+use crate::{MAX_ENTRY_BYTES, Unavailable, failover, internal as pb};
 
 /// Timers so slow that only the early election can explain a change of leader.
 fn without_timers() -> Tuning {
@@ -30,14 +33,12 @@ async fn a_leader_does_not_spin_on_a_follower_that_is_down() {
 
     let address = cluster.address(&follower, 7400);
     let port = eventually(async || tokio::net::TcpListener::bind(&address).await.ok()).await;
-    let mut calls = 0;
-    let count = async {
-        while port.accept().await.is_ok() {
-            calls += 1;
-        }
-    };
-    _ = timeout(Duration::from_secs(3), count).await;
-    assert!(calls < 100, "{calls} calls in 3 s");
+    // A spinning leader would make these calls within milliseconds. A slow host only spreads them.
+    let began = Instant::now();
+    for _call in 0..60 {
+        timeout(PATIENCE, port.accept()).await.expect("the leader gave up").unwrap();
+    }
+    assert!(began.elapsed() > Duration::from_secs(1), "60 calls in {:?}", began.elapsed());
 }
 
 #[tokio::test]
@@ -48,7 +49,9 @@ async fn a_closed_port_brings_an_election_without_timers() {
         cluster.count(name).await;
     }
     cluster.kill(&cluster.leader().await).await;
-    timeout(Duration::from_secs(40), cluster.write("after")).await.unwrap();
+    let written = timeout(Duration::from_secs(40), cluster.write("after")).await;
+    let views = cluster.running.values().map(|running| running.replica.node.metrics().to_string());
+    assert!(written.is_ok(), "no leader took over: {:#?}", Vec::from_iter(views));
     assert_eq!(cluster.count(&cluster.follower().await).await, 2);
 }
 
@@ -69,6 +72,28 @@ async fn one_mistaken_follower_cannot_depose_a_healthy_leader() {
         cluster.replica(&leader).propose(format!("word{round}").into()).await.unwrap();
     }
     assert_eq!(node.metrics().vote, vote);
+}
+
+#[tokio::test]
+async fn only_the_transfer_flag_of_the_next_term_overrides_a_lease() {
+    let cluster = Cluster::of_three(without_timers()).await;
+    let (leader, follower) = (cluster.leader().await, cluster.follower().await);
+    let candidate = &cluster.replica(&follower).node;
+    let leader = &cluster.replica(&leader).node;
+    let term = leader.metrics().current_term;
+    let is_granted = async |term, handover| {
+        let request = pb::VoteRequest {
+            vote: Some(pb::Vote { term, candidate: candidate.id(), elected: false }),
+            last: Some(pb::LogId { term, index: 1000 }),
+            pre_vote: false,
+            handover,
+        };
+        let mut client = candidate.peers.client(&leader.me, Lane::Control).unwrap();
+        client.request_vote(request).await.unwrap().into_inner().granted
+    };
+    assert!(!is_granted(term + 1, false).await);
+    assert!(!is_granted(term + 2, true).await, "another leader asked for that election");
+    assert!(is_granted(term + 1, true).await);
 }
 
 #[tokio::test]

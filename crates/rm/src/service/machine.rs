@@ -74,7 +74,7 @@ impl triply_consensus::Machine for Machine {
 
     const FEATURE_LEVEL: u32 = triply_state::FEATURE_LEVEL;
 
-    fn apply(&mut self, entry: Bytes) -> Result<Self::Output, Unreadable> {
+    fn apply(&mut self, _index: u64, entry: Bytes) -> Result<Self::Output, Unreadable> {
         let entry = Entry::decode(entry).map_err(|cause| Unreadable(cause.to_string()))?;
         let core = &mut *self.0.lock();
         let applied = core.cluster.apply(entry).map_err(|cause| Unreadable(cause.to_string()))?;

@@ -22,7 +22,7 @@ pub enum Command {
     Promote { id: String },
     /// Remove a member, unless that would cost the quorum; its process then exits
     Remove { id: String },
-    /// Take back, as a voter, a member that was restarted on an empty data folder
+    /// Take back, as a voter, a member that was restarted on an empty data folder or has moved
     Replace {
         id: String,
         /// Its API address (host:port), if it has moved
