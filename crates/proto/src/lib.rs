@@ -6,10 +6,13 @@
 pub mod exit_status;
 mod ids;
 pub mod limits;
+mod paged;
 mod resources;
+pub mod time;
 mod words;
 
 pub use ids::ParseIdError;
+pub use paged::Paged;
 
 /// The public gRPC API.
 pub mod v1 {

@@ -14,3 +14,4 @@ mod stock;
 pub use config::Config;
 pub use daemon::{Error, run};
 pub use service::{Call, Service};
+pub use triply_consensus::v1::{MemberStatus, Members};

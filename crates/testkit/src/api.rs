@@ -90,7 +90,7 @@ impl Api {
 
     #[track_caller]
     pub fn details(&self, id: ApplicationId) -> GetApplicationResponse {
-        self.call(GetApplicationRequest { id, detailed: true, stale: false }).unwrap()
+        self.call(GetApplicationRequest { id, detailed: true, ..Default::default() }).unwrap()
     }
 
     #[track_caller]

@@ -140,10 +140,24 @@ mod tests {
             prop_assert!(!replayed.is_proved_by(&proof, &password));
         }
 
+        /// A right proof stands among the noise, so that only the checks keep it from passing.
         #[test]
-        fn noise_proves_nothing(noise in r#"((username|cnonce|response|qop)=["a-zé=,]{0,6},?){0,6}"#) {
-            if let Ok((exchange, proof)) = Exchange::receive(noise.as_bytes(), nonce()) {
-                prop_assert!(!exchange.is_proved_by(&proof, b""));
+        fn noise_proves_nothing(
+            name in prop::sample::select(&["username", "cnonce", "response"][..]),
+            kept in 0..32usize,
+            noise in "[a-f0-9=é]{0,32}",
+        ) {
+            let sent = nonce();
+            let genuine = Exchange::begin(challenge(&sent).as_bytes(), b"master")?.response(b"key");
+            let passes = |response: &str| {
+                let received = Exchange::receive(response.as_bytes(), sent.clone());
+                received.is_ok_and(|(exchange, proof)| exchange.is_proved_by(&proof, b"key"))
+            };
+            let value = Directives::parse(genuine.as_bytes()).take(name)?;
+            let prefix = &value[..kept.min(value.len() - 1)];
+            prop_assert!(passes(&genuine));
+            for forged in [prefix.to_owned(), format!("{prefix}{noise}")] {
+                prop_assert_eq!(passes(&genuine.replace(&value, &forged)), forged == value);
             }
         }
     }

@@ -27,6 +27,11 @@ impl Exception {
         "org.apache.hadoop.yarn.exceptions.ContainerNotFoundException";
     pub const INVALID_RESOURCE_REQUEST: &str =
         "org.apache.hadoop.yarn.exceptions.InvalidResourceRequestException";
+    /// MapReduce ends its job on this, where it would retry on the class above.
+    pub const INVALID_LABEL: &str =
+        "org.apache.hadoop.yarn.exceptions.InvalidLabelResourceRequestException";
+    pub const INVALID_MASTER_REQUEST: &str =
+        "org.apache.hadoop.yarn.exceptions.InvalidApplicationMasterRequestException";
     pub const UNHEALTHY: &str = "org.apache.hadoop.ha.HealthCheckFailedException";
     pub const TRANSITION_FAILED: &str = "org.apache.hadoop.ha.ServiceFailedException";
     /// The client registers again, then resends its open asks.

@@ -26,6 +26,12 @@ pub const MAX_FRAME_BYTES: u32 = 64 << 20;
 /// The messages of a received frame, to be taken in order.
 pub struct Frame(Bytes);
 
+impl From<Vec<u8>> for Frame {
+    fn from(body: Vec<u8>) -> Self {
+        Self(body.into())
+    }
+}
+
 impl Frame {
     pub async fn read(
         stream: &mut (impl AsyncRead + Unpin),

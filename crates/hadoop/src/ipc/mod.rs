@@ -1,5 +1,6 @@
 //! Hadoop's IPC, version 9: protobuf calls over TCP, with simple or token authentication.
 
+mod budget;
 mod client;
 mod digest;
 mod exception;

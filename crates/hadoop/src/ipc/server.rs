@@ -5,14 +5,15 @@ use std::{io, net::IpAddr, sync::Arc, time::Duration};
 use bytes::Bytes;
 use prost::Message;
 use tokio::{
-    io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader},
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader},
     net::TcpListener,
-    sync::{Semaphore, SemaphorePermit, mpsc},
+    sync::{SemaphorePermit, mpsc},
     time::timeout,
 };
 
 use super::{
     ConnectionError, Exception,
+    budget::Budget,
     frame::{self, Frame, MAX_FRAME_BYTES, PING_CALL},
     handshake,
 };
@@ -28,9 +29,14 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// Requests in progress in this process take their size from one of two budgets, so that a few
 /// huge or stalled frames cannot hold up heartbeats.
-static SMALL_REQUEST_BYTES: Semaphore = Semaphore::const_new(64 << 20);
-static LARGE_REQUEST_BYTES: Semaphore = Semaphore::const_new(2 * MAX_FRAME_BYTES as usize);
+static SMALL_REQUESTS: Budget = Budget::new(64 << 20);
+static LARGE_REQUESTS: Budget = Budget::new(2 * MAX_FRAME_BYTES as usize);
 const MAX_SMALL_BYTES: u32 = 16 << 10;
+/// Hadoop's lists come whole, and wait here for their readers.
+static LARGE_REPLIES: Budget = Budget::new(4 * MAX_FRAME_BYTES as usize);
+const MAX_SMALL_REPLY_BYTES: usize = 1 << 20;
+/// Long enough for a stalled reader to have given way.
+const REPLY_BUDGET_TIMEOUT: Duration = Duration::from_secs(5);
 /// What a call costs beyond its frame.
 const CALL_OVERHEAD_BYTES: u32 = 2 << 10;
 
@@ -144,10 +150,7 @@ async fn converse<H: Handler>(
             let (handler, caller, id) = (handler.clone(), caller.clone(), call.id as i32);
             // A task of its own, so that neither a slow reader nor a hang-up stops a call halfway.
             tokio::spawn(async move {
-                slot.send(match handler.call(&caller, call).await {
-                    Ok(response) => frame::success(id, &response),
-                    Err(exception) => frame::failure(id, RpcStatus::Error, &exception),
-                });
+                slot.send(Reply::new(id, handler.call(&caller, call).await).await);
                 drop(budget);
             });
         }
@@ -155,11 +158,60 @@ async fn converse<H: Handler>(
     };
     let send = async {
         while let Some(reply) = unsent.recv().await {
-            timeout(TRANSFER_TIMEOUT, writer.write_all(&reply)).await??;
+            timeout(TRANSFER_TIMEOUT, reply.send(&mut writer)).await??;
         }
         Ok(())
     };
     tokio::try_join!(receive, send).map(drop)
+}
+
+/// A frame that waits to be sent.
+struct Reply {
+    frame: Vec<u8>,
+    /// Only a large one has a share of the budget.
+    share: Option<SemaphorePermit<'static>>,
+}
+
+impl Reply {
+    async fn new(call_id: i32, outcome: Result<Vec<u8>, Exception>) -> Self {
+        let success = async {
+            let response = outcome?;
+            let share = Self::share_for(response.len()).await?;
+            Ok(Self { frame: frame::success(call_id, &response), share })
+        };
+        success.await.unwrap_or_else(|exception| Self {
+            frame: frame::failure(call_id, RpcStatus::Error, &exception),
+            share: None,
+        })
+    }
+
+    async fn share_for(bytes: usize) -> Result<Option<SemaphorePermit<'static>>, Exception> {
+        if bytes <= MAX_SMALL_REPLY_BYTES {
+            return Ok(None);
+        }
+        // Hadoop's client takes no more than this either (`ipc.maximum.response.length`).
+        let limit = 2 * MAX_FRAME_BYTES as usize;
+        if bytes > limit {
+            return Err(Exception::yarn(format!(
+                "the answer takes {bytes} bytes, and the limit is {limit}; ask for less"
+            )));
+        }
+        // The client sends the call again, to another replica if there is one.
+        let busy = |_| Exception::new(Exception::STANDBY, "too many large answers are under way");
+        timeout(REPLY_BUDGET_TIMEOUT, LARGE_REPLIES.take(bytes as u32))
+            .await
+            .map(Some)
+            .map_err(busy)
+    }
+
+    async fn send(self, writer: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
+        let write = writer.write_all(&self.frame);
+        if self.share.is_some() {
+            Box::pin(LARGE_REPLIES.transfer(write)).await
+        } else {
+            write.await
+        }
+    }
 }
 
 /// The next call and the share of a budget that it holds, or `None` once the peer has hung up.
@@ -189,17 +241,35 @@ async fn next_call(
     }
 }
 
+/// Bytes are charged once they have arrived, so a length that is only announced costs nothing.
 async fn read_within_budget(
     reader: &mut (impl AsyncRead + Unpin),
     length: u32,
 ) -> io::Result<(Frame, SemaphorePermit<'static>)> {
     if length <= MAX_SMALL_BYTES {
-        // Read first: a peer that stalls in a small frame must not hold any of this budget.
         let frame = Frame::read_body(reader, length).await?;
-        let budget = SMALL_REQUEST_BYTES.acquire_many(length + CALL_OVERHEAD_BYTES).await;
-        Ok((frame, budget.map_err(io::Error::other)?))
-    } else {
-        let budget = LARGE_REQUEST_BYTES.acquire_many(length).await.map_err(io::Error::other)?;
-        Ok((Frame::read_body(reader, length).await?, budget))
+        return Ok((frame, SMALL_REQUESTS.take(length + CALL_OVERHEAD_BYTES).await));
     }
+    // Boxed, so that thousands of open connections do not each keep the room for it.
+    Box::pin(read_large(reader, length)).await
+}
+
+async fn read_large(
+    reader: &mut (impl AsyncRead + Unpin),
+    length: u32,
+) -> io::Result<(Frame, SemaphorePermit<'static>)> {
+    let mut body = vec![0; MAX_SMALL_BYTES as usize];
+    reader.read_exact(&mut body).await?;
+    let mut share = LARGE_REQUESTS.take(MAX_SMALL_BYTES).await;
+    let rest = async move {
+        while body.len() < length as usize {
+            let start = body.len();
+            let step = MAX_SMALL_BYTES.min(length - start as u32);
+            body.resize(start + step as usize, 0);
+            reader.read_exact(&mut body[start..]).await?;
+            share.merge(LARGE_REQUESTS.take(step).await);
+        }
+        Ok((body.into(), share))
+    };
+    LARGE_REQUESTS.transfer(rest).await
 }

@@ -200,3 +200,25 @@ proptest! {
         prop_assert!(answers(&input).len() < 1024);
     }
 }
+
+#[tokio::test]
+async fn stalled_large_frames_give_way_to_other_callers() {
+    let address = start().await;
+    let length = frame::MAX_FRAME_BYTES;
+    let mut stalled = Vec::new();
+    // Two send all but their last byte, which fills the budget. The others only announce a frame.
+    for sent in [length - 1, length - 1, 0, 0, 0] {
+        let mut stream = TcpStream::connect(address).await.unwrap();
+        stream.write_all(&[&opening()[..], &length.to_be_bytes()].concat()).await.unwrap();
+        stream.write_all(&vec![0; sent as usize]).await.unwrap();
+        stalled.push(stream);
+    }
+
+    let mut client = Client::connect(address, "test", TOKEN).await.unwrap();
+    let text = "x".repeat(8 << 20);
+    assert!(client.call::<String>("echo", &text).await.unwrap() == text);
+    // Had the call waited for their time to run out, these would be closed by now too.
+    let mut byte = [0];
+    let open = stalled[2].try_read(&mut byte).unwrap_err();
+    assert_eq!(open.kind(), std::io::ErrorKind::WouldBlock);
+}

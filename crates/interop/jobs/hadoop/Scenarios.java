@@ -1,3 +1,4 @@
+import java.security.PrivilegedAction;
 import java.util.EnumSet;
 import java.util.List;
 import java.util.Set;
@@ -124,6 +125,17 @@ public final class Scenarios {
     huge.setResource(Resource.newInstance(Master.CONTAINER_MB, 1));
     huge.setAMContainerSpec(Master.launch("x".repeat(20 << 20)));
     Script.expectRefusal(YarnException.class, "limit", () -> yarn.submitApplication(huge));
+
+    var tooLarge = yarn.createApplication().getApplicationSubmissionContext();
+    tooLarge.setResource(Resource.newInstance(1 << 30, 1));
+    tooLarge.setAMContainerSpec(Master.launch("true"));
+    Script.expectRefusal(InvalidResourceRequestException.class, "", () -> yarn.submitApplication(tooLarge));
+    Script.expect("the priority of one that has ended", 0, yarn.updateApplicationPriority(plain.id, Priority.newInstance(5)).getPriority());
+    var stranger = UserGroupInformation.createRemoteUser("stranger")
+        .doAs((PrivilegedAction<YarnClient>) () -> Master.started(YarnClient.createYarnClient()));
+    var denial = "AccessControlException";
+    Script.expectRefusal(YarnException.class, denial, () -> stranger.killApplication(tagged.id));
+    Script.expectRefusal(YarnException.class, denial, () -> stranger.moveApplicationAcrossQueues(tagged.id, "default"));
 
     yarn.killApplication(tagged.id);
     Script.expectRefusal(ApplicationAttemptNotFoundException.class, "", tagged::heartbeat);

@@ -1,6 +1,6 @@
 //! A client's calls about applications, their attempts and their containers.
 
-use tonic::Code;
+use tonic::{Code, Status};
 use triply_hadoop::ipc::Exception;
 use triply_hadoop::proto::yarn::{self, ApplicationsRequestScope, YarnApplicationState};
 use triply_hadoop::records::unsigned;
@@ -21,9 +21,13 @@ impl Session<'_> {
         let mut context = request.application_submission_context;
         let launch = std::mem::take(&mut context.am_container_spec).into();
         let id = context.application_id.into();
-        self.ask(v1::SubmitApplicationRequest { id, submission: submission(context), launch })
-            .await
-            .map(drop)
+        self.ask_about_application(v1::SubmitApplicationRequest {
+            id,
+            submission: submission(context),
+            launch,
+        })
+        .await
+        .map(drop)
     }
 
     pub(super) async fn kill(
@@ -52,8 +56,14 @@ impl Session<'_> {
     ) -> Answer<yarn::UpdateApplicationPriorityResponse> {
         let (id, priority) =
             (request.application_id.into(), Some(request.application_priority.priority));
-        self.ask_about_application(v1::UpdateApplicationRequest { id, queue: None, priority })
-            .await?;
+        let update = v1::UpdateApplicationRequest { id, queue: None, priority };
+        match self.service.call(&self.caller, update).await {
+            // As in Hadoop, an application that has ended keeps its priority, without an error.
+            Err(status) if status.code() != Code::FailedPrecondition => {
+                return Err(client_exception(status));
+            }
+            _ => {}
+        }
         // The cluster may have lowered it.
         let application_priority = self.find(id, false).await?.application.priority.into();
         Ok(yarn::UpdateApplicationPriorityResponse { application_priority })
@@ -119,17 +129,21 @@ impl Session<'_> {
         request: yarn::GetContainerReportRequest,
     ) -> Answer<yarn::GetContainerReportResponse> {
         let id = v1::ContainerId::from(request.container_id);
-        let application_attempt_id = id.attempt.into();
-        let siblings = self
-            .containers(yarn::GetContainersRequest { application_attempt_id })
-            .await?
-            .containers;
-        let found =
-            siblings.into_iter().find(|container| container.container_id == request.container_id);
-        let missing = || {
-            Exception::new(Exception::CONTAINER_NOT_FOUND, format!("there is no record of {id}"))
+        // A page of one, which begins at that container.
+        let page = v1::GetApplicationRequest {
+            id: id.application(),
+            detailed: true,
+            page_size: 1,
+            page_token: id.to_string(),
+            ..Default::default()
         };
-        Ok(yarn::GetContainerReportResponse { container_report: found.ok_or_else(missing)? })
+        let page = self.ask_about_application(page).await?;
+        let found = page.containers.into_iter().find(|container| container.id == id);
+        let found = found.ok_or_else(|| {
+            Exception::new(Exception::CONTAINER_NOT_FOUND, format!("there is no record of {id}"))
+        })?;
+        let container_report = reports::container(found, &page.application.user);
+        Ok(yarn::GetContainerReportResponse { container_report })
     }
 
     pub(super) async fn containers(
@@ -145,14 +159,23 @@ impl Session<'_> {
     }
 
     async fn find(&self, id: ApplicationId, detailed: bool) -> Answer<v1::GetApplicationResponse> {
-        self.ask_about_application(v1::GetApplicationRequest { id, detailed, stale: false }).await
+        self.ask_about_application(v1::GetApplicationRequest { id, detailed, ..Default::default() })
+            .await
     }
 
     async fn ask_about_application<R: crate::Call>(&self, request: R) -> Answer<R::Response> {
-        let answer = self.service.call(&self.caller, request).await;
-        answer.map_err(|status| {
-            exception_among(&[(Code::NotFound, Exception::APPLICATION_NOT_FOUND)], status)
-        })
+        self.service.call(&self.caller, request).await.map_err(client_exception)
+    }
+}
+
+/// What Hadoop's `ClientRMService` would throw.
+fn client_exception(status: Status) -> Exception {
+    match status.code() {
+        // A bare AccessControlException is an IOException, on which older clients fail over.
+        Code::PermissionDenied => {
+            Exception::yarn(format!("{}: {}", Exception::ACCESS_CONTROL, status.message()))
+        }
+        _ => exception_among(&[(Code::NotFound, Exception::APPLICATION_NOT_FOUND)], status),
     }
 }
 

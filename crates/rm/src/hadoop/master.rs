@@ -9,13 +9,7 @@ use triply_hadoop::records::{acl_entries, each, int, unsigned};
 use triply_hadoop::tokens::{Claims, MasterClaims};
 use triply_proto::v1::{self, FinalStatus, NodeState};
 
-use super::{Answer, Session, exception_among, reports};
-
-const CLASSES: &[(Code, &str)] = &[
-    (Code::NotFound, Exception::ATTEMPT_NOT_FOUND),
-    (Code::FailedPrecondition, Exception::NOT_REGISTERED),
-    (Code::InvalidArgument, Exception::INVALID_RESOURCE_REQUEST),
-];
+use super::{Answer, Session, exception, exception_among, reports};
 
 impl Session<'_> {
     pub(super) async fn register(
@@ -25,7 +19,12 @@ impl Session<'_> {
         let rpc_port = request.rpc_port.try_into().ok();
         let endpoint =
             v1::MasterEndpoint { host: request.host, rpc_port, tracking_url: request.tracking_url };
-        let ours = self.ask_as_master(v1::RegisterMasterRequest { endpoint, stock: true }).await?;
+        let ours = self
+            .ask_as_master(
+                v1::RegisterMasterRequest { endpoint, stock: true },
+                Exception::INVALID_MASTER_REQUEST,
+            )
+            .await?;
         let counted = [
             Some(SchedulerResourceTypes::Memory),
             ours.counts_vcores.then_some(SchedulerResourceTypes::Cpu),
@@ -56,7 +55,7 @@ impl Session<'_> {
             return Err(Exception::new(Exception::INVALID_RESOURCE_REQUEST, message));
         }
         let ours = v1::AllocateRequest {
-            cursor: (request.response_id as u32).into(),
+            cursor: self.cursor(request.response_id).await?,
             sequence: call_id,
             asks: request.ask.into_iter().map(ask).collect::<Answer<_>>()?,
             releases: each(request.release),
@@ -71,7 +70,7 @@ impl Session<'_> {
                 reason: "Triply does not resize or promote containers".into(),
                 update_request,
             });
-        let answer = self.ask_as_master(ours).await?;
+        let answer = self.ask_as_master(ours, Exception::INVALID_RESOURCE_REQUEST).await?;
         // If this answer is lost, so is the connection, and the next one shows which token it holds.
         if let Some(Ok((_, key_id))) =
             answer.master_token.as_ref().map(|token| MasterClaims::read(&token.identifier))
@@ -94,21 +93,54 @@ impl Session<'_> {
             FinalApplicationStatus::Killed => FinalStatus::Killed,
         };
         let yarn::FinishApplicationMasterRequest { diagnostics, tracking_url, .. } = request;
-        self.ask_as_master(v1::FinishMasterRequest {
-            final_status: final_status.into(),
-            diagnostics,
-            tracking_url,
-        })
+        self.ask_as_master(
+            v1::FinishMasterRequest {
+                final_status: final_status.into(),
+                diagnostics,
+                tracking_url,
+            },
+            Exception::INVALID_MASTER_REQUEST,
+        )
         .await?;
         Ok(yarn::FinishApplicationMasterResponse { is_unregistered: true })
     }
 
-    async fn ask_as_master<R: crate::Call>(&self, request: R) -> Answer<R::Response> {
+    /// Hadoop's `response_id` holds only the low 32 bits of the cursor. The rest is in the state.
+    async fn cursor(&self, response_id: i32) -> Answer<u64> {
+        let acknowledged = || {
+            let attempt = self.caller.attempt?;
+            self.service
+                .inspect(|cluster| Some(cluster.session(attempt).ok()?.1.mailbox.acknowledged()))
+        };
+        if acknowledged().is_none() {
+            // This replica may be behind.
+            self.service.catch_up().await.map_err(exception)?;
+        }
+        Ok(widen(response_id as u32, acknowledged().unwrap_or(0)))
+    }
+
+    /// `invalid` is the class of exception for a request that is wrong in itself.
+    async fn ask_as_master<R: crate::Call>(
+        &self,
+        request: R,
+        invalid: &str,
+    ) -> Answer<R::Response> {
+        let classes = [
+            (Code::NotFound, Exception::ATTEMPT_NOT_FOUND),
+            (Code::FailedPrecondition, Exception::NOT_REGISTERED),
+            (Code::InvalidArgument, invalid),
+        ];
         self.service
             .call(&self.caller, request)
             .await
-            .map_err(|status| exception_among(CLASSES, status))
+            .map_err(|status| exception_among(&classes, status))
     }
+}
+
+/// The number closest to `near` that has these low bits.
+fn widen(low: u32, near: u64) -> u64 {
+    let distance = low.wrapping_sub(near as u32).cast_signed();
+    near.checked_add_signed(distance.into()).unwrap_or(low.into())
 }
 
 fn ask(theirs: yarn::ResourceRequest) -> Answer<v1::Ask> {
@@ -179,4 +211,20 @@ fn updated_node(ours: v1::NodeReport) -> yarn::NodeReport {
         _ => NodeUpdateType::Unusable,
     };
     yarn::NodeReport { node_update_type: Some(update.into()), ..reports::node(ours) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cursor_survives_the_trip_through_a_response_id() {
+        for cursor in [0, 7, (1 << 31) + 3, (1 << 32) - 1, 1 << 32, (5 << 32) + 9] {
+            let sent = allocation(v1::AllocateResponse { cursor, ..Default::default() });
+            // The state is behind the master as a rule, and ahead of it for a late call.
+            for acknowledged in [cursor.saturating_sub(500_000), cursor, cursor + 500_000] {
+                assert_eq!(widen(sent.response_id as u32, acknowledged), cursor);
+            }
+        }
+    }
 }

@@ -15,6 +15,7 @@ use triply_hadoop::ipc::{Call, Credential, Exception, Handler, protocol};
 use triply_proto::v1::Caller;
 
 use crate::Service;
+use crate::service::BadAsk;
 
 type Answer<T> = Result<T, Exception>;
 
@@ -123,8 +124,13 @@ pub(crate) fn exception(status: Status) -> Exception {
 
 /// As [`exception`], for a call in which some codes have a class of their own.
 fn exception_among(classes: &[(Code, &str)], status: Status) -> Exception {
-    match classes.iter().find(|(code, _)| *code == status.code()) {
-        Some((_, class)) => Exception::new(class, status.message()),
+    let by_cause = BadAsk::of(&status).map(|cause| match cause {
+        BadAsk::Size => Exception::INVALID_RESOURCE_REQUEST,
+        BadAsk::Label => Exception::INVALID_LABEL,
+    });
+    let by_code = classes.iter().find(|(code, _)| *code == status.code()).map(|(_, class)| *class);
+    match by_cause.or(by_code) {
+        Some(class) => Exception::new(class, status.message()),
         None => exception(status),
     }
 }

@@ -1,6 +1,6 @@
 //! Triply's reports in Hadoop's shapes, with the placeholders that its clients expect.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, UNIX_EPOCH};
 
 use triply_hadoop::proto::yarn::{
     self, ApplicationTimeoutType, FinalApplicationStatus, LogAggregationStatus,
@@ -65,7 +65,7 @@ pub fn application(ours: v1::ApplicationReport, http: &str) -> yarn::Application
         } else {
             ours.partition
         },
-        app_timeouts: vec![lifetime(ours.deadline_ms)],
+        app_timeouts: vec![lifetime(ours.deadline_ms, ours.remaining_ms)],
         launch_time: attempt.start_time,
         submit_time: long(ours.submitted_ms),
     }
@@ -88,14 +88,14 @@ fn usage(ours: &v1::ApplicationReport) -> yarn::ApplicationResourceUsageReport {
     }
 }
 
-fn lifetime(deadline_ms: Option<u64>) -> yarn::AppTimeoutsMap {
+fn lifetime(deadline_ms: Option<u64>, remaining_ms: Option<u64>) -> yarn::AppTimeoutsMap {
     let deadline = deadline_ms.and_then(|ms| UNIX_EPOCH.checked_add(Duration::from_millis(ms)));
     // Hadoop's format has no room for a later year than 9999.
     let (expire_time, remaining_time) =
         match deadline.filter(|_| deadline_ms < Some(253_402_300_800_000)) {
             Some(deadline) => (
                 humantime::format_rfc3339_millis(deadline).to_string().replace('Z', "+0000"),
-                long(deadline.duration_since(SystemTime::now()).unwrap_or_default().as_secs()),
+                long(remaining_ms.unwrap_or(0) / 1000),
             ),
             None => ("UNLIMITED".into(), -1),
         };

@@ -2,13 +2,13 @@
 
 use std::net::IpAddr;
 
-use tonic::Status;
+use tonic::{Code, Status};
 use triply_hadoop::tokens::{Claims, MasterClaims, TokenError};
 use triply_proto::v1::{Caller, Role, Token};
 use triply_state::Keys;
 
-use super::Service;
 use super::machine::Shared;
+use super::{Call, Service};
 
 const NAME_BYTES: usize = 255;
 
@@ -75,9 +75,35 @@ impl Service {
     }
 
     pub(crate) async fn require_administrator(&self, caller: &Caller) -> Result<(), Status> {
-        let caller = self.groups.fill_in(caller).await;
+        let caller = Caller { groups: self.groups.of(&caller.name).await?, ..caller.clone() };
         self.catch_up().await?;
         Access::Administrator.check(&caller, &self.shared)
+    }
+
+    /// Makes a call with the caller's groups filled in, unless another replica has sent them.
+    ///
+    /// If they cannot be looked up, a call that is allowed without them goes ahead, so that owners
+    /// can still kill their applications. A denial is then not final.
+    pub(super) async fn with_groups<C: Call, F>(
+        &self,
+        caller: &Caller,
+        call: impl FnOnce(Caller) -> F,
+    ) -> Result<C::Response, Status>
+    where
+        F: Future<Output = Result<C::Response, Status>>,
+    {
+        let (mut caller, mut lookup_failure) = (caller.clone(), None);
+        let is_person = matches!(caller.role(), Role::User | Role::Admin);
+        if is_person && caller.groups.is_empty() && !matches!(C::ACCESS, Access::Anyone) {
+            match self.groups.of(&caller.name).await {
+                Ok(groups) => caller.groups = groups,
+                Err(failure) if C::NEEDS_GROUPS => return Err(failure),
+                Err(failure) => lookup_failure = Some(failure),
+            }
+        }
+        call(caller).await.map_err(|refusal| {
+            lookup_failure.filter(|_| refusal.code() == Code::PermissionDenied).unwrap_or(refusal)
+        })
     }
 
     /// The password of the master's token that has this identifier, for SASL.

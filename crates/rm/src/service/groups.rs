@@ -1,21 +1,29 @@
-//! A user's groups, for ACLs and placement rules.
+//! A user's groups, for ACLs and placement rules. Hadoop's `Groups` keeps the same kind of cache.
 
-use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::CString;
+use std::io;
 use std::time::{Duration, Instant};
 
+use nix::errno::Errno;
 use nix::unistd::{Group, User, getgrouplist};
 use parking_lot::Mutex;
-use triply_proto::v1::{Caller, Role};
+use tonic::Status;
 
 /// As in Hadoop. The system's answer may come from a directory server.
 const FRESH_FOR: Duration = Duration::from_secs(300);
+/// A directory that is down often says that the user does not exist, so that is not kept for long.
+const UNKNOWN_USER_FRESH_FOR: Duration = Duration::from_secs(5);
 const CACHED_USERS: usize = 10_000;
 
 pub(super) struct Groups {
     configured: BTreeMap<String, Vec<String>>,
-    cached: Mutex<HashMap<String, (Instant, Vec<String>)>>,
+    cached: Mutex<HashMap<String, Cached>>,
+}
+
+struct Cached {
+    groups: Vec<String>,
+    fresh_until: Instant,
 }
 
 impl Groups {
@@ -23,43 +31,90 @@ impl Groups {
         Self { configured, cached: Mutex::default() }
     }
 
-    pub async fn fill_in<'a>(&self, caller: &'a Caller) -> Cow<'a, Caller> {
-        match caller.role() {
-            Role::User | Role::Admin => {
-                Cow::Owned(Caller { groups: self.of(&caller.name).await, ..caller.clone() })
-            }
-            _ => Cow::Borrowed(caller),
-        }
-    }
-
-    async fn of(&self, user: &str) -> Vec<String> {
+    pub async fn of(&self, user: &str) -> Result<Vec<String>, Status> {
         if let Some(groups) = self.configured.get(user) {
-            return groups.clone();
+            return Ok(groups.clone());
         }
-        if let Some((_, groups)) =
-            self.cached.lock().get(user).filter(|(since, _)| since.elapsed() < FRESH_FOR)
-        {
-            return groups.clone();
+        if let Some(groups) = self.fresh(user, Instant::now()) {
+            return Ok(groups);
         }
         let name = user.to_owned();
-        let groups = tokio::task::spawn_blocking(move || look_up(&name))
-            .await
-            .ok()
-            .flatten()
-            .unwrap_or_default();
+        let found = tokio::task::spawn_blocking(move || look_up(&name)).await;
+        self.record(user, found.unwrap_or_else(|cause| Err(cause.into())), Instant::now())
+    }
+
+    fn fresh(&self, user: &str, now: Instant) -> Option<Vec<String>> {
+        let cached = self.cached.lock();
+        cached.get(user).filter(|each| now < each.fresh_until).map(|each| each.groups.clone())
+    }
+
+    /// A failure is never cached. The last groups that were found, if any, stand in meanwhile.
+    fn record(
+        &self,
+        user: &str,
+        found: io::Result<Vec<String>>,
+        now: Instant,
+    ) -> Result<Vec<String>, Status> {
         let mut cached = self.cached.lock();
+        let groups = match found {
+            Ok(groups) => groups,
+            Err(cause) => {
+                let problem = format!("cannot look up the groups of {user}: {cause}");
+                tracing::warn!("{problem}");
+                let last = cached.get(user).filter(|last| !last.groups.is_empty());
+                return last.map(|last| last.groups.clone()).ok_or(Status::unavailable(problem));
+            }
+        };
         if cached.len() >= CACHED_USERS {
             cached.clear();
         }
-        cached.insert(user.to_owned(), (Instant::now(), groups.clone()));
-        groups
+        let fresh_until = now + if groups.is_empty() { UNKNOWN_USER_FRESH_FOR } else { FRESH_FOR };
+        cached.insert(user.to_owned(), Cached { groups: groups.clone(), fresh_until });
+        Ok(groups)
     }
 }
 
-/// The primary group comes first.
-fn look_up(user: &str) -> Option<Vec<String>> {
-    let primary = User::from_name(user).ok()??.gid;
-    let mut ids = getgrouplist(&CString::new(user).ok()?, primary).ok()?;
-    ids.sort_by_key(|id| *id != primary);
-    Some(ids.into_iter().filter_map(|id| Some(Group::from_gid(id).ok()??.name)).collect())
+/// The primary group comes first. A user whom the system does not know has none.
+fn look_up(user: &str) -> io::Result<Vec<String>> {
+    let Some(account) = absent_is_none(User::from_name(user))? else { return Ok(Vec::new()) };
+    let mut ids = getgrouplist(&CString::new(user)?, account.gid)?;
+    ids.sort_by_key(|id| *id != account.gid);
+    let mut names = Vec::new();
+    for id in ids {
+        names.extend(absent_is_none(Group::from_gid(id))?.map(|group| group.name));
+    }
+    Ok(names)
+}
+
+/// Some name services report a missing entry as an error (see getpwnam(3)).
+fn absent_is_none<T>(found: nix::Result<Option<T>>) -> nix::Result<Option<T>> {
+    match found {
+        Err(Errno::ENOENT | Errno::ESRCH) => Ok(None),
+        found => found,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failed_lookup_is_not_taken_for_having_no_groups() {
+        let (groups, now) = (Groups::new(BTreeMap::new()), Instant::now());
+        let (staff, outage) = (vec!["staff".to_owned()], || Err(Errno::EIO.into()));
+        assert!(groups.record("ada", outage(), now).is_err());
+        assert_eq!(groups.fresh("ada", now), None);
+
+        groups.record("ada", Ok(staff.clone()), now).unwrap();
+        assert_eq!(groups.fresh("ada", now), Some(staff.clone()));
+        let later = now + FRESH_FOR;
+        assert_eq!(groups.record("ada", outage(), later).unwrap(), staff);
+        assert_eq!(groups.fresh("ada", later), None, "the next call should look again");
+    }
+
+    #[test]
+    fn the_system_knows_root_and_no_stranger() {
+        assert_eq!(look_up("root").unwrap()[0], "root");
+        assert!(look_up("nobody of this name").unwrap().is_empty());
+    }
 }

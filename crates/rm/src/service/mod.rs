@@ -7,6 +7,7 @@ mod groups;
 mod handover;
 mod long_poll;
 mod machine;
+mod paging;
 mod proposer;
 mod refusal;
 mod reports;
@@ -17,8 +18,11 @@ use std::collections::BTreeMap;
 use std::ops::Deref;
 use std::sync::Arc;
 
+use futures::{Stream, StreamExt};
 use tokio::task::JoinSet;
+use tokio_stream::wrappers::WatchStream;
 use tonic::Status;
+use triply_consensus::v1::Members;
 use triply_consensus::{Fatal, Options, Replica, Role};
 use triply_hadoop::trust::TrustedHosts;
 use triply_leader::Intent;
@@ -29,6 +33,7 @@ pub use self::calls::Call;
 use self::groups::Groups;
 use self::machine::{Machine, Shared};
 use self::proposer::Proposer;
+pub(crate) use self::refusal::BadAsk;
 pub(crate) use self::routing::CALLER_METADATA;
 use self::routing::{Hop, Router};
 
@@ -84,9 +89,10 @@ impl Service {
     /// UNAVAILABLE means that there is no leader, and that the call may or may not take effect.
     pub async fn call<C: Call>(&self, caller: &Caller, mut call: C) -> Result<C::Response, Status> {
         call.screen()?;
-        let caller = self.groups.fill_in(caller).await;
         let change = call.audited();
-        let response = call.conduct(self, &caller).await;
+        let response = self
+            .with_groups::<C, _>(caller, |caller| async move { call.conduct(self, &caller).await })
+            .await;
         if let Some(change) = change {
             let refusal = response.as_ref().err().map(Status::message);
             tracing::info!(target: "triply::audit", user = ?caller.name, ?change, ?refusal);
@@ -100,7 +106,8 @@ impl Service {
         caller: &Caller,
         call: C,
     ) -> Result<C::Response, Status> {
-        self.route(caller, &call, Hop::Forwarded).await
+        let route = |caller| async move { self.route(&caller, &call, Hop::Forwarded).await };
+        self.with_groups::<C, _>(caller, route).await
     }
 
     /// Looks at this replica's own state, which may be behind the leader's.
@@ -124,6 +131,21 @@ impl Service {
 
     pub fn replica(&self) -> &Replica<Machine> {
         &self.replica
+    }
+
+    /// Asks every member how it is, which takes a second if one hangs. Needs no quorum.
+    pub async fn members(&self) -> Members {
+        self.replica.members().await
+    }
+
+    /// The leader's name, now and after each change of leader or of members.
+    pub fn leaders(&self) -> impl Stream<Item = Option<String>> + use<> {
+        let own_name = self.addresses.name.clone();
+        WatchStream::new(self.replica.leadership()).map(move |leadership| match leadership.role {
+            Role::Leading => Some(own_name.clone()),
+            Role::Following(leader) => Some(leader.name),
+            Role::Leaderless => None,
+        })
     }
 
     fn replica_addresses(&self) -> Vec<String> {

@@ -1,7 +1,52 @@
-//! A rejection as a status. Front doors choose their own error classes by its code.
+//! A rejection as a status. Endpoints choose their own error classes by its code.
 
+use tonic::metadata::MetadataValue;
 use tonic::{Code, Status};
-use triply_state::Rejection;
+use triply_state::{QueueRejection, Rejection};
+
+const BAD_ASK_METADATA: &str = "triply-bad-ask";
+
+/// Why a container can never be granted. Hadoop's frameworks tell these apart by exception class.
+#[derive(Clone, Copy)]
+pub(crate) enum BadAsk {
+    Size,
+    Label,
+}
+
+impl BadAsk {
+    pub fn of(status: &Status) -> Option<Self> {
+        let name = status.metadata().get(BAD_ASK_METADATA)?;
+        [Self::Size, Self::Label].into_iter().find(|cause| name == cause.name())
+    }
+
+    fn behind(rejection: &Rejection) -> Option<Self> {
+        match rejection {
+            Rejection::ImpossibleSize { .. }
+            | Rejection::Queue(QueueRejection::TooLarge { .. }) => Some(Self::Size),
+            Rejection::Queue(QueueRejection::LabelDenied { .. }) => Some(Self::Label),
+            _ => None,
+        }
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Size => "size",
+            Self::Label => "label",
+        }
+    }
+}
+
+/// The leader's refusal as a follower passes it on, without the headers of their own exchange.
+pub(super) fn relayed(status: &Status) -> Status {
+    with_cause(Status::new(status.code(), status.message()), BadAsk::of(status))
+}
+
+fn with_cause(mut status: Status, cause: Option<BadAsk>) -> Status {
+    if let Some(cause) = cause {
+        status.metadata_mut().insert(BAD_ASK_METADATA, MetadataValue::from_static(cause.name()));
+    }
+    status
+}
 
 pub(super) fn refusal(rejection: Rejection) -> Status {
     let code = match &rejection {
@@ -25,5 +70,5 @@ pub(super) fn refusal(rejection: Rejection) -> Status {
     // The message travels in a header, and may quote what the caller sent.
     let mut message = rejection.to_string();
     triply_proto::limits::cut(&mut message, triply_proto::limits::REMARK_BYTES / 2);
-    Status::new(code, message)
+    with_cause(Status::new(code, message), BadAsk::behind(&rejection))
 }

@@ -30,6 +30,7 @@ pub(super) fn application(
         submitted_ms: application.submitted_ms,
         finished_ms: outcome.map(|outcome| outcome.finished_ms),
         deadline_ms: application.deadline_ms,
+        remaining_ms: application.deadline_ms.map(|deadline_ms| deadline_ms.saturating_sub(now_ms)),
         attempt: attempt(cluster, &application.attempt),
         allocated: application.allocated(),
         running_containers: application.containers.len() as u32,

@@ -14,11 +14,13 @@ use triply_state::Rejection;
 use triply_tls::Tls;
 
 use super::calls::Place;
-use super::refusal::refusal;
+use super::refusal::{refusal, relayed};
 use super::{Call, Service};
 
 /// The metadata entry in which a replica names the caller of a call that it forwards.
 pub(crate) const CALLER_METADATA: &str = "triply-caller-bin";
+/// In base64, and with the other headers, this stays within HTTP/2's 16 KiB.
+const CALLER_BYTES: usize = 11 << 10;
 
 /// Hadoop's client sleeps for 15 to 45 s after its second refusal, so an election must cause none.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -66,13 +68,11 @@ impl Router {
     async fn forward<C: Call>(
         &self,
         leader: &Member,
-        caller: &Caller,
+        caller: BinaryMetadataValue,
         call: &C,
     ) -> Result<C::Response, Status> {
         let mut request = Request::new(call.clone());
-        request
-            .metadata_mut()
-            .insert_bin(CALLER_METADATA, BinaryMetadataValue::from_bytes(&caller.encode_to_vec()));
+        request.metadata_mut().insert_bin(CALLER_METADATA, caller);
         C::send(self.channel(leader)?, request).await.map_err(|status| {
             match triply_failover::is_passing(&status) {
                 true => Status::unavailable(format!(
@@ -80,7 +80,7 @@ impl Router {
                     leader.name,
                     status.message()
                 )),
-                false => Status::new(status.code(), status.message()),
+                false => relayed(&status),
             }
         })
     }
@@ -107,7 +107,7 @@ impl Service {
     }
 
     /// Returns once this replica's state holds every write acknowledged before now.
-    pub(super) async fn catch_up(&self) -> Result<(), Status> {
+    pub(crate) async fn catch_up(&self) -> Result<(), Status> {
         self.hold(|_| async {
             self.replica.read_barrier().await?;
             self.check_begun()
@@ -124,6 +124,7 @@ impl Service {
     ) -> Result<C::Response, Status> {
         match role {
             Role::Following(leader) if hop == Hop::First => {
+                let caller = self.forwarded_caller(caller)?;
                 // Boxed, so that the leader's own calls do not each keep the room for this.
                 Box::pin(self.router.forward(&leader, caller, call)).await
             }
@@ -133,6 +134,22 @@ impl Service {
             }
             _ => Err(Unavailable::NotLeader.into()),
         }
+    }
+
+    /// Groups that do not fit in a header are left out, and the leader looks them up again.
+    fn forwarded_caller(&self, caller: &Caller) -> Result<BinaryMetadataValue, Status> {
+        let mut encoded = caller.encode_to_vec();
+        if encoded.len() > CALLER_BYTES {
+            // Below this level the leader may be of a version that would not look them up.
+            if self.inspect(|cluster| cluster.feature_level()) < 2 {
+                return Err(Status::unavailable(format!(
+                    "{} is in so many groups that only the leader can take this call, until every replica is upgraded",
+                    caller.name
+                )));
+            }
+            encoded = Caller { groups: Vec::new(), ..caller.clone() }.encode_to_vec();
+        }
+        Ok(BinaryMetadataValue::from_bytes(&encoded))
     }
 
     fn is_following(&self) -> bool {

@@ -116,7 +116,7 @@ async fn get(
     id: ApplicationId,
     detailed: bool,
 ) -> Result<GetApplicationResponse, tonic::Status> {
-    cluster.call(GetApplicationRequest { id, detailed, stale: false }).await
+    cluster.call(GetApplicationRequest { id, detailed, ..Default::default() }).await
 }
 
 pub fn summary(app: &ApplicationReport) -> Value {

@@ -90,13 +90,15 @@ impl Listing {
         id: ApplicationId,
         selection: &Selection,
     ) -> anyhow::Result<(Self, bool)> {
-        let answer =
-            match cluster.call(GetApplicationRequest { id, detailed: true, stale: false }).await {
-                Err(status) if status.code() == Code::NotFound => {
-                    bail!("{}; if its logs were uploaded, --archive reads them", status.message())
-                }
-                answer => answer?,
-            };
+        let answer = match cluster
+            .call(GetApplicationRequest { id, detailed: true, ..Default::default() })
+            .await
+        {
+            Err(status) if status.code() == Code::NotFound => {
+                bail!("{}; if its logs were uploaded, --archive reads them", status.message())
+            }
+            answer => answer?,
+        };
         let mut listing = Self::gather(cluster, id, &answer.nodes, selection).await;
         let is_over = answer.application.state().is_final();
         for archive in answer.log_archives.into_iter().filter(|_| is_over) {

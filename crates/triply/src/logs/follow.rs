@@ -59,7 +59,8 @@ impl<V: Viewer> Follower<'_, V> {
     ) -> anyhow::Result<ApplicationReport> {
         let mut known = BTreeSet::new();
         loop {
-            let request = GetApplicationRequest { id: self.id, detailed: true, stale: false };
+            let request =
+                GetApplicationRequest { id: self.id, detailed: true, ..Default::default() };
             let answer = self.cluster.call(request).await?;
             self.viewer.lock().report(&answer.application);
             for node in answer.nodes.into_iter().filter(|node| known.insert(node.id.clone())) {

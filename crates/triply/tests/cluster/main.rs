@@ -3,6 +3,7 @@
 mod nodes;
 
 mod bad_input;
+mod callers;
 mod certificates;
 mod commands;
 mod demo;
@@ -11,6 +12,7 @@ mod failover;
 mod import;
 mod jobs;
 mod lifecycle;
+mod lists;
 mod masters;
 mod operations;
 mod queues;

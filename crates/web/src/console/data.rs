@@ -69,6 +69,7 @@ impl Visitor {
                 id: container.application(),
                 detailed: true,
                 stale: self.stale(),
+                ..Default::default()
             })
             .await?;
         let holder = found.nodes.iter().find(|each| each.id == node);
@@ -161,6 +162,7 @@ async fn nodes(visitor: Visitor, Query(choice): Query<Choice>) -> Reply {
         offset: choice.page.saturating_mul(PAGE),
         limit: Some(PAGE),
         stale: visitor.stale(),
+        ..Default::default()
     };
     let listed = visitor.call(request).await?;
     let rows: Value = listed.nodes.iter().map(shapes::node).collect();
@@ -187,7 +189,12 @@ async fn application(
     Query(choice): Query<Choice>,
 ) -> Reply {
     let found = visitor
-        .call(GetApplicationRequest { id: parse_id(&id)?, detailed: true, stale: visitor.stale() })
+        .call(GetApplicationRequest {
+            id: parse_id(&id)?,
+            detailed: true,
+            stale: visitor.stale(),
+            ..Default::default()
+        })
         .await?;
     let user = &found.application.user;
     let page = found

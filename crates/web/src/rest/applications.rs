@@ -38,7 +38,7 @@ impl Visitor {
         id: &str,
         detailed: bool,
     ) -> Result<GetApplicationResponse, Status> {
-        self.call(GetApplicationRequest { id: parse_id(id)?, detailed, stale: false }).await
+        self.call(GetApplicationRequest { id: parse_id(id)?, detailed, ..Default::default() }).await
     }
 }
 

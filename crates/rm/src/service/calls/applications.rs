@@ -2,21 +2,27 @@
 
 use std::collections::BTreeSet;
 
+use prost::Message;
 use tonic::Status;
 use triply_proto::limits::{self, REMARK_BYTES};
 use triply_proto::store::GetVitalsRequest;
 use triply_proto::v1::{
-    ApplicationReport, Caller, GetApplicationRequest, GetApplicationResponse,
-    ListApplicationsRequest, ListApplicationsResponse, TimeRange,
+    ApplicationId, ApplicationReport, Caller, ContainerId, GetApplicationRequest,
+    GetApplicationResponse, ListApplicationsRequest, ListApplicationsResponse, TimeRange,
 };
 use triply_state::{Application, Cluster, Node, Rejection};
 
-use super::{Access, Call, Place, Service, at_leisure, page, passes, refusal};
+use super::{Access, Call, Place, Service, passes, refusal};
 use crate::service::machine::now;
+use crate::service::paging::{Paging, window};
 use crate::service::{reports, tokens};
 
 /// Saying why an application waits takes the lock that `apply` needs, and may visit every node.
 const EXPLAINED_PER_LIST: usize = 200;
+/// If the submissions in a whole list take more than this, long names are cut. Otherwise one user's
+/// names could make the list too large for everybody whose client cannot ask for pages.
+const UNCUT_SUBMISSIONS_BYTES: usize = 16 << 20;
+const CUT_NAME_BYTES: usize = 512;
 
 impl Call for GetApplicationRequest {
     const ACCESS: Access = Access::Person;
@@ -46,15 +52,11 @@ impl Call for GetApplicationRequest {
                 attempts.map(|attempt| reports::attempt(&cluster, attempt)).collect();
         }
         if may_view && self.detailed {
-            let ended = application.ended.iter().map(|ended| reports::ended(&cluster, ended));
-            let live =
-                cluster.containers_of(self.id).map(|live| reports::container(&cluster, live));
-            response.containers = ended.chain(live).collect();
-            let nodes = application.nodes.numbers().filter_map(|number| cluster.node(number));
-            let archives: BTreeSet<_> =
-                nodes.clone().filter_map(|node| node.spec.log_archive.as_ref()).collect();
-            response.nodes = nodes.map(Node::addresses).collect();
-            response.log_archives = archives.into_iter().cloned().collect();
+            let (cluster, paging) =
+                (cluster.clone(), Paging::new(self.page_size, &self.page_token)?);
+            response = paging
+                .run(move |paging| add_details(&mut response, &cluster, paging).map(|()| response))
+                .await?;
         }
         if application.outcome.is_none() {
             if application.submission.unmanaged && caller.name == application.user {
@@ -89,7 +91,8 @@ impl Call for ListApplicationsRequest {
         caller: &Caller,
     ) -> Result<ListApplicationsResponse, Status> {
         let (request, reader, caller) = (self.clone(), service.clone(), caller.clone());
-        let mut response = at_leisure(move || reader.list(&request, &caller)).await?;
+        let paging = Paging::new(self.page_size, &self.page_token)?;
+        let mut response = paging.run(move |paging| reader.list(&request, paging, &caller)).await?;
         let mut unfinished: Vec<_> =
             response.applications.iter_mut().filter(|report| !report.state().is_final()).collect();
         let progress_of = unfinished.iter().map(|report| report.id).collect();
@@ -104,24 +107,40 @@ impl Call for ListApplicationsRequest {
 }
 
 impl Service {
-    fn list(&self, request: &ListApplicationsRequest, caller: &Caller) -> ListApplicationsResponse {
+    fn list(
+        &self,
+        request: &ListApplicationsRequest,
+        paging: &Paging<ApplicationId>,
+        caller: &Caller,
+    ) -> Result<ListApplicationsResponse, Status> {
         let cluster = self.shared.cluster();
         let search = request.search.trim().to_lowercase();
         let matching: Vec<_> =
             cluster.applications().rev().filter(|each| matches(request, &search, each)).collect();
+        let start = paging.start.map_or(0, |id| matching.partition_point(|each| each.id > id));
+        let listed = window(&matching[start..], request.offset, request.limit);
+        let submissions = listed.iter().map(|each| each.submission.encoded_len());
+        let cuts_names = paging.is_whole() && submissions.sum::<usize>() > UNCUT_SUBMISSIONS_BYTES;
         let mut explained = 0;
-        let brief = |application: &&Application| {
+        let brief = |application: &Application| {
             let mut report =
                 self.report(&cluster, application, caller, explained < EXPLAINED_PER_LIST);
             explained += usize::from(!report.waiting.is_empty());
             // Ten thousand stack traces would not fit in one answer.
             limits::cut(&mut report.diagnostics, REMARK_BYTES / 4);
             limits::cut(&mut report.attempt.diagnostics, REMARK_BYTES / 16);
+            if cuts_names {
+                limits::cut(&mut report.name, CUT_NAME_BYTES);
+                limits::cut(&mut report.kind, CUT_NAME_BYTES);
+            }
             report
         };
-        let applications =
-            page(&matching, request.offset, request.limit).iter().map(brief).collect();
-        ListApplicationsResponse { applications, total: matching.len() as u32 }
+        let page = paging.fill(listed.iter().map(|each| (each.id, *each)), brief)?;
+        Ok(ListApplicationsResponse {
+            applications: page.reports,
+            total: matching.len() as u32,
+            next_page_token: page.next_token,
+        })
     }
 
     fn report(
@@ -145,6 +164,40 @@ impl Service {
         }
         report
     }
+}
+
+/// Adds the application's containers and, on the first page, its nodes.
+fn add_details(
+    response: &mut GetApplicationResponse,
+    cluster: &Cluster,
+    paging: &Paging<ContainerId>,
+) -> Result<(), Status> {
+    let id = response.application.id;
+    let application =
+        cluster.application(id).ok_or_else(|| refusal(Rejection::UnknownApplication(id)))?;
+    let ended = application.ended.iter().map(|ended| (&*ended.container, Some(ended)));
+    let live = application.containers.iter().map(|container| (container, None));
+    let wanted =
+        ended.chain(live).filter(|(each, _)| paging.start.is_none_or(|start| each.id >= start));
+    let mut containers: Vec<_> = wanted.collect();
+    if !paging.is_whole() {
+        containers.sort_by_key(|(container, _)| container.id);
+    }
+    let containers = containers.into_iter().map(|each| (each.0.id, each));
+    let page = paging.fill(containers, |(container, ended)| match ended {
+        Some(ended) => reports::ended(cluster, ended),
+        None => reports::container(cluster, container),
+    })?;
+    (response.containers, response.next_page_token) = (page.reports, page.next_token);
+
+    if paging.start.is_none() {
+        let nodes = application.nodes.numbers().filter_map(|number| cluster.node(number));
+        let archives: BTreeSet<_> =
+            nodes.clone().filter_map(|node| node.spec.log_archive.as_ref()).collect();
+        response.nodes = nodes.map(Node::addresses).collect();
+        response.log_archives = archives.into_iter().cloned().collect();
+    }
+    Ok(())
 }
 
 fn matches(request: &ListApplicationsRequest, search: &str, application: &Application) -> bool {

@@ -6,11 +6,12 @@ use triply_proto::store::command::Kind;
 use triply_proto::v1::{
     ApplicationState, ApplyQueuesRequest, ApplyQueuesResponse, Caller, Done, GetClusterRequest,
     GetClusterResponse, GetQueuesRequest, GetQueuesResponse, ListNodesRequest, ListNodesResponse,
-    NodeState, UpdateNodeRequest,
+    NodeId, NodeState, UpdateNodeRequest,
 };
 use triply_state::{Answer, Cluster, Node};
 
-use super::{Access, Call, Place, Service, at_leisure, page, passes};
+use super::{Access, Call, Place, Service, passes};
+use crate::service::paging::{Paging, spawn_blocking, window};
 use crate::service::reports;
 
 impl Call for GetClusterRequest {
@@ -25,7 +26,7 @@ impl Call for GetClusterRequest {
         Ok(GetClusterResponse {
             replicas: service.replica_addresses(),
             answered_by: service.addresses.clone(),
-            ..at_leisure(move || totals(&cluster)).await?
+            ..spawn_blocking(move || totals(&cluster)).await?
         })
     }
 }
@@ -74,7 +75,9 @@ impl Call for ListNodesRequest {
 
     async fn serve(&self, service: &Service, _: &Caller) -> Result<ListNodesResponse, Status> {
         let (request, cluster) = (self.clone(), service.shared.cluster());
-        let (nodes, mut response) = at_leisure(move || list_nodes(&cluster, &request)).await?;
+        let paging = Paging::new(self.page_size, &self.page_token)?;
+        let (nodes, mut response) =
+            paging.run(move |paging| list_nodes(&cluster, &request, paging)).await?;
         let vitals =
             service.vitals(GetVitalsRequest { nodes, ..GetVitalsRequest::default() }).await;
         for (report, vitals) in response.nodes.iter_mut().zip(vitals.nodes) {
@@ -85,7 +88,11 @@ impl Call for ListNodesRequest {
 }
 
 /// Also returns the numbers of the nodes that it lists.
-fn list_nodes(cluster: &Cluster, request: &ListNodesRequest) -> (Vec<u32>, ListNodesResponse) {
+fn list_nodes(
+    cluster: &Cluster,
+    request: &ListNodesRequest,
+    paging: &Paging<NodeId>,
+) -> Result<(Vec<u32>, ListNodesResponse), Status> {
     let search = request.search.trim().to_lowercase();
     let found = |node: &Node| {
         [&node.id.to_string(), &node.spec.rack, node.partition()]
@@ -98,10 +105,16 @@ fn list_nodes(cluster: &Cluster, request: &ListNodesRequest) -> (Vec<u32>, ListN
             && (search.is_empty() || found(node))
     };
     let mut matching: Vec<_> = cluster.nodes().filter(matches).collect();
+    let total = matching.len() as u32;
+    matching.retain(|node| paging.start.as_ref().is_none_or(|start| node.id >= *start));
     matching.sort_by_key(|node| &node.id);
-    let listed = page(&matching, request.offset, request.limit).iter();
-    let (numbers, nodes) = listed.map(|node| (node.number.0, reports::node(node))).unzip();
-    (numbers, ListNodesResponse { nodes, total: matching.len() as u32 })
+    let listed = window(&matching, request.offset, request.limit);
+    let page = paging.fill(listed.iter().map(|node| (node.id.clone(), *node)), reports::node)?;
+    let numbers = listed[..page.reports.len()].iter().map(|node| node.number.0).collect();
+    Ok((
+        numbers,
+        ListNodesResponse { nodes: page.reports, total, next_page_token: page.next_token },
+    ))
 }
 
 impl Call for UpdateNodeRequest {

@@ -26,6 +26,8 @@ const VITALS_TIMEOUT: Duration = Duration::from_millis(500);
 /// A request that [`Service::call`] answers.
 pub trait Call: Rpc {
     const ACCESS: Access;
+    /// Whether the caller's groups decide more than whether the call is allowed.
+    const NEEDS_GROUPS: bool = false;
 
     fn place(&self) -> Place {
         Place::Leader
@@ -100,19 +102,6 @@ impl Call for GetVitalsRequest {
         let core = service.shared.lock();
         Ok(core.duties.vitals(&core.cluster, self))
     }
-}
-
-/// Runs a read that grows with the cluster, away from the threads that serve calls.
-async fn at_leisure<T: Send + 'static>(
-    read: impl FnOnce() -> T + Send + 'static,
-) -> Result<T, Status> {
-    tokio::task::spawn_blocking(read).await.map_err(|cause| Status::internal(cause.to_string()))
-}
-
-/// The part of `all` that a request's `offset` and `limit` choose.
-fn page<T>(all: &[T], offset: u32, limit: Option<u32>) -> &[T] {
-    let rest = all.get(offset as usize..).unwrap_or_default();
-    limit.and_then(|limit| rest.get(..limit as usize)).unwrap_or(rest)
 }
 
 /// An empty filter matches everything.

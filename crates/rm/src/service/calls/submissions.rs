@@ -30,6 +30,8 @@ impl Call for NewApplicationRequest {
 
 impl Call for SubmitApplicationRequest {
     const ACCESS: Access = Access::Person;
+    /// They may choose the queue.
+    const NEEDS_GROUPS: bool = true;
 
     fn screen(&mut self) -> Result<(), Status> {
         Cluster::check_submission(self).map_err(refusal)

@@ -1,0 +1,51 @@
+//! Memory that all connections share, and that no slow or stalled peer can keep from the others.
+
+use std::{io, pin::pin, time::Duration};
+
+use tokio::{
+    sync::{Notify, Semaphore, SemaphorePermit},
+    time::{sleep, timeout},
+};
+
+/// A transfer that has gone on for longer than this gives way to those that wait.
+const GRACE: Duration = Duration::from_secs(2);
+const REMINDER: Duration = Duration::from_millis(100);
+
+pub struct Budget {
+    bytes: Semaphore,
+    /// Notified again and again while somebody waits for bytes.
+    shortage: Notify,
+}
+
+impl Budget {
+    pub const fn new(bytes: usize) -> Self {
+        Self { bytes: Semaphore::const_new(bytes), shortage: Notify::const_new() }
+    }
+
+    /// The bytes return to the budget when the permit is dropped.
+    pub async fn take(&self, bytes: u32) -> SemaphorePermit<'_> {
+        let mut acquire = pin!(self.bytes.acquire_many(bytes));
+        loop {
+            match timeout(REMINDER, &mut acquire).await {
+                Ok(permit) => return permit.expect("the semaphore is never closed"),
+                Err(_) => self.shortage.notify_waiters(),
+            }
+        }
+    }
+
+    /// Runs a transfer that holds part of this budget. It fails if it is slow while others wait.
+    pub async fn transfer<T>(
+        &self,
+        transfer: impl Future<Output = io::Result<T>>,
+    ) -> io::Result<T> {
+        let evicted = async {
+            sleep(GRACE).await;
+            self.shortage.notified().await;
+        };
+        tokio::select! {
+            biased;
+            outcome = transfer => outcome,
+            () = evicted => Err(io::Error::other("a large frame was slow while others waited")),
+        }
+    }
+}
