@@ -3,7 +3,7 @@
 use std::ffi::CString;
 use std::fs::{self, DirBuilder, Permissions};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt, chown};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -40,7 +40,7 @@ impl Account {
             format!("this node has no account {name:?}; add it, or set `containers.run_as`")
         })?;
         let uid = found.uid.as_raw();
-        // Public files in the cache belong to nobody, so no single user may be nobody.
+        // The account `nobody` owns the public cache, so a user of that name could change it.
         let reserved = uid == NOBODY && config.run_as == RunAs::Submitter;
         ensure!(
             uid != 0 && uid >= config.min_uid && !reserved,
@@ -68,7 +68,20 @@ impl Account {
         self.uid == Uid::effective().as_raw()
     }
 
-    /// Makes the process this account's, for good.
+    /// Whether a folder's mode lets this account reach what is inside. ACLs are not considered.
+    pub fn can_pass(&self, folder: &Path) -> bool {
+        let Ok(folder) = folder.metadata() else { return false };
+        let search_bit = if folder.uid() == self.uid {
+            0o100
+        } else if self.groups.contains(&folder.gid()) {
+            0o010
+        } else {
+            0o001
+        };
+        folder.mode() & search_bit != 0
+    }
+
+    /// Switches the process to this account, with no way back.
     pub fn assume(&self) -> nix::Result<()> {
         if self.is_own() {
             return Ok(());
@@ -78,7 +91,8 @@ impl Account {
         unistd::setuid(self.uid.into())
     }
 
-    /// Does `work` with this account's rights. They apply to every thread, so there must be one.
+    /// Does `work` with this account's rights. The process must have only one thread, as the
+    /// rights apply to all.
     pub fn act<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         if self.is_own() {
             return work();

@@ -38,6 +38,9 @@ pub struct Config {
     /// Given to each container that does not set them itself, such as `HADOOP_CONF_DIR`.
     #[serde(default)]
     pub environment: BTreeMap<String, String>,
+    /// Hadoop's `admin-env`: given to every container, after its own value and a colon if it has one.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub admin_environment: BTreeMap<String, String>,
     #[serde(default)]
     pub disks: Disks,
     #[serde(default)]
@@ -85,7 +88,7 @@ pub struct Containers {
     pub min_uid: u32,
     /// Whether to use cgroups where the node may.
     pub cgroups: bool,
-    /// Holds a container to its vcores even while the processors are idle.
+    /// Limits a container to its vcores even while the processors are idle.
     pub strict_cpu: bool,
     /// Ends a container whose address space exceeds its memory this many times.
     pub virtual_memory_ratio: Option<f64>,
@@ -229,6 +232,7 @@ impl Config {
             resources: Capacity::default(),
             containers: Containers::default(),
             environment: BTreeMap::new(),
+            admin_environment: BTreeMap::new(),
             disks: Disks::default(),
             health: Health::default(),
             logs: Logs::default(),
@@ -265,7 +269,7 @@ impl Config {
         self.or_in_data_dir(&self.disks.log_dirs, "logs")
     }
 
-    /// For the node's eyes only, as the record holds keys.
+    /// Only the node's account may read this, as the record holds keys.
     pub(crate) fn private_dir(&self) -> PathBuf {
         self.data_dir.join("private")
     }
@@ -305,10 +309,14 @@ impl Config {
                 "`disks.check_interval`, `health.interval` and `health.timeout` must be 100ms or more",
             ),
         ];
-        if let Some((_, broken)) = rules.iter().find(|(holds, _)| !holds) {
+        if let Some((_, broken)) = rules.iter().find(|(is_met, _)| !is_met) {
             return Err((*broken).to_owned());
         }
-        let mut variables = self.environment.keys().chain(&self.containers.inherit);
+        let mut variables = self
+            .environment
+            .keys()
+            .chain(self.admin_environment.keys())
+            .chain(&self.containers.inherit);
         if let Some(name) = variables.find(|name| !is_variable_name(name)) {
             return Err(format!("{name:?} cannot name a variable; use letters, digits and `_`"));
         }

@@ -3,10 +3,12 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result, bail};
+use nix::errno::Errno;
+use nix::sys::signal::Signal;
 use tokio_util::sync::CancellationToken;
 use triply_config::Memory;
-use triply_proto::exit_status::{DISKS_FAILED, EXCEEDED_PHYSICAL_MEMORY, INVALID};
+use triply_proto::exit_status::{ABORTED, DISKS_FAILED, EXCEEDED_PHYSICAL_MEMORY, INVALID};
 use triply_proto::v1::{ContainerId, Exit};
 
 use crate::account::Account;
@@ -15,6 +17,7 @@ use crate::launch::Placement;
 use crate::ledger::Order;
 use crate::localize::{Entry, Localizer};
 use crate::logs::LogFolder;
+use crate::machine::explain_closed_folder;
 use crate::node::Node;
 use crate::process::{Outcome, Plan, Supervisor, Trace, sweep};
 
@@ -46,16 +49,16 @@ pub fn spawn(node: &Arc<Node>, id: ContainerId, adopted: Option<Supervisor>) {
 impl Life {
     async fn run(self, adopted: Option<Supervisor>) {
         let Self { ref node, id, .. } = self;
-        let exit = self.exit(adopted).await.unwrap_or_else(|error| {
-            let status = if error.is::<NoDisk>() { DISKS_FAILED } else { INVALID };
-            Exit::new(status, format!("The container could not start on {}: {error:#}", node.id))
-        });
+        let exit = match self.exit(adopted).await {
+            Ok(exit) => exit,
+            Err(error) => self.launch_failure(&error).await,
+        };
         tracing::info!("{id} ended with status {}", exit.status);
         node.metrics.count_exit(&exit);
         node.update(|ledger| ledger.finish(id, exit));
         node.tasks.lock().remove(&id);
 
-        // Until the exit is in the record, the supervisor's file is all that tells of it.
+        // Until the exit is in the record, the supervisor's outcome file is the only copy of it.
         node.saved().await;
         let mut folders = vec![self.run_folder()];
         for dir in node.local_disks.all() {
@@ -68,27 +71,81 @@ impl Life {
     async fn exit(&self, adopted: Option<Supervisor>) -> Result<Exit> {
         let mut trace = self.follow(adopted).await;
         if let (Trace::NeverStarted, Some(order)) = (&trace, self.order()) {
-            // Were it launched before it is recorded, a restart could launch it again.
+            // The record must have it first, or a restart could launch it a second time.
             let ready = async { tokio::join!(self.prepare(order), self.node.saved()).0 };
             if let Some(plan) = self.stop.run_until_cancelled(ready).await {
-                trace = self.follow(Some(self.launch(plan?).await?)).await;
+                let supervisor = self.launch(plan?).await?;
+                trace = self.follow(Some(supervisor)).await;
             }
         }
         let id = self.id;
         let stop = self.node.read(|ledger| ledger.container(id)?.stop.clone());
-        Ok(match (trace, stop) {
-            (Trace::Ended(Outcome { launch_error: Some(cause), .. }), _) => anyhow::bail!(cause),
-            (Trace::Ended(outcome), _) if outcome.out_of_memory => self.out_of_memory(&outcome),
-            (Trace::Ended(Outcome { stopped: true, .. }) | Trace::NeverStarted, Some(stop)) => stop,
-            (Trace::Ended(outcome), _) => self.explain(outcome.code).await,
-            (Trace::NeverStarted, None) => anyhow::bail!("its supervisor ended before it began"),
-            (Trace::Lost, stop) => {
-                self.node.blocking(move |node| sweep(id, node.cgroups.as_ref())).await;
-                stop.unwrap_or_else(|| {
-                    Exit::new(INVALID, "Its supervisor was killed, so the node ended it.")
-                })
+        match trace {
+            Trace::Ended(outcome) => self.exit_of(outcome, stop).await,
+            // The node makes that folder before it starts a supervisor.
+            Trace::NeverStarted if stop.is_none() && !self.run_folder().exists() => {
+                let diagnostics = format!(
+                    "How the container ended is unknown, because {:?} was removed on {}.",
+                    self.run_folder(),
+                    self.node.id
+                );
+                Ok(Exit::new(DISKS_FAILED, diagnostics))
             }
-        })
+            Trace::NeverStarted => stop.context("its supervisor ended before it began"),
+            Trace::Lost => {
+                self.node.blocking(move |node| sweep(id, node.cgroups.as_ref())).await;
+                let lost =
+                    || Exit::new(INVALID, "Its supervisor was killed, so the node ended it.");
+                Ok(stop.unwrap_or_else(lost))
+            }
+        }
+    }
+
+    /// `stop` is the exit that came with an order to stop the container, if there was one.
+    async fn exit_of(&self, outcome: Outcome, stop: Option<Exit>) -> Result<Exit> {
+        if let Some(cause) = outcome.launch_error {
+            bail!(cause);
+        }
+        if outcome.out_of_memory {
+            let used = outcome.peak_memory_mb.map_or(self.memory, Memory);
+            return Ok(over_memory(used, self.memory));
+        }
+        if let Some(stop) = stop.filter(|_| outcome.stopped) {
+            return Ok(stop);
+        }
+        let node = &self.node.id;
+        if outcome.node_out_of_memory {
+            let diagnostics = format!(
+                "The container was killed because {node} ran out of memory, although it kept within \
+                 its {} MiB. An administrator should lower that node's `resources.memory`.",
+                self.memory.0
+            );
+            return Ok(Exit::new(ABORTED, diagnostics));
+        }
+        let mut exit = self.exit_with_code(outcome.code).await;
+        if let Some(cause) = outcome.output_error {
+            let loss = format!("Some of the container's output was lost on {node}: {cause}.");
+            if exit.status == 0 {
+                return Ok(Exit::new(DISKS_FAILED, loss));
+            }
+            exit.diagnostics = format!("{loss} {}", exit.diagnostics);
+        }
+        Ok(exit)
+    }
+
+    async fn launch_failure(&self, error: &anyhow::Error) -> Exit {
+        let status = if error.is::<NoDisk>() { DISKS_FAILED } else { INVALID };
+        let mut diagnostics =
+            format!("The container could not start on {}: {error:#}", self.node.id);
+        // The cause may come from a helper process, and so only as text.
+        if diagnostics.contains(Errno::EACCES.desc()) {
+            let user = self.user.clone();
+            let explain = move |node: &Node| explain_closed_folder(&node.config, &user);
+            if let Some(explanation) = self.node.blocking(explain).await {
+                diagnostics = format!("{diagnostics}. {explanation}");
+            }
+        }
+        Exit::new(status, diagnostics)
     }
 
     fn order(&self) -> Option<Order> {
@@ -128,25 +185,22 @@ impl Life {
         Trace::read(&self.run_folder())
     }
 
-    fn out_of_memory(&self, outcome: &Outcome) -> Exit {
-        over_memory(outcome.peak_memory_mb.map_or(self.memory, Memory), self.memory)
-    }
-
-    async fn explain(&self, code: i32) -> Exit {
+    /// The command ended by itself. A failure comes with the end of its standard error.
+    async fn exit_with_code(&self, code: i32) -> Exit {
         if code == 0 {
             return Exit::default();
         }
+        let mut diagnostics = match Signal::try_from(code - 128) {
+            Ok(signal) => format!("The container exited with code {code} ({signal})."),
+            Err(_) => format!("The container exited with code {code}."),
+        };
         let id = self.id;
         let read =
             move |node: &Node| LogFolder::find(&node.log_disks, id)?.end_of_stderr(STDERR_BYTES);
-        let signal = nix::sys::signal::Signal::try_from(code - 128);
-        let signal = signal.map(|signal| format!(" ({signal})")).unwrap_or_default();
-        let stderr =
-            self.node.blocking(read).await.map(|(name, end)| format!(" The end of {name}:\n{end}"));
-        Exit::new(
-            code,
-            format!("The container exited with code {code}{signal}.{}", stderr.unwrap_or_default()),
-        )
+        if let Some((name, end)) = self.node.blocking(read).await {
+            diagnostics = format!("{diagnostics} The end of {name}:\n{end}");
+        }
+        Exit::new(code, diagnostics)
     }
 
     fn run_folder(&self) -> PathBuf {

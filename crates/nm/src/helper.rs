@@ -1,7 +1,7 @@
 //! The node starts its own binary again for work that needs a process of its own.
 
-use std::path::{Path, PathBuf};
-use std::process::{ExitCode, Output, Stdio};
+use std::path::Path;
+use std::process::{Output, Stdio};
 
 use anyhow::{Context, Result, bail};
 use tokio::io::AsyncWriteExt;
@@ -9,35 +9,19 @@ use tokio::process::{Child, Command};
 
 #[derive(Clone, Copy)]
 pub enum Helper {
-    /// Outlives the node, to learn a container's exit code.
+    /// Outlives the node, to write a container's output and learn its exit code.
     Supervisor,
-    /// Has a user's rights, and no more.
+    /// Downloads one resource, with a user's rights and no more.
     Fetcher,
-    /// Takes the crash when sled meets a damaged file.
+    /// Opens the record first, so that a damaged file crashes this process and not the node.
     RecordCheck,
     /// Uploads a user's logs, or removes old ones, with that user's rights.
     Archivist,
 }
 
-/// If this process was started as one of a node's helpers, does that helper's work.
-///
-/// `main` must call this first, as a helper relies on being the only thread.
-pub fn run_helper() -> Option<ExitCode> {
-    let mut arguments = std::env::args_os();
-    let name = arguments.next()?;
-    let helper = Helper::ALL.into_iter().find(|helper| name == helper.name())?;
-    let folder = PathBuf::from(arguments.next()?);
-    let done = match helper {
-        Helper::Supervisor => crate::process::supervise(&folder),
-        Helper::Fetcher => crate::localize::fetch(&folder),
-        Helper::Archivist => crate::aggregation::serve(),
-        Helper::RecordCheck => crate::record::check(&folder),
-    };
-    Some(done.inspect_err(|error| eprintln!("{error:#}")).map_or(1, |()| 0).into())
-}
-
 impl Helper {
-    const ALL: [Self; 4] = [Self::Supervisor, Self::Fetcher, Self::RecordCheck, Self::Archivist];
+    pub const ALL: [Self; 4] =
+        [Self::Supervisor, Self::Fetcher, Self::RecordCheck, Self::Archivist];
 
     /// Its `argv[0]`, by which a later version finds this version's supervisors.
     pub fn name(self) -> &'static str {
@@ -50,7 +34,7 @@ impl Helper {
     }
 
     pub fn command(self, folder: &Path) -> Command {
-        // This link holds even after an upgrade has replaced the file.
+        // This link works even after an upgrade has replaced the file.
         let mut command = Command::new("/proc/self/exe");
         command.arg0(self.name()).arg(folder).current_dir("/").process_group(0);
         command.env_clear().stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
@@ -71,6 +55,7 @@ pub async fn complete(mut command: Command, input: &[u8]) -> Result<()> {
     }
 }
 
+/// Writes `input` to a helper's standard input, and closes it.
 pub async fn hand_over(child: &mut Child, input: &[u8]) {
     if let Some(mut stdin) = child.stdin.take() {
         // A helper that stops reading has failed, and the way it ends says why.

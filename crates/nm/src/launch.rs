@@ -1,8 +1,9 @@
 //! From a launch to a supervisor's plan: the container's folders, files and variables.
+//! Hadoop does this in `ContainerLaunch`.
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use prost::Message;
@@ -17,7 +18,7 @@ use crate::ledger::Order;
 use crate::logs::LogFolder;
 use crate::node::Node;
 use crate::process::{Limits, Plan, SCRIPT};
-use crate::script::{self, Variables};
+use crate::script::{Script, Variables};
 
 const CREDENTIALS: &str = "container_tokens";
 const MASTER_TOKEN: &str = ".triply-master-token";
@@ -43,15 +44,14 @@ impl Placement {
             local_dirs.iter().map(|dir| application_folder(dir, &user, id.application())).collect();
         let work_folder =
             folders.choose(&mut rand::rng()).expect("one is usable").join(id.to_string());
-        // A launch that a restart cut short has chosen already.
+        // If a restart cut an earlier launch short, that launch's log folder is used again.
         let log_folder = match LogFolder::find(&node.log_disks, id) {
             Some(chosen) => chosen.0,
             None => LogFolder::within(node.log_disks.pick()?, id).0,
         };
-        folders
-            .iter()
-            .chain([&log_folder])
-            .try_for_each(|folder| account.make_private_folder(folder))?;
+        for folder in folders.iter().chain([&log_folder]) {
+            account.make_private_folder(folder)?;
+        }
         Ok(Self { id, user, account, local_dirs, work_folder, log_folder })
     }
 
@@ -65,16 +65,23 @@ impl Placement {
             imposed.insert("TRIPLY_MASTER_TOKEN_FILE".into(), self.path_of(MASTER_TOKEN));
             imposed.insert("TRIPLY_CONFIG".into(), self.path_of(CLIENT_CONFIG));
         }
-        let script =
-            script::write(&order.launch, &node.inherited, &imposed, &text(&self.log_folder));
-        files.extend([(CREDENTIALS, credentials.encode()), (SCRIPT, script.into_bytes())]);
+        let script = Script {
+            launch: &order.launch,
+            inherited: &node.inherited,
+            admin: &node.config.admin_environment,
+            imposed: &imposed,
+            log_dir: &text(&self.log_folder),
+        };
+        files.push((SCRIPT, script.write()?.into_bytes()));
+        files.push((CREDENTIALS, credentials.encode()));
 
         let size = node.read(|ledger| ledger.container(self.id).map(|known| known.size.clone()));
+        let size = size.context("the node no longer has a record of it")?;
         Ok(Plan {
             files: files.into_iter().map(|(name, content)| (name.to_owned(), content)).collect(),
             links,
             cgroup: node.cgroups.as_ref().map(|root| root.of(self.id)),
-            limits: limits(node, &size.unwrap_or_default()),
+            limits: limits(node, &size),
             kill_grace: node.config.containers.kill_grace,
             account: self.account,
             work_folder: self.work_folder,
@@ -101,14 +108,11 @@ impl Placement {
             ("TRIPLY_BIN", node.binary.clone()),
             ("USER", self.user.clone()),
         ];
-        let services = node.services.iter();
-        let services = services
-            .map(|(name, data)| (format!("NM_AUX_SERVICE_{name}"), BASE64_STANDARD.encode(data)));
+        let mut variables = Variables::from(variables.map(|(name, value)| (name.into(), value)));
+        for (name, metadata) in &node.services {
+            variables.insert(format!("NM_AUX_SERVICE_{name}"), BASE64_STANDARD.encode(metadata));
+        }
         variables
-            .into_iter()
-            .map(|(name, value)| (name.to_owned(), value))
-            .chain(services)
-            .collect()
     }
 
     fn path_of(&self, file: &str) -> String {

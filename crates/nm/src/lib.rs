@@ -14,6 +14,7 @@ mod hadoop;
 mod health;
 mod heartbeat;
 mod helper;
+mod helper_main;
 mod http;
 mod launch;
 mod ledger;
@@ -34,7 +35,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 pub use config::Config;
 pub use daemon::run;
-pub use helper::run_helper;
+pub use helper_main::run_helper;
 pub use recovery::end_containers;
 
 fn now_ms() -> u64 {

@@ -10,11 +10,16 @@ use procfs::{Current, Meminfo};
 use triply_proto::v1::{NodeId, Resources};
 
 use crate::Config;
-use crate::process::{Cgroup, own_memory_limit_mb};
+use crate::account::Account;
+use crate::process::{Cgroup, memory_limit_mb};
 use crate::script::Variables;
 
 /// The rest is left to the system and its other daemons.
 const OFFERED_MEMORY_PERCENT: u64 = 80;
+/// What Hadoop's start scripts give `MALLOC_ARENA_MAX`. glibc's own default is eight for each core,
+/// with which a JVM that was sized on Hadoop can outgrow its container.
+const MALLOC_ARENAS: &str = "4";
+const REMEDY: &str = "open it with `chmod o+x`, or move `data_dir` and `[disks]` out of it";
 
 pub fn node_id(config: &Config) -> Result<NodeId> {
     let host = match &config.host {
@@ -30,12 +35,16 @@ pub fn cores() -> u64 {
 }
 
 pub fn offered(config: &Config) -> Result<Resources> {
-    let total_mb =
-        (Meminfo::current()?.mem_total >> 20).min(own_memory_limit_mb().unwrap_or(u64::MAX));
-    let memory_mb =
-        config.resources.memory.map_or(total_mb * OFFERED_MEMORY_PERCENT / 100, |set| set.0);
+    let machine_mb = Meminfo::current()?.mem_total >> 20;
+    let usable_mb = machine_mb.min(memory_limit_mb().unwrap_or(u64::MAX));
+    let memory_mb = match config.resources.memory {
+        Some(memory) => memory.0,
+        None => usable_mb * OFFERED_MEMORY_PERCENT / 100,
+    };
     let mut offered = Resources::new(memory_mb, config.resources.vcores.unwrap_or_else(cores));
-    config.resources.named.iter().for_each(|(name, amount)| offered.set(name, *amount));
+    for (name, amount) in &config.resources.named {
+        offered.set(name, *amount);
+    }
     Ok(offered)
 }
 
@@ -45,18 +54,25 @@ pub fn cgroups(config: &Config) -> Option<Cgroup> {
     } else {
         Err(anyhow::anyhow!("`containers.cgroups` is off"))
     };
-    let say = |cause: &_| {
+    if let Err(cause) = &claimed {
         tracing::warn!(
             "no cgroups ({cause:#}): memory is checked each second, and CPU is not limited"
-        )
-    };
-    claimed.inspect_err(say).ok()
+        );
+    }
+    claimed.ok()
 }
 
+/// The variables that each container gets unless it sets them itself.
 pub fn inherited(config: &Config) -> Variables {
-    let names = config.containers.inherit.iter();
-    let own = names.filter_map(|name| Some((name.clone(), std::env::var(name).ok()?)));
-    own.chain(config.environment.clone()).collect()
+    let arenas = "MALLOC_ARENA_MAX";
+    let mut variables = Variables::from([(arenas.to_owned(), MALLOC_ARENAS.to_owned())]);
+    for name in config.containers.inherit.iter().map(String::as_str).chain([arenas]) {
+        if let Ok(value) = std::env::var(name) {
+            variables.insert(name.to_owned(), value);
+        }
+    }
+    variables.extend(config.environment.clone());
+    variables
 }
 
 /// Only a warning, since a group or an ACL may let the containers' accounts through.
@@ -64,15 +80,26 @@ pub fn warn_of_closed_folders(config: &Config) {
     if !config.containers.switches_account() {
         return;
     }
+    for dir in folders_on_the_way(config).iter().filter(|dir| !is_open_to_all(dir)) {
+        tracing::warn!("containers fail unless their accounts can pass through {dir:?}: {REMEDY}");
+    }
+}
+
+/// Names the folder of the node's that keeps `user`'s containers out, if one does. This blocks.
+pub fn explain_closed_folder(config: &Config, user: &str) -> Option<String> {
+    if !config.containers.switches_account() {
+        return None;
+    }
+    let account = Account::for_user(user, &config.containers).ok()?;
+    let closed = folders_on_the_way(config).into_iter().find(|dir| !account.can_pass(dir))?;
+    Some(format!("Its account cannot pass through {closed:?}. An administrator must {REMEDY}."))
+}
+
+/// The folders that containers use, and all those above them, outermost first.
+fn folders_on_the_way(config: &Config) -> BTreeSet<PathBuf> {
     let used = [vec![config.data_dir.clone()], config.local_dirs(), config.log_dirs()].concat();
     let used: Vec<_> = used.iter().filter_map(|dir| dir.canonicalize().ok()).collect();
-    let on_the_way: BTreeSet<_> = used.iter().flat_map(|dir| dir.ancestors()).collect();
-    for dir in on_the_way.into_iter().filter(|dir| !is_open_to_all(dir)) {
-        tracing::warn!(
-            "containers fail unless their accounts can pass through {dir:?}: \
-             open it with `chmod o+x`, or move `data_dir` and `[disks]` out of it"
-        );
-    }
+    used.iter().flat_map(|dir| dir.ancestors()).map(Path::to_owned).collect()
 }
 
 fn is_open_to_all(path: &Path) -> bool {
@@ -82,12 +109,11 @@ fn is_open_to_all(path: &Path) -> bool {
 /// This program's own path, or that of a copy if containers' accounts could not reach it.
 pub fn runnable_binary(config: &Config) -> Result<PathBuf> {
     let own = std::env::current_exe()?;
-    if own.exists()
-        && (!config.containers.switches_account() || own.ancestors().all(is_open_to_all))
-    {
+    let is_reachable = !config.containers.switches_account() || own.ancestors().all(is_open_to_all);
+    if own.exists() && is_reachable {
         return Ok(own);
     }
-    // A rename leaves the earlier copy to those who are running it.
+    // Containers may be running an earlier copy, so it is replaced and not overwritten.
     let [draft, copy] = ["triply.new", "triply"].map(|name| config.data_dir.join(name));
     fs::copy("/proc/self/exe", &draft)
         .and_then(|_| fs::set_permissions(&draft, Permissions::from_mode(0o755)))

@@ -1,4 +1,5 @@
 //! Measures containers, and stops those that exceed a limit which the kernel does not enforce.
+//! Hadoop does this in `ContainersMonitorImpl`.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -40,8 +41,8 @@ fn measure(node: &Node, earlier: &HashMap<ContainerId, Sample>) -> HashMap<Conta
     let (mut table, taken) = (ProcessTable::read(), Instant::now());
     let mut samples = HashMap::new();
     for (id, supervisor) in supervised {
-        let (now, before) =
-            (Sample { processes: table.take_descendants(supervisor), taken }, earlier.get(&id));
+        let now = Sample { processes: table.take_descendants(supervisor), taken };
+        let before = earlier.get(&id);
         node.tasks.lock().entry(id).and_modify(|task| task.used = now.usage(before));
         if let Some(exit) = memory_excess(node, id, &now, before).or_else(|| log_excess(node, id)) {
             node.update(|ledger| ledger.stop_if_live(id, exit));
@@ -68,17 +69,18 @@ fn memory_excess(
             return Some(Exit::new(EXCEEDED_VIRTUAL_MEMORY, diagnostics));
         }
     }
-    // A cgroup counts shared pages once, so it is the better judge.
-    let used_mb =
-        now.excess(before, limit_mb, resident_bytes).filter(|_| node.cgroups.is_none())?;
+    let used_mb = now.excess(before, limit_mb, resident_bytes)?;
+    // A cgroup counts shared pages once, so it is the better judge. A container that was adopted
+    // may have none, even on a node that uses them.
+    if node.cgroups.as_ref().is_some_and(|root| root.of(id).exists()) {
+        return None;
+    }
     Some(over_memory(Memory(used_mb), Memory(limit_mb)))
 }
 
 fn log_excess(node: &Node, id: ContainerId) -> Option<Exit> {
-    let (size, limit) = (
-        ByteSize(size_of_tree(&LogFolder::find(&node.log_disks, id)?.0)),
-        node.config.logs.max_size,
-    );
+    let size = ByteSize(size_of_tree(&LogFolder::find(&node.log_disks, id)?.0));
+    let limit = node.config.logs.max_size;
     let diagnostics = format!(
         "The container was killed because its logs take {size}; the node's `logs.max_size` is {limit}."
     );

@@ -1,7 +1,9 @@
-//! The bash script that starts a container, with YARN's rules of expansion.
+//! The bash script that starts a container, with YARN's rules of expansion
+//! (`ContainerExecutor.writeLaunchEnv`).
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use anyhow::{Result, ensure};
 use triply_proto::v1::Launch;
 
 /// What MapReduce needs from Java 17 on. The first flag makes Java 8 pass over the others.
@@ -10,30 +12,82 @@ const ADD_OPENS: &str = "-XX:+IgnoreUnrecognizedVMOptions \
     --add-exports=java.base/sun.net.dns=ALL-UNNAMED \
     --add-exports=java.base/sun.net.util=ALL-UNNAMED";
 
-/// Linux allows one argument 128 KiB, and variables will make the command longer.
-const MAX_ARGUMENT_BYTES: usize = 64 << 10;
+/// Linux starts no program with a longer argument or variable, the closing NUL included.
+const MAX_STRING_BYTES: usize = 128 << 10;
+/// A longer command is not passed as an argument. This leaves room for its variables to expand.
+const MAX_ARGUMENT_BYTES: usize = MAX_STRING_BYTES / 2;
+
+const PREAMBLE: &str = r#"#!/bin/bash
+cannot_set() { echo "The variable $1 cannot be set as written." >&2; exit 1; }"#;
 
 pub type Variables = BTreeMap<String, String>;
 
-/// A container's own variables override the `inherited`, and the `imposed` override both.
-///
-/// The node's values stay literal. The container's values and commands are not escaped, because
-/// YARN's clients rely on bash to read their `$VAR`, quotes and redirections.
-pub fn write(launch: &Launch, inherited: &Variables, imposed: &Variables, log_dir: &str) -> String {
-    let own = launch.environment.iter().filter(|(name, _)| !imposed.contains_key(*name));
-    let own: Variables = own.map(|(name, value)| (name.clone(), expand(value, log_dir))).collect();
-    let mut lines = vec!["#!/bin/bash".to_owned()];
-    for (name, value) in inherited.iter().chain(imposed) {
-        lines.push(format!("export {name}='{}'", value.replace('\'', r"'\''")));
+/// The node's `inherited` and `imposed` values stay literal. The others, and the commands, are not
+/// escaped, because YARN's clients rely on bash to read their `$VAR`, quotes and redirections.
+pub struct Script<'a> {
+    pub launch: &'a Launch,
+    /// The launch's own variables override these.
+    pub inherited: &'a Variables,
+    /// Each is appended to the launch's own value, as Hadoop's `admin-env` is.
+    pub admin: &'a Variables,
+    /// These override all others.
+    pub imposed: &'a Variables,
+    pub log_dir: &'a str,
+}
+
+impl Script<'_> {
+    pub fn write(&self) -> Result<String> {
+        let mut lines = vec![PREAMBLE.to_owned()];
+        for (name, value) in self.inherited.iter().chain(self.imposed) {
+            check_variable(name, value)?;
+            lines.push(format!("export {name}={} || cannot_set {name}", quote(value)));
+        }
+        let own = self.own_variables();
+        for name in in_order_of_use(&own) {
+            check_variable(name, &own[name])?;
+            // `eval` parses each alone, so that a stray quote cannot swallow the lines after it.
+            let export = format!("export {name}=\"{}\"", own[name]);
+            lines.push(format!("eval {} || cannot_set {name}", quote(&export)));
+        }
+        lines.push("export JVM_PID=\"$$\"".to_owned());
+
+        let command = expand(&self.launch.commands.join(" "), self.log_dir);
+        ensure!(!command.contains('\0'), "its command holds a NUL byte, which bash would drop");
+        let runner = if command.len() < MAX_ARGUMENT_BYTES { "exec /bin/bash -c" } else { "eval" };
+        lines.push(format!("{runner} \"{command}\"\n"));
+        Ok(lines.join("\n"))
     }
-    lines.extend(
-        in_order_of_use(&own).into_iter().map(|name| format!("export {name}=\"{}\"", own[name])),
+
+    /// The variables that bash expands, with YARN's markers replaced.
+    fn own_variables(&self) -> Variables {
+        let mut own = self.launch.environment.clone();
+        for (name, added) in self.admin {
+            own.entry(name.clone())
+                .and_modify(|value| *value = format!("{value}:{added}"))
+                .or_insert_with(|| added.clone());
+        }
+        own.retain(|name, _| !self.imposed.contains_key(name));
+        for value in own.values_mut() {
+            *value = expand(value, self.log_dir);
+        }
+        own
+    }
+}
+
+fn check_variable(name: &str, value: &str) -> Result<()> {
+    ensure!(!value.contains('\0'), "the variable {name} holds a NUL byte, which no variable can");
+    let bytes = name.len() + "=".len() + value.len();
+    ensure!(
+        bytes < MAX_STRING_BYTES,
+        "the variable {name} takes {bytes} bytes, and Linux allows {}; ship its value as a file",
+        MAX_STRING_BYTES - 1
     );
-    lines.push("export JVM_PID=\"$$\"".to_owned());
-    let command = expand(&launch.commands.join(" "), log_dir);
-    let runner = if command.len() < MAX_ARGUMENT_BYTES { "exec /bin/bash -c" } else { "eval" };
-    lines.push(format!("{runner} \"{command}\"\n"));
-    lines.join("\n")
+    Ok(())
+}
+
+/// One word that bash takes literally.
+fn quote(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''"))
 }
 
 pub fn is_variable_name(name: &str) -> bool {
@@ -52,21 +106,33 @@ fn expand(text: &str, log_dir: &str) -> String {
         .replace("<LOG_DIR>", log_dir)
 }
 
+/// The names of the variables that `value` refers to.
 fn references(value: &str) -> impl Iterator<Item = &str> {
     let after_dollars = value.split('$').skip(1).map(|rest| rest.trim_start_matches(['{', '#']));
     after_dollars.filter_map(|rest| rest.split(|character| !is_name_character(character)).next())
 }
 
-/// Puts each variable after those that it refers to. A cycle is cut where it closes.
+/// Puts each variable after those that it refers to, by a depth-first search without recursion.
+/// A reference that would close a cycle is ignored.
 fn in_order_of_use(variables: &Variables) -> Vec<&str> {
-    let (mut ordered, mut seen) = (Vec::new(), BTreeSet::new());
-    let mut stack: Vec<_> = variables.keys().rev().map(|name| (name.as_str(), false)).collect();
-    while let Some((name, ready)) = stack.pop() {
-        if ready {
-            ordered.push(name);
-        } else if let Some(value) = variables.get(name).filter(|_| seen.insert(name)) {
-            stack.push((name, true));
-            stack.extend(references(value).map(|used| (used, false)));
+    enum Step<'a> {
+        Visit(&'a str),
+        Emit(&'a str),
+    }
+
+    let (mut ordered, mut visited) = (Vec::new(), BTreeSet::new());
+    let mut stack: Vec<_> = variables.keys().rev().map(|name| Step::Visit(name)).collect();
+    while let Some(step) = stack.pop() {
+        match step {
+            Step::Visit(name) => {
+                if let Some(value) = variables.get(name)
+                    && visited.insert(name)
+                {
+                    stack.push(Step::Emit(name));
+                    stack.extend(references(value).map(Step::Visit));
+                }
+            }
+            Step::Emit(name) => ordered.push(name),
         }
     }
     ordered
@@ -88,7 +154,14 @@ mod tests {
         };
         let inherited = variables(&[("JAVA_HOME", "/jdk"), ("LANG", "C")]);
         let imposed = variables(&[("USER", "o'neil $(echo run)"), ("CONTAINER_ID", "c1")]);
-        let script = write(&launch, &inherited, &imposed, "/logs/c1");
+        let script = Script {
+            launch: &launch,
+            inherited: &inherited,
+            admin: &Variables::new(),
+            imposed: &imposed,
+            log_dir: "/logs/c1",
+        };
+        let script = script.write().unwrap();
         let run =
             std::process::Command::new("/bin/bash").env_clear().args(["-c", &script]).output();
         String::from_utf8(run.unwrap().stdout).unwrap().trim_end().to_owned()

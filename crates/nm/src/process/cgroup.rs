@@ -1,18 +1,25 @@
-//! Memory and CPU limits through cgroups, v1 or v2, always beneath the node's own.
+//! Memory and CPU limits through cgroups, v1 or v2, as in Hadoop's `CGroupsHandler`.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use nix::unistd::Pid;
+use nix::unistd::{Pid, Uid};
 use procfs::process::Process;
 use serde::{Deserialize, Serialize};
 use triply_proto::v1::ContainerId;
 
 const CPU_PERIOD_US: u64 = 100_000;
-/// Under v2 a group holds processes or limited groups, never both, so the node moves here.
+/// The kernel refuses a smaller quota.
+const MIN_CPU_QUOTA_US: u64 = 1000;
+/// Names a v2 group that was prepared for the containers, as `triply-containers.service` does.
+const CONTAINERS_VARIABLE: &str = "TRIPLY_CONTAINERS_CGROUP";
+/// Under v2, a group whose children have limits can hold no process itself. So the node moves to
+/// this child if the containers are beneath its own group.
 const NODE_LEAF: &str = "node";
+/// The child of a prepared group to which supervisors move, for the same reason.
+const SUPERVISORS_LEAF: &str = "supervisors";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Cgroup {
@@ -31,14 +38,27 @@ pub struct Limits {
 impl Cgroup {
     /// The group beneath which the node may make its containers' groups.
     pub fn claim() -> Result<Self> {
-        let root = match (own_group(Some("memory")), own_group(Some("cpu"))) {
-            (Some(memory), Some(cpu)) => Self::V1 { memory, cpu },
-            _ => Self::V2(delegate(own_group(None).context("no cgroups are mounted")?)?),
+        if let (Some(memory), Some(cpu)) = (own_group(Some("memory")), own_group(Some("cpu"))) {
+            return Self::V1 { memory, cpu }.tested();
+        }
+        let Some(prepared) = prepared_group() else {
+            let own = own_group(None).context("no cgroups are mounted")?;
+            return Self::V2(enable_controllers(own)?).tested();
         };
-        let trial = root.child(&format!("triply-trial-{}", std::process::id()));
+        ensure!(
+            prepared.join(SUPERVISORS_LEAF).is_dir(),
+            "{CONTAINERS_VARIABLE} names {prepared:?}, which has no child `{SUPERVISORS_LEAF}`; \
+             start triply-containers.service"
+        );
+        Self::V2(prepared).tested()
+    }
+
+    /// Makes and removes a child, to find out now whether containers' groups can be made.
+    fn tested(self) -> Result<Self> {
+        let trial = self.child(&format!("triply-trial-{}", std::process::id()));
         let made = trial.create(Limits { memory_mb: 64, vcores: 1, millicores: None });
         trial.remove();
-        made.map(|()| root)
+        made.map(|()| self)
     }
 
     pub fn of(&self, container: ContainerId) -> Self {
@@ -59,13 +79,28 @@ impl Cgroup {
         }
     }
 
+    fn memory_folder(&self) -> &Path {
+        match self {
+            Self::V1 { memory: folder, .. } | Self::V2(folder) => folder,
+        }
+    }
+
+    /// Whether the group is there, with a memory limit that the kernel enforces.
+    pub fn exists(&self) -> bool {
+        match self {
+            Self::V1 { memory, .. } => memory.exists(),
+            Self::V2(folder) => folder.join("memory.max").exists(),
+        }
+    }
+
     pub fn create(&self, limits: Limits) -> Result<()> {
         for folder in self.folders() {
-            fs::create_dir_all(folder).with_context(|| format!("cannot make {folder:?}"))?;
+            make_group(folder)?;
         }
         let bytes = limits.memory_mb.saturating_mul(1 << 20);
-        let quota =
-            limits.millicores.map(|millicores| (millicores * CPU_PERIOD_US / 1000).max(1000));
+        let quota = limits
+            .millicores
+            .map(|millicores| (millicores * CPU_PERIOD_US / 1000).max(MIN_CPU_QUOTA_US));
         // The files that limit swap are absent where the kernel does not count it.
         match self {
             Self::V1 { memory, cpu } => {
@@ -83,31 +118,30 @@ impl Cgroup {
         }
     }
 
-    /// A process with one thread joins the group by writing `0` to each of these.
-    pub fn entrances(&self) -> io::Result<Vec<File>> {
+    /// Takes this container's supervisor out of the node's service, if there is a prepared group
+    /// for it, so that nothing which systemd does to that service reaches it.
+    pub fn move_supervisor(&self) -> Result<()> {
+        let Self::V2(folder) = self else { return Ok(()) };
+        let leaf = folder.with_file_name(SUPERVISORS_LEAF);
+        if leaf.is_dir() { set(&leaf, "cgroup.procs", 0) } else { Ok(()) }
+    }
+
+    /// A process with one thread joins the group by writing `0` to each of these files.
+    pub fn open_procs_files(&self) -> io::Result<Vec<File>> {
         // Moving a thread, unlike moving a process, takes no machine-wide lock.
         let name = if matches!(self, Self::V1 { .. }) { "tasks" } else { "cgroup.procs" };
         self.folders().iter().map(|folder| File::create(folder.join(name))).collect()
     }
 
     pub fn members(&self) -> Vec<Pid> {
-        members_of(self.folders()[0])
-    }
-
-    /// Whether the kernel has killed one of the group's processes for want of memory.
-    pub fn ran_out_of_memory(&self) -> bool {
-        let events = self.read_memory("memory.oom_control", "memory.events");
-        events.lines().filter_map(|line| line.strip_prefix("oom_kill ")).any(|count| count != "0")
+        members_of(self.memory_folder())
     }
 
     pub fn peak_memory_mb(&self) -> Option<u64> {
-        let bytes = self.read_memory("memory.max_usage_in_bytes", "memory.peak");
-        Some(bytes.trim().parse::<u64>().ok()? >> 20)
-    }
-
-    fn read_memory(&self, v1_name: &str, v2_name: &str) -> String {
-        let name = if matches!(self, Self::V1 { .. }) { v1_name } else { v2_name };
-        fs::read_to_string(self.folders()[0].join(name)).unwrap_or_default()
+        match self {
+            Self::V1 { memory, .. } => read_mb(&memory.join("memory.max_usage_in_bytes")),
+            Self::V2(folder) => read_mb(&folder.join("memory.peak")),
+        }
     }
 
     pub fn remove(&self) {
@@ -117,14 +151,18 @@ impl Cgroup {
     }
 }
 
-/// The memory limit that the node itself is under, if any.
-pub fn own_memory_limit_mb() -> Option<u64> {
-    let group = own_group(Some("memory")).or_else(|| own_group(None))?;
+/// The lowest memory limit that the node, or the group prepared for its containers, is under.
+pub fn memory_limit_mb() -> Option<u64> {
+    let own = own_group(Some("memory")).or_else(|| own_group(None));
+    let groups = [own, prepared_group()];
+    let limiting = groups.iter().flatten().flat_map(|group| group.ancestors());
     let files =
-        group.ancestors().flat_map(|g| [g.join("memory.limit_in_bytes"), g.join("memory.max")]);
-    files
-        .filter_map(|file| Some(fs::read_to_string(file).ok()?.trim().parse::<u64>().ok()? >> 20))
-        .min()
+        limiting.flat_map(|group| ["memory.limit_in_bytes", "memory.max"].map(|f| group.join(f)));
+    files.filter_map(|file| read_mb(&file)).min()
+}
+
+fn prepared_group() -> Option<PathBuf> {
+    std::env::var_os(CONTAINERS_VARIABLE).filter(|path| !path.is_empty()).map(PathBuf::from)
 }
 
 /// This process's folder in a v1 controller's hierarchy or, for `None`, in v2's.
@@ -142,18 +180,54 @@ fn own_group(controller: Option<&str>) -> Option<PathBuf> {
 }
 
 /// Turns on v2's controllers for the children of the node's group, and returns that group.
-fn delegate(mut group: PathBuf) -> Result<PathBuf> {
-    if group.ends_with(NODE_LEAF) {
+fn enable_controllers(mut group: PathBuf) -> Result<PathBuf> {
+    let is_in_leaf = group.ends_with(NODE_LEAF);
+    if is_in_leaf {
         group.pop();
-    } else if group.join("cgroup.type").exists() {
-        // Only the machine's root group lacks that file, and it is exempt from the rule.
+    }
+    ensure!(
+        is_delegated(&group),
+        "systemd manages the cgroup {group:?}, and could take its limits away; \
+         use the package's units, or set `Delegate=yes`"
+    );
+    // Only the machine's root group lacks that file, and it may hold processes beside its children.
+    if !is_in_leaf && group.join("cgroup.type").exists() {
         ensure!(members_of(&group) == [Pid::this()], "other processes share the cgroup {group:?}");
         let leaf = group.join(NODE_LEAF);
-        fs::create_dir_all(&leaf).with_context(|| format!("cannot make {leaf:?}"))?;
+        make_group(&leaf)?;
         set(&leaf, "cgroup.procs", 0)?;
     }
     set(&group, "cgroup.subtree_control", "+memory +cpu")?;
+    if group.extension().is_some_and(|kind| kind == "service") {
+        tracing::warn!(
+            "containers run inside the node's own service, so systemd may be unable to restart it \
+             until they end; use the package's triply-nm.service and triply-containers.service"
+        );
+    }
     Ok(group)
+}
+
+/// Whether systemd leaves the children of `group` to us. It marks such a unit's group. Only root
+/// has to ask, as other accounts cannot write to a system unit's group unless it is delegated.
+fn is_delegated(group: &Path) -> bool {
+    let is_unit = group.extension().is_some_and(|kind| kind == "service" || kind == "scope");
+    let is_marked = |name| xattr::get(group, name).is_ok_and(|value| value.is_some());
+    !is_unit
+        || !Uid::effective().is_root()
+        || is_marked("trusted.delegate")
+        || is_marked("user.delegate")
+}
+
+fn make_group(folder: &Path) -> Result<()> {
+    match fs::create_dir(folder) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
+        made => made.with_context(|| format!("cannot make the cgroup {folder:?}")),
+    }
+}
+
+fn read_mb(file: &Path) -> Option<u64> {
+    let bytes: u64 = fs::read_to_string(file).ok()?.trim().parse().ok()?;
+    Some(bytes >> 20)
 }
 
 fn members_of(folder: &Path) -> Vec<Pid> {
@@ -166,40 +240,7 @@ fn members_of(folder: &Path) -> Vec<Pid> {
         .collect()
 }
 
-fn set(folder: &Path, name: &str, value: impl ToString) -> Result<()> {
+pub(super) fn set(folder: &Path, name: &str, value: impl ToString) -> Result<()> {
     let file = folder.join(name);
     fs::write(&file, value.to_string()).with_context(|| format!("cannot write {file:?}"))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn v2_gets_its_limits_in_its_own_files() {
-        let folder = tempfile::tempdir().unwrap();
-        let group = Cgroup::V2(folder.path().into());
-        group.create(Limits { memory_mb: 2, vcores: 3, millicores: Some(1500) }).unwrap();
-        let read = |name| fs::read_to_string(folder.path().join(name)).unwrap();
-        assert_eq!(["memory.max", "cpu.weight", "cpu.max"].map(read), ["2097152", "300", "150000"]);
-
-        set(folder.path(), "memory.events", "oom 1\noom_kill 0\noom_group_kill 0\n").unwrap();
-        assert!(!group.ran_out_of_memory());
-        set(folder.path(), "memory.events", "oom 1\noom_kill 1\n").unwrap();
-        assert!(group.ran_out_of_memory());
-    }
-
-    #[test]
-    fn a_v2_group_is_taken_over_only_if_the_node_has_it_to_itself() {
-        let folder = tempfile::tempdir().unwrap();
-        let group = folder.path().to_owned();
-        set(&group, "cgroup.type", "domain").unwrap();
-        set(&group, "cgroup.procs", format!("1\n{}\n", Pid::this())).unwrap();
-        assert!(delegate(group.clone()).unwrap_err().to_string().contains("other processes"));
-
-        set(&group, "cgroup.procs", Pid::this()).unwrap();
-        assert_eq!(delegate(group.clone()).unwrap(), group);
-        assert!(group.join("node/cgroup.procs").exists());
-        assert_eq!(delegate(group.join(NODE_LEAF)).unwrap(), group);
-    }
 }

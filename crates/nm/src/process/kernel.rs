@@ -1,21 +1,21 @@
-//! The system calls that have no safe wrapper.
+//! The system calls for which the crates that we build have no safe wrapper.
 
 #![expect(unsafe_code, reason = "this module exists to contain it")]
 
+use std::fs::File;
 use std::io;
-use std::os::fd::{FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 use std::time::Duration;
 
 use nix::errno::Errno;
-use nix::sys::signal::{SigSet, Signal};
 use nix::sys::time::TimeSpec;
 use nix::unistd::Pid;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
-/// A descriptor that becomes readable when the process ends, though it be no child of ours.
+/// A descriptor that becomes readable when the process ends, even if it is not our child.
 pub fn pidfd_open(pid: Pid) -> io::Result<AsyncFd<OwnedFd>> {
     // SAFETY: the call takes no pointer.
     let fd = Errno::result(unsafe { libc::syscall(libc::SYS_pidfd_open, pid.as_raw(), 0) })?;
@@ -25,13 +25,22 @@ pub fn pidfd_open(pid: Pid) -> io::Result<AsyncFd<OwnedFd>> {
     Ok(unsafe { AsyncFd::register_with_interest(fd, Interest::READABLE) }?)
 }
 
-/// Waits for one of `signals`, which the thread must have blocked.
-pub fn wait_for_signal(signals: &SigSet, limit: Duration) -> Option<Signal> {
-    let limit = TimeSpec::from(limit);
-    // SAFETY: both references outlive the call, which accepts null for the details.
-    let number =
-        unsafe { libc::sigtimedwait(signals.as_ref(), std::ptr::null_mut(), limit.as_ref()) };
-    Signal::try_from(number).ok()
+/// Waits until one of `sources` has something to read, or for `timeout`.
+pub fn poll<const N: usize>(sources: [BorrowedFd; N], timeout: Duration) {
+    let mut polled =
+        sources.map(|fd| libc::pollfd { fd: fd.as_raw_fd(), events: libc::POLLIN, revents: 0 });
+    let timeout = TimeSpec::from(timeout);
+    // SAFETY: the array has `N` entries, and both references outlive the call, which accepts null
+    // for the signal mask. A failure only wakes the caller early.
+    unsafe { libc::ppoll(polled.as_mut_ptr(), N as _, timeout.as_ref(), std::ptr::null()) };
+}
+
+/// A counter that the kernel can raise. Reading it resets it, and never blocks.
+pub fn eventfd() -> io::Result<File> {
+    // SAFETY: the call takes no pointer.
+    let fd = Errno::result(unsafe { libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK) })?;
+    // SAFETY: the descriptor is new, so nothing else owns it.
+    Ok(unsafe { File::from_raw_fd(fd) })
 }
 
 /// Spawns `command`, running `setup` in the child before `exec`. The caller has one thread.

@@ -2,9 +2,13 @@
 
 mod cgroup;
 mod kernel;
+mod oom;
 mod outcome;
+mod output;
+mod plan;
 mod supervisor;
 mod tree;
+mod work_folder;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -14,34 +18,17 @@ use anyhow::{Context, Result};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, Uid};
 use procfs::process::Process;
-use serde::{Deserialize, Serialize};
 use tokio::process::Child;
 use triply_proto::v1::ContainerId;
 
-pub use self::cgroup::{Cgroup, Limits, own_memory_limit_mb};
+pub use self::cgroup::{Cgroup, Limits, memory_limit_mb};
 pub use self::outcome::{Outcome, Trace};
+pub use self::plan::{Plan, SCRIPT};
 pub use self::supervisor::supervise;
 pub use self::tree::ProcessTable;
-use crate::account::Account;
 use crate::helper::{Helper, hand_over};
 
-/// The file in the working folder that bash runs.
-pub const SCRIPT: &str = "launch_container.sh";
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
-
-/// All that a supervisor needs to start a container.
-#[derive(Serialize, Deserialize)]
-pub struct Plan {
-    pub account: Account,
-    pub work_folder: PathBuf,
-    pub log_folder: PathBuf,
-    /// Written to the working folder. [`SCRIPT`] is among them.
-    pub files: Vec<(String, Vec<u8>)>,
-    pub links: Vec<(String, PathBuf)>,
-    pub cgroup: Option<Cgroup>,
-    pub limits: Limits,
-    pub kill_grace: Duration,
-}
 
 /// A supervisor, started by this process or by an earlier one.
 pub struct Supervisor {
@@ -54,6 +41,7 @@ impl Supervisor {
     /// Once this returns, the container starts even if the node dies.
     pub async fn spawn(folder: PathBuf, plan: &Plan) -> Result<Self> {
         let plan = serde_json::to_vec(plan)?;
+        std::fs::create_dir_all(&folder).with_context(|| format!("cannot make {folder:?}"))?;
         let mut child =
             Helper::Supervisor.command(&folder).spawn().context("cannot start a process")?;
         let pid = Pid::from_raw(child.id().context("the supervisor is gone")?.cast_signed());
@@ -68,10 +56,11 @@ impl Supervisor {
             let folder = supervised_by(&process)?;
             let id = folder.strip_prefix(parent).ok()?.to_str()?.parse().ok()?;
             // Between `fork` and `exec`, a supervisor's child looks just like it.
-            let above = Process::new(process.stat().ok()?.ppid).ok();
-            let is_fork = above.and_then(|above| supervised_by(&above)).as_ref() == Some(&folder);
-            (!is_fork)
-                .then_some((id, Self { pid: Pid::from_raw(process.pid), folder, child: None }))
+            let caller = Process::new(process.stat().ok()?.ppid).ok();
+            if caller.and_then(|caller| supervised_by(&caller)).as_ref() == Some(&folder) {
+                return None;
+            }
+            Some((id, Self { pid: Pid::from_raw(process.pid), folder, child: None }))
         });
         found.collect()
     }
@@ -103,13 +92,14 @@ impl Supervisor {
         {
             return;
         }
-        // Linux has pidfds from 5.3.
+        // Linux before 5.3 has no pidfds.
         while self.is_alive() {
             tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 }
 
+/// The run folder of `process`, if it is a supervisor with the node's account.
 fn supervised_by(process: &Process) -> Option<PathBuf> {
     let [name, folder] = <[String; 2]>::try_from(process.cmdline().ok()?).ok()?;
     let genuine =
@@ -127,8 +117,9 @@ pub fn end_all(supervisors: &[&Supervisor]) {
 
 /// Kills what is left of a container whose supervisor was itself killed.
 pub fn sweep(id: ContainerId, cgroups: Option<&Cgroup>) {
-    let cgroup = cgroups.map(|root| root.of(id));
-    // A process shows no mark while it is in `exec`, so only a cgroup is sure at the first look.
+    let cgroup = cgroups.map(|root| root.of(id)).filter(Cgroup::exists);
+    // A process's environment cannot be read during `exec`. So without a cgroup, one search that
+    // finds nothing does not prove that nothing is left, and it takes two in a row.
     let mut was_empty = false;
     loop {
         let mut left = tree::marked_with(id);
@@ -137,7 +128,7 @@ pub fn sweep(id: ContainerId, cgroups: Option<&Cgroup>) {
             break;
         }
         was_empty = left.is_empty();
-        supervisor::signal_all(left, Signal::SIGKILL);
+        tree::signal_all(left, Signal::SIGKILL);
         std::thread::sleep(POLL_INTERVAL);
     }
     cgroup.inspect(Cgroup::remove);

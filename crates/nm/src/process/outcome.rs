@@ -20,12 +20,19 @@ pub struct Outcome {
     /// It was still running when the supervisor was told to stop it.
     #[prost(bool, tag = "2")]
     pub stopped: bool,
+    /// The kernel killed one of its processes because the container reached its own limit.
     #[prost(bool, tag = "3")]
     pub out_of_memory: bool,
     #[prost(uint64, optional, tag = "4")]
     pub peak_memory_mb: Option<u64>,
     #[prost(string, optional, tag = "5")]
     pub launch_error: Option<String>,
+    /// The kernel killed one of its processes because the machine, or a cgroup above, ran out.
+    #[prost(bool, tag = "6")]
+    pub node_out_of_memory: bool,
+    /// Why some of its output could not be written to the log folder.
+    #[prost(string, optional, tag = "7")]
+    pub output_error: Option<String>,
 }
 
 /// What a supervisor has left behind.
@@ -42,7 +49,6 @@ pub struct OutcomeFile(File);
 impl OutcomeFile {
     /// Fails if the container has been started before.
     pub fn create(folder: &Path) -> io::Result<Self> {
-        fs::create_dir_all(folder)?;
         File::create_new(folder.join(NAME)).map(Self)
     }
 

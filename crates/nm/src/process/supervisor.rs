@@ -2,173 +2,210 @@
 //!
 //! It is a child subreaper, so however the container's processes detach they remain its
 //! descendants, and it knows that they are all gone when it has no child left. It keeps the node's
-//! account, so the container can neither kill it nor forge its outcome.
+//! account, so the container can neither kill it nor forge its outcome. It also writes the
+//! container's output, which therefore keeps flowing while the node is down.
 
-use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{OpenOptionsExt, symlink};
+use std::os::fd::AsFd;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use nix::sys::prctl;
-use nix::sys::signal::{SigSet, Signal, kill};
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{Pid, setsid};
 
 use super::cgroup::Cgroup;
-use super::kernel::{reap_child, spawn_after, wait_for_signal};
+use super::kernel::{poll, reap_child, spawn_after};
+use super::oom::{OomKill, OomWatch};
 use super::outcome::{Outcome, OutcomeFile};
-use super::tree::ProcessTable;
-use super::{Plan, SCRIPT};
+use super::output::Stream;
+use super::plan::{Plan, SCRIPT};
+use super::tree::{ProcessTable, signal_all};
+use super::work_folder;
 
-const MEMORY_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+const OOM_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 const KILL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Runs the [`Plan`] on standard input. SIGTERM stops the container.
 pub fn supervise(folder: &Path) -> Result<()> {
-    awaited_signals().thread_block()?;
+    let awaited = Signal::SIGCHLD | Signal::SIGTERM;
+    awaited.thread_block()?;
+    let signals = SignalFd::with_flags(&awaited, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
     prctl::set_child_subreaper(true)?;
     prctl::set_name(c"triply-super")?;
     // If the node dies while it writes the plan, nothing starts and nothing is recorded.
     let plan: Plan = serde_json::from_reader(io::stdin().lock())?;
+    let cgroup = plan.cgroup.clone();
+    // This comes before the file, so that a supervisor that is killed with the node's service
+    // leaves a container that can still be launched.
+    let moved = cgroup.as_ref().map_or(Ok(()), Cgroup::move_supervisor);
     let file = OutcomeFile::create(folder)?;
-    let (cgroup, grace) = (plan.cgroup.clone(), plan.kill_grace);
-    let outcome = match start(plan) {
-        Ok(main) => Tree { main, code: None, cgroup: cgroup.as_ref() }.watch(grace),
+    let outcome = match moved.and_then(|()| Container::start(plan, signals)) {
+        Ok(container) => container.run_to_end(),
         Err(error) => Outcome { launch_error: Some(format!("{error:#}")), ..Outcome::default() },
     };
     cgroup.inspect(Cgroup::remove);
     Ok(file.complete(&outcome)?)
 }
 
-fn awaited_signals() -> SigSet {
-    Signal::SIGCHLD | Signal::SIGTERM
-}
-
-fn start(plan: Plan) -> Result<Pid> {
-    let mut entrances = Vec::new();
-    if let Some(cgroup) = &plan.cgroup {
-        cgroup.create(plan.limits)?;
-        entrances = cgroup.entrances().context("cannot enter the container's cgroup")?;
-    }
-    let (stdout, stderr) = plan.account.act(|| {
-        furnish(&plan)?;
-        Ok((open_log(&plan, "stdout")?, open_log(&plan, "stderr")?))
-    })?;
-    let mut bash = Command::new("/bin/bash");
-    bash.arg(SCRIPT).env_clear().stdin(Stdio::null()).stdout(stdout).stderr(stderr);
-    let child = spawn_after(bash, move || {
-        entrances.iter_mut().try_for_each(|entrance| entrance.write_all(b"0"))?;
-        setsid()?;
-        SigSet::empty().thread_set_mask()?;
-        plan.account.assume()?;
-        std::env::set_current_dir(&plan.work_folder)
-    });
-    Ok(Pid::from_raw(child.context("cannot run /bin/bash")?.id().cast_signed()))
-}
-
-/// Fills the working folder, which lies in a folder of the user's: hence the user's rights.
-fn furnish(plan: &Plan) -> Result<()> {
-    let folder = &plan.work_folder;
-    fs::create_dir_all(folder.join("tmp")).with_context(|| format!("cannot make {folder:?}"))?;
-    for (name, content) in &plan.files {
-        let file = File::options().write(true).create_new(true).mode(0o600).open(folder.join(name));
-        file.and_then(|mut file| file.write_all(content))
-            .with_context(|| format!("cannot write {name} in {folder:?}"))?;
-    }
-    for (name, target) in &plan.links {
-        let link = folder.join(name);
-        link.parent()
-            .map_or(Ok(()), fs::create_dir_all)
-            .and_then(|()| symlink(target, &link))
-            .with_context(|| format!("cannot put the resource {name:?} in the working folder"))?;
-    }
-    Ok(())
-}
-
-fn open_log(plan: &Plan, name: &str) -> Result<File> {
-    let path = plan.log_folder.join(name);
-    File::options()
-        .append(true)
-        .create_new(true)
-        .open(&path)
-        .with_context(|| format!("cannot make {path:?}"))
-}
-
-struct Tree<'a> {
+struct Container {
+    plan: Plan,
+    signals: SignalFd,
+    /// Standard output, then standard error.
+    streams: [Stream; 2],
+    oom: Option<OomWatch>,
+    /// The process that runs the command.
     main: Pid,
+    /// The exit code of `main`, once it has ended.
     code: Option<i32>,
-    cgroup: Option<&'a Cgroup>,
+    has_processes: bool,
+    /// SIGTERM came while `main` still ran.
+    asked_to_stop: bool,
+    output_error: Option<String>,
 }
 
-impl Tree<'_> {
-    fn watch(mut self, grace: Duration) -> Outcome {
-        let mut asked_to_stop = false;
-        // The kernel kills only the largest process of a group that is out of memory.
-        while self.code.is_none() && !asked_to_stop && !self.ran_out_of_memory() {
-            let signal = wait_for_signal(&awaited_signals(), MEMORY_CHECK_INTERVAL);
-            self.reap();
-            asked_to_stop = signal == Some(Signal::SIGTERM) && self.code.is_none();
+impl Container {
+    fn start(mut plan: Plan, signals: SignalFd) -> Result<Self> {
+        let mut oom = None;
+        if let Some(cgroup) = &plan.cgroup {
+            cgroup.create(plan.limits)?;
+            oom = Some(OomWatch::start(cgroup)?);
         }
-        self.end(grace);
+        let streams = plan.account.act(|| {
+            work_folder::fill(&plan)?;
+            let stream = |name| Stream::create(&plan.log_folder, name);
+            Ok([stream("stdout")?, stream("stderr")?])
+        })?;
+        // These can take megabytes, and the supervisor lives as long as the container.
+        plan.files = Vec::new();
+        Ok(Self {
+            main: spawn_script(&plan, &streams)?,
+            plan,
+            signals,
+            streams,
+            oom,
+            code: None,
+            has_processes: true,
+            asked_to_stop: false,
+            output_error: None,
+        })
+    }
+
+    fn run_to_end(mut self) -> Outcome {
+        // The OOM killer takes only the largest process, so the supervisor ends the rest.
+        while !self.must_end() && self.oom_kill().is_none() {
+            self.wait_until(Self::must_end, OOM_CHECK_INTERVAL);
+        }
+        let stopped = self.asked_to_stop;
+        self.end_processes();
+
+        let oom_kill = self.oom_kill();
         Outcome {
             code: self.code.unwrap_or_default(),
-            stopped: asked_to_stop,
-            out_of_memory: self.ran_out_of_memory(),
-            peak_memory_mb: self.cgroup.and_then(Cgroup::peak_memory_mb),
+            stopped,
+            out_of_memory: oom_kill == Some(OomKill::OwnLimit),
+            node_out_of_memory: oom_kill == Some(OomKill::NodeOutOfMemory),
+            peak_memory_mb: self.plan.cgroup.as_ref().and_then(Cgroup::peak_memory_mb),
+            output_error: self.output_error,
             launch_error: None,
         }
     }
 
-    fn ran_out_of_memory(&self) -> bool {
-        self.cgroup.is_some_and(Cgroup::ran_out_of_memory)
+    fn must_end(&self) -> bool {
+        self.code.is_some() || self.asked_to_stop
     }
 
-    /// Collects the children that have ended, and says whether any is left.
-    fn reap(&mut self) -> bool {
-        loop {
+    fn oom_kill(&mut self) -> Option<OomKill> {
+        self.oom.as_mut()?.check()
+    }
+
+    fn end_processes(&mut self) {
+        if !self.has_processes {
+            return;
+        }
+        let cgroup = self.plan.cgroup.clone();
+        // A cgroup's list is far cheaper than a search of /proc.
+        signal_all(cgroup.as_ref().map_or_else(descendants, Cgroup::members), Signal::SIGTERM);
+        let all_gone = |container: &Self| !container.has_processes;
+        self.wait_until(all_gone, self.plan.kill_grace);
+        while self.has_processes {
+            signal_all(cgroup.as_ref().map(Cgroup::members).unwrap_or_default(), Signal::SIGKILL);
+            signal_all(descendants(), Signal::SIGKILL);
+            self.wait_until(all_gone, KILL_INTERVAL);
+        }
+    }
+
+    /// Handles signals and output until `is_done`, or for `timeout`.
+    fn wait_until(&mut self, is_done: fn(&Self) -> bool, timeout: Duration) {
+        let began = Instant::now();
+        while !is_done(self)
+            && let Some(left) = timeout.checked_sub(began.elapsed())
+        {
+            let [stdout, stderr] = &self.streams;
+            poll([self.signals.as_fd(), stdout.as_fd(), stderr.as_fd()], left);
+            self.handle_signals();
+            // This follows the reaping, so the last process's last output is never left behind.
+            self.copy_output();
+        }
+    }
+
+    fn handle_signals(&mut self) {
+        // A signal is pending at most once, so two reads take both kinds.
+        let pending = [(); 2].map(|()| self.signals.read_signal().ok().flatten());
+        self.reap();
+        let got_sigterm =
+            pending.iter().flatten().any(|signal| signal.ssi_signo == Signal::SIGTERM as u32);
+        self.asked_to_stop |= got_sigterm && self.code.is_none();
+    }
+
+    /// Collects the children that have ended.
+    fn reap(&mut self) {
+        self.has_processes = loop {
             match reap_child() {
                 Ok(Some((pid, code))) if pid == self.main => self.code = Some(code),
                 Ok(Some(_)) => {}
-                Ok(None) => return true,
-                Err(_) => return false,
+                Ok(None) => break true,
+                Err(_) => break false,
+            }
+        };
+    }
+
+    /// The container runs on after a failure, as a full log disk should not end a service.
+    fn copy_output(&mut self) {
+        for stream in &mut self.streams {
+            if let Err(error) = stream.copy_to_log(&self.plan.account) {
+                self.output_error.get_or_insert_with(|| format!("{error:#}"));
             }
         }
     }
+}
 
-    fn end(&mut self, grace: Duration) {
-        if !self.reap() {
-            return;
+/// Starts bash on the launch script, in the container's cgroup, session, account and folder.
+fn spawn_script(plan: &Plan, [stdout, stderr]: &[Stream; 2]) -> Result<Pid> {
+    let mut procs_files = match &plan.cgroup {
+        Some(cgroup) => cgroup.open_procs_files().context("cannot enter the container's cgroup")?,
+        None => Vec::new(),
+    };
+    let (account, work_folder) = (plan.account.clone(), plan.work_folder.clone());
+    let mut bash = Command::new("/bin/bash");
+    bash.arg(SCRIPT).env_clear();
+    bash.stdin(Stdio::null()).stdout(stdout.writer()?).stderr(stderr.writer()?);
+    let child = spawn_after(bash, move || {
+        for file in &mut procs_files {
+            file.write_all(b"0")?;
         }
-        // A cgroup's list is far cheaper than a search of /proc.
-        signal_all(self.cgroup.map_or_else(descendants, Cgroup::members), Signal::SIGTERM);
-        let mut patience = grace;
-        while self.outlives(patience) {
-            signal_all(self.cgroup.map(Cgroup::members).unwrap_or_default(), Signal::SIGKILL);
-            signal_all(descendants(), Signal::SIGKILL);
-            patience = KILL_INTERVAL;
-        }
-    }
-
-    fn outlives(&mut self, period: Duration) -> bool {
-        let deadline = Instant::now() + period;
-        while self.reap() {
-            let Some(left) = deadline.checked_duration_since(Instant::now()) else { return true };
-            wait_for_signal(&awaited_signals(), left);
-        }
-        false
-    }
+        setsid()?;
+        SigSet::empty().thread_set_mask()?;
+        account.assume()?;
+        std::env::set_current_dir(&work_folder)
+    });
+    Ok(Pid::from_raw(child.context("cannot run /bin/bash")?.id().cast_signed()))
 }
 
 fn descendants() -> Vec<Pid> {
     let found = ProcessTable::read().take_descendants(Pid::this());
     found.iter().map(|stat| Pid::from_raw(stat.pid)).collect()
-}
-
-pub(super) fn signal_all(processes: Vec<Pid>, signal: Signal) {
-    for pid in processes {
-        // It may have ended meanwhile.
-        kill(pid, signal).ok();
-    }
 }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::ffi::OsStr;
 
+use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use procfs::process::{Process, Stat};
 use triply_proto::v1::ContainerId;
@@ -20,7 +21,8 @@ impl ProcessTable {
         Self { by_parent }
     }
 
-    /// Removes the descendants of `root` from the table, so that a torn reading cannot loop.
+    /// Removes the descendants of `root` from the table, so that each is visited once. `/proc` is
+    /// not read atomically, and a reused pid could otherwise make a cycle.
     pub fn take_descendants(&mut self, root: Pid) -> Vec<Stat> {
         let mut found = self.by_parent.remove(&root.as_raw()).unwrap_or_default();
         let mut visited = 0;
@@ -44,4 +46,11 @@ pub fn marked_with(id: ContainerId) -> Vec<Pid> {
         environment.get(OsStr::new("CONTAINER_ID")).is_some_and(|value| *value == *id)
     };
     all_processes().filter(marked).map(|process| Pid::from_raw(process.pid)).collect()
+}
+
+pub fn signal_all(processes: Vec<Pid>, signal: Signal) {
+    for pid in processes {
+        // It may have ended meanwhile.
+        kill(pid, signal).ok();
+    }
 }

@@ -6,14 +6,15 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use tonic::Code;
-use triply_proto::exit_status::INVALID;
+use triply_proto::exit_status::{ABORTED, DISKS_FAILED, EXCEEDED_PHYSICAL_MEMORY, INVALID};
 use triply_proto::v1::local_resource::Visibility;
 use triply_proto::v1::{LogAggregation, ReadLogRequest};
-use triply_testkit::{Api, Cluster, Process, RawMaster, wait_until};
+use triply_testkit::{Api, Builder, Cluster, Process, RawMaster, wait_until};
 
 use super::archive::{wait_for_status, with_archive};
 use super::health::{disks_fail_one_by_one, with_two_disks};
-use super::limits::only_resident_memory_counts;
+use super::launch::output_is_whole_across_a_restart;
+use super::limits::{only_resident_memory_counts, use_memory};
 use super::shuffle::Job;
 use super::{Stubborn, lines, master_on, metric, one_node, with_file};
 
@@ -55,6 +56,48 @@ fn a_cgroup_is_emptied_and_removed_though_the_node_restarted() {
     assert_eq!(groups(), "");
 }
 
+/// A v1 memory cgroup beneath the test's own. `scripts/test vm` shows the same for v2.
+struct OuterLimit(PathBuf);
+
+impl OuterLimit {
+    /// Puts the node under the limit. It reads its cgroup at its start, so this restarts it.
+    fn around_node(cluster: &Cluster, limit: &str) -> Self {
+        let own = shell("sed -n 's/^[0-9]*:memory://p' /proc/self/cgroup");
+        let own = PathBuf::from(format!("/sys/fs/cgroup/memory{}", own.trim()));
+        let group = Self(own.join(format!("triply-test-{}", std::process::id())));
+        fs::create_dir(&group.0).expect("this test needs cgroup v1");
+        fs::write(group.0.join("memory.limit_in_bytes"), limit).unwrap();
+        fs::write(group.0.join("memory.memsw.limit_in_bytes"), limit).ok();
+        cluster.kill("nm1");
+        // Only this thread moves, and the node that it starts inherits its group.
+        fs::write(group.0.join("tasks"), "0").unwrap();
+        cluster.restart("nm1");
+        fs::write(own.join("tasks"), "0").unwrap();
+        group
+    }
+}
+
+impl Drop for OuterLimit {
+    fn drop(&mut self) {
+        fs::remove_dir(&self.0).ok();
+    }
+}
+
+#[test]
+#[ignore = "scripts/test isolation"]
+fn only_a_containers_own_limit_is_held_against_it() {
+    let cluster = one_node().start();
+    let _limit = OuterLimit::around_node(&cluster, "500M");
+    let mut master = master_on(&cluster);
+    let within_its_size = master.run(2048, &use_memory("1G", "900M"));
+    let exit = master.exit(&within_its_size);
+    assert!(exit.status == ABORTED && exit.diagnostics.contains("ran out of memory"), "{exit:?}");
+
+    let greedy = master.run(128, &use_memory("1G", "900M"));
+    assert_eq!(master.exit(&greedy).status, EXCEEDED_PHYSICAL_MEMORY);
+    cluster.terminate("nm1");
+}
+
 struct SmallDisk(PathBuf);
 
 impl SmallDisk {
@@ -90,8 +133,21 @@ fn a_full_disk_is_avoided_until_there_is_room() {
 
 #[test]
 #[ignore = "scripts/test isolation"]
-fn a_node_names_each_folder_that_keeps_containers_out() {
-    let cluster = one_node().set("nm.containers.run_as=submitter").start();
+fn a_container_whose_output_cannot_be_written_fails() {
+    let cluster = one_node().set(r#"nm.disks.log_dirs=["../../disk/local"]"#).start();
+    cluster.kill("nm1");
+    let _disk = SmallDisk::mount(cluster.scratch("disk"));
+    cluster.restart("nm1");
+    let mut master = master_on(&cluster);
+    let grant = master.run(128, "head -c 11M /dev/zero; true");
+    let exit = master.exit(&grant);
+    assert!(exit.status == DISKS_FAILED && exit.diagnostics.contains("No space left"), "{exit:?}");
+}
+
+#[test]
+#[ignore = "scripts/test isolation"]
+fn the_node_and_the_job_name_the_folder_that_keeps_containers_out() {
+    let cluster = start_with_accounts(one_node());
     let data_dir = cluster.daemon("nm1").data_dir.canonicalize().unwrap();
     let closed = [data_dir.parent().unwrap().to_owned(), data_dir.join("logs")];
     cluster.kill("nm1");
@@ -102,6 +158,36 @@ fn a_node_names_each_folder_that_keeps_containers_out() {
     let is_named = |dir: &PathBuf| cluster.log("nm1").contains(&format!("pass through {dir:?}"));
     wait_until("both folders to be named", || closed.iter().all(is_named));
     assert!(!is_named(&data_dir));
+
+    // The first folder stops the fetch, and the second the supervisor.
+    let mut master = RawMaster::new(api_of(&cluster, "daemon"));
+    for dir in &closed {
+        let grant = master.run(128, "true");
+        let remedy =
+            format!("pass through {dir:?}. An administrator must open it with `chmod o+x`");
+        let exit = master.exit(&grant);
+        assert!(exit.status == INVALID && exit.diagnostics.contains(&remedy), "{exit:?}");
+        fs::set_permissions(dir, Permissions::from_mode(0o701)).unwrap();
+    }
+    let grant = master.run(128, "id -un");
+    assert_eq!(master.output(&grant), "daemon\n");
+}
+
+#[test]
+#[ignore = "scripts/test isolation"]
+fn another_account_can_write_to_dev_stdout() {
+    let cluster = start_with_accounts(one_node());
+    output_is_whole_across_a_restart(&cluster, &mut RawMaster::new(api_of(&cluster, "daemon")));
+}
+
+/// Every Linux has the accounts `daemon` and `bin`, so they stand in for people.
+fn start_with_accounts(cluster: Builder) -> Cluster {
+    let cluster =
+        cluster.set("nm.containers.run_as=submitter").set("nm.containers.min_uid=1").start();
+    for dir in cluster.daemon("nm1").data_dir.ancestors().take(4) {
+        fs::set_permissions(dir, Permissions::from_mode(0o755)).unwrap();
+    }
+    cluster
 }
 
 fn api_of(cluster: &Cluster, user: &str) -> Api {
@@ -109,17 +195,11 @@ fn api_of(cluster: &Cluster, user: &str) -> Api {
     Api::new(&cluster.scratch(user).join("client.toml"))
 }
 
-/// Every Linux has the accounts `daemon` and `bin`, so they stand in for people.
 #[test]
 #[ignore = "scripts/test isolation"]
 fn users_cannot_read_each_others_files_or_the_nodes_keys() {
-    let cluster =
-        one_node().set("nm.containers.run_as=submitter").set("nm.containers.min_uid=1").start();
+    let cluster = start_with_accounts(one_node());
     let node = cluster.daemon("nm1");
-    node.data_dir
-        .ancestors()
-        .take(4)
-        .for_each(|dir| fs::set_permissions(dir, Permissions::from_mode(0o755)).unwrap());
     let [mut owner, mut stranger] =
         ["daemon", "bin"].map(|user| RawMaster::new(api_of(&cluster, user)));
 
@@ -186,15 +266,7 @@ fn users_cannot_read_each_others_files_or_the_nodes_keys() {
 #[test]
 #[ignore = "scripts/test isolation"]
 fn users_cannot_read_each_others_map_output_or_uploaded_logs() {
-    let cluster = with_archive(one_node())
-        .set("nm.containers.run_as=submitter")
-        .set("nm.containers.min_uid=1")
-        .start();
-    let node = cluster.daemon("nm1");
-    node.data_dir
-        .ancestors()
-        .take(4)
-        .for_each(|dir| fs::set_permissions(dir, Permissions::from_mode(0o755)).unwrap());
+    let cluster = start_with_accounts(with_archive(one_node()));
     let [mut owner, mut stranger] =
         ["daemon", "bin"].map(|user| RawMaster::new(api_of(&cluster, user)));
 

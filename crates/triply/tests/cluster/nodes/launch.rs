@@ -5,12 +5,12 @@ use std::path::Path;
 
 use serde_json::Value;
 use tonic::Code;
-use triply_proto::exit_status::INVALID;
+use triply_proto::exit_status::{DISKS_FAILED, INVALID};
 use triply_proto::v1::local_resource::Visibility;
 use triply_proto::v1::{Launch, StartContainerRequest, StopContainerRequest, Token};
-use triply_testkit::{RawMaster, wait_until};
+use triply_testkit::{Cluster, RawMaster, wait_until};
 
-use super::{get, lines, master_on, metric, one_node, with_file};
+use super::{get, is_alive, lines, master_on, metric, one_node, with_file};
 
 #[test]
 fn a_container_gets_yarns_folders_and_variables_and_leaves_nothing_behind() {
@@ -46,7 +46,30 @@ fn a_failure_names_its_cause() {
     let cluster = one_node().start();
     let mut master = master_on(&cluster);
     let missing = cluster.scratch("missing.jar");
+    let with_variables = |variables: &[(&str, &str)]| Launch {
+        environment: variables.iter().map(|&(name, value)| (name.into(), value.into())).collect(),
+        ..RawMaster::script("true")
+    };
+    let with_script_named = |name: &str| {
+        let mut launch = RawMaster::script("true");
+        launch.resources.insert(name.into(), launch.resources["script"].clone());
+        launch
+    };
     let failures = [
+        (with_variables(&[("A", "5\" disk"), ("B", "3\" disk")]), 1, "variable A cannot be set"),
+        (with_variables(&[("A", "${no such}")]), 1, "variable A cannot be set"),
+        (with_variables(&[("UID", "7")]), 1, "variable UID cannot be set"),
+        (with_variables(&[("A", "a\0b")]), INVALID, "variable A holds a NUL byte"),
+        (with_variables(&[("A", &"x".repeat(128 << 10))]), INVALID, "variable A takes 131074"),
+        (
+            Launch { commands: vec!["tr\0ue".into()], ..Launch::default() },
+            INVALID,
+            "command holds a NUL byte",
+        ),
+        (with_script_named("tmp"), INVALID, "\"tmp\" clashes"),
+        (with_script_named("launch_container.sh"), INVALID, "\"launch_container.sh\" clashes"),
+        (with_script_named("container_tokens/a"), INVALID, "\"container_tokens/a\" clashes"),
+        (with_script_named("lib/*"), INVALID, "\"lib/*\": Not a directory"),
         (
             Launch { commands: vec!["no-such-program".into()], ..Launch::default() },
             127,
@@ -86,6 +109,96 @@ fn a_failure_names_its_cause() {
     let long = Launch { commands: vec![format!("echo {} | wc -c", "x".repeat(200_000))], ..script };
     master.start(&grant, long).unwrap();
     assert_eq!(master.output(&grant), "200001\n");
+}
+
+#[test]
+fn a_container_whose_outcome_was_removed_is_not_blamed() {
+    let cluster = one_node().start();
+    let mut master = master_on(&cluster);
+    let run_dir = cluster.daemon("nm1").data_dir.join("private/run");
+    let grant = master.run(128, &format!("rm -r {}/$CONTAINER_ID", run_dir.display()));
+    let exit = master.exit(&grant);
+    assert!(exit.status == DISKS_FAILED && exit.diagnostics.contains("was removed"), "{exit:?}");
+}
+
+/// Opening `/dev/stdout` with `>` truncates what is behind it.
+pub fn output_is_whole_across_a_restart(cluster: &Cluster, master: &mut RawMaster) {
+    let script = r#"echo $$; echo "$PWD" > /dev/stdout; echo one >&2
+        until [ -e go ]; do sleep 0.05; done
+        seq 100000 > /dev/stdout; echo two > /dev/stderr; echo three | tee /dev/stderr"#;
+    let grant = master.run(128, script);
+    let [pid, folder] = lines(master, &grant, 2).try_into().unwrap();
+    cluster.kill("nm1");
+    fs::write(Path::new(&folder).join("go"), "").unwrap();
+    wait_until("it to write more than a pipe holds, and end", || !is_alive(&pid));
+    cluster.restart("nm1");
+
+    let numbers: String = (1..=100_000).map(|number| format!("{number}\n")).collect();
+    assert!(master.output(&grant) == format!("{pid}\n{folder}\n{numbers}three\n"));
+    assert_eq!(master.log(&grant, "stderr").unwrap(), "one\ntwo\nthree\n");
+}
+
+#[test]
+fn output_is_whole_however_it_is_written() {
+    let cluster = one_node().start();
+    let mut master = master_on(&cluster);
+    output_is_whole_across_a_restart(&cluster, &mut master);
+
+    let (grant, mut launch) = (master.grant(128), RawMaster::script("echo out; echo err >&2"));
+    launch.commands.push("1><LOG_DIR>/stdout 2><LOG_DIR>/stderr".into());
+    master.start(&grant, launch).unwrap();
+    assert_eq!(master.output(&grant), "out\n");
+    assert_eq!(master.log(&grant, "stderr").unwrap(), "err\n");
+
+    let endless = master.run(128, "echo started; trap '' TERM; while :; do echo more >&2; done");
+    lines(&master, &endless, 1);
+    master.kill_application();
+    wait_until("the node to be idle", || master.api.nodes()[0].allocated.is_zero());
+}
+
+#[test]
+fn each_entry_of_a_wildcard_resource_gets_a_link() {
+    let cluster = one_node().start();
+    let mut master = master_on(&cluster);
+    let libjars = cluster.scratch("libjars");
+    fs::create_dir_all(libjars.join("classes")).unwrap();
+    for (name, content) in [("a.jar", "a"), ("b c.jar", "b"), ("classes/C", "c"), ("../x", "x")] {
+        fs::write(libjars.join(name), content).unwrap();
+    }
+    let resource =
+        |path: &Path| with_file("", path, Visibility::Application).resources["data"].clone();
+    let mut run_beside = |name: &str, file: &str| {
+        let mut launch = RawMaster::script("test ! -e libjars && cat *.jar classes/C");
+        launch.resources.insert("libjars/*".into(), resource(&libjars));
+        launch.resources.insert(name.into(), resource(&libjars.join(file)));
+        let grant = master.grant(128);
+        master.start(&grant, launch).unwrap();
+        let exit = master.exit(&grant);
+        if exit.status == 0 { master.output(&grant) } else { exit.diagnostics }
+    };
+    assert_eq!(run_beside("./x.jar/", "../x"), "abxc");
+    assert_eq!(run_beside("a.jar", "a.jar"), "abc");
+    assert!(run_beside("a.jar", "../x").contains(r#""libjars/*": "a.jar" clashes"#));
+    assert!(run_beside("classes/D", "../x").contains(r#""libjars/*": "classes" clashes"#));
+}
+
+#[test]
+fn a_container_gets_few_malloc_arenas_and_the_administrators_variables() {
+    let cluster = one_node()
+        .set(r#"nm.containers.inherit=["PATH"]"#)
+        .set("nm.admin_environment.LIBS=/site/$NM_HOST")
+        .start();
+    let mut master = master_on(&cluster);
+    let mut print = |environment| {
+        let grant = master.grant(128);
+        let launch = Launch { environment, ..RawMaster::script("echo $MALLOC_ARENA_MAX $LIBS") };
+        master.start(&grant, launch).unwrap();
+        master.output(&grant).replace(&grant.node.id.host, "HOST")
+    };
+    let arenas = std::env::var("MALLOC_ARENA_MAX").unwrap_or("4".into());
+    assert_eq!(print([].into()), format!("{arenas} /site/HOST\n"));
+    let own = [("MALLOC_ARENA_MAX".into(), "2".into()), ("LIBS".into(), "/own".into())];
+    assert_eq!(print(own.into()), "2 /own:/site/HOST\n");
 }
 
 #[test]

@@ -6,14 +6,14 @@ use triply_testkit::{Cluster, wait_until};
 use super::{Stubborn, is_alive, lines, master_on, one_node};
 
 /// `dd` reserves a whole block, but touches only what it reads. It keeps that while its pipe is full.
-fn use_memory(reserved: &str, touched: &str) -> String {
+pub fn use_memory(reserved: &str, touched: &str) -> String {
     let dd = format!("dd bs={reserved} count=1 iflag=fullblock status=none");
     format!(
         "head -c {touched} /dev/zero | {dd} | {{ head -c 1 > /dev/null; sleep ${{HOLD:-600}}; }}"
     )
 }
 
-/// A large address space is no offence, and a container that outgrows its memory dies alone.
+/// A large address space is allowed. A container that outgrows its memory is ended, and no other.
 pub fn only_resident_memory_counts(cluster: &Cluster) {
     let mut master = master_on(cluster);
     let neighbour = master.run(128, "echo $$; sleep 600");

@@ -111,7 +111,7 @@ fn a_node_without_its_record_kills_leftovers_and_refuses_earlier_tokens() {
 fn a_container_that_kills_its_supervisor_is_still_ended() {
     let cluster = one_node().set("nm.containers.cgroups=false").start();
     let mut master = master_on(&cluster);
-    let grant = master.run(128, "echo $$; kill -KILL $PPID; exec sleep 600");
+    let grant = master.run(128, "echo $$ >> $LOG_DIRS/stdout; kill -KILL $PPID; exec sleep 600");
     assert_eq!(master.exit(&grant).status, INVALID);
     assert!(!is_alive(&lines(&master, &grant, 1)[0]));
 }

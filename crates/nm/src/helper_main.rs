@@ -1,0 +1,27 @@
+//! Where a [`Helper`] process starts.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use crate::helper::Helper;
+
+/// If this process was started as one of a node's helpers, does that helper's work.
+///
+/// `main` must call this first, as a helper relies on being the only thread.
+pub fn run_helper() -> Option<ExitCode> {
+    let mut arguments = std::env::args_os();
+    let name = arguments.next()?;
+    let helper = Helper::ALL.into_iter().find(|helper| name == helper.name())?;
+    let folder = PathBuf::from(arguments.next()?);
+    let done = match helper {
+        Helper::Supervisor => crate::process::supervise(&folder),
+        Helper::Fetcher => crate::localize::fetch(&folder),
+        Helper::Archivist => crate::aggregation::serve(),
+        Helper::RecordCheck => crate::record::check(&folder),
+    };
+    if let Err(error) = done {
+        eprintln!("{error:#}");
+        return Some(ExitCode::FAILURE);
+    }
+    Some(ExitCode::SUCCESS)
+}

@@ -1,0 +1,74 @@
+//! Filling a container's working folder with its files, and with links to its resources.
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, ErrorKind, Write};
+use std::os::unix::fs::{OpenOptionsExt, symlink};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+
+use super::plan::Plan;
+
+/// The user can change everything on this path, so the caller must have only the user's rights.
+pub fn fill(plan: &Plan) -> Result<()> {
+    let folder = &plan.work_folder;
+    fs::create_dir_all(folder.join("tmp")).with_context(|| format!("cannot make {folder:?}"))?;
+    for (name, content) in &plan.files {
+        let file = File::options().write(true).create_new(true).mode(0o600).open(folder.join(name));
+        file.and_then(|mut file| file.write_all(content))
+            .with_context(|| format!("cannot write {name} in {folder:?}"))?;
+    }
+
+    let (wildcards, named): (Vec<_>, Vec<_>) =
+        plan.links.iter().partition(|(name, _)| Path::new(name).ends_with("*"));
+    for (name, target) in named {
+        link(folder, Path::new(name), target)
+            .with_context(|| format!("cannot link the resource {name:?}"))?;
+    }
+    // These come last, so that no named link is made through one of them, inside the cache.
+    for (name, target) in wildcards {
+        link_entries(folder, target)
+            .with_context(|| format!("cannot link the entries of the resource {name:?}"))?;
+    }
+    Ok(())
+}
+
+/// A resource with a name such as `libjars/*` is a folder, and each of its entries gets a link in
+/// the working folder itself, as in Hadoop's `ContainerExecutor.resolveSymLinks`.
+fn link_entries(folder: &Path, resource: &Path) -> Result<()> {
+    for entry in fs::read_dir(resource)? {
+        let entry = entry?;
+        link(folder, Path::new(&entry.file_name()), &entry.path())?;
+    }
+    Ok(())
+}
+
+fn link(folder: &Path, name: &Path, target: &Path) -> Result<()> {
+    // This drops a slash at the end, which `symlink` would refuse.
+    let path: PathBuf = folder.join(name).components().collect();
+    let made = path.parent().map_or(Ok(()), fs::create_dir_all);
+    match made.and_then(|()| symlink(target, &path)) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+            // One jar is often given to both `-files` and `-libjars`. Either copy will do.
+            if same_content(&path, target).unwrap_or(false) {
+                return Ok(());
+            }
+            bail!("{name:?} clashes with another file in the working folder; rename one of them")
+        }
+        linked => Ok(linked?),
+    }
+}
+
+fn same_content(first: &Path, second: &Path) -> io::Result<bool> {
+    let mut first = BufReader::new(File::open(first)?);
+    let mut second = BufReader::new(File::open(second)?);
+    loop {
+        let (left, right) = (first.fill_buf()?, second.fill_buf()?);
+        let common = left.len().min(right.len());
+        if common == 0 || left[..common] != right[..common] {
+            return Ok(left.is_empty() && right.is_empty());
+        }
+        first.consume(common);
+        second.consume(common);
+    }
+}
