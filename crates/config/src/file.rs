@@ -5,12 +5,16 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
+use toml_parser::lexer::TokenKind;
 
-use crate::ByteSize;
+use crate::size::ByteSize;
 
 /// The largest file that [`read_text`] accepts.
 pub const MAX_FILE_SIZE: ByteSize = ByteSize::mib(16);
 
+/// Parsing TOML takes about 100 bytes for each token, and 1 KiB for each table.
+const MAX_TOKENS: usize = 2_000_000;
+const MAX_TABLES: usize = 200_000;
 const QUOTED_CHARS: usize = 120;
 
 #[derive(Debug, thiserror::Error)]
@@ -41,6 +45,7 @@ pub fn load<T: DeserializeOwned>(path: impl AsRef<Path>) -> Result<T, ConfigErro
 
 /// Parses TOML; `path` only labels errors.
 pub fn parse<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T, ConfigError> {
+    check_size(text).map_err(|reason| ConfigError::invalid(path, reason))?;
     toml::from_str(text).map_err(|error| {
         // A key missing from the top level belongs to no line.
         let Some(span) = error.span().filter(|span| span.end > 0) else {
@@ -55,6 +60,20 @@ pub fn parse<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T, ConfigEr
             reason: error.message().to_owned(),
         }
     })
+}
+
+fn check_size(text: &str) -> Result<(), String> {
+    use TokenKind::{Dot, LeftCurlyBracket, LeftSquareBracket};
+    let mut tables = 0;
+    for (count, token) in (1..).zip(toml_parser::Source::new(text).lex()) {
+        tables += usize::from(matches!(token.kind(), Dot | LeftCurlyBracket | LeftSquareBracket));
+        if count > MAX_TOKENS {
+            return Err(format!("too many keys, values and signs: the limit is {MAX_TOKENS}"));
+        } else if tables > MAX_TABLES {
+            return Err(format!("too many opening brackets and dots: the limit is {MAX_TABLES}"));
+        }
+    }
+    Ok(())
 }
 
 /// Reads UTF-8, or whatever a byte order mark announces.

@@ -1,32 +1,37 @@
-//! `capacity-scheduler.xml`, with Hadoop's defaults for whatever it leaves out.
+//! `capacity-scheduler.xml`, read as Hadoop's `CapacitySchedulerConfiguration` does, with its
+//! defaults.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use triply_hadoop::xml::XmlError;
+use triply_hadoop::xml::{Origin, XmlError};
 use triply_proto::v1::{
     Acl, Amount, PreemptionSettings, QueueOrdering, QueueSettings, QueueShare, QueueSpec, Resources,
 };
-use triply_state::queues::{QueuePath, Queues, Setting, WHOLE, portion};
+use triply_state::queues::{QueuePath, Queues, Setting, WHOLE, path_fault, portion};
 
 use crate::draft::Draft;
-use crate::keys::Keys;
+use crate::keys::{CAPACITY_PREFIX as PREFIX, Keys};
+use crate::mappings;
 use crate::values::{self, Parsed, unless_negative};
-use crate::{mappings, site};
 
-pub const PREFIX: &str = "yarn.scheduler.capacity.";
 pub const TOP_QUEUES: &str = "yarn.scheduler.capacity.root.queues";
 const PREEMPTION: &str = "yarn.resourcemanager.monitor.capacity.preemption.";
-/// Stops a file whose queues name each other's children from recursing for long.
-const MAX_DEPTH: usize = 32;
 
-pub fn read(mut keys: Keys) -> Result<Draft, XmlError> {
+/// `file` is the place to blame for the root queue.
+pub fn read(mut keys: Keys, file: &Origin) -> Result<Draft, XmlError> {
     let defaults = Defaults::read(&mut keys)?;
     let mut queues = Vec::new();
-    read_subtree(&mut keys, &defaults, QueuePath::ROOT, &mut queues)?;
+    read_subtree(&mut keys, &defaults, QueuePath::ROOT, file, &mut queues)?;
     limit_applications(&mut queues, &defaults);
-    keys.draft.config.queues = queues.clone();
-    read_scheduler(&mut keys)?;
-    keys.finish(&[PREFIX, PREEMPTION], |name| explain(name, &queues))
+    let paths: BTreeSet<_> = queues.iter().map(|spec| spec.path.clone()).collect();
+    let mut creates_parents = false;
+    for spec in queues.iter().filter(|spec| spec.template.is_some()) {
+        let key = format!("{PREFIX}{}.auto-create-child-queue.enabled", spec.path);
+        creates_parents |= keys.get(&key, values::boolean)? != Some(true);
+    }
+    keys.draft.config.queues = queues;
+    read_scheduler(&mut keys, creates_parents)?;
+    Ok(keys.finish(&[PREFIX, PREEMPTION], |name| explain(name, &paths)))
 }
 
 /// The cluster-wide values of settings that each queue may override.
@@ -154,7 +159,7 @@ impl<'a> Scope<'a> {
     /// What both leaves and parents may set.
     fn settings(&mut self, defaults: &Defaults) -> Result<QueueSettings, XmlError> {
         let state = |text: &str| values::choice(text, &[("RUNNING", false), ("STOPPED", true)]);
-        let labels = |text: &str| Ok(values::labels(values::list(text)));
+        let labels = |text: &str| Ok(values::labels(values::list(text)?));
         let lifetime = unless_negative(values::seconds_as_ms);
         let default_label = "default-node-label-expression";
         let mut settings = QueueSettings {
@@ -230,8 +235,13 @@ fn read_subtree(
     keys: &mut Keys,
     defaults: &Defaults,
     path: &str,
+    declared_at: &Origin,
     queues: &mut Vec<QueueSpec>,
 ) -> Result<(), XmlError> {
+    if let Some(fault) = path_fault(path) {
+        let path = values::quoted(path);
+        return Err(declared_at.error(format!("{path:?} cannot name a queue: {fault}")));
+    }
     let template = read_template(keys, defaults, path)?;
     let mut scope = Scope::new(keys, path, &[format!("{PREFIX}{path}.")]);
     let names = scope.checked("queues", Setting::Queue, child_names)?.unwrap_or_default();
@@ -239,12 +249,16 @@ fn read_subtree(
     let settings =
         if is_leaf { scope.leaf_settings(defaults)? } else { scope.settings(defaults)? };
     let by_priority = !is_leaf && scope.get("ordering-policy", parent_ordering)?.unwrap_or(false);
-    queues.push(QueueSpec { path: path.to_owned(), settings, template });
+    let spec = QueueSpec { path: path.to_owned(), settings, template };
+    keys.draft.charge(&spec, declared_at)?;
+    queues.push(spec);
 
-    for name in names.iter().filter(|_| path.split('.').count() < MAX_DEPTH) {
+    let children_key = format!("{PREFIX}{path}.queues");
+    let Some(listed_at) = keys.origin(&children_key) else { return Ok(()) };
+    for name in names {
         let (child, index) = (format!("{path}.{name}"), queues.len());
-        keys.note(&format!("{PREFIX}{path}.queues"), &child, Setting::Queue);
-        read_subtree(keys, defaults, &child, queues)?;
+        keys.note(&children_key, &child, Setting::Queue);
+        read_subtree(keys, defaults, &child, &listed_at, queues)?;
         if by_priority {
             let priority = keys.get(&format!("{PREFIX}{child}.priority"), values::whole)?;
             queues[index].settings.priority = priority.unwrap_or(0);
@@ -254,13 +268,16 @@ fn read_subtree(
 }
 
 fn child_names(text: &str) -> Parsed<Vec<String>> {
-    let names = values::list(text);
-    let repeated = |(index, name): &(usize, &String)| names[..*index].contains(name);
-    match (names.iter().find(|name| name.contains('.')), names.iter().enumerate().find(repeated)) {
-        (Some(name), _) => Err(format!("the name {name} has a dot")),
-        (_, Some((_, name))) => Err(format!("{name} is listed twice")),
-        _ => Ok(names),
+    let names = values::list(text)?;
+    let mut seen = BTreeSet::new();
+    for name in &names {
+        if name.contains('.') {
+            return Err(format!("the name {} has a dot", values::quoted(name)));
+        } else if !seen.insert(name) {
+            return Err(format!("{} is listed twice", values::quoted(name)));
+        }
     }
+    Ok(names)
 }
 
 /// Whether the children's priorities count.
@@ -282,7 +299,8 @@ fn read_template(
     if keys.get(&key("auto-queue-creation-v2.enabled"), values::boolean)? != Some(true) {
         return Ok(None);
     }
-    // Such queues have small and changing guarantees, so Hadoop lifts the limits that depend on one.
+    // Such queues have small and changing guarantees, so Hadoop lifts the limits that derive from
+    // the guarantee.
     let lifted =
         Defaults { master_share: WHOLE, user_limit_factor: None, weight: Some(WHOLE), ..*defaults };
     let prefixes =
@@ -305,6 +323,7 @@ fn limit_applications(queues: &mut [QueueSpec], defaults: &Defaults) {
             settings.max_applications = Some(defaults.max_applications);
             settings.administer.get_or_insert(Acl { everyone: true, ..Acl::default() });
         } else if settings.master_share_ppm.is_some() {
+            // Only leaves have a share for masters.
             // A queue with no share of the unlabelled nodes may well have one of the others.
             let own = part.filter(|ppm| *ppm > 0).map(|ppm| scaled(defaults.max_applications, ppm));
             settings.max_applications = settings.max_applications.or(own);
@@ -316,7 +335,7 @@ fn limit_applications(queues: &mut [QueueSpec], defaults: &Defaults) {
     }
 }
 
-fn read_scheduler(keys: &mut Keys) -> Result<(), XmlError> {
+fn read_scheduler(keys: &mut Keys, creates_parents: bool) -> Result<(), XmlError> {
     let calculators = [("DefaultResourceCalculator", false), ("DominantResourceCalculator", true)];
     let calculator = |text: &str| values::choice(values::class(text), &calculators);
     let mut all = Scope::new(keys, "", &[PREFIX.to_owned()]);
@@ -335,8 +354,8 @@ fn read_scheduler(keys: &mut Keys) -> Result<(), XmlError> {
         let effect = "vcores are not counted, so placement ignores CPU";
         keys.draft.warn(&origin, format!("with this {calculator_key}, {effect}"));
     }
-    let (rules, preemption) = (mappings::read(keys)?, read_preemption(keys)?);
-    let max_priority = site::max_priority(keys)?;
+    let (rules, preemption) = (mappings::read(keys, creates_parents)?, read_preemption(keys)?);
+    let max_priority = keys.max_priority()?;
 
     let config = &mut keys.draft.config;
     config.count_vcores = count_vcores;
@@ -362,7 +381,8 @@ fn read_preemption(keys: &mut Keys) -> Result<Option<PreemptionSettings>, XmlErr
     Ok((enabled == Some(true) && !only_observes).then_some(settings))
 }
 
-fn explain(name: &str, queues: &[QueueSpec]) -> String {
+/// Why the key `name` had no effect.
+fn explain(name: &str, paths: &BTreeSet<String>) -> String {
     const LEAF_KEYS: [&str; 5] = [
         "user-limit-factor",
         "minimum-user-limit-percent",
@@ -371,8 +391,10 @@ fn explain(name: &str, queues: &[QueueSpec]) -> String {
         "default-application-priority",
     ];
     let key = name.strip_prefix(PREFIX).unwrap_or(name);
-    let rest_after = |queue: &QueueSpec| key.strip_prefix(&queue.path)?.strip_prefix('.');
-    let rest = queues.iter().filter_map(rest_after).min_by_key(|rest| rest.len());
+    // What follows the longest queue path with which the key starts.
+    let dots = key.match_indices('.').map(|(dot, _)| dot);
+    let rest =
+        dots.take_while(|dot| paths.contains(&key[..*dot])).last().map(|dot| &key[dot + 1..]);
     match rest.map(|rest| (rest, rest.split_once('.'))) {
         _ if key.starts_with("schedule-asynchronously")
             || key.starts_with("per-node-heartbeat") =>

@@ -1,27 +1,37 @@
 //! Hadoop's properties, read so that those which were never looked at can be named afterwards.
 
 use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
-use triply_hadoop::xml::{Configuration, Origin, XmlError};
+use triply_hadoop::xml::{Configuration, Element, Origin, XmlError};
 use triply_state::queues::Setting;
 
 use crate::draft::Draft;
-use crate::values::Parsed;
+use crate::values::{self, Parsed};
+
+pub const CAPACITY_PREFIX: &str = "yarn.scheduler.capacity.";
 
 /// The queue file's properties, laid over those of `yarn-site.xml`.
 #[derive(Default)]
 pub struct Keys {
-    pub own: Configuration,
-    pub site: Configuration,
     pub draft: Draft,
-    used: BTreeSet<String>,
+    own: Configuration,
+    site: Configuration,
     /// `own` and `site` together, so that either may use the other's variables.
     all: Configuration,
+    used: BTreeSet<String>,
 }
 
 impl Keys {
-    pub fn new(all: Configuration, own: Configuration, site: Configuration) -> Self {
-        Self { all, own, site, ..Self::default() }
+    pub fn new(site: Option<&Element>, own: Option<&Element>) -> Result<Self, XmlError> {
+        let mut keys = Self::default();
+        for (root, part) in [(site, &mut keys.site), (own, &mut keys.own)] {
+            let Some(root) = root else { continue };
+            part.add(root)?;
+            keys.all.add(root)?;
+            keys.draft.account.files.extend(root.files());
+        }
+        Ok(keys)
     }
 
     pub fn get<T>(
@@ -29,47 +39,66 @@ impl Keys {
         name: &str,
         parse: impl Fn(&str) -> Parsed<T>,
     ) -> Result<Option<T>, XmlError> {
-        self.used.insert(name.to_owned());
-        let Some(property) = self.all.get(name)?.filter(|found| !found.value.is_empty()) else {
+        let Some(property) = self.all.get(name)? else { return Ok(None) };
+        self.used.insert(property.name);
+        if property.value.is_empty() {
             return Ok(None);
-        };
-        let wrong =
-            |why| property.origin.error(format!("{name} = {}: {why}", property.value.trim()));
-        parse(&property.value).map(Some).map_err(wrong)
+        }
+        parse(&property.value).map(Some).map_err(|reason| {
+            property.origin.error(format!("{name} = {}: {reason}", values::quoted(&property.value)))
+        })
     }
 
-    /// Has the property quoted should `setting` of `queue` prove wrong.
+    /// Parses the file that the property names.
+    pub fn get_file<T>(
+        &mut self,
+        name: &str,
+        parse: impl Fn(&str) -> Parsed<T>,
+    ) -> Result<Option<T>, XmlError> {
+        let (Some(named), Some(origin)) = (self.get(name, values::text)?, self.origin(name)) else {
+            return Ok(None);
+        };
+        let path = locate(&origin.file, &named);
+        let text = triply_config::read_text(&path).map_err(|error| origin.error(error))?;
+        let parsed =
+            parse(&text).map_err(|reason| triply_config::ConfigError::invalid(&path, reason))?;
+        self.draft.account.files.insert(path);
+        Ok(Some(parsed))
+    }
+
+    pub fn max_priority(&mut self) -> Result<Option<i32>, XmlError> {
+        self.get("yarn.cluster.max-application-priority", values::whole)
+    }
+
+    /// Has the property quoted if `setting` of `queue` proves wrong.
     pub fn note(&mut self, name: &str, queue: &str, setting: Setting) {
-        if let Ok(Some(property)) = self.all.get(name) {
-            let text = format!("{name} = {}", property.value.trim());
+        if let Some(property) = self.all.written(name) {
+            let text = format!("{name} = {}", values::quoted(&property.value));
             self.draft.note(queue, setting, &property.origin, text);
         }
     }
 
     pub fn origin(&self, name: &str) -> Option<Origin> {
-        Some(self.all.get(name).ok()??.origin)
+        Some(self.all.written(name)?.origin.clone())
     }
 
     /// What stands between `prefix` and `suffix`, in each key that has both.
     pub fn between(&self, prefix: &str, suffix: &str) -> Vec<String> {
-        let middle = |name: &str| Some(name.strip_prefix(prefix)?.strip_suffix(suffix)?.to_owned());
-        self.all.names().skip_while(|name| *name < prefix).filter_map(middle).collect()
+        let middle = |name: &str| Some(name[prefix.len()..].strip_suffix(suffix)?.to_owned());
+        self.all.names_under(prefix).filter_map(middle).collect()
     }
 
     /// Warns of each key that had no effect: all in the queue file, and those in `yarn-site.xml`
     /// that start with one of `site_prefixes`. `explain` gives the reason.
-    pub fn finish(
-        mut self,
-        site_prefixes: &[&str],
-        explain: impl Fn(&str) -> String,
-    ) -> Result<Draft, XmlError> {
-        let variables: Vec<_> = self.own.variables().collect();
-        let ours = |name: &&str| site_prefixes.iter().any(|prefix| name.starts_with(prefix));
-        let names: BTreeSet<_> = self.own.names().chain(self.site.names().filter(ours)).collect();
-        for name in names.into_iter().filter(|n| !self.used.contains(*n) && !variables.contains(n))
-        {
-            if let Some(property) = self.all.get(name)? {
-                self.draft.warn(&property.origin, format!("{name} is ignored: {}", explain(name)));
+    pub fn finish(mut self, site_prefixes: &[&str], explain: impl Fn(&str) -> String) -> Draft {
+        let variables: BTreeSet<_> = self.own.variables().collect();
+        let in_site = site_prefixes.iter().flat_map(|prefix| self.site.names_under(prefix));
+        for name in self.own.names().chain(in_site).collect::<BTreeSet<_>>() {
+            let Some(property) = self.all.written(name) else { continue };
+            if self.used.contains(name) || variables.contains(name) {
+                self.draft.account.used.insert(name.to_owned(), property.origin.clone());
+            } else {
+                self.draft.ignore(name, &property.origin, explain(name));
             }
         }
         for lost in self.own.overridden() {
@@ -80,6 +109,13 @@ impl Keys {
         }
         let used_from_site = self.site.names().filter(|name| self.used.contains(*name));
         self.draft.site_keys = used_from_site.map(String::from).collect();
-        Ok(self.draft)
+        self.draft
     }
+}
+
+/// The file that `named` means in `file`. A folder that was copied from a cluster still names the
+/// paths that its files had there, so a file of the same name in that folder comes first.
+pub fn locate(file: &Path, named: &str) -> PathBuf {
+    let copy = file.with_file_name(named.rsplit('/').next().unwrap_or(named));
+    if copy.exists() { copy } else { file.with_file_name(named) }
 }

@@ -1,7 +1,7 @@
 //! Internal to Triply: queue trees from Hadoop's XML and Triply's TOML.
 //!
 //! A file either becomes a configuration that an idle cluster would accept, or an error with its
-//! line. Nothing in it is passed over in silence. This crate never talks to a cluster.
+//! line. Every setting without effect gets a warning. This crate never talks to a cluster.
 
 mod capacity;
 mod difference;
@@ -10,38 +10,18 @@ mod fair;
 mod keys;
 mod mappings;
 mod native;
+mod outcome;
 mod site;
 mod values;
 
 use std::path::Path;
 
-use triply_config::ConfigError;
-use triply_hadoop::xml::{Element, XmlError};
-use triply_proto::v1::QueueConfig;
+use triply_hadoop::xml::Element;
 
 pub use difference::differences;
 pub use native::to_toml;
+pub use outcome::{Account, Ignored, QueueFile, QueueFileError};
 pub use values::write_amount;
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct QueueFile {
-    pub config: QueueConfig,
-    /// Each names a file, a line and a setting that has no effect.
-    pub warnings: Vec<String>,
-    /// The keys of `yarn-site.xml` that went into `config`.
-    pub site_keys: Vec<String>,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum QueueFileError {
-    #[error(transparent)]
-    Text(#[from] ConfigError),
-    #[error(transparent)]
-    Xml(#[from] XmlError),
-    /// The settings are readable one by one, but wrong together. `lines` quotes them.
-    #[error("{place}: {reason}{}", lines.iter().map(|line| format!("\n  {line}")).collect::<String>())]
-    Inconsistent { place: String, reason: String, lines: Vec<String> },
-}
 
 /// Reads a `capacity-scheduler.xml`, a `fair-scheduler.xml` or Triply's TOML, under any name.
 ///

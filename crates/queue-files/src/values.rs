@@ -4,11 +4,19 @@ use std::str::FromStr;
 
 use triply_config::Memory;
 use triply_proto::v1::{Acl, Amount, LabelAccess, Resources};
-use triply_state::queues::{Percent, WHOLE};
+use triply_state::queues::{MAX_LIST_NAMES, Percent, WHOLE};
 
 pub type Parsed<T> = Result<T, String>;
 
 const MAX_FACTOR: f64 = 1e9;
+const QUOTED_CHARS: usize = 200;
+
+/// The start of a value, for a message.
+pub fn quoted(text: &str) -> String {
+    let mut rest = text.trim_start().chars();
+    let start: String = rest.by_ref().take(QUOTED_CHARS).collect();
+    if rest.as_str().is_empty() { start.trim_end().to_owned() } else { start + "…" }
+}
 
 /// A number such as `1.5`, in millionths. Java's `1.5f` is allowed.
 pub fn factor(text: &str) -> Parsed<u64> {
@@ -53,8 +61,14 @@ pub fn text(text: &str) -> Parsed<String> {
     Ok(text.trim().to_owned())
 }
 
-pub fn list(text: &str) -> Vec<String> {
-    text.split(',').map(str::trim).filter(|item| !item.is_empty()).map(String::from).collect()
+/// Items with commas between.
+pub fn list(text: &str) -> Parsed<Vec<String>> {
+    let items = text.split(',').map(str::trim).filter(|item| !item.is_empty());
+    let items: Vec<_> = items.take(MAX_LIST_NAMES + 1).map(String::from).collect();
+    match items.len() <= MAX_LIST_NAMES {
+        true => Ok(items),
+        false => Err(format!("too many items in one list: the limit is {MAX_LIST_NAMES}")),
+    }
 }
 
 /// One of `choices`, in any letter case.
@@ -78,7 +92,8 @@ pub fn labels(names: Vec<String>) -> LabelAccess {
 
 /// Hadoop's `user1,user2 group1,group2`, in which a leading space means "no users".
 pub fn acl(text: &str) -> Parsed<Acl> {
-    let words: Vec<_> = text.split_whitespace().collect();
+    // One word too many is enough for `list` to refuse.
+    let words: Vec<_> = text.split_whitespace().take(MAX_LIST_NAMES + 2).collect();
     let groups_only = text.starts_with(' ') && !text.contains('\n');
     let (users, groups) = match words[..] {
         ["*", ..] => return Ok(Acl { everyone: true, ..Acl::default() }),
@@ -87,14 +102,14 @@ pub fn acl(text: &str) -> Parsed<Acl> {
         [first, ..] if groups_only && first.ends_with(',') => ("", &words[..]),
         [users, ..] => (users, &words[1..]),
     };
-    let groups = list(&groups.join(","));
-    Ok(Acl { everyone: groups == ["*"], users: list(users), groups })
+    let groups = list(&groups.join(","))?;
+    Ok(Acl { everyone: groups == ["*"], users: list(users)?, groups })
 }
 
 /// `50%`, `memory=8G,vcores=4`, `[memory=8192,vcores=50%]`, `8192 mb, 4 vcores` or `50% memory`.
 pub fn amount(text: &str) -> Parsed<Amount> {
     let mut amount = Amount::default();
-    for item in list(text.trim().trim_start_matches('[').trim_end_matches(']')) {
+    for item in list(text.trim().trim_start_matches('[').trim_end_matches(']'))? {
         let (resource, quantity) = match item.split_once('=') {
             Some((resource, quantity)) => (resource.trim(), quantity.trim()),
             None => quantity_then_unit(&item)?,

@@ -107,7 +107,8 @@ fn other_editors_give_the_same_queues() {
         (&plain, plain.replace("STOPPED", "stopped")),
         (EXAMPLE, windows(EXAMPLE)),
     ] {
-        assert_eq!(read(&[("q", text)]).unwrap(), read(&[("q", &variant)]).unwrap());
+        let [clean, saved] = [text, &variant].map(|text| shown(&read(&[("q", text)]).unwrap()));
+        assert_eq!(clean, saved);
     }
 }
 
@@ -140,6 +141,31 @@ fn a_wrong_file_gets_its_line_and_the_reason() {
     let files = capacity.map(two_queues_and).into_iter().chain(others.map(String::from));
     let errors: String = files.map(|text| read(&[("q", &text)]).unwrap_err() + "\n").collect();
     expect_file!["expected/errors.txt"].assert_eq(&errors);
+}
+
+#[test]
+fn placement_is_spread_unless_the_file_packs() {
+    let packs = |text: &str| read(&[("q", text)]).unwrap().config.pack;
+    assert!(!packs(EXAMPLE));
+    assert!(packs(&EXAMPLE.replace("#placement", "placement")));
+}
+
+#[test]
+fn toml_parents_come_before_their_children_in_any_notation() {
+    let inline = "queue = [{ path = 'a.b.c' }, { path = 'z' }, { path = 'a', weight = 3 }]";
+    let queues = read(&[("q", inline)]).unwrap().config.queues;
+    let paths: Vec<_> = queues.iter().map(|queue| queue.path.as_str()).collect();
+    assert_eq!(paths, ["root", "root.a", "root.a.b", "root.a.b.c", "root.z"]);
+    assert_eq!(queues[1].settings.share.weight_ppm, Some(3_000_000));
+}
+
+#[test]
+fn json_mappings_may_be_in_a_file_of_their_own() {
+    let main = two_queues_and("~mapping-rule-json-file=/etc/elsewhere/rules.json");
+    let site = properties(&["~mapping-rule-format=json"]);
+    let rules = r#"{"rules": [{"type": "user", "matches": "ann", "policy": "reject"}]}"#;
+    let file = read(&[("c.xml", &main), ("yarn-site.xml", &site), ("rules.json", rules)]).unwrap();
+    assert_eq!(file.config.rules[1].users, ["ann"]);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Turns each queue's ratios and weights into amounts of one partition.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use triply_proto::v1::{QueueShare, Resources, SchedulingPolicy};
 use triply_state::Queues;
@@ -34,8 +34,9 @@ pub fn steady_shares(queues: &Queues) -> BTreeMap<String, Option<u64>> {
     let tree = Tree::new(queues);
     let all = compute(&tree, queues, "", &Resources::default(), |_| true);
     let absolute = |id: &QueueId| !tree[*id].settings.share.guaranteed.absolute.is_empty();
-    let depends =
-        |id| tree[id].parent.is_some_and(|parent| tree[parent].children.iter().any(absolute));
+    let above_absolutes: BTreeSet<_> =
+        tree.top_down().into_iter().filter(absolute).filter_map(|id| tree[id].parent).collect();
+    let depends = |id| tree[id].parent.is_some_and(|parent| above_absolutes.contains(&parent));
     let share = |id| {
         let known = tree.policy == SchedulingPolicy::Fair || !tree.lineage(id).any(depends);
         (tree[id].path.to_string(), known.then(|| to_ppm(all[id].steady)))

@@ -6,6 +6,7 @@
 
 use triply_proto::store::command::Kind;
 use triply_proto::store::{Command, Entry};
+use triply_proto::v1::QueueConfig;
 
 /// The highest feature level that this build can apply.
 pub const FEATURE_LEVEL: u32 = 2;
@@ -17,16 +18,21 @@ pub fn entry(time_ms: u64, commands: Vec<Command>) -> Entry {
     Entry { time_ms, commands, feature_level }
 }
 
+/// The level that a replica must support to store all of `config`.
+pub fn level_of_queues(config: &QueueConfig) -> u32 {
+    if config.pack { 2 } else { 1 }
+}
+
 /// The level that a replica must support to apply `command`.
 pub(crate) fn level_of(command: &Kind) -> u32 {
     match command {
         Kind::RaiseFeatureLevel(raise) => raise.level,
         Kind::CreateCluster(create) => create.feature_level.max(2),
-        Kind::Begin(_)
-        | Kind::Configure(_)
+        Kind::ApplyQueues(request) => level_of_queues(&request.config),
+        Kind::Begin(begin) => begin.queues.as_ref().map_or(1, level_of_queues),
+        Kind::Configure(_)
         | Kind::IntroduceKey(_)
         | Kind::ActivateKey(_)
-        | Kind::ApplyQueues(_)
         | Kind::NewApplication(_)
         | Kind::Submit(_)
         | Kind::Kill(_)

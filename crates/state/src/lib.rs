@@ -35,7 +35,7 @@ pub use container::{Container, Containers, Ended};
 pub use demand::{ANYWHERE, Demand};
 pub use footprint::{Footprint, Visitors};
 pub use keys::Keys;
-pub use level::{FEATURE_LEVEL, entry};
+pub use level::{FEATURE_LEVEL, entry, level_of_queues};
 pub use mailbox::{Event, Mailbox};
 pub use node::{Node, NodeNumber, Standing};
 pub use queues::{Holding, QueuePath, QueueRejection, Queues};

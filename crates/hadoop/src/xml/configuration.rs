@@ -1,13 +1,18 @@
-//! Files of `<property>` elements, such as `yarn-site.xml`.
+//! Files of `<property>` elements, such as `yarn-site.xml`: Hadoop's `Configuration`.
 
 use std::collections::BTreeMap;
+use std::ops::Bound;
 use std::path::Path;
 
-use super::{Element, Origin, XmlError};
+use triply_config::ByteSize;
+
+use super::element::Element;
+use super::origin::{Origin, XmlError};
 
 /// Hadoop's own limit on the substitutions in one value.
 const MAX_SUBSTITUTIONS: usize = 20;
-const MAX_VALUE_BYTES: usize = 4 << 20;
+/// All the text that replacing variables may write, the steps on the way included.
+const MAX_EXPANSION: ByteSize = ByteSize::mib(32);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Property {
@@ -26,6 +31,26 @@ pub struct Configuration {
     overridden: Vec<Property>,
 }
 
+/// Why a value's variables cannot be replaced.
+enum Runaway {
+    Endless,
+    TooLarge,
+}
+
+impl Runaway {
+    fn in_property(self, Property { name, origin, .. }: &Property) -> XmlError {
+        origin.error(match self {
+            Self::Endless => format!(
+                "the variables in {name} refer to each other endlessly, or are more than \
+                 {MAX_SUBSTITUTIONS}"
+            ),
+            Self::TooLarge => {
+                format!("too much text from variables at {name}: the limit is {MAX_EXPANSION}")
+            }
+        })
+    }
+}
+
 impl Configuration {
     pub fn read(path: &Path) -> Result<Self, XmlError> {
         let mut configuration = Self::default();
@@ -35,6 +60,18 @@ impl Configuration {
 
     /// Lays the `<configuration>` of another file over what is here.
     pub fn add(&mut self, root: &Element) -> Result<(), XmlError> {
+        self.add_properties(root)?;
+        let mut bytes_left = MAX_EXPANSION.0 as usize;
+        for (property, _) in self.written.values() {
+            // A loop matters only if someone reads the property.
+            if let Err(Runaway::TooLarge) = self.expand(&property.value, &mut bytes_left) {
+                return Err(Runaway::TooLarge.in_property(property));
+            }
+        }
+        Ok(())
+    }
+
+    fn add_properties(&mut self, root: &Element) -> Result<(), XmlError> {
         if root.name != "configuration" {
             return Err(root
                 .origin
@@ -43,7 +80,7 @@ impl Configuration {
         for element in &root.children {
             match element.name.as_str() {
                 "property" => self.add_property(element)?,
-                "configuration" => self.add(element)?,
+                "configuration" => self.add_properties(element)?,
                 other => {
                     return Err(element
                         .origin
@@ -56,8 +93,9 @@ impl Configuration {
 
     fn add_property(&mut self, element: &Element) -> Result<(), XmlError> {
         let child = |name: &str| element.children.iter().rfind(|child| child.name == name);
-        let field = |name: &str| child(name).map(|c| &c.text).or(element.attributes.get(name));
-        let value = field("value").cloned().unwrap_or_default();
+        let field =
+            |name: &str| child(name).map(|c| c.text.as_str()).or(element.untrimmed_attribute(name));
+        let value = field("value").unwrap_or_default().to_owned();
         let Some(name) = field("name").map(|name| name.trim()).filter(|name| !name.is_empty())
         else {
             let nameless = || element.origin.error("this <property> has a value, but no <name>");
@@ -79,19 +117,26 @@ impl Configuration {
         self.written.keys().map(String::as_str)
     }
 
+    /// The keys that start with `prefix`, sorted.
+    pub fn names_under<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = &'a str> {
+        let from_prefix = self.written.range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
+        from_prefix.map(|(name, _)| name.as_str()).take_while(move |name| name.starts_with(prefix))
+    }
+
+    /// A property with its variables as they are written.
+    pub fn written(&self, name: &str) -> Option<&Property> {
+        self.written.get(name).map(|(property, _)| property)
+    }
+
     /// A property, with `${key}`, `${env.NAME}` and `${env.NAME:-default}` replaced in its value.
     /// As in Hadoop, a variable that has no value stays as it is written.
     pub fn get(&self, name: &str) -> Result<Option<Property>, XmlError> {
-        let Some((written, _)) = self.written.get(name) else { return Ok(None) };
-        let mut property = written.clone();
-        for _ in 0..=MAX_SUBSTITUTIONS {
-            match self.substitute(&property.value) {
-                None => return Ok(Some(property)),
-                Some(value) if value.len() > MAX_VALUE_BYTES => break,
-                Some(value) => property.value = value,
-            }
+        let Some(written) = self.written(name) else { return Ok(None) };
+        let mut bytes_left = MAX_EXPANSION.0 as usize;
+        match self.expand(&written.value, &mut bytes_left) {
+            Ok(value) => Ok(Some(Property { value, ..written.clone() })),
+            Err(runaway) => Err(runaway.in_property(written)),
         }
-        Err(property.origin.error(format!("the variables in {name} refer to each other endlessly")))
     }
 
     /// The names that values refer to as `${name}`.
@@ -105,12 +150,28 @@ impl Configuration {
         &self.overridden
     }
 
-    /// Replaces the first variable that has a value.
+    fn expand(&self, written: &str, bytes_left: &mut usize) -> Result<String, Runaway> {
+        let mut value = written.to_owned();
+        for _ in 0..=MAX_SUBSTITUTIONS {
+            let Some(next) = self.substitute(&value) else { return Ok(value) };
+            *bytes_left = bytes_left.checked_sub(next.len()).ok_or(Runaway::TooLarge)?;
+            value = next;
+        }
+        Err(Runaway::Endless)
+    }
+
+    /// Replaces the first variable that has a value. Of nested variables, the inner one is first.
     fn substitute(&self, text: &str) -> Option<String> {
-        text.match_indices("${").find_map(|(start, _)| {
-            let (variable, rest) = text[start + 2..].split_once('}')?;
-            Some(format!("{}{}{rest}", &text[..start], self.variable(variable)?))
-        })
+        let mut from = 0;
+        for (close, _) in text.match_indices('}') {
+            if let Some(open) = text[from..close].rfind("${").map(|at| from + at)
+                && let Some(value) = self.variable(&text[open + 2..close])
+            {
+                return Some([&text[..open], &value, &text[close + 1..]].concat());
+            }
+            from = close;
+        }
+        None
     }
 
     fn variable(&self, name: &str) -> Option<String> {
@@ -179,6 +240,13 @@ mod tests {
         assert_eq!(value(&read, "a"), "${unset}/deep/x");
         assert!(read.get("n").unwrap().unwrap().origin.file.ends_with("more.xml"));
         assert!(read.get("loop").unwrap_err().to_string().contains("endlessly"));
+    }
+
+    #[test]
+    fn entities_that_sites_use_are_replaced() {
+        let declared = "<!DOCTYPE c [<!ENTITY host 'm1'><!ENTITY address '&host;:8032'>]>";
+        let text = declared.to_owned() + &within("<property name='a' value='&address;&amp;'/>");
+        assert_eq!(value(&read(&[("site.xml", &text)]).unwrap(), "a"), "m1:8032&");
     }
 
     #[test]

@@ -1,16 +1,20 @@
-//! `fair-scheduler.xml`, with Hadoop's defaults for whatever it leaves out.
+//! `fair-scheduler.xml`, read as Hadoop's `AllocationFileParser` does, with its defaults.
 
+mod elements;
 mod rules;
+
+use std::collections::BTreeMap;
+use std::mem;
 
 use triply_hadoop::xml::{Element, XmlError};
 use triply_proto::v1::{
     Acl, Amount, PreemptionSettings, QueueOrdering, QueueSettings, QueueSpec, SchedulingPolicy,
 };
-use triply_state::queues::{QueuePath, Queues, Setting, WHOLE};
+use triply_state::queues::{QueuePath, Queues, Setting, WHOLE, path_fault};
 
+use self::elements::{ignore, name_of, quote, value};
 use crate::draft::Draft;
 use crate::keys::Keys;
-use crate::site;
 use crate::values::{self, Parsed, unless_negative};
 
 const PREFIX: &str = "yarn.scheduler.fair.";
@@ -18,20 +22,25 @@ const PREFIX: &str = "yarn.scheduler.fair.";
 /// Without an allocation file, every queue is automatic.
 pub fn read(allocations: Option<&Element>, mut keys: Keys) -> Result<Draft, XmlError> {
     read_site(&mut keys)?;
+    let allows_unreachable_rules =
+        keys.get(&format!("{PREFIX}no-terminal-rule.check"), values::boolean)? == Some(true);
+    keys.draft.account.files.extend(allocations.map(Element::files).unwrap_or_default());
     let elements = allocations.map(flattened).unwrap_or_default();
     let everyone = Some(Acl { everyone: true, ..Acl::default() });
     let mut reader = Reader {
         draft: &mut keys.draft,
+        indices: BTreeMap::new(),
+        allows_unreachable_rules,
         defaults: QueueSettings { master_share_ppm: Some(WHOLE / 2), ..QueueSettings::default() },
         root: QueueSettings { administer: everyone, ..QueueSettings::default() },
     };
     let (queues, others): (Vec<_>, Vec<_>) = elements.into_iter().partition(|e| is_queue(e));
     others.into_iter().try_for_each(|element| reader.top_level(element))?;
     reader.queues(&queues)?;
-    keys.finish(&[PREFIX], |name| match name.contains("assign") || name.contains("interval") {
+    Ok(keys.finish(&[PREFIX], |name| match name.contains("assign") || name.contains("interval") {
         true => "Triply plans when something changes, not on each heartbeat".into(),
         false => "Triply has no such setting".into(),
-    })
+    }))
 }
 
 /// The children of `<allocations>`, with those of included files.
@@ -48,20 +57,6 @@ fn flattened(allocations: &Element) -> Vec<&Element> {
 
 fn is_queue(element: &Element) -> bool {
     matches!(element.name.as_str(), "queue" | "pool")
-}
-
-fn value<T>(element: &Element, parse: impl Fn(&str) -> Parsed<T>) -> Result<T, XmlError> {
-    parse(&element.text)
-        .map_err(|reason| element.origin.error(format!("{}: {reason}", quote(element))))
-}
-
-fn quote(element: &Element) -> String {
-    format!("<{0}>{1}</{0}>", element.name, element.text.trim())
-}
-
-fn name_of(element: &Element) -> Result<&str, XmlError> {
-    let name = element.attribute("name").filter(|name| !name.is_empty());
-    name.ok_or_else(|| element.origin.error(format!("<{}> needs a name", element.name)))
 }
 
 fn ordering(text: &str) -> Parsed<QueueOrdering> {
@@ -94,7 +89,7 @@ fn read_site(keys: &mut Keys) -> Result<(), XmlError> {
     let by_user = keys.get(&key("user-as-default-queue"), values::boolean)?.unwrap_or(true);
     let create = keys.get(&key("allow-undeclared-pools"), values::boolean)?.unwrap_or(true);
     keys.get(&key("allocation.file"), values::text)?;
-    let max_priority = site::max_priority(keys)?;
+    let max_priority = keys.max_priority()?;
 
     let config = &mut keys.draft.config;
     config.set_policy(SchedulingPolicy::Fair);
@@ -108,9 +103,12 @@ fn read_site(keys: &mut Keys) -> Result<(), XmlError> {
 
 struct Reader<'a> {
     draft: &'a mut Draft,
+    /// Where each queue is in the draft, by path.
+    indices: BTreeMap<String, usize>,
+    allows_unreachable_rules: bool,
     /// What every queue starts from, automatic ones included.
     defaults: QueueSettings,
-    /// What the root has besides.
+    /// The settings that only the root starts from.
     root: QueueSettings,
 }
 
@@ -137,7 +135,10 @@ impl Reader<'_> {
             "defaultFairSharePreemptionThreshold" => {
                 root.fair_share_threshold_ppm = Some(value(element, values::factor)?.min(WHOLE));
             }
-            "queuePlacementPolicy" => self.draft.config.rules = rules::read(element, self.draft)?,
+            "queuePlacementPolicy" => {
+                self.draft.config.rules =
+                    rules::read(element, self.allows_unreachable_rules, self.draft)?;
+            }
             _ => ignore(self.draft, element),
         }
         Ok(())
@@ -171,7 +172,10 @@ impl Reader<'_> {
         });
         for queue in top {
             match name_of(queue)?.eq_ignore_ascii_case(QueuePath::ROOT) {
-                true if top.len() == 1 => self.fill(0, queue)?,
+                true if top.len() == 1 => {
+                    self.fill(0, queue)?;
+                    self.children(QueuePath::ROOT, queue)?;
+                }
                 true => return Err(queue.origin.error("no queue may stand beside root")),
                 false => self.queue(QueuePath::ROOT, queue)?,
             }
@@ -185,28 +189,48 @@ impl Reader<'_> {
             return Err(element.origin.error(format!("the queue name {name} has a dot")));
         }
         let path = format!("{parent}.{name}");
+        if let Some(fault) = path_fault(&path) {
+            let path = values::quoted(&path);
+            return Err(element.origin.error(format!("{path:?} cannot name a queue: {fault}")));
+        }
         self.draft.note(&path, Setting::Queue, &element.origin, format!("<queue name={name:?}>"));
-        // Hadoop merges two elements for one queue.
-        let queues = &mut self.draft.config.queues;
-        let index = queues.iter().position(|queue| queue.path == path).unwrap_or_else(|| {
-            queues.push(QueueSpec { path, settings: self.defaults.clone(), template: None });
-            queues.len() - 1
-        });
-        self.fill(index, element)
+        match self.indices.get(&path) {
+            // Hadoop merges two elements for one queue.
+            Some(index) => self.fill(*index, element)?,
+            None => self.add(&path, element)?,
+        }
+        self.children(&path, element)
     }
 
-    fn fill(&mut self, index: usize, queue: &Element) -> Result<(), XmlError> {
-        let mut spec = self.draft.config.queues[index].clone();
+    fn add(&mut self, path: &str, element: &Element) -> Result<(), XmlError> {
+        let mut spec =
+            QueueSpec { path: path.to_owned(), settings: self.defaults.clone(), template: None };
+        self.read_settings(&mut spec, element)?;
+        self.draft.charge(&spec, &element.origin)?;
+        self.indices.insert(path.to_owned(), self.draft.config.queues.len());
+        self.draft.config.queues.push(spec);
+        Ok(())
+    }
+
+    fn fill(&mut self, index: usize, element: &Element) -> Result<(), XmlError> {
+        let mut spec = mem::take(&mut self.draft.config.queues[index]);
+        self.read_settings(&mut spec, element)?;
+        self.draft.config.queues[index] = spec;
+        Ok(())
+    }
+
+    fn read_settings(&mut self, spec: &mut QueueSpec, queue: &Element) -> Result<(), XmlError> {
         if queue.attribute("type") == Some("parent") || queue.children.iter().any(is_queue) {
             spec.template.get_or_insert_with(|| self.defaults.clone());
             spec.settings.master_share_ppm = None;
         }
-        for element in queue.children.iter().filter(|child| !is_queue(child)) {
-            setting(self.draft, &mut spec, element)?;
-        }
-        let path = spec.path.clone();
-        self.draft.config.queues[index] = spec;
-        queue.children.iter().filter(|c| is_queue(c)).try_for_each(|child| self.queue(&path, child))
+        let mut settings = queue.children.iter().filter(|child| !is_queue(child));
+        settings.try_for_each(|element| setting(self.draft, spec, element))
+    }
+
+    fn children(&mut self, path: &str, queue: &Element) -> Result<(), XmlError> {
+        let mut children = queue.children.iter().filter(|child| is_queue(child));
+        children.try_for_each(|child| self.queue(path, child))
     }
 }
 
@@ -284,9 +308,4 @@ fn timeout(draft: &mut Draft, element: &Element) -> Result<Option<u64>, XmlError
         draft.warn(&element.origin, format!("<{}> has no effect until {remedy}", element.name));
     }
     value(element, unless_negative(values::seconds_as_ms))
-}
-
-fn ignore(draft: &mut Draft, element: &Element) {
-    let text = format!("<{}> is ignored: Triply has no such setting at that place", element.name);
-    draft.warn(&element.origin, text);
 }

@@ -1,29 +1,33 @@
 //! Triply's own queue file, which can say everything that a `QueueConfig` can.
 
+mod lines;
 mod notation;
 mod queue;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use triply_config::ConfigError;
-use triply_hadoop::xml::Origin;
 use triply_proto::v1::{
     Amount, PlacementFallback, PlacementRule, PreemptionSettings, QueueConfig, QueueSettings,
     QueueSpec, SchedulingPolicy,
 };
-use triply_state::queues::{QueuePath, Queues, Setting, WHOLE};
+use triply_state::queues::{MAX_QUEUES, QueuePath, Queues, WHOLE, path_fault};
 
-use self::notation::{Fallback, Millis, Policy, Ratio};
+use self::lines::Lines;
+use self::notation::{Fallback, Millis, Packs, Policy, Ratio};
 use self::queue::Queue;
 use crate::draft::Draft;
+use crate::outcome::QueueFileError;
+use crate::values;
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct File {
     policy: Option<Policy>,
     count_vcores: Option<bool>,
+    placement: Option<Packs>,
     node_delay: Option<Millis>,
     rack_delay: Option<Millis>,
     max_priority: Option<i32>,
@@ -57,10 +61,10 @@ struct Rule {
     fallback: Option<Fallback>,
 }
 
-pub fn read(text: &str, path: &Path) -> Result<Draft, ConfigError> {
+pub fn read(text: &str, path: &Path) -> Result<Draft, QueueFileError> {
     let file: File = triply_config::parse(text, path)?;
     if file.policy.is_none() && file.queue.is_empty() {
-        return Err(ConfigError::invalid(path, "it has neither a policy nor a [[queue]]"));
+        return Err(ConfigError::invalid(path, "it has neither a policy nor a [[queue]]").into());
     }
     let mut draft = Draft::default();
     let policy = file.policy.map_or(SchedulingPolicy::Capacity, |policy| policy.0);
@@ -69,6 +73,7 @@ pub fn read(text: &str, path: &Path) -> Result<Draft, ConfigError> {
         policy: policy.into(),
         queues: read_queues(file.queue, policy, &mut draft, text, path)?,
         count_vcores: file.count_vcores.unwrap_or(true),
+        pack: file.placement.is_some_and(|packs| packs.0),
         rules: file.rule.into_iter().map(PlacementRule::from).collect(),
         preemption: file.preemption.map(|preemption| PreemptionSettings {
             grace_ms: preemption.grace.map_or(15_000, |ms| ms.0),
@@ -90,9 +95,15 @@ fn read_queues(
     draft: &mut Draft,
     text: &str,
     file: &Path,
-) -> Result<Vec<QueueSpec>, ConfigError> {
+) -> Result<Vec<QueueSpec>, QueueFileError> {
+    let too_many =
+        || ConfigError::invalid(file, format!("too many queues: the limit is {MAX_QUEUES}")).into();
+    if tables.len() > MAX_QUEUES {
+        return Err(too_many());
+    }
+    let lines = Lines::new(text, file);
     let mut named = Vec::new();
-    for mut table in tables {
+    for (index, mut table) in tables.into_iter().enumerate() {
         let missing =
             || ConfigError::invalid(file, "each [[queue]] needs a path, such as \"root.etl\"");
         let written = table.path.take().ok_or_else(missing)?;
@@ -100,25 +111,20 @@ fn read_queues(
             full if full.split('.').next() == Some(QueuePath::ROOT) => full.to_owned(),
             short => format!("{}.{short}", QueuePath::ROOT),
         };
-        note_lines(draft, &path, policy, text, written.span().start, file);
+        if let Some(fault) = path_fault(&path) {
+            let reason = format!("{:?} cannot name a queue: {fault}", values::quoted(&path));
+            return Err(lines.origin(written.span()).error(reason).into());
+        }
+        lines.note(index, &path, policy, draft);
         named.push((path, table));
     }
     if named.iter().all(|(path, table)| path == QueuePath::ROOT && table.automatic.is_none()) {
         named.push(("root.default".to_owned(), Queue::default()));
     }
-    // Parents need not be written, nor come first.
-    let (mut ordered, mut parents) = (Vec::new(), BTreeSet::new());
-    let mut named = VecDeque::from(named);
-    while let Some((path, table)) = named.pop_front() {
-        for parent in path.match_indices('.').map(|(dot, _)| &path[..dot]) {
-            if parents.insert(parent.to_owned()) && !ordered.iter().any(|(done, _)| done == parent)
-            {
-                let later = named.iter().position(|(later, _)| later == parent);
-                let later = later.and_then(|index| named.remove(index));
-                ordered.push(later.unwrap_or((parent.to_owned(), Queue::default())));
-            }
-        }
-        ordered.push((path, table));
+    let parents: BTreeSet<String> =
+        named.iter().flat_map(|(path, _)| ancestors(path)).map(String::from).collect();
+    if parents.len() > MAX_QUEUES {
+        return Err(too_many());
     }
 
     let spec = |(path, mut table): (String, Queue)| {
@@ -127,7 +133,33 @@ fn read_queues(
         let settings = if path == QueuePath::ROOT { settings } else { weighted(settings, policy) };
         QueueSpec { path, settings, template }
     };
-    Ok(ordered.into_iter().map(spec).collect())
+    Ok(parents_first(named).into_iter().map(spec).collect())
+}
+
+/// From the root down to the parent.
+fn ancestors(path: &str) -> impl Iterator<Item = &str> {
+    path.match_indices('.').map(|(dot, _)| &path[..dot])
+}
+
+/// Keeps the file's order, but puts each parent before its first child, and adds those that were
+/// not written.
+fn parents_first(named: Vec<(String, Queue)>) -> Vec<(String, Queue)> {
+    let mut first_index = BTreeMap::new();
+    for (index, (path, _)) in named.iter().enumerate() {
+        first_index.entry(path.clone()).or_insert(index);
+    }
+    let mut waiting: Vec<_> = named.into_iter().map(Some).collect();
+    let (mut ordered, mut placed) = (Vec::new(), BTreeSet::new());
+    for index in 0..waiting.len() {
+        let Some((path, table)) = waiting[index].take() else { continue };
+        for parent in ancestors(&path).filter(|parent| placed.insert((*parent).to_owned())) {
+            let written = first_index.get(parent).and_then(|index| waiting[*index].take());
+            ordered.push(written.unwrap_or_else(|| (parent.to_owned(), Queue::default())));
+        }
+        placed.insert(path.clone());
+        ordered.push((path, table));
+    }
+    ordered
 }
 
 /// A queue with neither a guarantee nor a weight has the weight 1.
@@ -136,46 +168,6 @@ fn weighted(mut settings: QueueSettings, policy: SchedulingPolicy) -> QueueSetti
         settings.share.weight_ppm.get_or_insert(WHOLE);
     }
     settings
-}
-
-/// Goes through the lines of the `[[queue]]` whose path is at `offset`.
-fn note_lines(
-    draft: &mut Draft,
-    queue: &str,
-    policy: SchedulingPolicy,
-    text: &str,
-    offset: usize,
-    file: &Path,
-) {
-    let start = text[..offset].rfind("[[").unwrap_or(offset);
-    let lines = (text[..start].matches('\n').count() as u32 + 1..).zip(text[start..].lines());
-    for (line, written) in lines.skip(1).take_while(|(_, line)| !line.trim().starts_with("[[")) {
-        let origin = Origin { file: file.into(), line };
-        let key = written.split('=').next().unwrap_or_default().trim();
-        let only_under = match key {
-            "priority" | "user_limit_factor" | "minimum_user_limit" | "user_weights" => {
-                SchedulingPolicy::Capacity
-            }
-            "fair_share_timeout" | "fair_share_threshold" => SchedulingPolicy::Fair,
-            _ => policy,
-        };
-        if only_under != policy {
-            draft.warn(&origin, format!("{key} is ignored: it belongs to another policy"));
-        }
-        let setting = match key {
-            "path" => Setting::Queue,
-            "guaranteed" => Setting::Guarantee,
-            "maximum" => Setting::Maximum,
-            "labels" | "default_label" => Setting::Labels,
-            "ordering" => Setting::Ordering,
-            "minimum_user_limit" => Setting::UserLimit,
-            "master_share" => Setting::MasterShare,
-            "max_lifetime" | "default_lifetime" => Setting::Lifetime,
-            "fair_share_threshold" => Setting::Preemption,
-            _ => continue,
-        };
-        draft.note(queue, setting, &origin, written.trim());
-    }
 }
 
 impl From<Rule> for PlacementRule {
@@ -227,6 +219,7 @@ fn to_file(config: QueueConfig) -> File {
     File {
         policy: Some(Policy(config.policy())),
         count_vcores: Some(config.count_vcores),
+        placement: config.pack.then_some(Packs(true)),
         node_delay: Some(Millis(config.node_delay_ms)),
         rack_delay: Some(Millis(config.rack_delay_ms)),
         max_priority: config.max_priority,

@@ -38,6 +38,7 @@ notation!(Millis(u64) as String = "String", read_millis, write_millis);
 notation!(Quantity(Amount) as String = "String", read_amount, write_amount);
 notation!(Size(Amount) as String = "String", read_size, write_amount);
 notation!(People(Acl) as Vec<String> = "Vec<String>", read_people, write_people);
+notation!(Packs(bool) as String = "String", read_placement, write_placement);
 
 const UNLIMITED: &str = "unlimited";
 
@@ -62,6 +63,14 @@ fn read_millis(text: String) -> Result<u64, String> {
 
 fn write_millis(ms: u64) -> String {
     humantime::format_duration(Duration::from_millis(ms)).to_string()
+}
+
+fn read_placement(text: String) -> Result<bool, String> {
+    values::choice(&text, &[("spread", false), ("pack", true)])
+}
+
+fn write_placement(packs: bool) -> String {
+    if packs { "pack" } else { "spread" }.to_owned()
 }
 
 fn read_amount(text: String) -> Result<Amount, String> {

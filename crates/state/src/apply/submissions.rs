@@ -136,7 +136,7 @@ impl Step<'_> {
         Cluster::check_submission(&request)?;
         let SubmitApplicationRequest { mut submission, launch, .. } = request;
         cluster.check_room_for(&launch)?;
-        let placement = cluster.queues.place(caller, &submission)?;
+        let placement = cluster.queues.place(caller, &submission, cluster.feature_level)?;
         settle_sizes(cluster, &mut submission, &placement.queue, &placement.partition)?;
         // As in YARN: clients look tags up in lower case.
         submission.tags.iter_mut().for_each(|tag| *tag = tag.to_lowercase());

@@ -5,6 +5,13 @@ use std::fmt;
 use std::iter::successors;
 use std::sync::Arc;
 
+const MAX_PATH_BYTES: usize = 512;
+const MAX_DEPTH: usize = 16;
+
+/// What a placement rule's queue may have between dots.
+pub(super) const VARIABLES: [&str; 5] =
+    ["%user", "%primary_group", "%secondary_group", "%application", "%specified"];
+
 /// Such as `root.etl.nightly`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct QueuePath(Arc<str>);
@@ -33,6 +40,19 @@ pub(super) fn parent_of(path: &str) -> Option<&str> {
 /// The queue itself, then each ancestor up to the root.
 pub(super) fn lineage(path: &str) -> impl Iterator<Item = &str> {
     successors(Some(path), |path| parent_of(path))
+}
+
+/// What is wrong with a path, if anything.
+pub fn path_fault(path: &str) -> Option<&'static str> {
+    if path.len() > MAX_PATH_BYTES || path.split('.').count() > MAX_DEPTH {
+        Some("a path has at most 16 levels and 512 bytes")
+    } else if path.split('.').any(str::is_empty) {
+        Some("a part between dots is empty")
+    } else if path.chars().any(char::is_control) || path.split('.').any(|p| p != p.trim()) {
+        Some("a name has a control character, or a space at one end")
+    } else {
+        None
+    }
 }
 
 impl From<&str> for QueuePath {

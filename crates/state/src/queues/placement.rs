@@ -1,16 +1,20 @@
 //! Which queue a new application joins, and whether that queue takes it.
+//!
+//! The rules follow Hadoop's `CSMappingPlacementRule` under Capacity, and the subclasses of
+//! `FSPlacementRule` under Fair.
 
 use triply_proto::v1::{Caller, PlacementFallback, PlacementRule, SchedulingPolicy, Submission};
 
-use super::path::{lineage, parent_of};
-use super::validate::path_fault;
-use super::{QueuePath, QueueRejection, Queues};
+use super::path::{QueuePath, lineage, parent_of, path_fault};
+use super::rejection::QueueRejection;
+use super::usage::Queues;
 
-/// What a rule's queue may hold between dots.
-pub(super) const VARIABLES: [&str; 5] =
-    ["%user", "%primary_group", "%secondary_group", "%application", "%specified"];
 /// Hadoop's clients send this name when the user gave none.
 const DEFAULT_QUEUE: &str = "default";
+/// The feature level from which rules keep to Hadoop in the cases that `Strictness` lists.
+const STRICT_RULES_LEVEL: u32 = 2;
+/// Under Capacity, Hadoop creates at most a leaf and its parent.
+const MAX_CREATED_LEVELS: usize = 2;
 
 /// Where an application goes, with the defaults and limits that its queue imposes.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,7 +25,28 @@ pub struct Placement {
     pub partition: String,
 }
 
-/// How much of a queue's path may come into being.
+/// Whose finer points a rule follows.
+#[derive(Clone, Copy, PartialEq)]
+enum Strictness {
+    /// Entries that were logged at feature level 1 replay this way.
+    Lenient,
+    /// Dots in an application's name divide levels, a rule creates at most two levels, and a user
+    /// or group whose name several queues share matches none of them.
+    Capacity,
+    /// Only declared queues count as existing, and a rule that gives a parent queue refuses the
+    /// application.
+    Fair,
+}
+
+/// What a rule may ask about a new application.
+struct Applicant<'a> {
+    caller: &'a Caller,
+    name: &'a str,
+    /// The queue that it named, or `default`.
+    asked: &'a str,
+}
+
+/// How much of a queue's path may be created.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum Create {
     Nothing,
@@ -34,8 +59,17 @@ impl Queues {
         &self,
         caller: &Caller,
         submission: &Submission,
+        feature_level: u32,
     ) -> Result<Placement, QueueRejection> {
-        let queue = self.choose(caller, submission)?;
+        let strictness = match self.config().policy() {
+            _ if feature_level < STRICT_RULES_LEVEL => Strictness::Lenient,
+            SchedulingPolicy::Fair => Strictness::Fair,
+            _ => Strictness::Capacity,
+        };
+        let asked = Some(submission.queue.trim()).filter(|name| !name.is_empty());
+        let applicant =
+            Applicant { caller, name: &submission.name, asked: asked.unwrap_or(DEFAULT_QUEUE) };
+        let queue = self.choose(&applicant, strictness)?;
         self.admit(&queue, caller, &caller.name)?;
         let settings = self.settings(queue.as_str());
         let label = submission.partition.as_ref().or(settings.default_label.as_ref());
@@ -64,63 +98,110 @@ impl Queues {
         Ok(queue)
     }
 
-    fn choose(&self, caller: &Caller, app: &Submission) -> Result<QueuePath, QueueRejection> {
+    /// The leaf that `name` means, which exists or may be created.
+    pub fn find_leaf(&self, name: &str) -> Result<QueuePath, QueueRejection> {
+        self.leaf(name, Create::Parents)
+    }
+
+    fn choose(&self, app: &Applicant, strictness: Strictness) -> Result<QueuePath, QueueRejection> {
         let config = self.config();
         if let (SchedulingPolicy::Fifo, Some(only)) = (config.policy(), config.queues.last()) {
             return Ok(only.path.as_str().into());
         }
-        let asked = Some(app.queue.trim()).filter(|name| !name.is_empty()).unwrap_or(DEFAULT_QUEUE);
         for (number, rule) in (1..).zip(&config.rules) {
-            if !applies(rule, caller, &app.name, asked) {
+            if !applies(rule, app) {
                 continue;
             }
             if rule.queue.is_empty() {
-                let (user, asked) = (caller.name.clone(), abridged(asked));
+                let (user, asked) = (app.caller.name.clone(), abridged(app.asked));
                 return Err(QueueRejection::Refused { rule: number, user, asked });
             }
-            match (self.follow(rule, caller, &app.name, asked), rule.fallback()) {
+            match (self.follow(rule, app, strictness), rule.fallback()) {
                 (Ok(queue), _) => return Ok(queue),
                 (Err(rejection), PlacementFallback::Reject) => return Err(rejection),
                 (Err(_), PlacementFallback::DefaultQueue) => {
                     return self.leaf(DEFAULT_QUEUE, Create::Leaf);
                 }
+                (Err(parent @ QueueRejection::NotLeaf(_)), _) if strictness == Strictness::Fair => {
+                    return Err(parent);
+                }
                 (Err(_), PlacementFallback::Skip) => {}
             }
         }
-        self.leaf(asked, Create::Parents)
+        self.leaf(app.asked, Create::Parents)
     }
 
     fn follow(
         &self,
         rule: &PlacementRule,
-        caller: &Caller,
-        application: &str,
-        asked: &str,
+        app: &Applicant,
+        strictness: Strictness,
     ) -> Result<QueuePath, QueueRejection> {
+        let name = self.expand(rule, app, strictness)?;
+        let create = match (rule.create, rule.create_parent) {
+            (false, _) => Create::Nothing,
+            (true, false) => Create::Leaf,
+            (true, true) => Create::Parents,
+        };
+        let unknown = || Err(QueueRejection::Unknown(abridged(&name)));
+        match strictness {
+            Strictness::Lenient => self.leaf(&name, create),
+            Strictness::Capacity => {
+                let first = name.split('.').next().unwrap_or_default();
+                let is_variable = rule.queue.starts_with('%') && rule.queue != "%specified";
+                if is_variable && self.tree.by_name.get(first) == Some(&None) {
+                    return Err(QueueRejection::Ambiguous(first.to_owned()));
+                }
+                let queue = self.leaf(&name, create)?;
+                let missing = lineage(queue.as_str()).take_while(|at| !self.exists(at)).count();
+                if missing > MAX_CREATED_LEVELS { unknown() } else { Ok(queue) }
+            }
+            Strictness::Fair => {
+                let path = self.full_path(&name)?;
+                let must_be_declared = match create {
+                    Create::Nothing => Some(path.as_str()),
+                    Create::Leaf => parent_of(&path),
+                    Create::Parents => None,
+                };
+                match must_be_declared {
+                    Some(queue) if !self.is_declared(queue) => unknown(),
+                    _ => self.leaf(&name, create),
+                }
+            }
+        }
+    }
+
+    /// The rule's queue, with its variables replaced.
+    fn expand(
+        &self,
+        rule: &PlacementRule,
+        app: &Applicant,
+        strictness: Strictness,
+    ) -> Result<String, QueueRejection> {
         let mut name = String::new();
         for part in rule.queue.split('.') {
-            let exists = |group: &String| {
-                self.full_path(&format!("{name}{group}")).is_ok_and(|path| self.exists(&path))
+            let has_queue = |group: &String| match self.full_path(&format!("{name}{group}")) {
+                Ok(path) if strictness == Strictness::Fair => self.is_declared(&path),
+                Ok(path) => self.exists(&path),
+                Err(_) => false,
             };
-            let mut groups = caller.groups.iter().map(|group| undotted(group));
+            let mut groups = app.caller.groups.iter().map(|group| undotted(group));
             let value = match part {
-                "%user" => Some(undotted(&caller.name)),
+                "%user" => Some(undotted(&app.caller.name)),
                 "%primary_group" => groups.next(),
-                "%secondary_group" => groups.skip(1).find(exists),
-                "%application" => Some(undotted(application)),
-                "%specified" => Some(asked.to_owned()),
+                "%secondary_group" => groups.skip(1).find(has_queue),
+                "%application" if strictness == Strictness::Capacity => {
+                    Some(app.name.trim().to_owned())
+                }
+                "%application" => Some(undotted(app.name)),
+                "%specified" => Some(app.asked.to_owned()),
                 literal => Some(literal.to_owned()),
             };
             name += &value.ok_or_else(|| QueueRejection::Unknown(rule.queue.clone()))?;
             name.push('.');
         }
         name.pop();
-        let create = match (rule.create, rule.create_parent) {
-            (false, _) => Create::Nothing,
-            (true, false) => Create::Leaf,
-            (true, true) => Create::Parents,
-        };
-        self.leaf(&name, create)
+        Ok(name)
     }
 
     /// The leaf that `name` means, which either exists or may be created.
@@ -188,11 +269,11 @@ impl Queues {
     }
 }
 
-fn applies(rule: &PlacementRule, caller: &Caller, application: &str, asked: &str) -> bool {
+fn applies(rule: &PlacementRule, Applicant { caller, name, asked }: &Applicant) -> bool {
     (rule.users.is_empty() || rule.users.contains(&caller.name))
         && (rule.groups.is_empty() || rule.groups.iter().any(|group| caller.groups.contains(group)))
-        && (rule.applications.is_empty() || rule.applications.iter().any(|n| n == application))
-        && (asked != DEFAULT_QUEUE || !rule.queue.contains("%specified"))
+        && (rule.applications.is_empty() || rule.applications.iter().any(|each| each == name))
+        && (*asked != DEFAULT_QUEUE || !rule.queue.contains("%specified"))
 }
 
 /// Hadoop's spelling of a user or group as one level of a path.

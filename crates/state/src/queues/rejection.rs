@@ -1,6 +1,12 @@
 //! Why a queue refuses an application, an ask or a new configuration.
 
-use super::QueuePath;
+use super::path::QueuePath;
+
+pub(super) type Verdict = Result<(), QueueRejection>;
+
+pub(super) fn invalid(queue: &str, setting: Setting, reason: String) -> Verdict {
+    Err(QueueRejection::Invalid { queue: queue.to_owned(), setting, reason })
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum QueueRejection {
@@ -39,7 +45,7 @@ pub enum QueueRejection {
     LabelDenied { queue: QueuePath, label: String },
 }
 
-/// The setting that is wrong, by which the reader of a file finds its line.
+/// The setting that is wrong. The reader of a queue file uses it to find the line.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Setting {
     /// The queue's existence, name or place in the tree.

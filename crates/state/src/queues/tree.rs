@@ -6,8 +6,8 @@ use triply_proto::v1::{
     Acl, LabelAccess, QueueConfig, QueueOrdering, QueueSettings, QueueShare, SchedulingPolicy,
 };
 
-use super::path::{lineage, parent_of};
-use super::{QueuePath, WHOLE};
+use super::path::{QueuePath, lineage, parent_of};
+use super::ratio::WHOLE;
 
 #[derive(Debug, PartialEq)]
 pub(super) struct Tree {

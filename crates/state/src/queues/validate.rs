@@ -1,30 +1,25 @@
-//! The checks that a queue configuration must pass, whatever is running.
+//! The checks that `apply` makes of a queue configuration, whatever is running.
+//!
+//! Logged entries replay through them, so what they accept must never change. A new restriction
+//! belongs in `limits`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use prost::Message;
 use triply_proto::v1::{
     Amount, PlacementRule, QueueConfig, QueueOrdering, QueueSettings, QueueShare, SchedulingPolicy,
 };
 
-use super::path::parent_of;
-use super::placement::VARIABLES;
+use super::path::{QueuePath, VARIABLES, parent_of, path_fault};
+use super::ratio::{Percent, WHOLE};
+use super::rejection::{QueueRejection, Setting, Verdict, invalid};
 use super::tree::{Declared, Tree, may_use};
-use super::{Percent, QueuePath, QueueRejection, Setting, WHOLE, ratio_of};
 
 const MAX_QUEUES: usize = 10_000;
 const MAX_RULES: usize = 10_000;
 const MAX_CONFIG_BYTES: usize = 4 << 20;
-const MAX_PATH_BYTES: usize = 512;
-const MAX_DEPTH: usize = 16;
 /// As in Hadoop, siblings may miss 100% by this much, so that three may have 33.33% each.
 const SUM_TOLERANCE_PPM: u64 = 500;
-
-type Verdict = Result<(), QueueRejection>;
-
-fn invalid(queue: &str, setting: Setting, reason: String) -> Verdict {
-    Err(QueueRejection::Invalid { queue: queue.to_owned(), setting, reason })
-}
 
 pub(super) fn validated(config: QueueConfig) -> Result<Tree, QueueRejection> {
     check_size(&config)?;
@@ -37,19 +32,6 @@ pub(super) fn validated(config: QueueConfig) -> Result<Tree, QueueRejection> {
         check_queue(&tree, path, queue)?;
     }
     Ok(tree)
-}
-
-/// What is wrong with a path, if anything.
-pub(super) fn path_fault(path: &str) -> Option<&'static str> {
-    if path.len() > MAX_PATH_BYTES || path.split('.').count() > MAX_DEPTH {
-        Some("a path has at most 16 levels and 512 bytes")
-    } else if path.split('.').any(str::is_empty) {
-        Some("a part between dots is empty")
-    } else if path.chars().any(char::is_control) || path.split('.').any(|p| p != p.trim()) {
-        Some("a name has a control character, or a space at one end")
-    } else {
-        None
-    }
 }
 
 fn check_size(config: &QueueConfig) -> Verdict {
@@ -114,14 +96,44 @@ fn check_queue(tree: &Tree, path: &QueuePath, queue: &Declared) -> Verdict {
         let reason = format!("{path} is a parent queue, and only a leaf can be ordered by fifo");
         return invalid(name, Setting::Ordering, reason);
     }
+    check_label_access(tree, path, queue)?;
     if policy == SchedulingPolicy::Capacity {
-        let children: Vec<_> = queue.children.iter().map(|c| tree.settings(c.as_str())).collect();
-        let labels: BTreeSet<_> = children.iter().flat_map(|c| c.label_shares.keys()).collect();
-        for label in labels.into_iter().map(String::as_str).chain([""]) {
-            let shares: Vec<_> = children.iter().map(|child| tree.share(child, label)).collect();
-            check_percentages(name, label, queue, &shares)?;
-            check_absolutes(name, tree.share(&queue.settings, label), &shares)?;
+        check_guarantees(tree, name, queue)?;
+    }
+    Ok(())
+}
+
+/// A queue's children and its template may list only labels that the queue itself may use.
+fn check_label_access(tree: &Tree, path: &QueuePath, queue: &Declared) -> Verdict {
+    let listed = queue.settings.labels.as_ref().filter(|access| !access.all);
+    let Some(listed) = listed.filter(|_| !queue.is_leaf()) else { return Ok(()) };
+    let allowed: BTreeSet<&String> = listed.names.iter().collect();
+    let children = queue.children.iter().map(|child| (child, tree.settings(child.as_str())));
+    let template = queue.template.iter().map(|template| (path, template));
+    for (path, settings) in template.chain(children) {
+        let mut labels = settings.labels.iter().flat_map(|access| &access.names);
+        if let Some(label) = labels.find(|label| !label.is_empty() && !allowed.contains(label)) {
+            let reason = format!("queue {path}: its parent may not use the label {label}");
+            return invalid(path.as_str(), Setting::Labels, reason);
         }
+    }
+    Ok(())
+}
+
+/// On each partition, the children's guarantees must fit the queue's own.
+fn check_guarantees(tree: &Tree, path: &str, queue: &Declared) -> Verdict {
+    // A child without a share of a label adds nothing to that label's sums.
+    let mut by_label = BTreeMap::<&str, Vec<&QueueShare>>::new();
+    let mut unlabelled = Vec::new();
+    for child in queue.children.iter().map(|child| tree.settings(child.as_str())) {
+        unlabelled.push(tree.share(child, ""));
+        for (label, share) in child.label_shares.iter().filter(|(label, _)| !label.is_empty()) {
+            by_label.entry(label).or_default().push(share);
+        }
+    }
+    for (label, shares) in by_label.into_iter().chain([("", unlabelled)]) {
+        check_percentages(path, label, queue, &shares)?;
+        check_absolutes(path, tree.share(&queue.settings, label), &shares)?;
     }
     Ok(())
 }
@@ -153,10 +165,6 @@ fn check_settings(
         if above.is_none_or(|above| above.default_lifetime_ms != own.default_lifetime_ms) {
             return wrong(Setting::Lifetime, "the default lifetime exceeds the maximum lifetime");
         }
-    }
-    let mut labels = own.labels.iter().flat_map(|access| &access.names);
-    if let Some(label) = labels.find(|label| above.is_some_and(|above| !may_use(above, label))) {
-        return wrong(Setting::Labels, &format!("its parent may not use the label {label}"));
     }
     match &own.default_label {
         Some(label) if !may_use(own, label) => {
@@ -190,11 +198,7 @@ fn check_percentages(path: &str, label: &str, parent: &Declared, all: &[&QueueSh
     let plain = |amount: &Amount| amount.absolute.is_empty() && amount.resource_ppm.is_empty();
     let rest_is_shared = parent.template.is_some()
         || all.iter().any(|share| share.weight_ppm.is_some() || !plain(&share.guaranteed));
-    let named = all.iter().flat_map(|share| share.guaranteed.resource_ppm.keys());
-    let resources: BTreeSet<&str> = named.map(String::as_str).chain([""]).collect();
-    for resource in resources {
-        let ratios = all.iter().filter_map(|share| ratio_of(&share.guaranteed, resource));
-        let sum = ratios.fold(0, u64::saturating_add);
+    for sum in ratio_sums(all) {
         let may_be_nothing = all.is_empty() || !label.is_empty() || has_nothing(path, parent);
         let short = sum < WHOLE - SUM_TOLERANCE_PPM && !(sum == 0 && may_be_nothing);
         if sum > WHOLE + SUM_TOLERANCE_PPM || (short && !rest_is_shared) {
@@ -206,14 +210,32 @@ fn check_percentages(path: &str, label: &str, parent: &Declared, all: &[&QueueSh
     Ok(())
 }
 
+/// The sum of the guaranteed ratios of all other resources, and then of each that is named.
+fn ratio_sums(shares: &[&QueueShare]) -> Vec<u64> {
+    let general = |share: &QueueShare| i128::from(share.guaranteed.ppm.unwrap_or(0));
+    let general_sum: i128 = shares.iter().map(|share| general(share)).sum();
+    let mut sums = BTreeMap::from([("", general_sum)]);
+    for share in shares {
+        for (resource, ppm) in &share.guaranteed.resource_ppm {
+            // A resource's own ratio takes the place of the share's general one.
+            *sums.entry(resource).or_insert(general_sum) += i128::from(*ppm) - general(share);
+        }
+    }
+    sums.into_values().map(|sum| u64::try_from(sum).unwrap_or(u64::MAX)).collect()
+}
+
 fn has_nothing(path: &str, queue: &Declared) -> bool {
     path != QueuePath::ROOT && queue.settings.share.guaranteed.ppm == Some(0)
 }
 
 fn check_absolutes(path: &str, parent: &QueueShare, children: &[&QueueShare]) -> Verdict {
+    let mut sums = BTreeMap::<&String, u64>::new();
+    for (resource, amount) in children.iter().flat_map(|child| &child.guaranteed.absolute) {
+        let sum = sums.entry(resource).or_default();
+        *sum = sum.saturating_add(*amount);
+    }
     for (resource, available) in &parent.guaranteed.absolute {
-        let amounts = children.iter().filter_map(|child| child.guaranteed.absolute.get(resource));
-        let sum = amounts.copied().fold(0, u64::saturating_add);
+        let sum = sums.get(resource).copied().unwrap_or(0);
         if sum > *available {
             let reason = format!(
                 "the children of {path} are guaranteed {sum} {resource}, but it has {available}"

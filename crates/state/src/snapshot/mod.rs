@@ -58,6 +58,7 @@ impl Cluster {
             container_epoch: snapshot.container_epoch,
             settings: Arc::new(snapshot.settings),
             keys: Arc::new(Keys(snapshot.keys)),
+            queues: crate::Queues::restored(snapshot.queues),
             queue_revision: snapshot.queue_revision,
             last_application: snapshot.last_application,
             unused_ids: snapshot.unused_ids.into_iter().collect(),
@@ -66,7 +67,6 @@ impl Cluster {
             history: snapshot.history.into_iter().collect(),
             ..Self::default()
         };
-        cluster.queues.configure(snapshot.queues).map_err(|cause| garbled(&cause))?;
         for node in snapshot.nodes {
             cluster.add_node(Arc::new(Node::from(node)));
         }

@@ -2,9 +2,11 @@
 
 use std::fs;
 use std::path::Path;
+use std::process::Command;
 
 use serde_json::Value;
-use triply_testkit::{Cluster, wait_until};
+use triply_proto::v1::{ApplyQueuesRequest, GetQueuesRequest, LabelAccess};
+use triply_testkit::{Cluster, Finished, Process, wait_until};
 
 use crate::tasks::GatedJob;
 
@@ -171,6 +173,117 @@ fn raising_the_master_share_starts_those_that_wait_for_it() {
     assert!(cluster.run(&["queue", "check", &high]).ok().contains("Vcores are not counted"));
     cluster.run(&["queue", "apply", &high]).ok();
     cluster.wait_for_state(&second, "RUNNING");
+}
+
+/// `queue check`, which aborts if it takes more than 512 MiB. `part.xml` is beside the file.
+fn check_in_little_memory(text: &str, part: &str) -> Finished {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("queues"), text).unwrap();
+    fs::write(folder.path().join("part.xml"), part).unwrap();
+    let mut command = Command::new("sh");
+    command.args(["-c", r#"ulimit -d 524288 && exec "$0" --json queue check queues"#]);
+    // Threads' stacks count against the limit, so their number must not depend on the machine.
+    command.arg(crate::TRIPLY).current_dir(folder.path()).env("TOKIO_WORKER_THREADS", "2");
+    Process::spawn(command).wait()
+}
+
+/// `text` once for each number below `count`, which takes the place of `#`.
+fn numbered(count: usize, text: &str) -> String {
+    (0..count).map(|number| text.replace('#', &number.to_string())).collect()
+}
+
+fn configuration(properties: &str) -> String {
+    let properties = properties.replace('~', "yarn.scheduler.capacity.");
+    format!("<configuration>{properties}</configuration>")
+}
+
+/// The same flat tree as a Capacity file, a Fair file and TOML.
+fn flat_files(leaves: usize) -> [String; 3] {
+    let list = format!("<property name='~root.queues' value='{}'/>", numbered(leaves, "q#,"));
+    let weights = numbered(leaves, "<property name='~root.q#.capacity' value='1w'/>\n");
+    [
+        configuration(&(list + &weights)),
+        format!("<allocations>{}</allocations>", numbered(leaves, "<queue name='q#'/>\n")),
+        numbered(leaves, "[[queue]]\npath = 'q#'\n"),
+    ]
+}
+
+#[test]
+fn the_most_queues_are_read_in_little_memory() {
+    for file in flat_files(9_999) {
+        let checked = check_in_little_memory(&file, "").json();
+        assert_eq!(checked["queues"].as_array().unwrap().len(), 10_000);
+    }
+}
+
+#[test]
+fn a_toml_file_past_a_limit_is_refused_in_little_memory() {
+    let root = |setting: String| format!("[[queue]]\npath = 'root'\n{setting}\n");
+    let labels = |count| root(format!("labels = [{}]", numbered(count, "'l#',")));
+    let leaves = |count| numbered(count, "[[queue]]\npath = 'q#'\n");
+    for (file, cause) in [
+        (leaves(30_000), "too many queues"),
+        (numbered(9_000, "[[queue]]\npath = 'q#.a.b.c.d.e.f.g.h'\n"), "too many queues"),
+        (format!("[[queue]]\npath = '{}a'", "a.".repeat(50_000)), "at most 16 levels"),
+        (labels(1_001), "too many labels"),
+        (labels(1_000) + &leaves(9_999), "too many inherited labels"),
+        (numbered(5_000, "[[queue]]\npath = 'q#'\nlabel.l#.weight = 1\n"), "too many labels"),
+        (root(format!("submit = [{}]", numbered(10_001, "'u#',"))), "too many names in one ACL"),
+        (root(format!("maximum = '{}'", numbered(101, "r#=1,"))), "too many kinds of resource"),
+        (leaves(1) + &numbered(10_001, "[[rule]]\nqueue = 'q0'\n"), "too many placement rules"),
+        (format!("a = [{}]", "1,".repeat(4_000_000)), "too many keys, values and signs"),
+        (numbered(200_000, "k#.a.b.c.d = 1\n"), "too many opening brackets and dots"),
+    ] {
+        check_in_little_memory(&file, "").fails(1, cause);
+    }
+}
+
+#[test]
+fn an_xml_file_past_a_limit_is_refused_in_little_memory() {
+    let [capacity, fair, _] = flat_files(30_000);
+    let large = "x".repeat(100_000);
+    let with_entities = |declared: String, uses: String| {
+        format!("<!DOCTYPE a [{declared}]><allocations>{uses}</allocations>")
+    };
+    let entity = format!("<!ENTITY e '{large}'>");
+    let nested = format!("{entity}<!ENTITY f '{}'>", "&e;".repeat(100));
+    let variable = format!("<property name='large' value='{large}'/>");
+    let uses = numbered(50_000, "<property name='p#' value='${large}'/>");
+    let allocations = |body: String| format!("<allocations>{body}</allocations>");
+    let default = format!("{}=1,", "r#".repeat(50));
+    let default =
+        format!("<queueMaxResourcesDefault>{}</queueMaxResourcesDefault>", numbered(100, &default));
+    let mappings =
+        format!("<property name='~queue-mappings' value='{}'/>", "u:a:b,".repeat(20_000));
+    for (file, cause) in [
+        (capacity, "too many items in one list"),
+        (fair, "too many queues"),
+        (with_entities(entity, "&e;".repeat(50_000)), "too much text with entities"),
+        (with_entities(nested, "&f;".repeat(500)), "too much text with entities"),
+        (configuration(&(variable + &uses)), "too much text from variables"),
+        (configuration(&"<include href='part.xml'/>".repeat(250)), "entities and includes"),
+        (configuration(&mappings), "too many items in one list"),
+        (allocations("<a/>".repeat(2_000_000)), "too many elements"),
+        (allocations(format!("<a {}/>", numbered(60_000, "a#='' "))), "more than 1000 attributes"),
+        (allocations("<queue name='q'>".repeat(30) + &"</queue>".repeat(30)), "at most 16 levels"),
+        (allocations(default + &numbered(9_000, "<queue name='q#'/>")), "too many bytes"),
+    ] {
+        let part = configuration(&format!("<property name='p' value='{}'/>", large.repeat(40)));
+        check_in_little_memory(&file, &part).fails(1, cause);
+    }
+}
+
+#[test]
+fn the_leader_refuses_a_configuration_past_the_limits() {
+    let cluster = crate::cluster().replicas(1).nodes(1).start();
+    let api = cluster.api();
+    let before = api.call(GetQueuesRequest::default()).unwrap();
+    let mut config = before.config.clone();
+    let names = (0..1_001).map(|number| format!("label{number}")).collect();
+    config.queues[0].settings.labels = Some(LabelAccess { all: false, names });
+    let refusal = api.call(ApplyQueuesRequest { config, ..Default::default() }).unwrap_err();
+    assert!(refusal.message().contains("too many labels: the limit is 1000"), "{refusal}");
+    assert_eq!(api.call(GetQueuesRequest::default()).unwrap().revision, before.revision);
 }
 
 #[test]

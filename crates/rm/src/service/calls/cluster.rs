@@ -160,6 +160,10 @@ impl Call for ApplyQueuesRequest {
     }
 
     async fn serve(&self, service: &Service, _: &Caller) -> Result<ApplyQueuesResponse, Status> {
+        triply_state::queues::check_limits(&self.config)
+            .map_err(|too_large| Status::invalid_argument(too_large.to_string()))?;
+        let level = triply_state::level_of_queues(&self.config);
+        service.judge(|core| core.cluster.require_level(level, "placement = \"pack\"")).await?;
         match service.proposer.propose(Kind::ApplyQueues(self.clone())).await? {
             Answer::QueueRevision(revision) => Ok(ApplyQueuesResponse { revision }),
             _ => Err(Status::internal("the state gave no revision")),
