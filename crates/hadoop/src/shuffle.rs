@@ -1,5 +1,7 @@
 //! The formats by which MapReduce's and Tez's reducers fetch the output of maps.
 
+use std::io::{self, BufReader, Read};
+
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::{Buf, Bytes};
 use subtle::ConstantTimeEq;
@@ -55,15 +57,25 @@ pub struct Part {
 }
 
 impl Part {
-    /// Fails if the map's index is damaged, or has no such reducer.
-    pub fn find(index: &[u8], reducer: u32) -> Result<Self, Malformed> {
-        let (entries, checksum) = index.split_last_chunk().ok_or(Malformed)?;
-        if u64::from_be_bytes(*checksum) != u64::from(crc32fast::hash(entries)) {
-            return Err(Malformed);
+    /// Reads a map's index of `index_bytes`, as Hadoop's `SpillRecord` does, but keeps one entry
+    /// only. Gives nothing if the index is damaged, or has no such reducer.
+    pub fn find(index: impl Read, index_bytes: u64, reducer: u32) -> io::Result<Option<Self>> {
+        let mut index = BufReader::new(index);
+        let (mut hasher, mut found) = (crc32fast::Hasher::new(), None);
+        let mut entry = [0; ENTRY_BYTES];
+        for number in 0..index_bytes / ENTRY_BYTES as u64 {
+            index.read_exact(&mut entry)?;
+            hasher.update(&entry);
+            if number == u64::from(reducer) {
+                let mut fields = &entry[..];
+                let (offset, uncompressed_length) = (fields.get_u64(), fields.get_u64());
+                found =
+                    Some(Self { offset, length: fields.get_u64(), uncompressed_length, reducer });
+            }
         }
-        let mut entry = entries.chunks_exact(ENTRY_BYTES).nth(reducer as usize).ok_or(Malformed)?;
-        let (offset, uncompressed_length) = (entry.get_u64(), entry.get_u64());
-        Ok(Self { offset, length: entry.get_u64(), uncompressed_length, reducer })
+        let mut checksum = [0; 8];
+        index.read_exact(&mut checksum)?;
+        Ok(found.filter(|_| u64::from_be_bytes(checksum) == u64::from(hasher.finalize())))
     }
 
     /// What goes before its bytes in a reply.

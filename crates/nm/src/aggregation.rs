@@ -1,8 +1,10 @@
 //! Log aggregation: uploading finished applications' logs to the archive, and removing old ones.
 //!
-//! A helper process does both, with the rights of the user whose logs they are.
+//! A helper process does both, with the rights of the user whose logs they are. Hadoop's
+//! counterparts are `AppLogAggregatorImpl` and `AggregatedLogDeletionService`.
 
-use std::io::{self, BufWriter};
+use std::cell::RefCell;
+use std::io::{self, BufWriter, Cursor, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,23 +18,23 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout};
 use triply_hadoop::logs::{Log, Writer};
 use triply_proto::v1::{Acl, ApplicationId, ContainerId, LogFile, NodeId};
-use triply_storage::{Archive, Output};
+use triply_storage::{Archive, INCOMPLETE, Output};
 use url::Url;
 
 use crate::account::Account;
+use crate::clock::now_ms;
 use crate::config::Containers;
 use crate::helper::{Helper, complete};
 use crate::ledger::Application;
-use crate::logs::LogFolder;
+use crate::logs::{Listing, LogFolder, MAX_FILES, missing_folders};
 use crate::node::Node;
-use crate::now_ms;
 
 static UPLOADS: Semaphore = Semaphore::const_new(8);
 /// An upload that keeps failing is given up after this, or after `logs.retain` if that is shorter.
-const PATIENCE: Duration = Duration::from_secs(600);
+const UPLOAD_TIMEOUT: Duration = Duration::from_secs(600);
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
-/// An upload may take [`PATIENCE`], and a second more for each of these.
+/// An upload may take [`UPLOAD_TIMEOUT`], and a second more for each of these.
 const SLOWEST_BYTES_PER_SECOND: u64 = 256 << 10;
 const LONGEST_SWEEP_INTERVAL: Duration = Duration::from_secs(6 * 3600);
 
@@ -46,7 +48,7 @@ struct Job {
 #[derive(Serialize, Deserialize)]
 enum Work {
     Upload(Upload),
-    Sweep { interval_ms: u64, cutoff_ms: u64 },
+    Sweep { interval_ms: u64, retain_ms: u64 },
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -57,33 +59,52 @@ struct Upload {
     /// Encoded.
     view_acl: Vec<u8>,
     folders: Vec<(ContainerId, PathBuf)>,
+    /// For each container.
+    max_bytes: u64,
 }
 
-/// Whether the logs reached the archive, if the node has one. It may be repeated at any point.
+/// Whether all the logs reached the archive, if the node has one. It may be repeated at any point.
 pub async fn upload(node: &Arc<Node>, application: &Application) -> Option<bool> {
     let archive = node.config.logs.archive.as_ref()?;
     let id = application.id;
+    // A container that is ended for its logs has passed `logs.max_size`, and they should be whole.
+    // But sparse files and hard links can claim any size in an instant.
+    let max_bytes = node.config.logs.max_size.0.saturating_mul(2);
     let survey = move |node: &Node| {
-        let folders = LogFolder::find_all(&node.log_disks, id);
-        let bytes: u64 = folders.values().flat_map(LogFolder::files).map(|file| file.size).sum();
-        (folders.into_iter().map(|(id, folder)| (id, folder.0)).collect::<Vec<_>>(), bytes)
+        let (mut folders, mut bytes) = (Vec::new(), 0_u64);
+        for (id, folder) in LogFolder::find_all(&node.log_disks, id) {
+            let lengths = share_out(&folder.list(MAX_FILES).files, max_bytes);
+            bytes = bytes.saturating_add(lengths.iter().sum());
+            folders.push((id, folder.0));
+        }
+        (folders, bytes)
     };
     let (folders, bytes) = node.blocking(survey).await;
-    if folders.is_empty() {
-        return Some(true);
+    let missing = missing_folders(application.launched, folders.len());
+    if let Some(reason) = &missing {
+        tracing::error!("cannot upload all the logs of {id}: {reason}");
     }
-    let (user, view_acl) = (application.user.clone(), application.view_acl.encode_to_vec());
-    let upload = Upload { application: id, node: node.id.clone(), user, view_acl, folders };
-    let limit = PATIENCE + Duration::from_secs(bytes / SLOWEST_BYTES_PER_SECOND);
+    if folders.is_empty() {
+        return Some(missing.is_none());
+    }
+    let upload = Upload {
+        application: id,
+        node: node.id.clone(),
+        user: application.user.clone(),
+        view_acl: application.view_acl.encode_to_vec(),
+        folders,
+        max_bytes,
+    };
+    let limit = UPLOAD_TIMEOUT + Duration::from_secs(bytes / SLOWEST_BYTES_PER_SECOND);
 
-    let deadline = Instant::now() + PATIENCE.min(node.config.logs.retain);
+    let deadline = Instant::now() + UPLOAD_TIMEOUT.min(node.config.logs.retain);
     let mut pause = FIRST_PAUSE;
     loop {
         let attempt = async {
-            let _turn = UPLOADS.acquire().await?;
+            let _permit = UPLOADS.acquire().await?;
             delegate(node, archive, Work::Upload(upload.clone()), limit).await
         };
-        let Err(error) = attempt.await else { return Some(true) };
+        let Err(error) = attempt.await else { return Some(missing.is_none()) };
         if Instant::now() >= deadline {
             tracing::error!("gave up uploading the logs of {id} to {archive}: {error:#}");
             return Some(false);
@@ -101,8 +122,8 @@ pub async fn sweep_regularly(node: Arc<Node>) {
     let interval = (retain / 10).clamp(Duration::from_secs(1), LONGEST_SWEEP_INTERVAL);
     loop {
         sleep(interval.mul_f64(rand::random_range(0.0..2.0))).await;
-        let cutoff_ms = now_ms().saturating_sub(retain.as_millis().try_into().unwrap_or(u64::MAX));
-        let sweep = Work::Sweep { interval_ms: interval.as_millis() as u64, cutoff_ms };
+        let retain_ms = retain.as_millis().try_into().unwrap_or(u64::MAX);
+        let sweep = Work::Sweep { interval_ms: interval.as_millis() as u64, retain_ms };
         if let Err(error) = delegate(&node, archive, sweep, LONGEST_SWEEP_INTERVAL).await {
             tracing::warn!("cannot remove old logs from {archive}: {error:#}");
         }
@@ -133,10 +154,10 @@ pub fn serve() -> Result<()> {
             let archive = Archive::open(&url, Some(user))?;
             archive.publish(user, *application, node, |output| upload.write(output))
         }
-        Work::Sweep { interval_ms, cutoff_ms } if as_node.claim_sweep(interval_ms, now_ms())? => {
-            sweep(&url, &as_node.users()?, &accounts, cutoff_ms)
+        Work::Sweep { interval_ms, retain_ms } => {
+            let Some(now_ms) = as_node.claim_sweep(interval_ms, now_ms())? else { return Ok(()) };
+            sweep(&url, &as_node.users()?, &accounts, now_ms.saturating_sub(retain_ms))
         }
-        Work::Sweep { .. } => Ok(()),
     }
 }
 
@@ -159,15 +180,70 @@ impl Upload {
         let view_acl = Acl::decode(&*self.view_acl)?;
         let mut writer = Writer::new(BufWriter::new(output), &self.user, &view_acl)?;
         for (id, folder) in &self.folders {
-            let folder = LogFolder(folder.clone());
-            let open = |LogFile { name, size, .. }| match folder.open(&name) {
-                // Its container has made it unreadable, which must not cost the other logs.
-                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => None,
-                opened => Some(opened.map(|content| Log { name, size, content })),
-            };
-            writer.add_container(*id, folder.files().into_iter().filter_map(open))?;
+            self.write_container(&mut writer, *id, &LogFolder(folder.clone()))?;
         }
         writer.finish()?.into_inner()?;
         Ok(())
+    }
+
+    /// If anything is left out, a last file named [`INCOMPLETE`] says what.
+    fn write_container(
+        &self,
+        writer: &mut Writer<impl Write>,
+        id: ContainerId,
+        folder: &LogFolder,
+    ) -> io::Result<()> {
+        let Listing { files, incomplete } = folder.list(MAX_FILES);
+        let lengths = share_out(&files, self.max_bytes);
+        let reasons = RefCell::new(Vec::from_iter(incomplete));
+        let open = |(LogFile { name, size, .. }, length): (LogFile, u64)| {
+            let mut file = match folder.open(&name) {
+                // Its container has made it unreadable, which must not cost the other logs.
+                Err(cause) if cause.kind() == ErrorKind::PermissionDenied => {
+                    reasons.borrow_mut().push(format!("{name:?} cannot be read: {cause}"));
+                    return Ok(None);
+                }
+                opened => opened?,
+            };
+            if length < size {
+                let reason =
+                    format!("only the last {length} of the {size} bytes of {name:?} are kept");
+                reasons.borrow_mut().push(reason);
+                file.seek(SeekFrom::Start(size - length))?;
+            }
+            Ok(Some(Log { name, size: length, content: Box::new(file) as Box<dyn Read> }))
+        };
+        let explanation = std::iter::once_with(|| {
+            let text = reasons.borrow().join("\n");
+            let size = text.len() as u64;
+            let content: Box<dyn Read> = Box::new(Cursor::new(text));
+            Ok((size > 0).then(|| Log { name: INCOMPLETE.into(), size, content }))
+        });
+        let logs = files.into_iter().zip(lengths).map(open).chain(explanation);
+        writer.add_container(id, logs.filter_map(io::Result::transpose))
+    }
+}
+
+/// How much of each file fits in `max_bytes`. The small ones stay whole, and the rest share equally.
+fn share_out(files: &[LogFile], max_bytes: u64) -> Vec<u64> {
+    let mut smallest_first: Vec<_> = (0..files.len()).collect();
+    smallest_first.sort_by_key(|index| files[*index].size);
+    let (mut lengths, mut room) = (vec![0; files.len()], max_bytes);
+    for (served, index) in smallest_first.into_iter().enumerate() {
+        lengths[index] = files[index].size.min(room / (files.len() - served) as u64);
+        room -= lengths[index];
+    }
+    lengths
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_largest_files_are_cut() {
+        let files = [u64::MAX, 3, 60, 0].map(|size| LogFile { size, ..LogFile::default() });
+        assert_eq!(share_out(&files, 103), [50, 3, 50, 0]);
+        assert_eq!(share_out(&files[1..], 63), [3, 60, 0]);
     }
 }

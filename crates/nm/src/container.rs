@@ -12,10 +12,11 @@ use triply_proto::exit_status::{ABORTED, DISKS_FAILED, EXCEEDED_PHYSICAL_MEMORY,
 use triply_proto::v1::{ContainerId, Exit};
 
 use crate::account::Account;
+use crate::cache::Entry;
 use crate::disks::{NoDisk, application_folder, remove_tree};
 use crate::launch::Placement;
 use crate::ledger::Order;
-use crate::localize::{Entry, Localizer};
+use crate::localize::Localizer;
 use crate::logs::LogFolder;
 use crate::machine::explain_closed_folder;
 use crate::node::Node;

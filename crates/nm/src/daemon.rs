@@ -14,17 +14,18 @@ use tokio_util::sync::CancellationToken;
 use triply_hadoop::shuffle;
 use triply_tls::{Role, Tls};
 
-use crate::config::OnStop;
+use crate::cache::Cache;
+use crate::clock::now_ms;
+use crate::config::{Config, OnStop};
+use crate::data_folder::DataFolder;
 use crate::disks::Disks;
 use crate::heartbeat::Heartbeat;
 use crate::ledger::Ledger;
-use crate::localize::Cache;
 use crate::metrics::Metrics;
 use crate::node::{Node, State};
+use crate::record::Record;
 use crate::recovery::DYING_TIME;
-use crate::{
-    Config, aggregation, grpc, hadoop, health, http, machine, monitor, now_ms, recovery, upkeep,
-};
+use crate::{aggregation, grpc, hadoop, health, http, machine, monitor, recovery, upkeep};
 
 /// Each container takes a descriptor, and the usual soft limit is 1024.
 const OPEN_FILES: u64 = 65_536;
@@ -40,12 +41,13 @@ pub async fn run(mut config: Config, shutdown: impl Future<Output = ()>) -> Resu
 
     let _lock = recovery::lock(&mut config)?;
     let (record, ledger) = recovery::open_ledger(&config, machine::node_id(&config)?).await?;
-    let node = Arc::new(spawn_blocking(|| assemble(config, tls, ledger)).await??);
+    let data_folder = DataFolder::watch([recovery::lock_file(&config), record.database_file()])?;
+    let node = Arc::new(spawn_blocking(|| assemble(config, tls, data_folder, ledger)).await??);
     let _halt = node.halt.clone().drop_guard();
     let mut heartbeat = Heartbeat::new(node.clone()).context("`replicas`")?;
     machine::warn_of_closed_folders(&node.config);
     recovery::resume(&node).await;
-    health::publish(&node, None);
+    node.blocking(health::check_folders).await;
     node.spawn(health::run(node.clone()));
     node.spawn(monitor::run(node.clone()));
     node.spawn(upkeep::run(node.clone()));
@@ -63,11 +65,29 @@ pub async fn run(mut config: Config, shutdown: impl Future<Output = ()>) -> Resu
         node.saved().await;
     };
     tokio::select! {
-        failure = node.keep_record(record) => failure,
+        failure = keep_record(&node, record) => failure,
         failure = grpc::serve(node.clone(), api) => failure,
         failure = http::serve(node.clone(), web) => failure,
-        () = triply_hadoop::ipc::serve(ipc, hadoop::Door(node.clone())) => Ok(()),
+        () = triply_hadoop::ipc::serve(ipc, hadoop::Endpoint(node.clone())) => Ok(()),
         () = life => Ok(()),
+    }
+}
+
+/// Writes the ledger's changes, as many at once as have gathered. Returns only if that fails.
+async fn keep_record(node: &Arc<Node>, mut record: Record) -> Result<()> {
+    loop {
+        node.until(|ledger| ledger.version() > *node.saved.borrow()).await;
+        let (changes, version) = node.update(|ledger| (ledger.take_changes(), ledger.version()));
+        let write = move |node: &Node| {
+            record.write(changes)?;
+            // A launch waits for this write, so none begins on a data folder that is gone.
+            health::check_data_folder(node);
+            anyhow::Ok(record)
+        };
+        let written = node.blocking(write).await;
+        record = written
+            .with_context(|| format!("cannot write the record in {:?}", node.config.data_dir))?;
+        node.saved.send_replace(version);
     }
 }
 
@@ -87,7 +107,7 @@ async fn listen(config: &Config, key: &str, port: u16) -> Result<TcpListener> {
     }
 }
 
-fn assemble(config: Config, tls: Tls, ledger: Ledger) -> Result<Node> {
+fn assemble(config: Config, tls: Tls, data_folder: DataFolder, ledger: Ledger) -> Result<Node> {
     let local_disks = Disks::new("local", config.local_dirs(), &config);
     Ok(Node {
         id: ledger.membership().node.clone(),
@@ -95,6 +115,7 @@ fn assemble(config: Config, tls: Tls, ledger: Ledger) -> Result<Node> {
         offered: machine::offered(&config)?,
         started_ms: now_ms(),
         cache: Cache::load(&local_disks),
+        data_folder,
         local_disks,
         log_disks: Disks::new("log", config.log_dirs(), &config),
         cgroups: machine::cgroups(&config),
@@ -102,7 +123,7 @@ fn assemble(config: Config, tls: Tls, ledger: Ledger) -> Result<Node> {
         binary: machine::runnable_binary(&config)?.display().to_string(),
         services: [(shuffle::SERVICE.into(), shuffle::metadata(config.listen.http_port))].into(),
         metrics: Metrics::default(),
-        state: watch::Sender::new(State { ledger, unhealthy: None, health_checked_ms: 0 }),
+        state: watch::Sender::new(State { ledger, ..State::default() }),
         tasks: Default::default(),
         saved: watch::Sender::new(0),
         halt: CancellationToken::new(),

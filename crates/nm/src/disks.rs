@@ -1,27 +1,27 @@
 //! The node's local and log folders: their layout, and which of them may take new files.
 
 use std::collections::BTreeMap;
-use std::fs::{self, Permissions};
-use std::io::ErrorKind;
-use std::os::unix::fs::PermissionsExt;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use anyhow::{Result, ensure};
 use nix::sys::statvfs::statvfs;
-use nix::unistd::Uid;
 use parking_lot::Mutex;
 use rand::seq::IndexedRandom;
 use triply_proto::v1::ApplicationId;
+use triply_storage::tree;
 
-use crate::Config;
+use crate::access::check_reachable;
 use crate::account::make_open_folder;
+use crate::config::{Config, Containers};
 
 /// Folders that serve one purpose, each on its own disk.
 pub struct Disks {
     purpose: &'static str,
     all: Vec<PathBuf>,
     max_used_percent: f64,
+    accounts: Containers,
     faults: Mutex<BTreeMap<PathBuf, String>>,
 }
 
@@ -35,8 +35,9 @@ pub struct NoDisk {
 impl Disks {
     pub fn new(purpose: &'static str, all: Vec<PathBuf>, config: &Config) -> Self {
         let max_used_percent = config.disks.max_used_percent;
-        let disks = Self { purpose, all, max_used_percent, faults: Mutex::default() };
-        disks.check();
+        let accounts = config.containers.clone();
+        let disks = Self { purpose, all, max_used_percent, accounts, faults: Mutex::default() };
+        disks.probe_all();
         disks
     }
 
@@ -67,6 +68,13 @@ impl Disks {
 
     /// Looks at each disk, and so blocks.
     pub fn check(&self) {
+        for dir in self.usable().unwrap_or_default().into_iter().filter(|dir| !dir.exists()) {
+            tracing::warn!("the {} folder {} has vanished", self.purpose, dir.display());
+        }
+        self.probe_all();
+    }
+
+    fn probe_all(&self) {
         let fault = |dir: &PathBuf| {
             Some((dir.clone(), format!("{}: {:#}", dir.display(), self.probe(dir).err()?)))
         };
@@ -85,6 +93,7 @@ impl Disks {
 
     fn probe(&self, dir: &Path) -> Result<()> {
         make_open_folder(dir)?;
+        check_reachable(dir, &self.accounts)?;
         let disk = statvfs(dir)?;
         // As `df` counts: blocks that are reserved for root are neither used nor free.
         let used = disk.blocks().saturating_sub(disk.blocks_free()) as f64;
@@ -123,36 +132,14 @@ pub fn entries_named<T: FromStr>(folder: &Path) -> impl Iterator<Item = (T, Path
 
 /// Removes a tree without following links. A failure is logged, as nothing more can be done.
 pub fn remove_tree(path: &Path) {
-    let mut removed = fs::remove_dir_all(path);
-    if removed.is_err() && !Uid::effective().is_root() {
-        make_writable(path);
-        removed = fs::remove_dir_all(path);
-    }
-    match removed {
-        Err(error) if !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
-            tracing::warn!("cannot remove {}: {error}", path.display());
-        }
-        _ => {}
-    }
-}
-
-fn make_writable(root: &Path) {
-    let mut waiting = vec![root.to_owned()];
-    while let Some(path) = waiting.pop() {
-        if path.symlink_metadata().is_ok_and(|metadata| metadata.is_dir()) {
-            fs::set_permissions(&path, Permissions::from_mode(0o700)).ok();
-            waiting.extend(entries_named::<String>(&path).map(|(_, inner)| inner));
-        }
+    if let Err(error) = tree::remove(path) {
+        tracing::warn!("cannot remove all of {}: {error}", path.display());
     }
 }
 
 /// The bytes in a tree's files.
 pub fn size_of_tree(path: &Path) -> u64 {
-    let entries = walkdir::WalkDir::new(path).into_iter().flatten();
-    let files = entries.filter(|entry| entry.file_type().is_file());
-    files
-        .filter_map(|file| file.metadata().ok())
-        .fold(0, |sum, file| sum.saturating_add(file.len()))
+    tree::measure(path, u64::MAX).bytes
 }
 
 #[cfg(test)]

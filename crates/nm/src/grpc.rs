@@ -1,4 +1,4 @@
-//! The gRPC door.
+//! The gRPC endpoint.
 
 use std::sync::Arc;
 
@@ -21,17 +21,17 @@ use crate::node::Node;
 const READ_BYTES: u64 = 1 << 20;
 const CALLS_PER_CONNECTION: u32 = 64;
 
-struct Door(Arc<Node>);
+struct Endpoint(Arc<Node>);
 
 pub async fn serve(node: Arc<Node>, listener: TcpListener) -> anyhow::Result<()> {
     let incoming = node.tls.incoming(listener);
     // Above the limit on a launch, so that a near miss gets a refusal that explains.
-    let service = ContainersServer::new(Door(node)).max_decoding_message_size(2 * LAUNCH_BYTES);
+    let service = ContainersServer::new(Endpoint(node)).max_decoding_message_size(2 * LAUNCH_BYTES);
     let server = tonic::transport::Server::builder().max_concurrent_streams(CALLS_PER_CONNECTION);
     Ok(server.serve_with_incoming(service, incoming).await?)
 }
 
-impl Door {
+impl Endpoint {
     async fn master<T>(&self, request: &Request<T>) -> Result<NodeClaims, Status> {
         let entry = request.metadata().get_bin(TOKEN_METADATA);
         let token = entry.and_then(|entry| Token::decode(entry.to_bytes().ok()?).ok());
@@ -53,7 +53,7 @@ fn viewer<T>(request: &Request<T>) -> Result<Caller, Status> {
 }
 
 #[tonic::async_trait]
-impl Containers for Door {
+impl Containers for Endpoint {
     async fn start_container(
         &self,
         request: Request<StartContainerRequest>,
@@ -81,9 +81,8 @@ impl Containers for Door {
         &self,
         request: Request<ListLogsRequest>,
     ) -> Result<Response<ListLogsResponse>, Status> {
-        let containers =
-            self.0.list_logs(&viewer(&request)?, request.get_ref().application).await?;
-        Ok(Response::new(ListLogsResponse { containers }))
+        let viewer = viewer(&request)?;
+        self.0.list_logs(&viewer, request.into_inner()).await.map(Response::new)
     }
 
     async fn read_log(

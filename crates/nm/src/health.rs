@@ -9,57 +9,83 @@ use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use tokio::io::AsyncReadExt;
 use tokio::process::Command;
-use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
+use triply_proto::exit_status::DISKS_FAILED;
 use triply_proto::limits::{REMARK_BYTES, cut};
+use triply_proto::v1::Exit;
 
-use crate::node::Node;
-use crate::now_ms;
+use crate::access::check_reachable;
+use crate::clock::now_ms;
+use crate::node::{Faults, Node};
 
 const MAX_OUTPUT_BYTES: u64 = 1 << 20;
 
 pub async fn run(node: Arc<Node>) {
-    let complaint = watch::Sender::new(None);
     let disks = async {
         loop {
-            publish(&node, complaint.borrow().clone());
             sleep(node.config.disks.check_interval).await;
-            node.blocking(|node| [&node.local_disks, &node.log_disks].map(|disks| disks.check()))
-                .await;
+            node.blocking(check_folders).await;
         }
     };
     let script = async {
         let config = &node.config.health;
         while let Some(script) = &config.script {
-            complaint.send_replace(run_script(script, config.timeout).await);
-            publish(&node, complaint.borrow().clone());
+            let fault = run_script(script, config.timeout).await;
+            publish(&node, |faults| faults.script = fault);
             sleep(config.interval).await;
         }
     };
     tokio::join!(disks, script);
 }
 
-pub fn publish(node: &Node, complaint: Option<String>) {
-    let disks =
-        [&node.local_disks, &node.log_disks].map(|disks| Some(disks.usable().err()?.to_string()));
-    let faults: Vec<_> = disks.into_iter().chain([complaint]).flatten().collect();
-    let mut report = faults.join("; ");
-    cut(&mut report, REMARK_BYTES);
-    let unhealthy = (!faults.is_empty()).then_some(report);
+/// This blocks.
+pub fn check_folders(node: &Node) {
+    check_data_folder(node);
+    node.local_disks.check();
+    node.log_disks.check();
+    // The master of `triply run` is this program, so containers must reach it too.
+    let folder = Path::new(&node.binary).parent().filter(|folder| folder.exists());
+    let fault = folder.and_then(|folder| check_reachable(folder, &node.config.containers).err());
+    publish(node, |faults| faults.binary = fault.map(|fault| format!("{}: {fault}", node.binary)));
+}
+
+/// Without its data folder the node cannot learn how containers end, so it stops them with a status
+/// that is not held against their applications. This blocks, briefly.
+pub fn check_data_folder(node: &Node) {
+    if let Some(fault) = node.data_folder.check() {
+        publish(node, |_| {});
+        let exit = Exit::new(DISKS_FAILED, format!("The node {} failed: {fault}.", node.id));
+        node.update(|ledger| ledger.stop_all(|_| true, &exit));
+    }
+}
+
+fn publish(node: &Node, change: impl FnOnce(&mut Faults)) {
     node.state.send_modify(|state| {
+        change(&mut state.faults);
+        let found = [
+            node.data_folder.fault().map(String::from),
+            node.local_disks.usable().err().map(|fault| fault.to_string()),
+            node.log_disks.usable().err().map(|fault| fault.to_string()),
+            state.faults.binary.clone(),
+            state.faults.script.clone(),
+        ];
+        let mut report = found.into_iter().flatten().collect::<Vec<_>>().join("; ");
+        cut(&mut report, REMARK_BYTES);
+        let unhealthy = (!report.is_empty()).then_some(report);
         match (&state.unhealthy, &unhealthy) {
             (None, Some(report)) => tracing::warn!("unhealthy: {report}"),
             (Some(_), None) => tracing::info!("healthy again"),
             _ => {}
         }
-        (state.unhealthy, state.health_checked_ms) = (unhealthy, now_ms());
+        state.unhealthy = unhealthy;
+        state.health_checked_ms = now_ms();
     });
 }
 
 /// Kills a script and what it has started, however the wait for it ends.
-struct Group(Pid);
+struct ProcessGroup(Pid);
 
-impl Drop for Group {
+impl Drop for ProcessGroup {
     fn drop(&mut self) {
         killpg(self.0, Signal::SIGKILL).ok();
     }
@@ -73,7 +99,7 @@ async fn run_script(script: &Path, limit: Duration) -> Option<String> {
         Ok(child) => child,
         Err(cause) => return Some(format!("cannot run the health script {script:?}: {cause}")),
     };
-    let _group = Group(Pid::from_raw(child.id()?.cast_signed()));
+    let _group = ProcessGroup(Pid::from_raw(child.id()?.cast_signed()));
     let mut output = Vec::new();
     if timeout(limit, child.stdout.take()?.take(MAX_OUTPUT_BYTES).read_to_end(&mut output))
         .await

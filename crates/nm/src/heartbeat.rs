@@ -1,4 +1,5 @@
-//! The node's one call to the ResourceManager: all that it holds, for all that follows from that.
+//! The node's one call to the ResourceManager. It reports all that the node holds, and the answer
+//! gives the orders that follow from that. Hadoop's counterpart is `NodeStatusUpdaterImpl`.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,32 +10,34 @@ use triply_failover::{Failover, idle_heartbeat_wait_ms};
 use triply_hadoop::tokens::{Claims, ContainerClaims};
 use triply_proto::exit_status::{ABORTED, INVALID};
 use triply_proto::limits::SEQUENCE_MODULUS;
-use triply_proto::v1::{Exit, HeartbeatRequest, HeartbeatResponse, LaunchOrder, NodeSpec, Usage};
+use triply_proto::v1::{
+    ContainerId, Exit, HeartbeatRequest, HeartbeatResponse, LaunchOrder, NodeSpec, Usage,
+};
 
 use crate::ledger::Order;
 use crate::node::{Node, State};
 use crate::upkeep;
 
 /// Short, so that a report does not grow stale while no replica answers.
-const PATIENCE: Duration = Duration::from_secs(10);
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 const RETRY_MS: std::ops::Range<u64> = 200..1000;
 const STANDBY_INTERVAL: Duration = Duration::from_secs(30);
-const FAREWELL_TIMEOUT: Duration = Duration::from_secs(2);
+const LAST_CALL_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Heartbeat {
     node: Arc<Node>,
     replicas: Failover,
     sequence: u32,
     /// Whether the last call was answered; unknown at first.
-    in_touch: Option<bool>,
+    was_answered: Option<bool>,
 }
 
 impl Heartbeat {
     pub fn new(node: Arc<Node>) -> anyhow::Result<Self> {
         let addresses = [node.replicas(), node.config.replicas.clone()].concat();
         let replicas =
-            Failover::for_heartbeats(&addresses, node.tls.clone())?.with_patience(PATIENCE);
-        Ok(Self { node, replicas, sequence: 0, in_touch: None })
+            Failover::for_heartbeats(&addresses, node.tls.clone())?.with_patience(CALL_TIMEOUT);
+        Ok(Self { node, replicas, sequence: 0, was_answered: None })
     }
 
     pub async fn run(&mut self) {
@@ -48,30 +51,32 @@ impl Heartbeat {
         tokio::join!(standby, self.beat());
     }
 
-    /// A held call is abandoned for news, but the call that carries the news is not held and not
-    /// abandoned. So news gathers into batches, and no stream of it can keep orders from arriving.
+    /// A report that has not changed is a long poll, which is abandoned as soon as it does change.
+    /// A changed report is answered at once and never abandoned. So changes gather into batches, and
+    /// a stream of them cannot keep orders from arriving.
     async fn beat(&mut self) {
         let node = self.node.clone();
-        let mut told = None;
+        let mut last_answered = None;
         loop {
-            let news = summary(&node.state.borrow());
-            let is_news = told.as_ref() != Some(&news);
-            let call = self.call(news.clone(), if is_news { 0 } else { idle_heartbeat_wait_ms() });
+            let report = summary(&node.state.borrow());
+            let is_long_poll = last_answered.as_ref() == Some(&report);
+            let wait_ms = if is_long_poll { idle_heartbeat_wait_ms() } else { 0 };
+            let call = self.call(report.clone(), wait_ms);
             let mut state = node.state.subscribe();
-            let more_news = async { state.wait_for(|state| summary(state) != news).await.is_ok() };
+            let change = async { state.wait_for(|state| summary(state) != report).await.is_ok() };
             let answer = tokio::select! {
                 biased;
                 answer = call => answer,
-                _ = more_news, if !is_news => continue,
+                _ = change, if is_long_poll => continue,
             };
-            told = answer.is_ok().then_some(news);
-            self.note(&answer);
+            last_answered = answer.is_ok().then(|| report.clone());
+            self.log_change_of_contact(&answer);
             match answer {
                 Ok(HeartbeatResponse { register_above: Some(incarnation), .. }) => {
                     node.update(|ledger| ledger.rise_above(incarnation));
                     pause().await;
                 }
-                Ok(answer) => node.obey(answer),
+                Ok(answer) => node.obey(answer, &report.running),
                 Err(_) => pause().await,
             }
         }
@@ -82,8 +87,8 @@ impl Heartbeat {
         let exit = Exit::new(ABORTED, format!("The node {} was shut down.", self.node.id));
         self.node.update(|ledger| ledger.leave(&exit));
         self.node.until(|ledger| ledger.live().next().is_none()).await;
-        let farewell = summary(&self.node.state.borrow());
-        timeout(FAREWELL_TIMEOUT, self.call(farewell, 0)).await.ok();
+        let last_report = summary(&self.node.state.borrow());
+        timeout(LAST_CALL_TIMEOUT, self.call(last_report, 0)).await.ok();
     }
 
     async fn call(
@@ -95,14 +100,17 @@ impl Heartbeat {
         (request.sequence, request.wait_ms) = (self.sequence, wait_ms);
         request.spec = Some(self.node.spec());
         self.node.add_usage(&mut request);
-        // "Never started" is true only once a restart would refuse the container too.
+        // A container may be reported as never started only once the record would refuse it too.
         self.node.saved().await;
         self.replicas.call(request).await
     }
 
-    fn note(&mut self, answer: &Result<HeartbeatResponse, Status>) {
+    fn log_change_of_contact(&mut self, answer: &Result<HeartbeatResponse, Status>) {
+        if self.was_answered == Some(answer.is_ok()) {
+            return;
+        }
+        self.was_answered = Some(answer.is_ok());
         match answer {
-            _ if self.in_touch.replace(answer.is_ok()) == Some(answer.is_ok()) => {}
             Ok(_) => tracing::info!("in touch with the ResourceManager"),
             Err(status) => tracing::warn!(
                 "containers run on without the ResourceManager: {}",
@@ -116,18 +124,17 @@ async fn pause() {
     sleep(Duration::from_millis(rand::random_range(RETRY_MS))).await;
 }
 
-/// The part of a heartbeat in which a change is news.
+/// The part of a heartbeat whose changes are reported at once.
 fn summary(state: &State) -> HeartbeatRequest {
     HeartbeatRequest { unhealthy: state.unhealthy.clone(), ..state.ledger.report() }
 }
 
-impl Node {
-    /// The replicas as last heard of. Never empty.
-    pub(crate) fn replicas(&self) -> Vec<String> {
-        let learnt = self.read(|ledger| ledger.membership().replicas.clone());
-        if learnt.is_empty() { self.config.replicas.clone() } else { learnt }
-    }
+fn add_to(total: &mut Usage, more: &Usage) {
+    total.memory_mb += more.memory_mb;
+    total.millicores += more.millicores;
+}
 
+impl Node {
     fn spec(&self) -> NodeSpec {
         let config = &self.config;
         NodeSpec {
@@ -144,19 +151,16 @@ impl Node {
 
     fn add_usage(&self, request: &mut HeartbeatRequest) {
         for (id, task) in self.tasks.lock().iter() {
-            let application =
-                request.applications.iter_mut().find(|known| known.id == id.application());
-            for total in
-                application.map(|known| &mut known.used).into_iter().chain([&mut request.used])
-            {
-                let Usage { memory_mb, millicores } = task.used;
-                total.memory_mb += memory_mb;
-                total.millicores += millicores;
+            add_to(&mut request.used, &task.used);
+            let mut applications = request.applications.iter_mut();
+            if let Some(application) = applications.find(|known| known.id == id.application()) {
+                add_to(&mut application.used, &task.used);
             }
         }
     }
 
-    fn obey(self: &Arc<Self>, answer: HeartbeatResponse) {
+    /// `running` is what the call had reported.
+    fn obey(self: &Arc<Self>, answer: HeartbeatResponse, running: &[ContainerId]) {
         self.update(|ledger| {
             ledger.learn(&answer);
             answer.acknowledged.iter().for_each(|id| ledger.acknowledge(*id));
@@ -164,6 +168,7 @@ impl Node {
             for stop in &answer.stops {
                 ledger.stop(stop.id, stop.exit.clone(), stop.refuse_until_ms);
             }
+            ledger.confirm_grants(running);
         });
         for id in answer.finished_applications {
             if self.update(|ledger| ledger.finish_application(id)) {
@@ -183,9 +188,9 @@ impl Node {
         if let Err(refusal) =
             self.admit(&claims, Order { launch, master_token: Some(master_token) })
         {
-            let is_at_fault =
-                matches!(refusal.code(), Code::InvalidArgument | Code::Unauthenticated);
-            let exit = Exit::new(if is_at_fault { INVALID } else { ABORTED }, refusal.message());
+            // Only a faulty launch is held against the application.
+            let status = if refusal.code() == Code::InvalidArgument { INVALID } else { ABORTED };
+            let exit = Exit::new(status, refusal.message());
             self.update(|ledger| ledger.stop(claims.id, exit, claims.expires_ms));
         }
     }

@@ -17,7 +17,7 @@ pub fn run_helper() -> Option<ExitCode> {
         Helper::Supervisor => crate::process::supervise(&folder),
         Helper::Fetcher => crate::localize::fetch(&folder),
         Helper::Archivist => crate::aggregation::serve(),
-        Helper::RecordCheck => crate::record::check(&folder),
+        Helper::RecordCheck => crate::record_check::serve(&folder),
     };
     if let Err(error) = done {
         eprintln!("{error:#}");

@@ -3,11 +3,15 @@
 //! The `ledger` says what the node holds, and is kept in its `record`. The `heartbeat` and the
 //! `service` change the ledger; a task for each `container` makes the processes follow it.
 
+mod access;
 mod account;
 mod aggregation;
+mod cache;
+mod clock;
 pub mod config;
 mod container;
 mod daemon;
+mod data_folder;
 mod disks;
 mod grpc;
 mod hadoop;
@@ -19,6 +23,7 @@ mod http;
 mod launch;
 mod ledger;
 mod localize;
+mod log_service;
 mod logs;
 mod machine;
 mod metrics;
@@ -26,22 +31,13 @@ mod monitor;
 mod node;
 mod process;
 mod record;
+mod record_check;
 mod recovery;
 mod script;
 mod service;
 mod upkeep;
 
-use std::time::{SystemTime, UNIX_EPOCH};
-
 pub use config::Config;
 pub use daemon::run;
 pub use helper_main::run_helper;
 pub use recovery::end_containers;
-
-fn now_ms() -> u64 {
-    epoch_ms(SystemTime::now())
-}
-
-fn epoch_ms(time: SystemTime) -> u64 {
-    time.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64)
-}

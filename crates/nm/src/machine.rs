@@ -9,8 +9,8 @@ use anyhow::{Context, Result};
 use procfs::{Current, Meminfo};
 use triply_proto::v1::{NodeId, Resources};
 
-use crate::Config;
 use crate::account::Account;
+use crate::config::Config;
 use crate::process::{Cgroup, memory_limit_mb};
 use crate::script::Variables;
 

@@ -1,20 +1,16 @@
-//! The node's counters and gauges, for Prometheus.
+//! The node's counters.
 
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::ConstGauge;
-use prometheus_client::registry::Registry;
 use triply_proto::exit_status::INVALID;
 use triply_proto::v1::Exit;
-
-use crate::node::Node;
 
 #[derive(Default)]
 pub struct Metrics {
     pub launched: Counter,
     pub refused: Counter,
     pub fetches: Counter,
-    ended: Family<[(&'static str, &'static str); 1], Counter>,
+    pub ended: Family<[(&'static str, &'static str); 1], Counter>,
 }
 
 impl Metrics {
@@ -26,40 +22,4 @@ impl Metrics {
         };
         self.ended.get_or_create(&[("outcome", outcome)]).inc();
     }
-}
-
-pub fn render(node: &Node) -> Result<String, std::fmt::Error> {
-    let Metrics { launched, refused, fetches, ended } = &node.metrics;
-    let mut registry = Registry::with_prefix("triply_nm");
-    registry.register("containers_launched", "Containers started", launched.clone());
-    registry.register("containers_refused", "Starts refused", refused.clone());
-    registry.register("containers_ended", "Containers ended", ended.clone());
-    registry.register("fetches", "Resources fetched into the cache", fetches.clone());
-
-    let (live, allocated) = node.read(|ledger| (ledger.live().count(), ledger.allocated()));
-    let used_mb: u64 = node.tasks.lock().values().map(|task| task.used.memory_mb).sum();
-    let disks = [&node.local_disks, &node.log_disks];
-    let unusable: usize = disks
-        .iter()
-        .map(|disks| disks.all().len() - disks.usable().map_or(0, |dirs| dirs.len()))
-        .sum();
-    let healthy = node.state.borrow().unhealthy.is_none();
-    let gauges = [
-        ("healthy", "1 if the node takes work", healthy.into()),
-        ("cgroups", "1 if cgroups limit containers", node.cgroups.is_some().into()),
-        ("unusable_folders", "Local and log folders that are full or broken", unusable as u64),
-        ("containers", "Containers that have not ended", live as u64),
-        ("offered_memory_bytes", "Memory offered to containers", node.offered.memory_mb << 20),
-        ("allocated_memory_bytes", "Memory granted to containers", allocated.memory_mb << 20),
-        ("used_memory_bytes", "Memory resident in containers", used_mb << 20),
-        ("offered_vcores", "Vcores offered to containers", node.offered.vcores),
-        ("allocated_vcores", "Vcores granted to containers", allocated.vcores),
-        ("cache_bytes", "Size of the cache of resources", node.cache.bytes()),
-    ];
-    for (name, help, value) in gauges {
-        registry.register(name, help, ConstGauge::new(value.cast_signed()));
-    }
-    let mut text = String::new();
-    prometheus_client::encoding::text::encode(&mut text, &registry)?;
-    Ok(text)
 }

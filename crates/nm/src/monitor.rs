@@ -6,12 +6,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use procfs::process::Stat;
-use triply_config::{ByteSize, Memory};
+use triply_config::Memory;
 use triply_proto::exit_status::EXCEEDED_VIRTUAL_MEMORY;
 use triply_proto::v1::{ContainerId, Exit, Usage};
 
 use crate::container::over_memory;
-use crate::disks::size_of_tree;
 use crate::logs::LogFolder;
 use crate::node::Node;
 use crate::process::ProcessTable;
@@ -79,12 +78,8 @@ fn memory_excess(
 }
 
 fn log_excess(node: &Node, id: ContainerId) -> Option<Exit> {
-    let size = ByteSize(size_of_tree(&LogFolder::find(&node.log_disks, id)?.0));
-    let limit = node.config.logs.max_size;
-    let diagnostics = format!(
-        "The container was killed because its logs take {size}; the node's `logs.max_size` is {limit}."
-    );
-    (size > limit).then(|| Exit::new(EXCESS_LOGS, diagnostics))
+    let diagnostics = LogFolder::find(&node.log_disks, id)?.excess(node.config.logs.max_size)?;
+    Some(Exit::new(EXCESS_LOGS, diagnostics))
 }
 
 impl Sample {

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
 use bytes::Bytes;
 use nix::unistd::Pid;
 use parking_lot::Mutex;
@@ -13,13 +12,13 @@ use tokio_util::sync::CancellationToken;
 use triply_proto::v1::{ContainerId, NodeId, Resources, Usage};
 use triply_tls::Tls;
 
-use crate::Config;
+use crate::cache::Cache;
+use crate::config::Config;
+use crate::data_folder::DataFolder;
 use crate::disks::Disks;
 use crate::ledger::Ledger;
-use crate::localize::Cache;
 use crate::metrics::Metrics;
 use crate::process::Cgroup;
-use crate::record::Record;
 use crate::script::Variables;
 
 pub struct Node {
@@ -28,6 +27,7 @@ pub struct Node {
     pub tls: Tls,
     pub offered: Resources,
     pub started_ms: u64,
+    pub data_folder: DataFolder,
     pub local_disks: Disks,
     pub log_disks: Disks,
     pub cache: Cache,
@@ -47,11 +47,20 @@ pub struct Node {
     pub halt: CancellationToken,
 }
 
+#[derive(Default)]
 pub struct State {
     pub ledger: Ledger,
     /// Why the node should get no work.
     pub unhealthy: Option<String>,
+    pub faults: Faults,
     pub health_checked_ms: u64,
+}
+
+/// The latest results of those health checks that keep none of their own.
+#[derive(Default)]
+pub struct Faults {
+    pub binary: Option<String>,
+    pub script: Option<String>,
 }
 
 /// What is known only in memory about a container that has not ended.
@@ -81,28 +90,14 @@ impl Node {
         result.expect("the change has been made")
     }
 
-    pub async fn until(&self, holds: impl Fn(&Ledger) -> bool) {
-        self.state.subscribe().wait_for(|state| holds(&state.ledger)).await.ok();
+    pub async fn until(&self, condition: impl Fn(&Ledger) -> bool) {
+        self.state.subscribe().wait_for(|state| condition(&state.ledger)).await.ok();
     }
 
     /// Waits until the ledger, as it is now, would outlast the process.
     pub async fn saved(&self) {
         let version = self.read(Ledger::version);
         self.saved.subscribe().wait_for(|saved| *saved >= version).await.ok();
-    }
-
-    /// Writes the ledger's changes, as many at once as have gathered. Returns only if that fails.
-    pub async fn keep_record(&self, mut record: Record) -> Result<()> {
-        loop {
-            self.until(|ledger| ledger.version() > *self.saved.borrow()).await;
-            let (changes, version) =
-                self.update(|ledger| (ledger.take_changes(), ledger.version()));
-            let written = spawn_blocking(move || record.write(changes).map(|()| record)).await?;
-            record = written.with_context(|| {
-                format!("cannot write the record in {:?}", self.config.data_dir)
-            })?;
-            self.saved.send_replace(version);
-        }
     }
 
     /// Runs `work` until it is done or the node halts.
@@ -125,6 +120,12 @@ impl Node {
             // The runtime is shutting down, and will drop this task.
             Err(Err(_)) => std::future::pending().await,
         }
+    }
+
+    /// The replicas as last heard of. Never empty.
+    pub fn replicas(&self) -> Vec<String> {
+        let learnt = self.read(|ledger| ledger.membership().replicas.clone());
+        if learnt.is_empty() { self.config.replicas.clone() } else { learnt }
     }
 
     pub fn address(&self, port: u16) -> String {

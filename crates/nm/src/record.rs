@@ -1,21 +1,18 @@
 //! The node's record on disk: checksummed entries in sled.
 //!
 //! sled survives SIGKILL, but given a damaged file it may panic, hang, or open with entries missing.
-//! So a helper process opens it first, a digest covers the set of entries, and a file beside it
-//! witnesses the number of writes.
+//! So a digest covers the set of entries, a file beside it counts the writes, and `record_check`
+//! opens it first in a helper process.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use prost::Message;
-use tokio::task::spawn_blocking;
 
 use crate::disks::entries_named;
-use crate::helper::{Helper, complete};
 
 const FORMAT: u32 = 1;
 const SUMMARY: &str = "summary";
@@ -26,7 +23,6 @@ const LARGE_BYTES: usize = 8 << 10;
 const LARGE_FOLDER: &str = "large";
 /// No protobuf message begins with this byte.
 const POINTER: &str = "\0";
-const CHECK_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub type Entries = BTreeMap<String, Vec<u8>>;
 /// `None` removes the entry.
@@ -43,39 +39,33 @@ struct Summary {
 }
 
 pub struct Record {
+    folder: PathBuf,
     db: sled::Db,
     witness: File,
     writes: u64,
     checksums: BTreeMap<String, u32>,
-    large_folder: PathBuf,
     /// The files of the large entries.
     large: BTreeMap<String, PathBuf>,
 }
 
-/// The work of [`Helper::RecordCheck`].
-pub fn check(folder: &Path) -> Result<()> {
-    Record::open(folder).map(drop)
-}
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "it is in format {0}, and this version reads format {FORMAT}; run the version that wrote it, \
+     or remove the folder, which ends the node's containers"
+)]
+pub struct NewerFormat(u32);
 
 impl Record {
-    /// Opens the record, or an empty one in place of one that cannot be trusted.
-    pub async fn open_or_replace(folder: &Path) -> Result<(Self, Entries)> {
-        if folder.exists() {
-            let check = complete(Helper::RecordCheck.command(folder), &[]);
-            let verdict = tokio::time::timeout(CHECK_TIMEOUT, check).await;
-            if let Err(damage) = verdict.context("it does not open").flatten() {
-                tracing::warn!("discarding the record in {}: {damage:#}", folder.display());
-                fs::remove_dir_all(folder).or_else(|_| fs::remove_file(folder))?;
-            }
-        }
-        let owned = folder.to_owned();
-        let opened = spawn_blocking(move || Self::open(&owned)).await?;
-        opened.with_context(|| format!("cannot open the record in {}", folder.display()))
-    }
-
     pub fn open(folder: &Path) -> Result<(Self, Entries)> {
         let db =
             sled::Config::new().path(folder).cache_capacity(1 << 20).flush_every_ms(None).open()?;
+        // The format comes first, as another may lay out everything else differently.
+        let stored = match db.get(SUMMARY)? {
+            Some(sealed) => Summary::decode(unseal(&sealed).context("its summary is damaged")?)?,
+            None => Summary { format: FORMAT, ..Summary::default() },
+        };
+        ensure!(stored.format <= FORMAT, NewerFormat(stored.format));
+
         let (mut entries, mut large) = (Entries::new(), BTreeMap::new());
         let large_folder = folder.join(LARGE_FOLDER);
         fs::create_dir_all(&large_folder)?;
@@ -91,13 +81,7 @@ impl Record {
                 entries.insert(key, value.to_vec());
             }
         }
-        let stored = entries.remove(SUMMARY).map(|bytes| Summary::decode(&*bytes)).transpose()?;
-        let stored = stored.unwrap_or(Summary { format: FORMAT, ..Summary::default() });
-        ensure!(
-            stored.format == FORMAT,
-            "its format is {}, and this version reads {FORMAT}",
-            stored.format
-        );
+        entries.remove(SUMMARY);
 
         let witnessed = fs::read(folder.join(WITNESS)).unwrap_or_default();
         let witnessed = witnessed.try_into().map_or(0, u64::from_le_bytes);
@@ -106,10 +90,16 @@ impl Record {
             File::options().create(true).write(true).truncate(false).open(folder.join(WITNESS))?;
         let checksums =
             entries.iter().map(|(key, value)| (key.clone(), checksum(key, value))).collect();
-        let record = Self { db, witness, writes: stored.writes, checksums, large_folder, large };
+        let (folder, writes) = (folder.to_owned(), stored.writes);
+        let record = Self { folder, db, witness, writes, checksums, large };
         ensure!(record.summary() == stored, "some of its entries are missing or changed");
         record.remove_unused_files();
         Ok((record, entries))
+    }
+
+    /// The file that sled keeps open.
+    pub fn database_file(&self) -> PathBuf {
+        self.folder.join("db")
     }
 
     /// Makes all of `changes` or none. They then outlast the process, though not a power cut,
@@ -141,7 +131,7 @@ impl Record {
             return Ok(value);
         }
         let name = format!("{key}.{}", self.writes);
-        let file = self.large_folder.join(&name);
+        let file = self.folder.join(LARGE_FOLDER).join(&name);
         fs::write(&file, value)?;
         self.large.insert(key.to_owned(), file);
         Ok([POINTER, &name].concat().into_bytes())
@@ -149,7 +139,7 @@ impl Record {
 
     /// A write that was cut short can leave some.
     fn remove_unused_files(&self) {
-        for (_, file) in entries_named::<String>(&self.large_folder) {
+        for (_, file) in entries_named::<String>(&self.folder.join(LARGE_FOLDER)) {
             if self.large.values().all(|used| *used != file) {
                 fs::remove_file(file).ok();
             }
@@ -185,6 +175,28 @@ mod tests {
     use crate::disks::size_of_tree;
 
     #[test]
+    fn a_newer_format_is_told_from_damage() {
+        let folder = tempfile::tempdir().unwrap();
+        let db = sled::open(folder.path()).unwrap();
+        let summary = Summary { format: FORMAT + 1, ..Summary::default() };
+        db.insert(SUMMARY, seal(summary.encode_to_vec())).unwrap();
+        db.insert("entry", "laid out in another way").unwrap();
+        db.flush().unwrap();
+
+        let error = Record::open(copy_of(folder.path()).path()).err().expect("it is refused");
+        assert!(error.is::<NewerFormat>(), "{error}");
+    }
+
+    /// sled's threads release its lock only some time after the drop, so tests reopen a copy.
+    fn copy_of(folder: &Path) -> tempfile::TempDir {
+        let copy = tempfile::tempdir().unwrap();
+        let copied =
+            std::process::Command::new("cp").arg("-rT").args([folder, copy.path()]).status();
+        assert!(copied.unwrap().success());
+        copy
+    }
+
+    #[test]
     fn large_entries_read_back_and_give_their_space_back() {
         let folder = tempfile::tempdir().unwrap();
         let (mut record, _) = Record::open(folder.path()).unwrap();
@@ -197,11 +209,8 @@ mod tests {
         }
         assert_eq!(size_of_tree(&folder.path().join(LARGE_FOLDER)), 1 << 20);
 
-        // Read from a copy, as sled's threads let go of its lock only some time after the drop.
-        let copy = tempfile::tempdir().unwrap();
-        let copied =
-            std::process::Command::new("cp").arg("-rT").args([folder.path(), copy.path()]).status();
-        assert!(copied.unwrap().success() && size_of_tree(copy.path()) < 4 << 20);
+        let copy = copy_of(folder.path());
+        assert!(size_of_tree(copy.path()) < 4 << 20);
         let entries = Record::open(copy.path()).unwrap().1;
         assert!(entries == [("a".into(), large(20)), ("b".into(), vec![20])].into());
     }

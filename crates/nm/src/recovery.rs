@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{File, TryLockError};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -9,22 +10,24 @@ use anyhow::{Context, Result, bail};
 use triply_proto::v1::{ContainerId, NodeId};
 
 use crate::account::Account;
+use crate::clock::now_ms;
+use crate::config::Config;
 use crate::disks::{entries_named, remove_tree};
 use crate::ledger::{Ledger, Stage};
 use crate::node::Node;
 use crate::process::{Cgroup, Supervisor, Trace, end_all, sweep};
 use crate::record::Record;
-use crate::{Config, container, machine, now_ms, upkeep};
+use crate::{container, machine, record_check, upkeep};
 
 /// A node that was just killed may hold its lock and its ports for this long.
 pub const DYING_TIME: Duration = Duration::from_secs(2);
 
-/// Keeps other processes out of the data folder, and gives that folder the one spelling by which
-/// supervisors are found. This blocks.
+/// Keeps other processes out of the data folder, and makes its path canonical, as supervisors are
+/// found by that path. This blocks.
 pub fn lock(config: &mut Config) -> Result<File> {
     Account::own().make_private_folder(&config.private_dir())?;
     config.data_dir = config.data_dir.canonicalize()?;
-    let lock = File::create(config.private_dir().join("lock"))
+    let lock = File::create(lock_file(config))
         .with_context(|| format!("cannot write in {:?}", config.private_dir()))?;
     let began = Instant::now();
     loop {
@@ -41,8 +44,13 @@ pub fn lock(config: &mut Config) -> Result<File> {
     }
 }
 
+pub fn lock_file(config: &Config) -> PathBuf {
+    config.private_dir().join("lock")
+}
+
 pub async fn open_ledger(config: &Config, id: NodeId) -> Result<(Record, Ledger)> {
-    let (record, entries) = Record::open_or_replace(&config.private_dir().join("record")).await?;
+    let (record, entries) =
+        record_check::open_or_replace(&config.private_dir().join("record")).await?;
     let mut ledger = Ledger::load(&entries)?;
     let boot_id = procfs::sys::kernel::random::boot_id()?;
     ledger.begin(id, boot_id, rand::random_range(1..=u64::MAX), now_ms());
@@ -53,13 +61,8 @@ pub async fn open_ledger(config: &Config, id: NodeId) -> Result<(Record, Ledger)
 pub async fn resume(node: &Arc<Node>) {
     let live: Vec<_> = node.read(|ledger| ledger.live().map(|container| container.id).collect());
     let known = live.clone();
-    let mut supervisors = node
-        .blocking(move |node| {
-            let supervisors = end_all_but(&known, &node.config, node.cgroups.as_ref());
-            upkeep::remove_strays(node);
-            supervisors
-        })
-        .await;
+    let mut supervisors =
+        node.blocking(move |node| end_all_but(&known, &node.config, node.cgroups.as_ref())).await;
     if !live.is_empty() {
         tracing::info!(
             "adopting {} containers, of which {} still run",

@@ -1,7 +1,9 @@
-//! What the node does for callers. The gRPC, Hadoop and HTTP doors only translate to this.
+//! What the node does for masters. The gRPC and Hadoop endpoints only translate to this.
+//!
+//! Hadoop's counterpart is `ContainerManagerImpl`.
 
 use std::collections::BTreeSet;
-use std::fs::File;
+use std::fmt::Display;
 use std::path::{Component, Path};
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,20 +16,30 @@ use triply_hadoop::tokens::{Claims, ContainerClaims, NodeClaims, TokenError};
 use triply_proto::exit_status::STOPPED_BY_MASTER;
 use triply_proto::limits::LAUNCH_BYTES;
 use triply_proto::v1::{
-    ApplicationId, Caller, ContainerId, ContainerLogs, Exit, GetContainerResponse, Launch, Role,
-    StartContainerRequest, StartContainerResponse, Token,
+    ContainerId, Exit, GetContainerResponse, Launch, StartContainerRequest, StartContainerResponse,
+    Token,
 };
 
-use crate::account::groups_of;
+use crate::clock::now_ms;
+use crate::container;
 use crate::ledger::{Admission, Order, Refusal};
 use crate::localize::cache_names;
-use crate::logs::LogFolder;
 use crate::node::Node;
 use crate::script::is_variable_name;
-use crate::{container, now_ms};
 
 /// A master may get a token a moment before the node gets its key.
-const KEY_PATIENCE: Duration = Duration::from_secs(6);
+const KEY_TIMEOUT: Duration = Duration::from_secs(6);
+/// How long a start waits for the ResourceManager to confirm its grant. Enough for an election.
+const CONFIRMATION_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Keeps a container in the node's heartbeats until it is dropped.
+struct GrantCheck<'a>(&'a Node, ContainerId);
+
+impl Drop for GrantCheck<'_> {
+    fn drop(&mut self) {
+        self.0.update(|ledger| ledger.end_grant_check(self.1));
+    }
+}
 
 impl Node {
     /// The claims of a token that was signed for this node.
@@ -47,7 +59,7 @@ impl Node {
         if let Ok((_, key_id)) = C::read(identifier) {
             let arrival =
                 self.until(|ledger| ledger.membership().keys.iter().any(|key| key.id == key_id));
-            tokio::time::timeout(KEY_PATIENCE, arrival).await.ok();
+            tokio::time::timeout(KEY_TIMEOUT, arrival).await.ok();
         }
     }
 
@@ -58,9 +70,28 @@ impl Node {
     ) -> Result<StartContainerResponse, Status> {
         let claims: ContainerClaims = self.verify(&request.container_token).await?;
         check_owner(master, claims.id)?;
+        // A master's launch is not checked here: the ResourceManager does that, and then adds to it.
+        let size = request.launch.encoded_len();
+        if size > LAUNCH_BYTES {
+            let reason = format!("its launch takes {size} bytes, and the limit is {LAUNCH_BYTES}");
+            return Err(self.refuse(claims.id, Code::InvalidArgument, reason));
+        }
+        let _check = self.confirm_grant(&claims).await;
         let admitted = self.admit(&claims, Order { launch: request.launch, master_token: None });
         self.saved().await;
         admitted.map(|()| StartContainerResponse { service_metadata: self.services.clone() })
+    }
+
+    /// If the token is in doubt, waits for a heartbeat that asks the ResourceManager about it.
+    async fn confirm_grant(&self, claims: &ContainerClaims) -> Option<GrantCheck<'_>> {
+        if !self.read(|ledger| ledger.needs_confirmation(claims, now_ms())) {
+            return None;
+        }
+        self.update(|ledger| ledger.begin_grant_check(claims.id));
+        let check = GrantCheck(self, claims.id);
+        let answered = self.until(|ledger| !ledger.needs_confirmation(claims, now_ms()));
+        tokio::time::timeout(CONFIRMATION_TIMEOUT, answered).await.ok();
+        Some(check)
     }
 
     pub(crate) fn admit(
@@ -69,33 +100,42 @@ impl Node {
         order: Order,
     ) -> Result<(), Status> {
         let id = claims.id;
-        let refuse = |code, reason: String| {
-            self.metrics.refused.inc();
-            Status::new(code, format!("{} cannot start {id}: {reason}", self.id))
-        };
         self.check_launch(&order.launch)
-            .map_err(|fault| refuse(Code::InvalidArgument, fault.to_string()))?;
+            .map_err(|fault| self.refuse(id, Code::InvalidArgument, fault))?;
         let cached = cache_names(&order.launch, id.application(), &claims.user);
         match self.update(|ledger| ledger.admit(claims, order, cached, now_ms())) {
-            Ok(Admission::New) => container::spawn(self, id, None),
+            Ok(Admission::New) => self.run_container(id),
             Ok(Admission::Repeat) => {}
-            Err(full @ Refusal::Full { .. }) => {
-                return Err(refuse(Code::ResourceExhausted, full.to_string()));
+            Err(refusal) => {
+                let code = match refusal {
+                    Refusal::Full { .. } => Code::ResourceExhausted,
+                    Refusal::Unconfirmed => Code::Unavailable,
+                    _ => Code::FailedPrecondition,
+                };
+                return Err(self.refuse(id, code, refusal));
             }
-            Err(late @ Refusal::Expired(_)) => {
-                return Err(refuse(Code::Unauthenticated, late.to_string()));
-            }
-            Err(other) => return Err(refuse(Code::FailedPrecondition, other.to_string())),
         }
         Ok(())
     }
 
+    /// Its application's folders from an earlier run must be gone before it makes new ones.
+    fn run_container(self: &Arc<Self>, id: ContainerId) {
+        if !self.read(|ledger| ledger.is_being_removed(id.application())) {
+            return container::spawn(self, id, None);
+        }
+        let node = self.clone();
+        self.spawn(async move {
+            node.until(|ledger| !ledger.is_being_removed(id.application())).await;
+            container::spawn(&node, id, None);
+        });
+    }
+
+    fn refuse(&self, id: ContainerId, code: Code, reason: impl Display) -> Status {
+        self.metrics.refused.inc();
+        Status::new(code, format!("{} cannot start {id}: {reason}", self.id))
+    }
+
     fn check_launch(&self, launch: &Launch) -> anyhow::Result<()> {
-        let size = launch.encoded_len();
-        ensure!(
-            size <= LAUNCH_BYTES,
-            "its launch takes {size} bytes, and the limit is {LAUNCH_BYTES}"
-        );
         ensure!(!launch.commands.is_empty(), "its launch has no command");
         Credentials::parse(&launch.credentials)?;
         if let Some(name) = launch.environment.keys().find(|name| !is_variable_name(name)) {
@@ -131,86 +171,6 @@ impl Node {
             })
         });
         found.ok_or_else(|| Status::not_found(format!("{id} is not on {}", self.id)))
-    }
-
-    pub async fn list_logs(
-        self: &Arc<Self>,
-        viewer: &Caller,
-        id: ApplicationId,
-    ) -> Result<Vec<ContainerLogs>, Status> {
-        self.check_viewer(viewer, id).await?;
-        let list = move |node: &Self| {
-            let folders = LogFolder::find_all(&node.log_disks, id).into_iter();
-            folders.map(|(id, folder)| node.describe_logs(id, &folder)).collect()
-        };
-        Ok(self.blocking(list).await)
-    }
-
-    pub async fn container_logs(
-        self: &Arc<Self>,
-        viewer: &Caller,
-        id: ContainerId,
-    ) -> Result<ContainerLogs, Status> {
-        self.check_viewer(viewer, id.application()).await?;
-        self.blocking(move |node| Ok(node.describe_logs(id, &node.log_folder(id)?))).await
-    }
-
-    pub async fn open_log(
-        self: &Arc<Self>,
-        viewer: &Caller,
-        id: ContainerId,
-        name: String,
-    ) -> Result<File, Status> {
-        self.check_viewer(viewer, id.application()).await?;
-        let open = move |node: &Self| {
-            let unreadable =
-                |cause| Status::not_found(format!("cannot read {name:?} of {id}: {cause}"));
-            node.log_folder(id)?.open(&name).map_err(unreadable)
-        };
-        self.blocking(open).await
-    }
-
-    fn describe_logs(&self, id: ContainerId, folder: &LogFolder) -> ContainerLogs {
-        // Asked first, so that the sizes given for a finished container are final.
-        let finished =
-            self.read(|ledger| ledger.container(id).is_none_or(|known| known.exit.is_some()));
-        ContainerLogs { id, finished, files: folder.files() }
-    }
-
-    fn log_folder(&self, id: ContainerId) -> Result<LogFolder, Status> {
-        LogFolder::find(&self.log_disks, id)
-            .ok_or_else(|| Status::not_found(format!("{} has no logs of {id}", self.id)))
-    }
-
-    async fn check_viewer(
-        self: &Arc<Self>,
-        viewer: &Caller,
-        id: ApplicationId,
-    ) -> Result<(), Status> {
-        let known = self.read(|ledger| {
-            let application = ledger.application(id)?;
-            Some((
-                application.user.clone(),
-                [&application.view_acl, &ledger.membership().administrators].map(Clone::clone),
-            ))
-        });
-        let (owner, lists) =
-            known.ok_or_else(|| Status::not_found(format!("{} has no logs of {id}", self.id)))?;
-        let mut viewer = viewer.clone();
-        let allowed = match viewer.role() {
-            Role::Admin | Role::Replica => true,
-            Role::User if viewer.name == owner => true,
-            Role::User => {
-                let name = viewer.name.clone();
-                viewer.groups = self.blocking(move |_| groups_of(&name)).await;
-                lists.iter().any(|list| list.admits(&viewer))
-            }
-            Role::Node | Role::Master => false,
-        };
-        let refusal = || {
-            format!("{:?} may not read the logs of {id}, which belongs to {owner:?}", viewer.name)
-        };
-        if allowed { Ok(()) } else { Err(Status::permission_denied(refusal())) }
     }
 }
 

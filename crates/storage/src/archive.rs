@@ -7,8 +7,10 @@ use triply_hadoop::logs::{BUCKETS, UNFINISHED, file_name_of, folder_of, node_of}
 use triply_proto::v1::{ApplicationId, NodeId};
 use url::Url;
 
-use crate::{Entry, Input, Output, Store};
+use crate::store::{Entry, Input, Output, Store};
 
+/// A container's logs hold a file of this name if some were left out or cut. It says why.
+pub const INCOMPLETE: &str = "triply.incomplete";
 /// Its modification time says when old logs were last removed.
 const SWEEP_MARK: &str = ".swept";
 
@@ -39,6 +41,8 @@ impl Archive {
         node: &NodeId,
         write: impl FnOnce(&mut Output) -> io::Result<()>,
     ) -> Result<()> {
+        // The HDFS client leaves a silent NameNode only for a read, as a write may have been made.
+        self.store.find(&self.path(""))?;
         let mut folder = self.root.clone();
         for name in below_root(user, application)?.split('/') {
             folder = format!("{folder}/{name}");
@@ -69,15 +73,18 @@ impl Archive {
         Ok(self.folders_in("")?.map(|folder| folder.name).collect())
     }
 
-    /// Says whether no node has swept within `interval_ms`, and if so tells the others not to.
-    pub fn claim_sweep(&self, interval_ms: u64, now_ms: u64) -> Result<bool> {
+    /// Claims the next sweep, unless a node has swept within `interval_ms`.
+    ///
+    /// Returns the present time by the slower of the caller's clock and the archive's, so that one
+    /// clock that is set forward cannot make new logs look old.
+    pub fn claim_sweep(&self, interval_ms: u64, now_ms: u64) -> Result<Option<u64>> {
         let mark = self.path(SWEEP_MARK);
         let is_recent = |mark: Entry| mark.modified_ms.abs_diff(now_ms) < interval_ms;
         if self.store.find(&mark)?.is_some_and(is_recent) {
-            return Ok(false);
+            return Ok(None);
         }
         self.store.create(&mark, 0o644)?.close()?;
-        Ok(true)
+        Ok(self.store.find(&mark)?.map(|mark| mark.modified_ms.min(now_ms)))
     }
 
     /// Removes those of a user's applications that have had no upload since `cutoff_ms`.
@@ -175,7 +182,8 @@ mod tests {
 
         let claims =
             [0, 0, 2 * day_ms].map(|later| archive.claim_sweep(day_ms, now_ms + later).unwrap());
-        assert_eq!(claims, [true, false, true]);
+        assert_eq!(claims.map(|claim| claim.is_some()), [true, false, true]);
+        assert!(claims[2].unwrap() < now_ms + day_ms, "a node's fast clock was believed");
         assert_eq!(archive.users().unwrap(), ["ann"]);
         archive.sweep("ann", now_ms - day_ms).unwrap();
         let left =

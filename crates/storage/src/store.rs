@@ -7,14 +7,14 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use hdfs_native::client::FileStatus;
-use hdfs_native::sync::{Client, ClientBuilder, FileWriter};
+use hdfs_native::sync::{Client, FileWriter};
 use hdfs_native::{HdfsError, WriteOptions};
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-const NAMENODE_PORT: u16 = 8020;
-/// There is no failover to wait for, so a mistaken name fails in seconds rather than minutes.
-const LONE_NAMENODE: [(&str, &str); 1] = [("dfs.client.failover.max.attempts", "4")];
+use crate::hdfs::{brief, connect};
+use crate::tree;
+
 /// What is made in such a folder takes the folder's group, as everything does in HDFS.
 const PASSES_GROUP_ON: u32 = 0o2000;
 
@@ -64,17 +64,7 @@ impl Store {
         if url.scheme() == "file" {
             return Ok((Self::Local, path));
         }
-        let connect = |port, settings: &[(&str, &str)]| {
-            let mut url = url.clone();
-            // Without a host it can have no port, and means the default file system.
-            url.set_port(port).ok();
-            let builder = ClientBuilder::new().with_url(url).with_config(settings.iter().copied());
-            user.into_iter().fold(builder, ClientBuilder::with_user).build()
-        };
-        // As in Hadoop, a name service goes before a host, even with the port that MapReduce adds.
-        let client = connect(None, &[])
-            .or_else(|_| connect(url.port().or(Some(NAMENODE_PORT)), &LONE_NAMENODE));
-        Ok((Self::Hdfs(client.context("check `HADOOP_CONF_DIR`")?), path))
+        Ok((Self::Hdfs(connect(url, user)?), path))
     }
 
     pub fn find(&self, path: &str) -> Result<Option<Entry>> {
@@ -142,7 +132,7 @@ impl Store {
 
     pub(crate) fn remove_folder(&self, path: &str) -> Result<()> {
         match self {
-            Self::Local => Ok(fs::remove_dir_all(path)?),
+            Self::Local => Ok(tree::remove(Path::new(path))?),
             Self::Hdfs(client) => client.delete(path, true).map(drop).map_err(brief),
         }
     }
@@ -171,16 +161,6 @@ impl Store {
             }
             Self::Hdfs(client) => client.mkdirs(path, 0o770, true).map_err(brief),
         }
-    }
-}
-
-/// A NameNode's refusal comes with its whole Java stack.
-fn brief(error: HdfsError) -> anyhow::Error {
-    match error {
-        HdfsError::RPCError(_, text) | HdfsError::FatalRPCError(_, text) => {
-            anyhow::anyhow!("HDFS refuses: {}", text.lines().next().unwrap_or_default())
-        }
-        other => anyhow::anyhow!("{other}"),
     }
 }
 

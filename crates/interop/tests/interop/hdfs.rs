@@ -1,12 +1,14 @@
 //! Files staged on HDFS, by submitters whose own disks the nodes cannot see.
 
 use std::fs;
+use std::net::TcpListener;
 
+use triply_hadoop::xml::Configuration;
 use triply_interop::hadoop::{self, Hdfs, USER};
 use triply_interop::{Flink, JVM_PATIENCE, Spark, cluster, documented};
-use triply_proto::v1::LocalResource;
 use triply_proto::v1::local_resource::{Source, Visibility};
-use triply_testkit::Cluster;
+use triply_proto::v1::{LocalResource, LogAggregation};
+use triply_testkit::{Cluster, wait_within};
 
 use crate::job::{Job, wait_for_success};
 
@@ -114,4 +116,45 @@ fn a_folder_is_fetched_whole_and_a_private_file_is_never_shared() {
         let diagnostics = diagnostics(url, visibility, modified_ms);
         assert!(diagnostics.contains(expected), "{url}: {diagnostics}");
     }
+}
+
+#[test]
+#[ignore = "scripts/test hdfs"]
+fn fetches_and_uploads_pass_over_a_silent_namenode() {
+    hadoop::leave_the_network();
+    let hdfs = Hdfs::start(false);
+    let cluster =
+        cluster().replicas(1).nodes(1).set("nm.logs.archive=hdfs://site/new-logs").start();
+    hdfs.serve(&cluster);
+    let shell = |args: &[&str]| hadoop::run(&cluster, "org.apache.hadoop.fs.FsShell", args);
+    fs::write(cluster.scratch("source"), "found it").unwrap();
+    shell(&["-put", cluster.scratch("source").to_str().unwrap(), "/tmp/source"]);
+
+    // The kernel accepts its connections, and nothing answers. The list is as people type it.
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let file = cluster.hadoop_conf().join("hdfs-site.xml");
+    let first = Configuration::read(&file).unwrap().get("dfs.namenode.rpc-address.site.nn1");
+    let plain = fs::read_to_string(&file).unwrap();
+    let changed =
+        plain.replace(&first.unwrap().unwrap().value, &silent.local_addr().unwrap().to_string());
+    fs::write(&file, changed.replace("nn1,nn2", "nn1, nn2")).unwrap();
+
+    let api = cluster.api();
+    let mut request = api.draft(Some("cat source >&2; exit 3"));
+    let source = Some(Source::Url("hdfs://site/tmp/source".into()));
+    request
+        .launch
+        .resources
+        .insert("source".into(), LocalResource { source, ..Default::default() });
+    request.submission.max_attempts = 1;
+    let id = request.id;
+    api.call(request).unwrap();
+    let report = wait_within(JVM_PATIENCE, "the logs to be uploaded", || {
+        let report = api.details(id).application;
+        (report.log_aggregation() == LogAggregation::Succeeded).then_some(report)
+    });
+    assert!(report.diagnostics.contains("found it"), "{}", report.diagnostics);
+
+    fs::write(file, plain).unwrap();
+    assert_eq!(shell(&["-stat", "%a", "/new-logs"]).trim(), "1777");
 }

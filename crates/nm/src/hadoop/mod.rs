@@ -1,4 +1,4 @@
-//! The door for Hadoop's `NMClient`.
+//! The endpoint for Hadoop's `NMClient`: `ContainerManagementProtocol`.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -13,9 +13,9 @@ use crate::node::Node;
 
 type Answer<T> = Result<T, Exception>;
 
-pub struct Door(pub Arc<Node>);
+pub struct Endpoint(pub Arc<Node>);
 
-impl Handler for Door {
+impl Handler for Endpoint {
     type Caller = NodeClaims;
 
     async fn password(&self, identifier: &[u8]) -> Answer<Vec<u8>> {
@@ -49,7 +49,7 @@ impl Handler for Door {
 }
 
 /// Each call names several containers, which succeed or fail one by one.
-impl Door {
+impl Endpoint {
     async fn start(
         &self,
         master: &NodeClaims,

@@ -17,9 +17,12 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio_util::io::ReaderStream;
 use tonic::Status;
-use triply_proto::v1::{ContainerId, LogFile};
+use triply_hadoop::rest::{Failure, parse_id};
+use triply_proto::v1::{Caller, ContainerId, ContainerLogs, LogFile};
+use triply_storage::INCOMPLETE;
 
-use super::{Failure, Shared, Viewer, parse_id};
+use super::extract::{Shared, Viewer};
+use crate::clock::now_ms;
 use crate::node::Node;
 
 pub fn routes() -> Router<Arc<Node>> {
@@ -40,12 +43,26 @@ struct Part {
     size: Option<i64>,
 }
 
+/// Hadoop's listing cannot say that it is cut, so one that is gets a file which says why.
+async fn all_logs(
+    node: &Arc<Node>,
+    viewer: &Caller,
+    id: ContainerId,
+) -> Result<ContainerLogs, Status> {
+    let mut logs = node.container_logs(viewer, id, Vec::new()).await?;
+    if !logs.incomplete.is_empty() {
+        let size = logs.incomplete.len() as u64;
+        logs.files.push(LogFile { name: INCOMPLETE.into(), size, modified_ms: now_ms() });
+    }
+    Ok(logs)
+}
+
 async fn list(
     State(node): Shared,
     Viewer(viewer): Viewer,
     Path(id): Path<String>,
 ) -> Result<Json<Value>, Failure> {
-    let logs = node.container_logs(&viewer, parse_id(&id)?).await?;
+    let logs = all_logs(&node, &viewer, parse_id(&id)?).await?;
     let describe = |file: &LogFile| json!({ "fileName": file.name, "fileSize": file.size.to_string(), "lastModifiedTime": modified(file) });
     Ok(Json(json!({ "containerLogsInfo": [{
         "containerId": logs.id,
@@ -63,7 +80,11 @@ async fn with_banner(
     Query(part): Query<Part>,
 ) -> Result<Response, Failure> {
     let id = parse_id(&id)?;
-    let logs = node.container_logs(&viewer, id).await?;
+    let logs = if name == INCOMPLETE {
+        all_logs(&node, &viewer, id).await?
+    } else {
+        node.container_logs(&viewer, id, vec![name.clone()]).await?
+    };
     let missing = || Status::not_found(format!("{id} has no log {name:?}"));
     let file = logs.files.iter().find(|file| file.name == name).ok_or_else(missing)?;
     let title = format!("Container: {id} on {}", node.id);
@@ -77,6 +98,9 @@ async fn with_banner(
         format!("This log file belongs to a running container ({id}) and so may not be complete.");
     let end = format!("End of LogType:{name}.{}", if logs.finished { "" } else { &caveat });
     let foot = format!("\n{end}\n{}\n\n", "*".repeat(end.len()));
+    if name == INCOMPLETE && !logs.incomplete.is_empty() {
+        return Ok(text(Cursor::new([head, logs.incomplete, foot].concat())));
+    }
     let content = part.of(node.open_log(&viewer, id, name).await?)?;
     Ok(text(Cursor::new(head).chain(content).chain(Cursor::new(foot))))
 }
@@ -98,16 +122,24 @@ async fn index(
     let id: ContainerId = parse_id(&id)?;
     let item = |LogFile { name, size, .. }: LogFile| {
         let [user, file] = [&user, &name].map(|part| utf8_percent_encode(part, NON_ALPHANUMERIC));
-        let name = name.replace('&', "&amp;").replace('<', "&lt;");
+        let name = escaped(&name);
         format!(
             "<li><a href=\"/node/containerlogs/{id}/{user}/{file}\">{name}</a>, {size} bytes</li>\n"
         )
     };
-    let items: String =
-        node.container_logs(&viewer, id).await?.files.into_iter().map(item).collect();
+    let logs = node.container_logs(&viewer, id, Vec::new()).await?;
+    let items: String = logs.files.into_iter().map(item).collect();
+    let warning = match logs.incomplete.as_str() {
+        "" => String::new(),
+        reason => format!("<p>This list is incomplete: {}.</p>\n", escaped(reason)),
+    };
     Ok(Html(format!(
-        "<!doctype html>\n<html lang=\"en\">\n<title>{id}</title>\n<h1>Logs of {id}</h1>\n<ul>\n{items}</ul>\n"
+        "<!doctype html>\n<html lang=\"en\">\n<title>{id}</title>\n<h1>Logs of {id}</h1>\n{warning}<ul>\n{items}</ul>\n"
     )))
+}
+
+fn escaped(text: &str) -> String {
+    text.replace('&', "&amp;").replace('<', "&lt;")
 }
 
 impl Part {
@@ -130,6 +162,6 @@ fn text(content: impl AsyncRead + Send + 'static) -> Response {
 
 fn modified(file: &LogFile) -> String {
     // A container can give its files any time at all, and this format ends with the year 9999.
-    let time = UNIX_EPOCH + Duration::from_millis(file.modified_ms.min(crate::now_ms()));
+    let time = UNIX_EPOCH + Duration::from_millis(file.modified_ms.min(now_ms()));
     humantime::format_rfc3339_seconds(time).to_string()
 }

@@ -1,6 +1,8 @@
-//! The HTTP door: Hadoop's REST shapes, containers' logs, metrics and the shuffle.
+//! The HTTP endpoint: Hadoop's REST shapes, containers' logs, metrics and the shuffle.
 
+mod extract;
 mod logs;
+mod metrics;
 mod rest;
 mod shuffle;
 
@@ -8,22 +10,17 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use axum::Router;
-use axum::extract::{ConnectInfo, FromRequestParts, Request, State};
-use axum::http::request::Parts;
+use axum::extract::{ConnectInfo, Request, State};
 use axum::http::{HeaderValue, Method, header};
 use axum::middleware::{Next, from_fn, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use tokio::net::TcpListener;
 use tonic::Status;
-use triply_hadoop::rest::{Failure, claimed_user, parse_id, remember_user};
+use triply_hadoop::rest::{Failure, remember_user};
 use triply_hadoop::trust::TrustedHosts;
-use triply_proto::v1::{Caller, Role};
 
-use crate::metrics;
 use crate::node::Node;
-
-type Shared = State<Arc<Node>>;
 
 pub async fn serve(node: Arc<Node>, listener: TcpListener) -> anyhow::Result<()> {
     let trusted = node.blocking(|node| TrustedHosts::resolve(&node.config.trusted_hosts)).await;
@@ -32,7 +29,7 @@ pub async fn serve(node: Arc<Node>, listener: TcpListener) -> anyhow::Result<()>
         .merge(logs::routes())
         .layer(from_fn_with_state(Arc::new(trusted), guard))
         .layer(from_fn(remember_user))
-        .route("/metrics", get(prometheus))
+        .route("/metrics", get(metrics::prometheus))
         .route("/mapOutput", get(shuffle::map_output))
         .with_state(node);
     triply_hadoop::http::serve(listener, routes).await;
@@ -56,26 +53,4 @@ async fn guard(
         .headers_mut()
         .insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     Ok(response)
-}
-
-async fn prometheus(State(node): Shared) -> Result<impl IntoResponse, Failure> {
-    let text = metrics::render(&node).map_err(|error| Status::internal(error.to_string()))?;
-    Ok((
-        [(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],
-        text,
-    ))
-}
-
-/// Who `user.name` says is calling.
-struct Viewer(Caller);
-
-impl<S: Sync> FromRequestParts<S> for Viewer {
-    type Rejection = Failure;
-
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Failure> {
-        let name = claimed_user(parts);
-        // Browsers give no name, and a trusted host could give any.
-        let role = if name.is_some() { Role::User } else { Role::Admin };
-        Ok(Self(Caller { name: name.unwrap_or_default(), role: role.into(), ..Caller::default() }))
-    }
 }

@@ -8,9 +8,10 @@ use axum::{Json, Router};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tonic::Status;
+use triply_hadoop::rest::{Failure, parse_id};
 use triply_proto::exit_status::INVALID;
 
-use super::{Failure, Shared, parse_id};
+use super::extract::Shared;
 use crate::ledger::{Application, Container, Ledger, Stage};
 use crate::node::Node;
 

@@ -1,8 +1,10 @@
 //! The `mapreduce_shuffle` service. A caller proves itself with its job's secret, from any host.
+//!
+//! Hadoop's counterpart is `ShuffleHandler`.
 
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::io::{self, Seek, SeekFrom};
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -18,23 +20,26 @@ use tokio::sync::{Semaphore, mpsc};
 use tokio_util::io::ReaderStream;
 use triply_hadoop::shuffle::{JobSecret, Part, SERVICE, VERSION_HEADERS, application_of};
 use triply_proto::v1::ApplicationId;
+use triply_storage::tree;
 
-use super::Shared;
+use super::extract::Shared;
 use crate::disks::application_folder;
 use crate::node::Node;
 
 static REPLIES: Semaphore = Semaphore::const_new(1024);
+/// Each search for outputs takes one of the threads that all of the node's disk work shares.
+static SEARCHES: Semaphore = Semaphore::const_new(64);
 const MAX_MAPS: usize = 1000;
 /// Enough for a million reducers.
 const MAX_INDEX_BYTES: u64 = 24 << 20;
 const CHUNK_BYTES: usize = 128 << 10;
 /// A reducer that reads nothing for this long loses its reply.
-const STALL_LIMIT: Duration = Duration::from_secs(180);
+const STALL_TIMEOUT: Duration = Duration::from_secs(180);
 
 type Refusal = (StatusCode, String);
 
 pub async fn map_output(State(node): Shared, uri: Uri, headers: HeaderMap) -> Response {
-    let Ok(turn) = REPLIES.try_acquire() else {
+    let Ok(permit) = REPLIES.try_acquire() else {
         // Hadoop reads this header as milliseconds.
         return (StatusCode::TOO_MANY_REQUESTS, VERSION_HEADERS, [("retry-after", "1000")])
             .into_response();
@@ -42,7 +47,13 @@ pub async fn map_output(State(node): Shared, uri: Uri, headers: HeaderMap) -> Re
     let prepare = async {
         let request = Request::parse(&uri, &headers)?;
         let (user, reply_hash) = authenticate(&node, request.application, &uri, &headers)?;
-        let outputs = node.blocking(move |node| request.find_outputs(node, &user)).await;
+        let permit = SEARCHES.acquire().await;
+        let search = move |node: &Node| {
+            // The search goes on even if the reducer hangs up, so it keeps the permit.
+            let _permit = permit;
+            request.find_outputs(node, &user)
+        };
+        let outputs = node.blocking(search).await;
         let missing = |error| (StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}"));
         Ok::<_, Refusal>((outputs.map_err(missing)?, reply_hash))
     };
@@ -58,7 +69,7 @@ pub async fn map_output(State(node): Shared, uri: Uri, headers: HeaderMap) -> Re
         if let Err(error) = send(outputs, sender).await {
             tracing::debug!("a reply of the shuffle was cut short: {error:#}");
         }
-        drop(turn);
+        drop(permit);
     });
     let headers = [("replyhash", reply_hash), ("content-length", length.to_string())];
     let body = Body::from_stream(stream::poll_fn(move |context| chunks.poll_recv(context)));
@@ -88,7 +99,7 @@ fn authenticate(
 
 async fn send(outputs: Vec<MapOutput>, reply: mpsc::Sender<io::Result<Bytes>>) -> Result<()> {
     for MapOutput { header, part, data } in outputs {
-        reply.send_timeout(Ok(header.into()), STALL_LIMIT).await?;
+        reply.send_timeout(Ok(header.into()), STALL_TIMEOUT).await?;
         let file = tokio::task::spawn_blocking(move || {
             let mut file = data.open()?;
             file.seek(SeekFrom::Start(part.offset))?;
@@ -96,7 +107,7 @@ async fn send(outputs: Vec<MapOutput>, reply: mpsc::Sender<io::Result<Bytes>>) -
         });
         let mut chunks = ReaderStream::with_capacity(file.await??.take(part.length), CHUNK_BYTES);
         while let Some(chunk) = chunks.next().await {
-            reply.send_timeout(Ok(chunk?), STALL_LIMIT).await?;
+            reply.send_timeout(Ok(chunk?), STALL_TIMEOUT).await?;
         }
     }
     Ok(())
@@ -148,10 +159,11 @@ impl Request {
         let folders: Vec<_> =
             dirs.map(|dir| application_folder(dir, user, self.application)).collect();
         let find = |map: &String| {
-            let mut index = Vec::new();
-            let index_file = TaskFile::find(&folders, map, "file.out.index")?;
-            index_file.open()?.take(MAX_INDEX_BYTES).read_to_end(&mut index)?;
-            let part = Part::find(&index, self.reducer).context("its index has no such reducer")?;
+            let index = TaskFile::find(&folders, map, "file.out.index")?.open()?;
+            let index_bytes = index.metadata()?.len();
+            ensure!(index_bytes <= MAX_INDEX_BYTES, "its index is too large");
+            let part = Part::find(index, index_bytes, self.reducer)?
+                .context("its index is damaged, or has no such reducer")?;
             let data = TaskFile::find(&folders, map, "file.out")?;
             let size = data.open()?.metadata()?.len();
             ensure!(
@@ -167,27 +179,26 @@ impl Request {
     }
 }
 
-/// A file within an application's folder, where any name may be a link to anything.
+/// A file of one map, in an application's folder, where any name may be a link to anything.
 struct TaskFile {
-    path: PathBuf,
-    /// The account that runs the application.
-    owner: u32,
+    application_folder: PathBuf,
+    map: String,
+    name: &'static str,
 }
 
 impl TaskFile {
-    fn find(folders: &[PathBuf], map: &str, name: &str) -> Result<Self> {
-        let within = |folder: &PathBuf| {
-            let path = folder.join("output").join(map).join(name);
-            path.is_file().then_some(Self { owner: folder.metadata().ok()?.uid(), path })
-        };
-        folders.iter().find_map(within).with_context(|| format!("it has no {name} on this node"))
+    fn find(folders: &[PathBuf], map: &str, name: &'static str) -> Result<Self> {
+        let within =
+            |folder: &PathBuf| Self { application_folder: folder.clone(), map: map.into(), name };
+        let found = folders.iter().map(within).find(|file| file.open().is_ok());
+        found.with_context(|| format!("this node has no {name} that is the job's own plain file"))
     }
 
+    /// The owners must match, or a hard link would let a user read with the node's rights.
     fn open(&self) -> Result<File> {
-        let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
-        let file = File::options().read(true).custom_flags(flags).open(&self.path)?;
-        let metadata = file.metadata()?;
-        ensure!(metadata.is_file() && metadata.uid() == self.owner, "it is not the job's own file");
+        let file = tree::open_file(&self.application_folder, &["output", &self.map], self.name)?;
+        let owner = self.application_folder.metadata()?.uid();
+        ensure!(file.metadata()?.uid() == owner, "it is not the job's own file");
         Ok(file)
     }
 }

@@ -31,6 +31,9 @@ pub struct Membership {
     pub replicas: Vec<String>,
     #[prost(message, required, tag = "10")]
     pub administrators: Acl,
+    /// The latest expiry among the tokens of the containers that the node has forgotten.
+    #[prost(uint64, tag = "11")]
+    pub forgotten_expiry_ms: u64,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -46,11 +49,22 @@ pub struct Application {
     pub service_data: BTreeMap<String, Bytes>,
     #[prost(enumeration = "Stage", tag = "5")]
     pub stage: i32,
+    /// By the wall clock. Retention is counted from `retired_uptime_ms`.
     #[prost(uint64, tag = "6")]
     pub retired_ms: u64,
     /// Whether its logs were uploaded, until that is acknowledged.
     #[prost(bool, optional, tag = "7")]
     pub upload: Option<bool>,
+    /// The machine's uptime when it was first seen retired, in this boot.
+    #[prost(uint64, optional, tag = "8")]
+    pub retired_uptime_ms: Option<u64>,
+    /// The timestamp of the cluster that said it was over. A restore or a recovery gives the cluster
+    /// a new timestamp, and may bring the application back.
+    #[prost(uint64, tag = "9")]
+    pub finished_by: u64,
+    /// How many of its containers the node has launched, and so how many log folders it should have.
+    #[prost(uint64, tag = "10")]
+    pub launched: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
@@ -87,6 +101,9 @@ pub struct Container {
     /// No token for it is valid beyond this time.
     #[prost(uint64, tag = "9")]
     pub expires_ms: u64,
+    /// The machine's uptime when it was first seen acknowledged.
+    #[prost(uint64, optional, tag = "10")]
+    pub acknowledged_uptime_ms: Option<u64>,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -4,6 +4,7 @@ mod entries;
 #[cfg(test)]
 mod tests;
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
 use prost::Message;
@@ -18,16 +19,16 @@ use triply_proto::v1::{
 pub use self::entries::{Application, Container, Membership, Order, Stage};
 use crate::record::{Changes, Entries};
 
-/// A container is remembered this long after its tokens expire, in case the clock is set back.
-const CLOCK_MARGIN_MS: u64 = 10 * 60 * 1000;
+/// How long a container is remembered once the ResourceManager has acknowledged its end.
+const RETAIN_CONTAINERS_MS: u64 = 10 * 60 * 1000;
 const MEMBERSHIP_KEY: &str = "membership";
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Refusal {
     #[error("it was stopped before it started: {0}")]
     Stopped(String),
-    #[error("its token expired {0} ms ago by this node's clock")]
-    Expired(u64),
+    #[error("its token may have expired, and the ResourceManager has not confirmed the grant")]
+    Unconfirmed,
     #[error("its application is over")]
     ApplicationOver,
     #[error("the node is shutting down")]
@@ -49,11 +50,22 @@ enum Key {
     Container(ContainerId),
 }
 
+/// A grant about which the node is asking the ResourceManager.
+#[derive(Default)]
+struct GrantCheck {
+    /// The starts that wait for the answer.
+    callers: usize,
+    confirmed: bool,
+}
+
 #[derive(Default)]
 pub struct Ledger {
     membership: Membership,
     applications: BTreeMap<ApplicationId, Application>,
     containers: BTreeMap<ContainerId, Container>,
+    grant_checks: BTreeMap<ContainerId, GrantCheck>,
+    /// Applications whose old files are being removed, each with the number of removals.
+    removals: BTreeMap<ApplicationId, usize>,
     leaving: bool,
     unsaved: BTreeSet<Key>,
     /// Counts changes, so that a caller can wait until its own is on disk.
@@ -75,8 +87,8 @@ impl Ledger {
         Ok(ledger)
     }
 
-    /// Begins an incarnation. A record from another boot, or of another node, is no record of the
-    /// containers: the node takes `spare_record_id`, and keeps only what it needs to serve logs.
+    /// Begins an incarnation. If the record is from another boot or another node, its containers are
+    /// gone: the node takes `spare_record_id`, and keeps only what it needs to serve logs.
     pub fn begin(&mut self, node: NodeId, boot_id: String, spare_record_id: u64, now_ms: u64) {
         let Membership { incarnation, replicas, .. } = self.membership.clone();
         if (&self.membership.node, &self.membership.boot_id) != (&node, &boot_id) {
@@ -89,6 +101,10 @@ impl Ledger {
             };
             self.unsaved
                 .extend(std::mem::take(&mut self.containers).into_keys().map(Key::Container));
+            for (id, application) in &mut self.applications {
+                application.retired_uptime_ms = None;
+                self.unsaved.insert(Key::Application(*id));
+            }
         }
         self.rise_above(incarnation.max(now_ms.saturating_sub(1)));
     }
@@ -103,10 +119,10 @@ impl Ledger {
     pub fn learn(&mut self, answer: &HeartbeatResponse) {
         let known = &self.membership;
         // Another cluster may have given the same ids to other keys.
-        let keys_stand =
+        let keep_keys =
             answer.keys.is_empty() && answer.cluster_timestamp == known.cluster_timestamp;
         let learnt = Membership {
-            keys: if keys_stand { &known.keys } else { &answer.keys }.clone(),
+            keys: if keep_keys { &known.keys } else { &answer.keys }.clone(),
             replicas: if answer.replicas.is_empty() { &known.replicas } else { &answer.replicas }
                 .clone(),
             cluster_timestamp: answer.cluster_timestamp,
@@ -135,7 +151,11 @@ impl Ledger {
                 _ => Ok(Admission::Repeat),
             };
         }
-        self.check_admissible(claims, now_ms)?;
+        // A master's order has just come from the ResourceManager, and needs no confirmation.
+        if order.master_token.is_none() && self.needs_confirmation(claims, now_ms) {
+            return Err(Refusal::Unconfirmed);
+        }
+        self.check_admissible(claims)?;
         let application =
             self.applications.entry(id.application()).or_insert_with(|| Application {
                 id: id.application(),
@@ -143,6 +163,11 @@ impl Ledger {
                 view_acl: order.launch.view_acl.clone(),
                 ..Application::default()
             });
+        if application.stage() != Stage::Running {
+            application.set_stage(Stage::Running);
+            application.upload = None;
+            application.retired_uptime_ms = None;
+        }
         application.service_data.extend(order.launch.service_data.clone());
         let (size, order) = (size.clone(), Some(order));
         let container = Container {
@@ -160,14 +185,15 @@ impl Ledger {
         Ok(Admission::New)
     }
 
-    fn check_admissible(&self, claims: &ContainerClaims, now_ms: u64) -> Result<(), Refusal> {
+    fn check_admissible(&self, claims: &ContainerClaims) -> Result<(), Refusal> {
         let free = &self.membership.capacity - &self.allocated();
-        let stage = self.application(claims.id.application()).map(Application::stage);
-        if now_ms > claims.expires_ms {
-            Err(Refusal::Expired(now_ms - claims.expires_ms))
-        } else if self.leaving {
+        let is_over = self.application(claims.id.application()).is_some_and(|application| {
+            application.stage() != Stage::Running
+                && application.finished_by == claims.cluster_timestamp
+        });
+        if self.leaving {
             Err(Refusal::Leaving)
-        } else if stage.is_some_and(|stage| stage != Stage::Running) {
+        } else if is_over {
             Err(Refusal::ApplicationOver)
         } else if !claims.size.fits_in(&free, self.membership.counts_vcores) {
             Err(Refusal::Full { wanted: claims.size.clone(), free })
@@ -176,9 +202,50 @@ impl Ledger {
         }
     }
 
+    /// Whether the token looks expired, or could be that of a container which has been forgotten.
+    ///
+    /// The node's clock or the leader's may have stepped, so neither is a reason to refuse. The node
+    /// reports the container as running instead, and the ResourceManager answers with an order to
+    /// stop it unless the grant still stands.
+    pub fn needs_confirmation(&self, claims: &ContainerClaims, now_ms: u64) -> bool {
+        let is_in_doubt =
+            claims.expires_ms < now_ms || claims.expires_ms <= self.membership.forgotten_expiry_ms;
+        let is_confirmed = self.grant_checks.get(&claims.id).is_some_and(|check| check.confirmed);
+        is_in_doubt && !is_confirmed && !self.containers.contains_key(&claims.id)
+    }
+
+    /// Reports the container as running until [`Ledger::end_grant_check`].
+    pub fn begin_grant_check(&mut self, id: ContainerId) {
+        self.grant_checks.entry(id).or_default().callers += 1;
+        self.version += 1;
+    }
+
+    pub fn end_grant_check(&mut self, id: ContainerId) {
+        if let Entry::Occupied(mut check) = self.grant_checks.entry(id) {
+            check.get_mut().callers -= 1;
+            if check.get().callers == 0 {
+                check.remove();
+                self.version += 1;
+            }
+        }
+    }
+
+    /// A heartbeat that listed these as running has been answered, and its stops are recorded.
+    pub fn confirm_grants(&mut self, running: &[ContainerId]) {
+        for id in running {
+            if let Some(check) = self.grant_checks.get_mut(id).filter(|check| !check.confirmed) {
+                check.confirmed = true;
+                self.version += 1;
+            }
+        }
+    }
+
     /// A supervisor has the container's order.
     pub fn launched(&mut self, id: ContainerId) {
-        self.change_container(id, |container| container.order = None);
+        if self.container(id).is_some_and(|container| container.order.is_some()) {
+            self.change_container(id, |container| container.order = None);
+            self.change_application(id.application(), |application| application.launched += 1);
+        }
     }
 
     /// The first reason stands. A container that never started is finished at once, and refused
@@ -189,8 +256,9 @@ impl Ledger {
         self.containers.entry(id).or_insert_with(never_started);
         self.change_container(id, |container| {
             container.expires_ms = container.expires_ms.max(refuse_until_ms);
-            // Whoever orders this has not heard of its end.
+            // Whoever orders this has not heard of its end, so it must be reported again.
             container.acknowledged = false;
+            container.acknowledged_uptime_ms = None;
             if container.exit.is_none() {
                 container.stop.get_or_insert(exit);
             }
@@ -216,15 +284,43 @@ impl Ledger {
         self.change_container(id, |container| container.acknowledged = container.exit.is_some());
     }
 
-    /// Says whether that is news.
+    /// Stops the application's containers. Returns false if it was not running.
     pub fn finish_application(&mut self, id: ApplicationId) -> bool {
         let was_running = self.application(id).is_some_and(|known| known.stage() == Stage::Running);
         if was_running {
-            self.change_application(id, |application| application.set_stage(Stage::Finishing));
+            let cluster_timestamp = self.membership.cluster_timestamp;
+            self.change_application(id, |application| {
+                application.set_stage(Stage::Finishing);
+                application.finished_by = cluster_timestamp;
+            });
             let exit = Exit::new(APPLICATION_OVER, "Its application is over.");
             self.stop_all(|container| container.application() == id, &exit);
         }
         was_running
+    }
+
+    /// Says whether the application's folders may be removed. If so, none of its containers may be
+    /// launched until [`Ledger::end_removal`].
+    pub fn begin_removal(&mut self, id: ApplicationId) -> bool {
+        let is_running = self.application(id).is_some_and(|known| known.stage() == Stage::Running);
+        if !is_running {
+            *self.removals.entry(id).or_default() += 1;
+        }
+        !is_running
+    }
+
+    pub fn end_removal(&mut self, id: ApplicationId) {
+        if let Entry::Occupied(mut removals) = self.removals.entry(id) {
+            *removals.get_mut() -= 1;
+            if *removals.get() == 0 {
+                removals.remove();
+                self.version += 1;
+            }
+        }
+    }
+
+    pub fn is_being_removed(&self, id: ApplicationId) -> bool {
+        self.removals.contains_key(&id)
     }
 
     pub fn retire(&mut self, id: ApplicationId, upload: Option<bool>, now_ms: u64) {
@@ -245,29 +341,56 @@ impl Ledger {
         self.stop_all(|_| true, exit);
     }
 
-    fn stop_all(&mut self, chosen: impl Fn(ContainerId) -> bool, exit: &Exit) {
-        let ids: Vec<_> =
-            self.live().map(|container| container.id).filter(|id| chosen(*id)).collect();
+    pub fn stop_all(&mut self, chosen: impl Fn(ContainerId) -> bool, exit: &Exit) {
+        let running = self.live().filter(|container| container.stop.is_none());
+        let ids: Vec<_> = running.map(|container| container.id).filter(|id| chosen(*id)).collect();
         for id in ids {
             self.stop(id, exit.clone(), 0);
         }
     }
 
-    /// Forgets the containers that no one can ask for again, and applications whose logs are due
-    /// to go, which it returns.
-    pub fn forget(&mut self, retain_logs_ms: u64, now_ms: u64) -> Vec<ApplicationId> {
-        let containers = self.containers.extract_if(.., |_, container| {
-            container.acknowledged && container.expires_ms.saturating_add(CLOCK_MARGIN_MS) < now_ms
-        });
-        let mut keys: Vec<_> = containers.map(|(id, _)| Key::Container(id)).collect();
-        let applications = self.applications.extract_if(.., |_, application| {
-            let due = application.retired_ms + retain_logs_ms <= now_ms;
-            application.stage() == Stage::Retired && application.upload.is_none() && due
-        });
-        let applications: Vec<_> = applications.map(|(id, _)| id).collect();
-        keys.extend(applications.iter().copied().map(Key::Application));
-        keys.into_iter().for_each(|key| self.touch(key));
-        applications
+    /// Forgets old containers, and applications whose logs are due to go, which it returns.
+    pub fn forget(&mut self, retain_logs_ms: u64, uptime_ms: u64) -> Vec<ApplicationId> {
+        self.forget_containers(uptime_ms);
+        self.forget_applications(retain_logs_ms, uptime_ms)
+    }
+
+    fn forget_containers(&mut self, uptime_ms: u64) {
+        let acknowledged = self.containers().filter(|container| container.acknowledged);
+        let acknowledged: Vec<_> =
+            acknowledged.map(|it| (it.id, it.acknowledged_uptime_ms, it.expires_ms)).collect();
+        for (id, since_ms, expires_ms) in acknowledged {
+            let Some(since_ms) = since_ms else {
+                self.change_container(id, |it| it.acknowledged_uptime_ms = Some(uptime_ms));
+                continue;
+            };
+            if uptime_ms.saturating_sub(since_ms) >= RETAIN_CONTAINERS_MS {
+                self.containers.remove(&id);
+                let latest_ms = &mut self.membership.forgotten_expiry_ms;
+                *latest_ms = expires_ms.max(*latest_ms);
+                self.touch(Key::Container(id));
+                self.touch(Key::Membership);
+            }
+        }
+    }
+
+    fn forget_applications(&mut self, retain_ms: u64, uptime_ms: u64) -> Vec<ApplicationId> {
+        let retired = self.applications().filter(|known| known.stage() == Stage::Retired);
+        let retired: Vec<_> =
+            retired.map(|it| (it.id, it.retired_uptime_ms, it.upload.is_none())).collect();
+        let mut forgotten = Vec::new();
+        for (id, since_ms, is_acknowledged) in retired {
+            let Some(since_ms) = since_ms else {
+                self.change_application(id, |it| it.retired_uptime_ms = Some(uptime_ms));
+                continue;
+            };
+            if is_acknowledged && uptime_ms.saturating_sub(since_ms) >= retain_ms {
+                self.applications.remove(&id);
+                self.touch(Key::Application(id));
+                forgotten.push(id);
+            }
+        }
+        forgotten
     }
 
     /// The part of a heartbeat that says what the node holds.
@@ -290,6 +413,8 @@ impl Ledger {
                 }
             }
         }
+        let in_doubt = self.grant_checks.keys().filter(|id| !self.containers.contains_key(id));
+        report.running.extend(in_doubt);
         for application in self.applications() {
             let id = application.id;
             if application.stage() == Stage::Running {

@@ -48,10 +48,37 @@ fn work_beyond_capacity_is_refused_until_processes_are_gone() {
     ledger.stop(id(1), Exit::default(), 0);
     assert!(matches!(admit(&mut ledger, 4, 0), Err(Refusal::Full { .. })));
     ledger.finish(id(1), Exit::default());
-    assert_eq!(admit(&mut ledger, 4, EXPIRY_MS + 5), Err(Refusal::Expired(5)));
     assert_eq!(admit(&mut ledger, 4, 0), Ok(Admission::New));
     ledger.finish_application(id(1).application());
     assert_eq!(admit(&mut ledger, 5, 0), Err(Refusal::ApplicationOver));
+}
+
+#[test]
+fn a_token_that_looks_expired_needs_the_resource_managers_word() {
+    let (mut ledger, late_ms) = (joined(), EXPIRY_MS + 5);
+    let earlier_report = ledger.report();
+    ledger.begin_grant_check(id(1));
+    ledger.begin_grant_check(id(2));
+    ledger.confirm_grants(&earlier_report.running);
+    assert_eq!(admit(&mut ledger, 1, late_ms), Err(Refusal::Unconfirmed));
+
+    let report = ledger.report();
+    ledger.stop(id(2), Exit::new(-106, "given up"), 0);
+    ledger.confirm_grants(&report.running);
+    assert_eq!(admit(&mut ledger, 1, late_ms), Ok(Admission::New));
+    assert_eq!(admit(&mut ledger, 2, late_ms), Err(Refusal::Stopped("given up".into())));
+    assert_eq!(ledger.report().running, [id(1)]);
+}
+
+#[test]
+fn logs_are_retained_by_uptime_and_a_reboot_starts_the_count_again() {
+    let (mut ledger, application) = (joined(), id(1).application());
+    admit(&mut ledger, 1, 0).unwrap();
+    ledger.finish_application(application);
+    ledger.retire(application, None, 0);
+    assert_eq!([5000, 5099].map(|uptime_ms| ledger.forget(100, uptime_ms).len()), [0, 0]);
+    begin(&mut ledger, "next boot", 8);
+    assert_eq!([7, 106, 107].map(|uptime_ms| ledger.forget(100, uptime_ms).len()), [0, 0, 1]);
 }
 
 #[test]
@@ -69,24 +96,25 @@ fn a_reboot_voids_containers_and_keys_but_not_logs() {
 }
 
 proptest! {
-    /// Starts, stops, ends, acknowledgements, the passing of time and restarts, in any order.
+    /// Starts, stops, ends, acknowledgements, the passing of time and restarts, in any order. The
+    /// wall clock stands still, so no token ever looks expired.
     #[test]
     fn nothing_starts_twice_or_after_it_was_reported_finished(
         steps in prop::collection::vec((0..7, 1..6u64), 0..80),
     ) {
-        let (mut ledger, mut disk, mut now_ms) = (joined(), Entries::new(), 0);
+        let (mut ledger, mut disk, mut uptime_ms) = (joined(), Entries::new(), 0);
         let mut spent = BTreeSet::new();
         for (step, serial) in steps {
             match step {
-                0 | 1 => if admit(&mut ledger, serial, now_ms) == Ok(Admission::New) {
+                0 | 1 => if admit(&mut ledger, serial, 0) == Ok(Admission::New) {
                     prop_assert!(spent.insert(id(serial)));
                 },
                 2 => ledger.stop(id(serial), Exit::default(), EXPIRY_MS),
                 3 => ledger.finish(id(serial), Exit::default()),
                 4 => ledger.acknowledge(id(serial)),
                 5 => {
-                    now_ms += 10u64.pow(serial as u32 + 1);
-                    ledger.forget(0, now_ms);
+                    uptime_ms += 10u64.pow(serial as u32 + 2);
+                    ledger.forget(0, uptime_ms);
                 }
                 _ => {
                     let restarted = Ledger::load(&disk).unwrap();
@@ -128,7 +156,9 @@ fn the_first_format_is_still_read() {
     let folder = tempfile::tempdir().unwrap();
     unpack_fixture(folder.path());
     let read = Ledger::load(&Record::open(&folder.path().join("record")).unwrap().1).unwrap();
-    let Ledger { membership, applications, containers, .. } = sample();
+    let Ledger { membership, mut applications, containers, .. } = sample();
+    // That release did not count launches.
+    applications.values_mut().for_each(|application| application.launched = 0);
     assert_eq!(
         (read.membership, read.applications, read.containers),
         (membership, applications, containers)

@@ -22,10 +22,11 @@ use triply_proto::v1::local_resource::{Kind, Source};
 use url::Url;
 use walkdir::WalkDir;
 
+use super::hdfs;
 use super::unpack::{Budget, Format};
 use crate::account::Account;
 
-const SILENCE_LIMIT: Duration = Duration::from_secs(60);
+const WEB_TIMEOUT: Duration = Duration::from_secs(60);
 /// An archive's headers are read into memory, and may claim any size.
 const MEMORY_LIMIT: ByteSize = ByteSize::gib(4);
 
@@ -97,12 +98,15 @@ fn download(url: &str, resource: &LocalResource, budget: &mut Budget, target: &P
             budget.copy(&source, target)
         }
         "http" | "https" => download_from_web(url, budget, target),
-        "hdfs" | "viewfs" => super::hdfs::download(&url, resource, budget, target),
+        "hdfs" | "viewfs" => {
+            let check = |modified_ms| check_unchanged(resource, modified_ms);
+            hdfs::download(&url, check, budget, target)
+        }
         other => bail!("this node cannot fetch {other}: URLs"),
     }
 }
 
-pub(super) fn check_unchanged(resource: &LocalResource, modified_ms: u64) -> Result<()> {
+fn check_unchanged(resource: &LocalResource, modified_ms: u64) -> Result<()> {
     let expected = resource.modified_ms.unwrap_or(modified_ms);
     ensure!(
         expected == modified_ms,
@@ -115,8 +119,7 @@ pub(super) fn check_unchanged(resource: &LocalResource, modified_ms: u64) -> Res
 fn download_from_web(url: Url, budget: &mut Budget, target: &Path) -> Result<()> {
     triply_tls::install_provider();
     let runtime = Runtime::new()?;
-    let client =
-        reqwest::Client::builder().connect_timeout(SILENCE_LIMIT).read_timeout(SILENCE_LIMIT);
+    let client = reqwest::Client::builder().connect_timeout(WEB_TIMEOUT).read_timeout(WEB_TIMEOUT);
     let response = runtime.block_on(async { client.build()?.get(url).send().await })?;
     let body =
         StreamReader::new(response.error_for_status()?.bytes_stream().map_err(io::Error::other));

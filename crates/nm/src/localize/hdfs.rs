@@ -4,25 +4,24 @@ use std::io::BufReader;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use triply_proto::v1::LocalResource;
 use triply_storage::{Entry, Store};
 use url::Url;
 
-use super::fetcher::check_unchanged;
 use super::unpack::Budget;
 
 /// Each read is a request to a DataNode.
 const READ_BYTES: usize = 8 << 20;
 
+/// `check` is shown the source's modification time first, and may refuse it.
 pub fn download(
     url: &Url,
-    resource: &LocalResource,
+    check: impl FnOnce(u64) -> Result<()>,
     budget: &mut Budget,
     target: &Path,
 ) -> Result<()> {
     let (store, path) = Store::open(url, None)?;
     let source = store.find(&path)?.context("HDFS has no such file")?;
-    check_unchanged(resource, source.modified_ms)?;
+    check(source.modified_ms)?;
 
     let mut pending = vec![(path, source.is_folder, target.to_owned())];
     while let Some((path, is_folder, target)) = pending.pop() {

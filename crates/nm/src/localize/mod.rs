@@ -1,6 +1,7 @@
 //! Localization: getting a launch's files, folders and archives onto the node.
+//!
+//! Hadoop's counterpart is `ResourceLocalizationService`.
 
-mod cache;
 mod fetcher;
 mod hdfs;
 mod unpack;
@@ -8,7 +9,9 @@ mod unpack;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -18,15 +21,18 @@ use tokio::sync::Semaphore;
 use triply_proto::v1::local_resource::{Source, Visibility};
 use triply_proto::v1::{ApplicationId, Launch, LocalResource};
 
-pub use self::cache::{Cache, Entry};
 use self::fetcher::Job;
 pub use self::fetcher::fetch;
 use crate::account::Account;
+use crate::cache::Entry;
 use crate::helper::{Helper, complete};
 use crate::node::Node;
 
 const FETCHES_PER_CONTAINER: usize = 4;
+/// Spreads out a burst of fetches.
 static FETCHES: Semaphore = Semaphore::const_new(32);
+/// A fetch that takes longer goes on without its permit, so that a slow source delays no other.
+const PERMIT_TIME: Duration = Duration::from_secs(3);
 
 /// The names in the cache of a launch's resources, in their order.
 pub fn cache_names(launch: &Launch, application: ApplicationId, user: &str) -> Vec<String> {
@@ -105,7 +111,7 @@ impl Localizer<'_> {
         resource: &LocalResource,
         file_name: String,
     ) -> Result<()> {
-        let _turn = FETCHES.acquire().await?;
+        let permit = FETCHES.acquire().await?;
         let config = &self.node.config;
         let is_public = sharing(resource) == Visibility::Public;
         let account =
@@ -123,7 +129,14 @@ impl Localizer<'_> {
         let hdfs_user = if is_public { "nobody" } else { self.user };
         command.envs(&self.node.inherited).env("HADOOP_USER_NAME", hdfs_user);
         let job = Job { account, file_name, max_size: config.disks.max_resource_size };
-        complete(command, &job.with(resource)?).await?;
+        let input = job.with(resource)?;
+        let mut fetch = pin!(complete(command, &input));
+        let finished_early = tokio::time::timeout(PERMIT_TIME, &mut fetch).await;
+        drop(permit);
+        match finished_early {
+            Ok(fetched) => fetched?,
+            Err(_) => fetch.await?,
+        }
         self.node.metrics.fetches.inc();
         if is_public {
             fs::set_permissions(folder, Permissions::from_mode(0o755))?;

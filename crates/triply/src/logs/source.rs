@@ -43,20 +43,22 @@ impl Source {
             Self::Node { node, link } => (node, link),
             Self::Archive(unpacked) => return Ok(unpacked.logs.clone()),
         };
-        let containers = match link.call(ListLogsRequest { application }).await {
-            // A node learns of an application only when it starts one of its containers.
-            Err(status) if status.code() == Code::NotFound => Vec::new(),
-            listed => listed?.containers,
-        };
-        let logs = containers.into_iter().flat_map(|ContainerLogs { id, finished, files }| {
-            files.into_iter().map(move |file| Log {
-                container: id,
-                name: file.name,
-                node: node.clone(),
-                size: file.size,
-                finished,
-            })
-        });
+        let containers =
+            match link.call(ListLogsRequest { application, ..Default::default() }).await {
+                // A node learns of an application only when it starts one of its containers.
+                Err(status) if status.code() == Code::NotFound => Vec::new(),
+                listed => listed?.containers,
+            };
+        let logs =
+            containers.into_iter().flat_map(|ContainerLogs { id, finished, files, .. }| {
+                files.into_iter().map(move |file| Log {
+                    container: id,
+                    name: file.name,
+                    node: node.clone(),
+                    size: file.size,
+                    finished,
+                })
+            });
         Ok(logs.filter(|log| selection.includes(log)).collect())
     }
 

@@ -7,10 +7,10 @@ use std::path::Path;
 use triply_proto::v1::NodeState;
 use triply_testkit::{Builder, Cluster, RawMaster, wait_until};
 
-use super::{master_on, metric, one_node};
+use super::{Stubborn, master_on, metric, one_node};
 
 #[track_caller]
-fn wait_for_health(master: &RawMaster, state: NodeState, report: &str) {
+pub fn wait_for_health(master: &RawMaster, state: NodeState, report: &str) {
     wait_until(&format!("the node to be {state} with {report:?}"), || {
         let node = &master.api.nodes()[0];
         node.state() == state && node.health_report.contains(report)
@@ -94,4 +94,26 @@ fn the_health_script_takes_a_node_out_and_lets_it_back() {
         fs::write(&body, text).unwrap();
         wait_for_health(&master, state, report);
     }
+}
+
+#[test]
+fn a_node_whose_data_folder_is_removed_stops_its_work_and_is_unhealthy_until_it_restarts() {
+    let cluster = one_node().start();
+    let mut master = master_on(&cluster);
+    let (running, granted) = (Stubborn::start(&mut master), master.grant(128));
+    let data_dir = cluster.daemon("nm1").data_dir;
+    wait_until("the folder to be removed", || fs::remove_dir_all(&data_dir).is_ok());
+
+    // The ResourceManager may have taken the grant back already.
+    if master.start(&granted, RawMaster::script("true")).is_ok() {
+        let exit = master.exit(&granted);
+        assert!(exit.is_blameless(), "{exit:?}");
+    }
+    wait_for_health(&master, NodeState::Unhealthy, "removed while the node ran; restart the node");
+    let exit = master.exit(&running.grant);
+    assert!(exit.is_blameless() && running.survivors() == 0, "{exit:?}");
+
+    cluster.kill("nm1");
+    cluster.restart("nm1");
+    assert_eq!(cluster.run(&["run", "--", "echo", "works"]).ok(), "works\n");
 }

@@ -8,11 +8,11 @@ use std::process::Command;
 use tonic::Code;
 use triply_proto::exit_status::{ABORTED, DISKS_FAILED, EXCEEDED_PHYSICAL_MEMORY, INVALID};
 use triply_proto::v1::local_resource::Visibility;
-use triply_proto::v1::{LogAggregation, ReadLogRequest};
+use triply_proto::v1::{LogAggregation, NodeState, ReadLogRequest};
 use triply_testkit::{Api, Builder, Cluster, Process, RawMaster, wait_until};
 
 use super::archive::{wait_for_status, with_archive};
-use super::health::{disks_fail_one_by_one, with_two_disks};
+use super::health::{disks_fail_one_by_one, wait_for_health, with_two_disks};
 use super::launch::output_is_whole_across_a_restart;
 use super::limits::{only_resident_memory_counts, use_memory};
 use super::shuffle::Job;
@@ -152,7 +152,9 @@ fn the_node_and_the_job_name_the_folder_that_keeps_containers_out() {
     let closed = [data_dir.parent().unwrap().to_owned(), data_dir.join("logs")];
     cluster.kill("nm1");
     for dir in &closed {
-        fs::set_permissions(dir, Permissions::from_mode(0o700)).unwrap();
+        // It is open to some group, so the node cannot be sure and stays healthy.
+        std::os::unix::fs::chown(dir, None, Some(100)).unwrap();
+        fs::set_permissions(dir, Permissions::from_mode(0o750)).unwrap();
     }
     cluster.restart("nm1");
     let is_named = |dir: &PathBuf| cluster.log("nm1").contains(&format!("pass through {dir:?}"));
@@ -188,6 +190,23 @@ fn start_with_accounts(cluster: Builder) -> Cluster {
         fs::set_permissions(dir, Permissions::from_mode(0o755)).unwrap();
     }
     cluster
+}
+
+#[test]
+#[ignore = "scripts/test isolation"]
+fn a_node_is_unhealthy_while_a_folder_keeps_containers_out() {
+    let cluster = start_with_accounts(one_node().set("nm.disks.check_interval=100ms"));
+    let data_dir = cluster.daemon("nm1").data_dir.canonicalize().unwrap();
+    let set_mode =
+        |dir: &Path, mode| fs::set_permissions(dir, Permissions::from_mode(mode)).unwrap();
+    let (master, parent) = (master_on(&cluster), data_dir.parent().unwrap());
+    wait_for_health(&master, NodeState::Running, "");
+
+    set_mode(parent, 0o750);
+    wait_for_health(&master, NodeState::Unhealthy, &format!("chmod o+x {parent:?}"));
+    // The accounts may be members of any group but root's.
+    std::os::unix::fs::chown(parent, None, Some(100)).unwrap();
+    wait_for_health(&master, NodeState::Running, "");
 }
 
 fn api_of(cluster: &Cluster, user: &str) -> Api {

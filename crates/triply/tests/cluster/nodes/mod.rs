@@ -1,9 +1,11 @@
 //! NodeManagers: launching, limits, health, restarts and isolation.
 
 mod archive;
+mod clocks;
 mod health;
 mod isolation;
 mod launch;
+mod leftovers;
 mod limits;
 mod restarts;
 mod shuffle;

@@ -108,6 +108,51 @@ fn a_node_without_its_record_kills_leftovers_and_refuses_earlier_tokens() {
 }
 
 #[test]
+fn a_passing_fault_at_a_start_does_not_cost_the_record() {
+    let cluster = one_node().start();
+    let mut master = master_on(&cluster);
+    let stubborn = Stubborn::start(&mut master);
+    cluster.kill("nm1");
+
+    let daemon = cluster.daemon("nm1");
+    let database = fs::File::open(daemon.data_dir.join("private/record/db")).unwrap();
+    database.lock().unwrap();
+    let start = cluster.run(&["nm", "--config", daemon.config.to_str().unwrap()]);
+    start.fails(1, "cannot open the record");
+    database.unlock().unwrap();
+
+    cluster.restart("nm1");
+    wait_until("the container to be adopted", || {
+        cluster.log("nm1").contains("adopting 1 containers")
+    });
+    stubborn.kill(&master);
+}
+
+#[test]
+fn an_application_that_ended_since_a_backup_runs_again_after_a_restore() {
+    let cluster = one_node().start();
+    let [gate, runs] = ["gate", "runs"].map(|name| cluster.scratch(name));
+    let script =
+        format!("echo >> {}; until [ -e {} ]; do sleep 0.05; done", runs.display(), gate.display());
+    let id = cluster.submit(&["--", "sh", "-c", &script]);
+    wait_until("the task to start", || runs.exists());
+    cluster.run(&["raft", "snapshot", "save", "backup"]).ok();
+    fs::write(gate, "").unwrap();
+    cluster.wait_for_state(&id, "FINISHED");
+    let on_the_node = || super::get(&cluster, &format!("/ws/v1/node/apps/{id}")).1;
+    wait_until("the node to retire it", || on_the_node().contains("\"FINISHED\""));
+
+    let replica = cluster.daemon("rm1");
+    cluster.kill("rm1");
+    fs::remove_dir_all(replica.data_dir).unwrap();
+    cluster.run(&["raft", "snapshot", "restore", "backup", replica.config.to_str().unwrap()]).ok();
+    cluster.restart("rm1");
+    assert_eq!(cluster.wait_for_state(&id, "FINISHED")["final_status"], "SUCCEEDED");
+    assert_eq!(fs::read_to_string(runs).unwrap().len(), 2);
+    wait_until("the node to retire it again", || on_the_node().contains("\"FINISHED\""));
+}
+
+#[test]
 fn a_container_that_kills_its_supervisor_is_still_ended() {
     let cluster = one_node().set("nm.containers.cgroups=false").start();
     let mut master = master_on(&cluster);

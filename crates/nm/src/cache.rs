@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use anyhow::Result;
@@ -30,23 +30,25 @@ pub struct Entry(OnceCell<Stored>);
 
 struct Stored {
     folder: PathBuf,
-    bytes: u64,
+    /// An entry that an earlier process left is measured at the first [`Cache::trim`].
+    bytes: OnceLock<u64>,
 }
 
 /// A folder that is removed in the background unless it is renamed first.
 struct Scrap(PathBuf);
 
 impl Cache {
-    /// Takes over what an earlier process left. This blocks.
+    /// Takes over what an earlier process left. This blocks, but walks no entry, as a container may
+    /// have put any number of files in one.
     pub fn load(disks: &Disks) -> Self {
         let mut entries = HashMap::new();
         for (name, folder) in
             disks.all().iter().flat_map(|dir| entries_named::<String>(&dir.join(FOLDER)))
         {
             if name.starts_with(SCRAP) {
-                remove_tree(&folder);
+                drop(Scrap(folder));
             } else {
-                let stored = Stored { bytes: size_of_tree(&folder), folder };
+                let stored = Stored { bytes: OnceLock::new(), folder };
                 entries.insert(name, (Arc::new(Entry(stored.into())), Instant::now()));
             }
         }
@@ -70,13 +72,25 @@ impl Cache {
     }
 
     /// Drops unheld entries, least recently used first, until at most `limit` bytes are left.
+    /// This blocks.
     pub fn trim(&self, limit: u64) {
+        self.measure();
         let mut excess = self.bytes().saturating_sub(limit);
         self.drop_unheld(|_, entry| {
             let goes = excess > 0 || !entry.0.initialized();
             excess = excess.saturating_sub(entry.bytes());
             goes
         });
+    }
+
+    fn measure(&self) {
+        let unmeasured = |(entry, _): &(Arc<Entry>, Instant)| {
+            entry.0.get()?.bytes.get().is_none().then(|| entry.clone())
+        };
+        let entries: Vec<_> = self.entries.lock().values().filter_map(unmeasured).collect();
+        for stored in entries.iter().filter_map(|entry| entry.0.get()) {
+            stored.bytes.get_or_init(|| size_of_tree(&stored.folder));
+        }
     }
 
     pub fn drop_prefixed(&self, prefix: &str) {
@@ -100,7 +114,7 @@ impl Cache {
 }
 
 impl Entry {
-    /// The entry's folder. Of those who ask for a missing one, one at a time has `fill` make it.
+    /// The entry's folder. If it is missing, `fill` makes it while other callers wait.
     pub async fn folder<Filled: Future<Output = Result<()>>>(
         &self,
         name: &str,
@@ -114,13 +128,13 @@ impl Entry {
             let filled = scrap.0.clone();
             let bytes = spawn_blocking(move || size_of_tree(&filled)).await?;
             fs::rename(&scrap.0, &folder)?;
-            anyhow::Ok(Stored { folder, bytes })
+            anyhow::Ok(Stored { folder, bytes: bytes.into() })
         };
         Ok(&self.0.get_or_try_init(store).await?.folder)
     }
 
     fn bytes(&self) -> u64 {
-        self.0.get().map_or(0, |stored| stored.bytes)
+        self.0.get().and_then(|stored| stored.bytes.get().copied()).unwrap_or(0)
     }
 }
 
@@ -142,7 +156,7 @@ mod tests {
     use std::sync::atomic::{AtomicUsize, Ordering};
 
     use super::*;
-    use crate::Config;
+    use crate::config::Config;
 
     #[tokio::test]
     async fn entries_are_filled_once_and_dropped_oldest_first_unless_held() {
@@ -165,7 +179,9 @@ mod tests {
         let ((_held, held), _) = tokio::join!(get("held"), get("held"));
         let old = get("old").await.1;
         let new = get("new").await.1;
-        assert_eq!((fills.load(Ordering::Relaxed), Cache::load(&disks).bytes()), (3, 300));
+        let reloaded = Cache::load(&disks);
+        reloaded.trim(300);
+        assert_eq!((fills.load(Ordering::Relaxed), reloaded.bytes()), (3, 300));
 
         cache.trim(200);
         assert_eq!([&held, &old, &new].map(|folder| folder.exists()), [true, false, true]);
