@@ -9,7 +9,7 @@ use triply_proto::v1::{
     ApplicationId, ContainerId, ContainerState, Exit, FinishedContainer, HeartbeatRequest,
     LogAggregation, LogUpload,
 };
-use triply_state::{Cluster, Container, Node, Standing};
+use triply_state::{CallOrder, Cluster, Container, Node};
 
 /// Shared among the completions of one heartbeat, so that its news always fits in an entry.
 const DIAGNOSTICS_BUDGET: usize = 2 << 20;
@@ -45,17 +45,15 @@ impl Orders<'_> {
 
 pub fn review(cluster: &Cluster, owner: &str, request: &HeartbeatRequest) -> Review {
     let node = cluster.node_named(&request.node);
-    let standing = match (node, &request.spec) {
-        (Some(node), spec) => {
-            node.standing_of(request.incarnation, request.sequence, spec.is_some())
-        }
-        (None, Some(_)) => Standing::Newer,
-        (None, None) => Standing::MustRegister,
+    let order = match (node, &request.spec) {
+        (Some(node), spec) => node.order_of(request.incarnation, request.sequence, spec.is_some()),
+        (None, Some(_)) => CallOrder::Newer,
+        (None, None) => CallOrder::MustRegister,
     };
-    match standing {
-        Standing::MustRegister => Review::RegisterAbove(node.map_or(0, |node| node.incarnation)),
-        Standing::Late => Review::Known,
-        Standing::Newer => {
+    match order {
+        CallOrder::MustRegister => Review::RegisterAbove(node.map_or(0, |node| node.incarnation)),
+        CallOrder::Late => Review::Known,
+        CallOrder::Newer => {
             let news = news_in(cluster, node, owner, request);
             if node.is_some_and(|node| is_known(node, &news)) {
                 Review::Known

@@ -13,4 +13,4 @@ mod upkeep;
 mod vitals;
 
 pub use duties::{Duties, Now};
-pub use upkeep::Intent;
+pub use upkeep::InitialConfig;

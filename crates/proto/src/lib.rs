@@ -23,10 +23,19 @@ pub mod v1 {
 
     /// The metadata entry in which an ApplicationMaster sends its encoded [`Token`].
     pub const TOKEN_METADATA: &str = "triply-token-bin";
+
+    /// The metadata entry in which a client names a call, so that its copies are recognised.
+    pub const REQUEST_ID_METADATA: &str = "triply-request-id-bin";
 }
 
 /// The replicated log, snapshots, and calls between replicas.
 #[allow(clippy::large_enum_variant, reason = "a command is decoded, applied and dropped")]
 pub mod store {
     tonic::include_proto!("triply.store");
+
+    impl From<command::Kind> for Command {
+        fn from(kind: command::Kind) -> Self {
+            Self { kind: Some(kind), ..Self::default() }
+        }
+    }
 }

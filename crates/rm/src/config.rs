@@ -182,6 +182,7 @@ impl From<&ClusterSettings> for Settings {
             master_expiry_ms: ms(settings.master_expiry),
             stock_expiry_ms: ms(settings.stock_expiry),
             grant_expiry_ms: ms(settings.grant_expiry),
+            unhealthy_grace_ms: triply_state::UNHEALTHY_GRACE_MS,
             key_roll_ms: ms(settings.key_roll),
         }
     }

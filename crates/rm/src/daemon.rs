@@ -7,7 +7,7 @@ use std::path::Path;
 use tokio::net::TcpListener;
 use triply_consensus::{Fatal, Options};
 use triply_hadoop::trust::TrustedHosts;
-use triply_leader::Intent;
+use triply_leader::InitialConfig;
 use triply_proto::v1::{QueueConfig, ReplicaAddresses};
 use triply_queue_files::QueueFileError;
 use triply_tls::{Role, Tls, TlsError};
@@ -39,7 +39,11 @@ pub async fn run<W: Future<Output = ()>>(
 ) -> Result<(), Error> {
     let tls = Tls::load_as(&config.tls, Role::Replica)?;
     let initial_queues = config.initial_queues.as_deref().map(read_queues).transpose()?;
-    let intent = Intent { settings: (&config.cluster).into(), initial_queues };
+    let initial = InitialConfig {
+        settings: (&config.cluster).into(),
+        queues: initial_queues,
+        ..Default::default()
+    };
     let host = match config.host {
         Some(host) => host,
         None => nix::unistd::gethostname().map_err(Error::HostName)?.to_string_lossy().into_owned(),
@@ -76,7 +80,7 @@ pub async fn run<W: Future<Output = ()>>(
     let trusted = TrustedHosts::resolve(&config.trusted_hosts);
     let setup = Setup { addresses, tls: tls.clone(), trusted, groups: config.groups };
     tracing::info!(api = raft.api_address, http = setup.addresses.http, "starting {}", raft.name);
-    let (service, background) = Service::open(setup, raft, intent).await?;
+    let (service, background) = Service::open(setup, raft, initial).await?;
     let files =
         hadoop::Files { queues: config.initial_queues, excluded_nodes: config.excluded_nodes };
     let door = hadoop::Door { service: service.clone(), files };

@@ -35,7 +35,11 @@ impl Default for Sandbox {
         };
         let begin = Begin { settings, ..Begin::default() };
         let feature_level = triply_state::FEATURE_LEVEL;
-        _ = sandbox.run(Kind::CreateCluster(CreateCluster { begin, feature_level }));
+        _ = sandbox.run(Kind::CreateCluster(CreateCluster {
+            begin,
+            feature_level,
+            ..Default::default()
+        }));
         sandbox
     }
 }
@@ -43,14 +47,14 @@ impl Default for Sandbox {
 impl Sandbox {
     /// Applies commands as one entry, without telling the scheduler.
     pub fn apply(&mut self, commands: impl IntoIterator<Item = Kind>) -> Applied {
-        let commands = commands.into_iter().map(|kind| Command { kind: Some(kind) }).collect();
+        let commands = commands.into_iter().map(Command::from).collect();
         self.cluster
             .apply(triply_state::entry(self.now_ms, commands))
             .expect("this build's own commands")
     }
 
     pub fn run(&mut self, command: Kind) -> Result<Answer, Rejection> {
-        let Applied { mut results, changes } = self.apply([command]);
+        let Applied { mut results, changes, .. } = self.apply([command]);
         self.scheduler.observe(&self.cluster, &changes);
         results.remove(0)
     }

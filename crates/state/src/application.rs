@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use triply_proto::store::{Accrued, DemandKey};
+use triply_proto::time::ClusterTime;
 use triply_proto::v1::{
     ApplicationId, ApplicationState, AttemptId, AttemptState, ContainerId, FinalStatus, Launch,
     MasterEndpoint, Resources, Submission,
 };
 
 use crate::{
-    ByLabel, Containers, Demand, Ended, Footprint, Mailbox, NodeNumber, QueuePath, sequence,
+    ByLabel, Containers, Demand, Ended, Mailbox, NodeNumber, QueuePath, RanNodes, sequence,
 };
 
 /// An application gets an `outcome`, then loses its `session`, and is retired to the history once
@@ -28,27 +29,36 @@ pub struct Application {
     /// The node label of asks that name none.
     pub partition: String,
     pub submitted_ms: u64,
+    /// The same moment, on the cluster's clock.
+    pub submitted: ClusterTime,
     /// The submitter's IP address.
     pub submitted_from: String,
     pub deadline_ms: Option<u64>,
     /// The latest few, oldest first.
-    pub earlier_attempts: VecDeque<Attempt>,
+    pub earlier_attempts: Arc<VecDeque<Attempt>>,
     pub attempt: Attempt,
-    /// When the attempts that count against it failed.
+    /// When the attempts that count against it failed, on the cluster's clock.
     pub failures_ms: Vec<u64>,
+    /// How many attempts in a row have ended soon after they began, whoever was to blame.
+    pub short_attempts: u32,
+    /// Invariant: it has a session, an outcome, or both.
     pub session: Option<Session>,
     pub outcome: Option<Outcome>,
     pub accrued: Accrued,
     pub preempted: u32,
-    pub nodes: Footprint,
+    pub nodes: RanNodes,
+    /// Invariant: without a session, all of them are stopping.
     pub containers: Containers,
+    /// Containers whose end its master has been told of, though their node has yet to confirm it.
+    /// Invariant: each is in `containers`, and is stopping.
+    pub reported_lost: imbl::OrdSet<ContainerId>,
     /// The latest few containers that ended, oldest first.
-    pub ended: VecDeque<Ended>,
+    pub ended: VecDeque<Arc<Ended>>,
 
-    /// What its containers hold, by node label.
+    /// Invariant: the sum of its containers' sizes, by the label of their nodes.
     pub held: ByLabel,
     /// Its containers that have been warned of preemption.
-    pub warned: BTreeSet<ContainerId>,
+    pub warned: imbl::OrdSet<ContainerId>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -57,6 +67,8 @@ pub struct Attempt {
     pub state: AttemptState,
     pub started_ms: u64,
     pub finished_ms: Option<u64>,
+    /// The same moment, on the cluster's clock.
+    pub finished: Option<ClusterTime>,
     /// The master's container, and where it was granted.
     pub master: Option<(ContainerId, NodeNumber)>,
     pub endpoint: Option<MasterEndpoint>,
@@ -71,7 +83,7 @@ pub struct Session {
     /// Hosts and racks.
     pub blacklist: BTreeSet<String>,
     pub mailbox: Mailbox,
-    /// Of the last call that was logged.
+    /// The sequence number of the newest call in the log. A call that is not newer is a late copy.
     pub sequence: Option<u32>,
     pub last_serial: u64,
     /// The master uses Hadoop's client.
@@ -129,18 +141,23 @@ impl Application {
         self.held.total()
     }
 
-    pub fn accrued_at(&self, now_ms: u64) -> Accrued {
-        accrued(self.accrued, &self.allocated(), now_ms)
+    /// When its lifetime runs out.
+    pub fn expires(&self) -> Option<ClusterTime> {
+        Some(self.submitted + self.deadline_ms?.saturating_sub(self.submitted_ms))
+    }
+
+    pub fn accrued_at(&self, now: ClusterTime) -> Accrued {
+        accrued(self.accrued, &self.allocated(), now)
     }
 }
 
-/// What has accrued by `now_ms`, if `held` was held since the last count.
-pub(crate) fn accrued(so_far: Accrued, held: &Resources, now_ms: u64) -> Accrued {
-    let more = held.times(now_ms.saturating_sub(so_far.until_ms));
+/// What has accrued by `now`, if `held` was held since the last count.
+pub(crate) fn accrued(so_far: Accrued, held: &Resources, now: ClusterTime) -> Accrued {
+    let more = held.times(now.ms_since(ClusterTime(so_far.until_ms)));
     Accrued {
         memory_mb_ms: so_far.memory_mb_ms.saturating_add(more.memory_mb),
         vcore_ms: so_far.vcore_ms.saturating_add(more.vcores),
-        until_ms: now_ms,
+        until_ms: now.0,
     }
 }
 
@@ -151,6 +168,7 @@ impl Attempt {
             state: if unmanaged { AttemptState::Launched } else { AttemptState::Scheduled },
             started_ms: now_ms,
             finished_ms: None,
+            finished: None,
             master: None,
             endpoint: None,
             diagnostics: String::new(),

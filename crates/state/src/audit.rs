@@ -25,8 +25,20 @@ impl Cluster {
             ensure(live != application.is_retired(), || {
                 format!("{id} is neither live nor retired")
             })?;
+            let is_stopping =
+                |lost: &_| self.container(*lost).is_some_and(|each| each.stopping.is_some());
+            ensure(application.reported_lost.iter().all(is_stopping), || {
+                format!("{id} was told of the loss of a container that is not stopping")
+            })?;
             let open = application.session.is_some() || application.outcome.is_some();
             ensure(open, || format!("{id} has neither an attempt nor an outcome"))?;
+        }
+        for node in self.nodes() {
+            let id = &node.id;
+            let is_aging = self.is_at_level(2) && !node.is_present();
+            ensure(node.absent_since.is_some() == is_aging, || format!("{id} has the wrong age"))?;
+            let is_barred = self.host_lists.objection_to(node).is_some();
+            ensure(!(is_barred && node.is_usable()), || format!("{id} serves, but is barred"))?;
         }
         let kept = self.settings.finished_applications as usize;
         ensure(self.history.len() <= kept, || "the history is past its limit".to_owned())

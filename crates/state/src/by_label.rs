@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use triply_proto::v1::Resources;
 
+use crate::always;
+
 /// As `==`, but quick for the usual label, the empty one. An empty string points at no page, which
 /// on AVX-512 costs the C library's comparison hundreds of cycles.
 pub fn same_label(one: &str, other: &str) -> bool {
@@ -42,7 +44,10 @@ impl ByLabel {
     }
 
     pub(crate) fn subtract(&mut self, label: &str, size: &Resources) {
-        self.change(label, |sum| *sum -= size);
+        self.change(label, |sum| {
+            always!(size.fits_in(sum, true), "{size} is taken from {sum}, under label {label:?}");
+            *sum -= size;
+        });
     }
 
     fn change(&mut self, label: &str, change: impl FnOnce(&mut Resources)) {

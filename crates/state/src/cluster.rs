@@ -4,13 +4,16 @@ use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet, Vector};
 use triply_proto::store::Settings;
+use triply_proto::time::ClusterTime;
 use triply_proto::v1::{
     ApplicationCounts, ApplicationId, AttemptId, Caller, ContainerId, NodeId, Resources, Role,
 };
 
 use crate::node_table::NodeTable;
+use crate::recent_writes::RecentWrites;
 use crate::{
-    Application, ByLabel, Container, Keys, Node, NodeNumber, QueuePath, Queues, Rejection, Session,
+    Application, ByLabel, Container, HostLists, Keys, Node, NodeNumber, QueuePath, Queues,
+    Rejection, Session,
 };
 
 /// The maximum allocation while neither the settings nor any node give one.
@@ -22,7 +25,13 @@ pub struct Cluster {
     pub(crate) raft_cluster_id: Option<u64>,
     pub(crate) timestamp: u64,
     pub(crate) container_epoch: u32,
+    /// The latest reading that an entry carried. Invariant: it never goes back.
+    pub(crate) clock: Option<ClusterTime>,
     pub(crate) settings: Arc<Settings>,
+    /// Zero below feature level 2.
+    pub(crate) settings_revision: u64,
+    pub(crate) host_lists: Arc<HostLists>,
+    pub(crate) recent_writes: RecentWrites,
     pub(crate) keys: Arc<Keys>,
     pub(crate) queues: Queues,
     pub(crate) queue_revision: u64,
@@ -33,11 +42,11 @@ pub struct Cluster {
     pub(crate) ended: ApplicationCounts,
     pub(crate) nodes: NodeTable,
     pub(crate) applications: OrdMap<ApplicationId, Arc<Application>>,
-    /// Retired applications, oldest first.
+    /// Retired applications, oldest first. Invariant: `len() <= settings.finished_applications`.
     pub(crate) history: Vector<ApplicationId>,
 
     // The rest follows from the above, and is not stored.
-    /// Applications that are not retired.
+    /// Applications that are not retired. Invariant: each application is here or in `history`.
     pub(crate) live: OrdSet<ApplicationId>,
     /// Those of them that are over, and wait for their last containers to go.
     pub(crate) closed: OrdSet<ApplicationId>,
@@ -47,7 +56,14 @@ pub struct Cluster {
     pub(crate) capacities: OrdMap<Resources, u32>,
     /// The most that any of them has, of each resource.
     pub(crate) largest_node: Option<Resources>,
+    /// The same two, for the nodes that are present.
+    pub(crate) present_capacities: OrdMap<Resources, u32>,
+    pub(crate) largest_present_node: Option<Resources>,
+    /// The nodes that have an `absent_since`, longest absent first.
+    pub(crate) absent_nodes: OrdSet<(ClusterTime, NodeNumber)>,
+    /// Invariant: the count of nodes that are `is_usable`.
     pub(crate) usable_nodes: u32,
+    /// Invariant: the encoded size of the launch contexts of the applications that have a session.
     pub(crate) launch_bytes: usize,
 }
 
@@ -83,6 +99,24 @@ impl Cluster {
 
     pub fn settings(&self) -> &Settings {
         &self.settings
+    }
+
+    pub fn settings_revision(&self) -> u64 {
+        self.settings_revision
+    }
+
+    pub fn host_lists(&self) -> &HostLists {
+        &self.host_lists
+    }
+
+    /// The cluster's clock at the latest entry, once any entry has carried it.
+    pub fn clock(&self) -> Option<ClusterTime> {
+        self.clock
+    }
+
+    /// How many stamped changes have been accepted. A replica puts it in the stamp of the next.
+    pub fn write_count(&self) -> u64 {
+        self.recent_writes.count()
     }
 
     pub fn keys(&self) -> &Keys {
@@ -144,8 +178,8 @@ impl Cluster {
 
     /// The applications that have been on `node` and are over, but are not yet retired.
     pub fn closed_on(&self, node: &Node) -> impl Iterator<Item = ApplicationId> {
-        let visitors = (!self.closed.is_empty()).then(|| node.applications.iter());
-        visitors.into_iter().flatten().filter(|id| self.closed.contains(id))
+        let running = (!self.closed.is_empty()).then(|| node.applications.iter());
+        running.into_iter().flatten().filter(|id| self.closed.contains(id))
     }
 
     /// In the order in which they were retired.

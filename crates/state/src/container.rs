@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use imbl::OrdMap;
+use triply_proto::time::ClusterTime;
 use triply_proto::v1::{ContainerId, ContainerState, Exit, Resources};
 
 use crate::NodeNumber;
@@ -20,6 +21,8 @@ pub struct Container {
     /// It runs the ApplicationMaster.
     pub master: bool,
     pub granted_ms: u64,
+    /// The same moment, on the cluster's clock.
+    pub granted: ClusterTime,
     /// Its node has reported it.
     pub started: bool,
     /// Why it has been told to stop.

@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 use triply_proto::store::KeyRing;
+use triply_proto::time::ClusterTime;
 use triply_proto::v1::MasterKey;
 
 /// Enough that a token outlives several rolls, however short their interval is made.
@@ -12,8 +13,8 @@ const RETIRED_KEYS: usize = 8;
 pub struct Keys(pub(crate) KeyRing);
 
 impl Keys {
-    pub(crate) fn starting_with(key: MasterKey, now_ms: u64) -> Self {
-        Self(KeyRing { signing: key, changed_ms: now_ms, ..KeyRing::default() })
+    pub(crate) fn starting_with(key: MasterKey, now: ClusterTime) -> Self {
+        Self(KeyRing { signing: key, changed_ms: now.0, ..KeyRing::default() })
     }
 
     pub fn signing(&self) -> &MasterKey {
@@ -35,24 +36,24 @@ impl Keys {
     }
 
     /// When a key was last introduced or activated.
-    pub fn changed_ms(&self) -> u64 {
-        self.0.changed_ms
+    pub fn changed(&self) -> ClusterTime {
+        ClusterTime(self.0.changed_ms)
     }
 
-    pub(crate) fn introduce(&mut self, after: i32, secret: &[u8], now_ms: u64) {
+    pub(crate) fn introduce(&mut self, after: i32, secret: &[u8], now: ClusterTime) {
         if self.next().is_none() && self.signing().id == after {
             let secret = Bytes::copy_from_slice(secret);
             self.0.next = Some(MasterKey { id: after.wrapping_add(1), secret });
-            self.0.changed_ms = now_ms;
+            self.0.changed_ms = now.0;
         }
     }
 
-    pub(crate) fn activate(&mut self, id: i32, now_ms: u64) {
+    pub(crate) fn activate(&mut self, id: i32, now: ClusterTime) {
         let ring = &mut self.0;
         if let Some(next) = ring.next.take_if(|next| next.id == id) {
             ring.retired.push(std::mem::replace(&mut ring.signing, next));
             ring.retired.drain(..ring.retired.len().saturating_sub(RETIRED_KEYS));
-            ring.changed_ms = now_ms;
+            ring.changed_ms = now.0;
         }
     }
 }

@@ -5,17 +5,32 @@
 //! raises once every member supports it.
 
 use triply_proto::store::command::Kind;
-use triply_proto::store::{Command, Entry};
+use triply_proto::store::expire::What;
+use triply_proto::store::{Command, Entry, Expire};
 use triply_proto::v1::QueueConfig;
 
 /// The highest feature level that this build can apply.
 pub const FEATURE_LEVEL: u32 = 2;
 
+/// An entry or a snapshot that this build cannot follow. Carrying on would make this replica
+/// differ from the others, so it must halt.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unreadable {
+    #[error("it is not valid: {0}")]
+    Garbled(String),
+    #[error("it holds a command that this version does not know; upgrade Triply on this host")]
+    UnknownCommand,
+    #[error(
+        "it needs feature level {0}, and this version supports {FEATURE_LEVEL}; upgrade Triply on this host"
+    )]
+    FeatureLevel(u32),
+}
+
 /// An entry of these commands, stamped with the highest level that any of them needs.
 pub fn entry(time_ms: u64, commands: Vec<Command>) -> Entry {
     let kinds = commands.iter().filter_map(|command| command.kind.as_ref());
     let feature_level = kinds.map(level_of).max().unwrap_or(1);
-    Entry { time_ms, commands, feature_level }
+    Entry { time_ms, commands, feature_level, clock_ms: None }
 }
 
 /// The level that a replica must support to store all of `config`.
@@ -30,6 +45,10 @@ pub(crate) fn level_of(command: &Kind) -> u32 {
         Kind::CreateCluster(create) => create.feature_level.max(2),
         Kind::ApplyQueues(request) => level_of_queues(&request.config),
         Kind::Begin(begin) => begin.queues.as_ref().map_or(1, level_of_queues),
+        Kind::ApplySettings(_)
+        | Kind::SetHostLists(_)
+        | Kind::ForgetNodes(_)
+        | Kind::Expire(Expire { what: Some(What::UnhealthyNode(_)) }) => 2,
         Kind::Configure(_)
         | Kind::IntroduceKey(_)
         | Kind::ActivateKey(_)

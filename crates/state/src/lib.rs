@@ -8,35 +8,42 @@
 
 mod application;
 mod apply;
+#[cfg(feature = "audit")]
 mod audit;
 mod by_label;
 mod change;
 mod cluster;
 mod container;
 mod demand;
-mod footprint;
+mod host_lists;
 pub mod invariant;
 mod keys;
 mod level;
+pub mod limits;
 mod mailbox;
 mod node;
+mod node_number;
 mod node_table;
 pub mod queues;
+mod ran_nodes;
+mod recent_writes;
 mod rejection;
 mod sequence;
 mod snapshot;
 
 pub use application::{Application, Attempt, Outcome, Session};
-pub use apply::{Answer, Applied, Unreadable};
+pub use apply::{Answer, Applied, UNHEALTHY_GRACE_MS};
 pub use by_label::{ByLabel, same_label};
 pub use change::Change;
 pub use cluster::Cluster;
 pub use container::{Container, Containers, Ended};
 pub use demand::{ANYWHERE, Demand};
-pub use footprint::{Footprint, Visitors};
+pub use host_lists::HostLists;
 pub use keys::Keys;
-pub use level::{FEATURE_LEVEL, entry, level_of_queues};
+pub use level::{FEATURE_LEVEL, Unreadable, entry, level_of_queues};
 pub use mailbox::{Event, Mailbox};
-pub use node::{Node, NodeNumber, Standing};
+pub use node::{CallOrder, Node};
+pub use node_number::NodeNumber;
 pub use queues::{Holding, QueuePath, QueueRejection, Queues};
+pub use ran_nodes::{RanNodes, RunningApplications};
 pub use rejection::Rejection;

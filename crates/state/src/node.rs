@@ -1,17 +1,15 @@
 //! A node, and whether a call from it is news.
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use imbl::OrdMap;
 use triply_proto::store::{NodeNews, Presence};
+use triply_proto::time::ClusterTime;
 use triply_proto::v1::{
     ContainerId, ContainerState, NodeAddresses, NodeId, NodeMode, NodeSpec, NodeState, Resources,
 };
 
-use crate::{Visitors, sequence};
-
-/// A node's short name within the state. It is never given to another node.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct NodeNumber(pub u32);
+use crate::{NodeNumber, RunningApplications, sequence};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Node {
@@ -19,11 +17,16 @@ pub struct Node {
     pub id: NodeId,
     /// The name in its certificate. Nobody else may speak for it while it is present.
     pub owner: String,
-    pub spec: NodeSpec,
-    /// These two place its last logged call.
+    pub spec: Arc<NodeSpec>,
+    /// The IP addresses of its host, as they were when it registered.
+    pub addresses: Arc<[String]>,
+    /// With `sequence`, names its newest heartbeat in the log. One that does not sort after that is
+    /// a late copy, and is ignored.
     pub incarnation: u64,
     pub sequence: u32,
     pub presence: Presence,
+    /// Invariant, from feature level 2: it is set exactly while the node is not present.
+    pub absent_since: Option<ClusterTime>,
     pub mode: NodeMode,
     pub unhealthy: Option<String>,
     /// It runs containers that are not accounted for, so its free room is unknown.
@@ -32,16 +35,18 @@ pub struct Node {
     pub assigned_partition: Option<String>,
     pub assigned_capacity: Option<Resources>,
 
+    /// Invariant: the sum of its containers' sizes. It exceeds the capacity only if that was lowered.
     pub allocated: Resources,
     /// Each with its state, so that a heartbeat need not look them up.
-    pub containers: BTreeMap<ContainerId, ContainerState>,
+    /// Invariant: it is empty unless the node is present.
+    pub containers: OrdMap<ContainerId, ContainerState>,
     /// Unretired applications that were granted a container here.
-    pub applications: Visitors,
+    pub applications: RunningApplications,
 }
 
-/// Where a call stands in the order of a node's calls.
+/// How a node's call compares with its newest call in the log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum CallOrder {
     Newer,
     /// A repeat, or overtaken by a later call.
     Late,
@@ -52,7 +57,7 @@ pub enum Standing {
 impl Node {
     /// A node that has yet to be heard from.
     pub(crate) fn absent(number: NodeNumber, id: NodeId, spec: NodeSpec) -> Self {
-        Self { number, id, spec, presence: Presence::Lost, ..Self::default() }
+        Self { number, id, spec: Arc::new(spec), presence: Presence::Lost, ..Self::default() }
     }
 
     /// A copy of what is stored of it, which is cheap however much it runs.
@@ -61,12 +66,13 @@ impl Node {
             id: self.id.clone(),
             owner: self.owner.clone(),
             spec: self.spec.clone(),
+            addresses: self.addresses.clone(),
             unhealthy: self.unhealthy.clone(),
             assigned_partition: self.assigned_partition.clone(),
             assigned_capacity: self.assigned_capacity.clone(),
             allocated: Resources::default(),
-            containers: BTreeMap::new(),
-            applications: Visitors::default(),
+            containers: OrdMap::new(),
+            applications: RunningApplications::default(),
             ..*self
         }
     }
@@ -136,25 +142,28 @@ impl Node {
     /// Whether the news leaves the node's own condition as it is.
     pub fn is_as_told(&self, news: &NodeNews) -> bool {
         self.is_present()
-            && news.spec.as_ref().is_none_or(|spec| *spec == self.spec)
+            && news.spec.as_ref().is_none_or(|spec| *spec == *self.spec)
+            && (news.addresses.is_empty() || *news.addresses == *self.addresses)
             && (self.incarnation, self.has_orphans) == (news.incarnation, news.has_orphans)
             && (&self.owner, &self.unhealthy) == (&news.owner, &news.unhealthy)
     }
 
-    /// Places a call. A stock NodeManager has no incarnations: each registration starts afresh.
-    pub fn standing_of(&self, incarnation: u64, sequence: u32, has_spec: bool) -> Standing {
+    /// Compares a call with the newest in the log. A stock NodeManager has no incarnations: each registration starts afresh.
+    pub fn order_of(&self, incarnation: u64, sequence: u32, has_spec: bool) -> CallOrder {
         let stock = incarnation == 0;
         if has_spec && (stock || incarnation > self.incarnation) {
-            Standing::Newer
+            CallOrder::Newer
         } else if incarnation != self.incarnation || (stock && !self.is_present()) {
-            Standing::MustRegister
+            CallOrder::MustRegister
         } else if sequence::is_newer(sequence, self.sequence) {
-            Standing::Newer
+            CallOrder::Newer
         } else if stock && sequence != self.sequence {
-            // A late call of its last process may have got ahead. If this is the late one, nobody hears.
-            Standing::MustRegister
+            // Either this call is late, or the logged one came from the node's previous process and
+            // would outrank every call of this one. Registering again mends the second case, and
+            // does no harm in the first, because nobody waits for the answer to a late call.
+            CallOrder::MustRegister
         } else {
-            Standing::Late
+            CallOrder::Late
         }
     }
 }

@@ -10,7 +10,7 @@ use crate::{Node, NodeNumber};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct NodeTable {
-    /// By number. A node is forgotten only beyond the limit on known ones, and leaves a gap.
+    /// By number. A node that is forgotten leaves a gap.
     slots: Vector<Option<Arc<Node>>>,
     /// Never iterated: its order differs between replicas.
     numbers: HashMap<NodeId, NodeNumber>,

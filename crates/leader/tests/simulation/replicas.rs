@@ -64,7 +64,7 @@ impl Replicas {
     /// Commits one entry, which the leader applies at once and the others when they get to it.
     pub fn commit(&mut self, commands: Vec<Kind>, now_ms: u64) -> Vec<Result<Answer, Rejection>> {
         let leader = &mut self.all[self.leader];
-        let commands = commands.into_iter().map(|kind| Command { kind: Some(kind) }).collect();
+        let commands = commands.into_iter().map(Command::from).collect();
         let entry = self.log.push_mut(triply_state::entry(leader.now(now_ms).wall_ms, commands));
         let applied = leader.apply(entry.clone(), now_ms);
         if let Err(problem) =

@@ -6,7 +6,7 @@ use std::ops::Range;
 use rand::prelude::*;
 use triply_jepsen::actors::{self, Actors};
 use triply_jepsen::history::{self, Fact, History, Operation, Outcome, Subject};
-use triply_leader::Intent;
+use triply_leader::InitialConfig;
 use triply_proto::store::command::Kind;
 use triply_proto::store::{Kill, Settings, Submit};
 use triply_proto::v1::{self, ApplicationId, KillApplicationRequest, NewApplicationRequest};
@@ -71,7 +71,7 @@ pub struct World {
     pub proposed: VecDeque<(Kind, Option<(Ticket, Call)>)>,
     /// Callers that are cut off or hung, and until when.
     pub silent: BTreeMap<Caller, u64>,
-    intent: Intent,
+    initial: InitialConfig,
     agenda: BTreeMap<(u64, u64), Event>,
     scheduled: u64,
     turns: BTreeMap<Caller, u64>,
@@ -106,7 +106,11 @@ impl World {
         let stock = [false, false, rng.random(), rng.random()];
         let mut world = Self {
             actors: Actors::new(seed, history.clone(), stock),
-            intent: Intent { settings: settings(), initial_queues: Some(limits::queues(&mut rng)) },
+            initial: InitialConfig {
+                settings: settings(),
+                queues: Some(limits::queues(&mut rng)),
+                ..Default::default()
+            },
             rng,
             now_ms: 0,
             history,
@@ -173,9 +177,13 @@ impl World {
         let leader = &mut self.replicas.all[self.replicas.leader];
         let now = leader.now(self.now_ms);
         let mut due = leader.duties.tick(&leader.cluster, now);
-        due.extend(
-            self.intent.next_command(&leader.cluster, 1, None, now.wall_ms, || self.rng.random()),
-        );
+        due.extend(self.initial.next_command(
+            &leader.cluster,
+            1,
+            None,
+            triply_proto::time::ClusterTime(now.wall_ms),
+            || self.rng.random(),
+        ));
         due.into_iter().for_each(|command| self.propose(command, None));
         self.plan();
         // A commit that fell due during a pause was dropped.

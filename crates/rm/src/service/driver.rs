@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 use triply_consensus::Role;
-use triply_leader::Intent;
+use triply_leader::InitialConfig;
 use triply_proto::store::Expire;
 use triply_proto::store::command::Kind;
 use triply_proto::store::expire::What;
@@ -16,7 +16,7 @@ use super::machine::now;
 
 const TICK: Duration = Duration::from_millis(100);
 
-pub(super) async fn run(service: Service, intent: Intent) {
+pub(super) async fn run(service: Service, initial: InitialConfig) {
     let mut leadership = service.replica.leadership();
     loop {
         let seen = leadership.borrow_and_update().clone();
@@ -24,7 +24,7 @@ pub(super) async fn run(service: Service, intent: Intent) {
         let lead = async {
             match seen.cluster_id {
                 Some(cluster_id) if seen.role == Role::Leading => {
-                    service.lead(&intent, cluster_id).await
+                    service.lead(&initial, cluster_id).await
                 }
                 _ => std::future::pending().await,
             }
@@ -41,18 +41,18 @@ pub(super) async fn run(service: Service, intent: Intent) {
 }
 
 impl Service {
-    async fn lead(&self, intent: &Intent, cluster_id: u64) {
+    async fn lead(&self, initial: &InitialConfig, cluster_id: u64) {
         {
             let core = &mut *self.shared.lock();
             core.duties.take_over(now());
             // An earlier reign may have ended with a plan in flight.
             core.duties.settle(&core.cluster);
         }
-        self.keep_up(intent, cluster_id).await;
-        tokio::join!(self.keep_time(intent, cluster_id), self.keep_planning());
+        self.keep_up(initial, cluster_id).await;
+        tokio::join!(self.keep_time(initial, cluster_id), self.keep_planning());
     }
 
-    async fn keep_time(&self, intent: &Intent, cluster_id: u64) {
+    async fn keep_time(&self, initial: &InitialConfig, cluster_id: u64) {
         loop {
             sleep(TICK).await;
             if !self.is_active() {
@@ -67,7 +67,7 @@ impl Service {
                 // If it is lost, its timer runs out again.
                 _ = self.proposer.post(expiry).await;
             }
-            self.keep_up(intent, cluster_id).await;
+            self.keep_up(initial, cluster_id).await;
         }
     }
 
@@ -79,23 +79,24 @@ impl Service {
                     tracing::warn!("node {} has fallen silent, and is lost", node.id);
                 }
             }
+            What::UnhealthyNode(_) => {}
             What::Master(attempt) => tracing::warn!("the master of {attempt} has fallen silent"),
             What::Grant(container) => tracing::warn!("{container} was granted, but never launched"),
             What::Lifetime(application) => tracing::info!("{application} has reached its lifetime"),
         }
     }
 
-    async fn keep_up(&self, intent: &Intent, cluster_id: u64) {
+    async fn keep_up(&self, initial: &InitialConfig, cluster_id: u64) {
         if self.shared.lock().cluster.raft_cluster_id().is_none() {
             // A new cluster starts at its members' common level, so ask them for theirs.
             self.replica.members().await;
         }
         let level = self.replica.common_feature_level();
-        let due = intent.next_command(
+        let due = initial.next_command(
             &self.shared.lock().cluster,
             cluster_id,
             level,
-            now().wall_ms,
+            triply_proto::time::ClusterTime(now().wall_ms),
             rand::random,
         );
         if let Some(command) = due

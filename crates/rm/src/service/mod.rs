@@ -25,7 +25,7 @@ use tonic::Status;
 use triply_consensus::v1::Members;
 use triply_consensus::{Fatal, Options, Replica, Role};
 use triply_hadoop::trust::TrustedHosts;
-use triply_leader::Intent;
+use triply_leader::InitialConfig;
 use triply_proto::v1::{Caller, ReplicaAddresses};
 use triply_tls::Tls;
 
@@ -65,7 +65,7 @@ impl Service {
     pub(crate) async fn open(
         setup: Setup,
         raft: Options,
-        intent: Intent,
+        initial: InitialConfig,
     ) -> Result<(Self, Background), Fatal> {
         let shared = Arc::new(Shared::new());
         let replica = Replica::open(raft, Machine(shared.clone())).await?;
@@ -82,7 +82,7 @@ impl Service {
         let mut tasks = JoinSet::new();
         tasks.spawn(batching);
         tasks.spawn(long_poll::watch_over(service.clone()));
-        tasks.spawn(driver::run(service.clone(), intent));
+        tasks.spawn(driver::run(service.clone(), initial));
         Ok((service, Background(tasks)))
     }
 

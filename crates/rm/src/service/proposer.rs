@@ -79,9 +79,7 @@ impl Proposer {
         let (answer, answered) = oneshot::channel();
         let room = room.map_err(|_| Unavailable::NotLeader)?;
         let receipt = Receipt { answer, room, due: Instant::now() + linger };
-        self.queue
-            .send((Command { kind: Some(kind) }, receipt))
-            .map_err(|_| Unavailable::NotLeader)?;
+        self.queue.send((Command::from(kind), receipt)).map_err(|_| Unavailable::NotLeader)?;
         Ok(answered)
     }
 

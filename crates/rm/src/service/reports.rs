@@ -12,7 +12,7 @@ pub(super) fn application(
     now_ms: u64,
 ) -> ApplicationReport {
     let (submission, outcome) = (&application.submission, application.outcome.as_ref());
-    let accrued = application.accrued_at(now_ms);
+    let accrued = application.accrued_at(triply_proto::time::ClusterTime(now_ms));
     ApplicationReport {
         id: application.id,
         name: submission.name.clone(),

@@ -6,14 +6,21 @@ use std::sync::Arc;
 use prost::Message;
 use triply_proto::exit_status::{ABORTED, APPLICATION_OVER};
 use triply_proto::limits::{self, REMARK_BYTES};
+use triply_proto::time::ClusterTime;
 use triply_proto::v1::{
     ApplicationId, ApplicationState, AttemptId, AttemptState, Exit, FinalStatus, Launch,
 };
 
 use super::Step;
-use crate::{Application, Attempt, Change, Container, Outcome, Session};
+use crate::{Application, Attempt, Change, Container, Outcome, Session, always, never};
 
 const EARLIER_ATTEMPTS_KEPT: usize = 16;
+/// An attempt is short unless its master registered, and lived for this long.
+const SHORT_ATTEMPT_MS: u64 = 10 * 60 * 1000;
+/// So many short attempts in a row fail an application, whoever is to blame and whatever its
+/// failure window. One attempt that is not short starts the count again, so a service that is now
+/// and then preempted never gets here.
+const SHORT_ATTEMPTS_ALLOWED: usize = 50;
 
 /// What follows from the end of an attempt's master.
 #[derive(Clone, Copy, PartialEq)]
@@ -24,19 +31,27 @@ enum Blame {
 }
 
 impl Step<'_> {
-    pub(super) fn master_exited(&mut self, attempt: AttemptId, exit: &Exit) {
+    pub(super) fn master_exited(&mut self, master: &Container, exit: &Exit) {
         let blame = if exit.is_blameless() { Blame::Cluster } else { Blame::Application };
         let reason = format!(
             "its ApplicationMaster exited with status {} before unregistering. {}",
             exit.status, exit.diagnostics
         );
-        self.lose_master(attempt, blame, reason.trim_end());
+        let lived_ms = self.clock.ms_since(master.granted);
+        self.lose_master(master.id.attempt, blame, lived_ms, reason.trim_end());
     }
 
     pub(super) fn expire_master(&mut self, attempt: AttemptId) {
+        let Ok((application, session)) = self.cluster.session(attempt) else { return };
+        let settings = self.cluster.settings();
+        let silent_ms =
+            if session.stock { settings.stock_expiry_ms } else { settings.master_expiry_ms };
+        let master = application.attempt.master.and_then(|(id, _)| self.cluster.container(id));
+        let lived_ms = master.map_or(0, |master| self.clock.ms_since(master.granted + silent_ms));
         self.lose_master(
             attempt,
             Blame::Application,
+            lived_ms,
             "its ApplicationMaster was silent for too long (`cluster.master_expiry`, or `cluster.stock_expiry` for Hadoop's client and before it registers).",
         );
     }
@@ -56,9 +71,13 @@ impl Step<'_> {
     }
 
     pub(super) fn kill_application(&mut self, id: ApplicationId, diagnostics: String) {
-        if self.cluster.application(id).is_some_and(|application| application.outcome.is_none()) {
+        let Some(application) = self.cluster.application(id) else { return };
+        if application.outcome.is_none() {
             self.decide(id, ApplicationState::Killed, FinalStatus::Killed, diagnostics.clone());
             self.close(id, AttemptState::Killed, &diagnostics);
+        } else if application.session.is_some() && self.cluster.is_at_level(2) {
+            // Its master has unregistered, so the outcome stands, but its processes are ended.
+            self.close(id, AttemptState::Finished, &diagnostics);
         }
     }
 
@@ -72,19 +91,22 @@ impl Step<'_> {
     ) {
         let outcome = Outcome { state, final_status, diagnostics, finished_ms: self.now_ms };
         let Some(application) = self.edit(id) else { return };
+        always!(application.outcome.is_none(), "{id} ends twice");
         application.outcome = Some(outcome);
         let ended = &mut self.cluster.ended;
-        *match state {
-            ApplicationState::Failed => &mut ended.failed,
-            ApplicationState::Killed => &mut ended.killed,
-            _ => &mut ended.finished,
-        } += 1;
+        match state {
+            ApplicationState::Failed => ended.failed += 1,
+            ApplicationState::Killed => ended.killed += 1,
+            _ => ended.finished += 1,
+        }
     }
 
     /// Ends the last attempt of an application that has its outcome, and stops all that it runs.
     pub(super) fn close(&mut self, id: ApplicationId, state: AttemptState, diagnostics: &str) {
         self.end_attempt(id, state, diagnostics);
-        let Some(application) = self.cluster.application_mut(id) else { return };
+        let Some(application) = self.cluster.application_mut(id) else {
+            return never!("{id} is closed, but is not known");
+        };
         let Launch { view_acl, modify_acl, .. } = &*application.launch;
         let acls = Launch {
             view_acl: view_acl.clone(),
@@ -93,7 +115,10 @@ impl Step<'_> {
         };
         let launch = mem::replace(&mut application.launch, Arc::new(acls));
         self.changes.extend(application.nodes.numbers().map(Change::Orders));
-        self.cluster.launch_bytes -= launch.encoded_len();
+        match self.cluster.launch_bytes.checked_sub(launch.encoded_len()) {
+            Some(rest) => self.cluster.launch_bytes = rest,
+            None => never!("the launch context of {id} was not counted"),
+        }
         self.cluster.closed.insert(id);
 
         self.stop_containers_of(
@@ -108,6 +133,7 @@ impl Step<'_> {
         let done =
             self.cluster.applications.get(&id).filter(|application| application.is_retired());
         let Some(application) = done.cloned() else { return };
+        // Freeing its last container may have retired it already.
         if self.cluster.live.remove(&id).is_none() {
             return;
         }
@@ -132,25 +158,32 @@ impl Step<'_> {
         }
     }
 
-    fn lose_master(&mut self, attempt: AttemptId, blame: Blame, reason: &str) {
+    fn lose_master(&mut self, attempt: AttemptId, blame: Blame, lived_ms: u64, reason: &str) {
+        // The attempt may have ended first, and its master's container only now.
         let Ok((application, _)) = self.cluster.session(attempt) else { return };
         let id = attempt.application;
         if application.outcome.is_some() {
             return self.close(id, AttemptState::Finished, "");
         }
-        let (allowed, keep) =
-            (self.attempts_allowed(application), application.submission.keep_containers);
+        let allowed = self.attempts_allowed(application);
+        let keep_containers = application.submission.keep_containers;
+        let was_short = application.attempt.endpoint.is_none() || lived_ms < SHORT_ATTEMPT_MS;
         let failures = self.count_failure(id, blame);
-        if blame == Blame::Application && failures >= allowed {
-            let diagnostics = format!(
-                "{attempt} failed, which is failure {failures} of {allowed} allowed: {reason}"
-            );
-            self.decide(id, ApplicationState::Failed, FinalStatus::Failed, diagnostics);
-            self.close(id, AttemptState::Failed, reason);
+        let short_attempts = self.count_short_attempt(id, was_short);
+
+        let diagnostics = if blame == Blame::Application && failures >= allowed {
+            format!("{attempt} failed, which is failure {failures} of {allowed} allowed: {reason}")
+        } else if short_attempts >= SHORT_ATTEMPTS_ALLOWED.max(allowed) {
+            let minutes = SHORT_ATTEMPT_MS / 60_000;
+            format!(
+                "{attempt} failed, and none of the last {short_attempts} attempts ran for {minutes} minutes: {reason}"
+            )
         } else {
             self.end_attempt(id, AttemptState::Failed, reason);
-            self.start_next_attempt(id, keep);
-        }
+            return self.start_next_attempt(id, keep_containers);
+        };
+        self.decide(id, ApplicationState::Failed, FinalStatus::Failed, diagnostics);
+        self.close(id, AttemptState::Failed, reason);
     }
 
     fn attempts_allowed(&self, application: &Application) -> usize {
@@ -165,25 +198,38 @@ impl Step<'_> {
 
     /// Returns how many failures now count against the application.
     fn count_failure(&mut self, id: ApplicationId, blame: Blame) -> usize {
-        let now_ms = self.now_ms;
-        let Some(application) = self.cluster.application_mut(id) else { return 0 };
+        let now = self.clock;
+        let Some(application) = self.edit(id) else { return 0 };
         if let window_ms @ 1.. = application.submission.failure_window_ms {
             application
                 .failures_ms
-                .retain(|failed_ms| now_ms.saturating_sub(*failed_ms) < window_ms);
+                .retain(|failed_ms| now.ms_since(ClusterTime(*failed_ms)) < window_ms);
         }
         if blame == Blame::Application {
-            application.failures_ms.push(now_ms);
+            application.failures_ms.push(now.0);
         }
         application.failures_ms.len()
     }
 
+    /// Returns how many attempts in a row have now been short.
+    fn count_short_attempt(&mut self, id: ApplicationId, was_short: bool) -> usize {
+        if !self.cluster.is_at_level(2) {
+            return 0;
+        }
+        let Some(application) = self.edit(id) else { return 0 };
+        application.short_attempts = if was_short { application.short_attempts + 1 } else { 0 };
+        application.short_attempts as usize
+    }
+
     fn end_attempt(&mut self, id: ApplicationId, state: AttemptState, diagnostics: &str) {
-        let now_ms = self.now_ms;
+        let (now_ms, clock) = (self.now_ms, self.clock);
         let Some(application) = self.edit(id) else { return };
+        always!(application.session.is_some(), "{} ends twice", application.attempt.id);
         application.session = None;
         let attempt = &mut application.attempt;
-        (attempt.state, attempt.finished_ms) = (state, Some(now_ms));
+        attempt.state = state;
+        attempt.finished_ms = Some(now_ms);
+        attempt.finished = Some(clock);
         attempt.diagnostics = diagnostics.to_owned();
         limits::cut(&mut attempt.diagnostics, REMARK_BYTES);
         self.changes.push(Change::Mail(id));
@@ -200,9 +246,10 @@ impl Step<'_> {
         let Some(application) = self.edit(id) else { return };
         let next = id.attempt(application.attempt.id.number.saturating_add(1));
         let next = Attempt::new(next, application.submission.unmanaged, now_ms);
-        application.earlier_attempts.push_back(mem::replace(&mut application.attempt, next));
-        if application.earlier_attempts.len() > EARLIER_ATTEMPTS_KEPT {
-            application.earlier_attempts.pop_front();
+        let earlier = Arc::make_mut(&mut application.earlier_attempts);
+        earlier.push_back(mem::replace(&mut application.attempt, next));
+        if earlier.len() > EARLIER_ATTEMPTS_KEPT {
+            earlier.pop_front();
         }
         application.session = Some(Session::default());
     }

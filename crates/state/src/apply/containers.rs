@@ -1,5 +1,7 @@
 //! A container's life after its grant: started, told to stop, and freed.
 
+use std::sync::Arc;
+
 use triply_proto::exit_status::{ABORTED, PREEMPTED};
 use triply_proto::limits::{self, REMARK_BYTES};
 use triply_proto::v1::{
@@ -8,14 +10,17 @@ use triply_proto::v1::{
 
 use super::Step;
 use crate::application::accrued;
-use crate::{Change, Container, Ended, Event, Node};
+use crate::{Change, Container, Ended, Event, Node, never};
 
 const ENDED_CONTAINERS_KEPT: usize = 16;
 
 impl Step<'_> {
     pub(super) fn mark_started(&mut self, id: ContainerId) {
         let edited = self.cluster.edit_container(id, |container| container.started = true);
-        let Some((application, node)) = edited else { return };
+        let Some((application, node)) = edited else {
+            return never!("{id} is on its node, but not in its application");
+        };
+        application.nodes.mark_started(node.number);
         if node.spec.log_archive.is_some() {
             application.nodes.set_logs(node.number, LogAggregation::NotStart);
         }
@@ -60,39 +65,60 @@ impl Step<'_> {
         self.changes.push(Change::Orders(node));
     }
 
+    /// Stops the container, and tells its master at once that it is lost, for its node may be too
+    /// sick to confirm. It keeps its resources until the node does.
+    pub(super) fn report_lost(&mut self, id: ContainerId, exit: &Exit) {
+        self.stop_container(id, exit);
+        // On a stock node, one that had not started has just been freed.
+        let Some(container) = self.cluster.container(id).cloned() else { return };
+        let Some(application) = self.edit(id.application()) else { return };
+        if application.reported_lost.insert(id).is_none() {
+            let exit = container.stopping.as_deref().unwrap_or(exit).clone();
+            self.announce_end(&container, exit);
+        }
+    }
+
     /// Returns the container's resources, and tells whoever waits for it.
     pub(super) fn free(&mut self, id: ContainerId, mut exit: Exit) {
+        // The end of a master may have freed its other containers before their turn came.
         let Some((container, application)) = self.cluster.take_container(id) else { return };
         limits::cut(&mut exit.diagnostics, REMARK_BYTES);
-        application.accrued = accrued(
-            application.accrued,
-            &(&application.allocated() + &container.size),
-            self.now_ms,
-        );
+        let held = &application.allocated() + &container.size;
+        application.accrued = accrued(application.accrued, &held, self.clock);
         application.preempted =
             application.preempted.saturating_add((exit.status == PREEMPTED).into());
         if application.ended.len() == ENDED_CONTAINERS_KEPT {
             application.ended.pop_front();
         }
-        let finished_ms = self.now_ms;
-        application.ended.push_back(Ended {
+        application.ended.push_back(Arc::new(Ended {
             container: container.clone(),
             exit: exit.clone(),
-            finished_ms,
-        });
-        let inherited = application.submission.keep_containers && container.started;
-        let known_to_master = id.attempt == application.attempt.id || inherited;
-        let (was_master, was_last) = (container.master, application.containers.is_empty());
+            finished_ms: self.now_ms,
+        }));
+        let was_announced = application.reported_lost.remove(&id).is_some();
+        let was_last = application.containers.is_empty();
 
-        self.changes.push(Change::Freed(container));
-        if was_master {
-            self.master_exited(id.attempt, &exit);
-        } else if let Some(session) = application.session.as_mut().filter(|_| known_to_master) {
-            session.mailbox.post(Event::Completed(Completion { id, exit }));
-            self.changes.push(Change::Mail(id.application()));
+        self.changes.push(Change::Freed(container.clone()));
+        if !was_announced {
+            self.announce_end(&container, exit);
         }
         if was_last {
             self.retire_if_done(id.application());
+        }
+    }
+
+    /// The end of a master's container ends its attempt. That of any other is news for the master.
+    fn announce_end(&mut self, container: &Container, exit: Exit) {
+        let id = container.id;
+        if container.master {
+            return self.master_exited(container, &exit);
+        }
+        let Some(application) = self.cluster.application(id.application()) else {
+            return never!("{id} has no application");
+        };
+        let inherited = application.submission.keep_containers && container.started;
+        if id.attempt == application.attempt.id || inherited {
+            self.post(id.application(), Event::Completed(Completion { id, exit }));
         }
     }
 }

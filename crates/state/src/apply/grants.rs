@@ -90,7 +90,7 @@ impl Step<'_> {
         let Cluster { applications, nodes, queues, container_epoch, .. } = &mut *self.cluster;
         let id = planned.attempt.application;
         let application = Arc::make_mut(applications.get_mut(&id)?);
-        let (accrued, mut count) = (application.accrued_at(self.now_ms), 0);
+        let (accrued, mut count) = (application.accrued_at(self.clock), 0);
         for &number in &planned.nodes {
             let Some(session) = application.session.as_mut().filter(|_| count < allowance.count)
             else {
@@ -108,6 +108,7 @@ impl Step<'_> {
                 request_id: planned.demand.as_ref().map_or(0, |key| key.request_id),
                 master: planned.demand.is_none(),
                 granted_ms: self.now_ms,
+                granted: self.clock,
                 started: false,
                 stopping: None,
                 warned_ms: None,

@@ -3,17 +3,26 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use triply_proto::store::{Begin, Presence, Settings};
-use triply_proto::v1::{MasterKey, Resources};
+use triply_proto::store::{Begin, CreateCluster, Presence};
+use triply_proto::v1::MasterKey;
 
 use super::Step;
-use crate::{Change, Keys, Rejection};
+use crate::{Keys, Rejection};
 
 /// An epoch fills 23 bits of a container's number, which YARN's clients read as signed.
 const EPOCHS: u32 = 1 << 23;
 
 impl Step<'_> {
-    pub(super) fn begin(&mut self, begin: Begin) -> Result<(), Rejection> {
+    pub(super) fn create_cluster(&mut self, create: CreateCluster) -> Result<(), Rejection> {
+        if self.cluster.raft_cluster_id.is_none() {
+            self.begin(create.begin, create.feature_level)?;
+            self.cluster.host_lists = Arc::new(create.host_lists.into());
+        }
+        Ok(())
+    }
+
+    /// `first_level` is the feature level of the state, if this is its first incarnation.
+    pub(super) fn begin(&mut self, begin: Begin, first_level: u32) -> Result<(), Rejection> {
         let Begin { raft_cluster_id, key, random, settings, queues } = begin;
         match self.cluster.raft_cluster_id {
             Some(present) if present == raft_cluster_id => return Ok(()),
@@ -22,7 +31,7 @@ impl Step<'_> {
                 if let Some(config) = queues {
                     self.cluster.queues.configure(config)?;
                 }
-                self.cluster.feature_level = 1;
+                self.cluster.feature_level = first_level;
                 self.cluster.queue_revision = 1;
             }
         }
@@ -32,18 +41,23 @@ impl Step<'_> {
         cluster.timestamp = self.now_ms.max(cluster.timestamp.saturating_add(1));
         cluster.last_application = 0;
         cluster.unused_ids.clear();
-        cluster.keys = Arc::new(Keys::starting_with(key, self.now_ms));
+        cluster.keys = Arc::new(Keys::starting_with(key, self.clock));
         self.configure(settings);
         Ok(())
     }
 
-    pub(super) fn configure(&mut self, mut settings: Settings) {
-        // A container of no size would cost nothing, and so would have no limit.
-        let least = Resources::new(1, 1);
-        settings.minimum_allocation = settings.minimum_allocation.combine(&least, u64::max);
-        self.cluster.settings = Arc::new(settings);
-        self.changes.push(Change::Configuration);
-        self.trim_history();
+    pub(super) fn raise_level(&mut self, level: u32) {
+        let reaches_level_2 = level >= 2 && !self.cluster.is_at_level(2);
+        self.cluster.feature_level = self.cluster.feature_level.max(level);
+        if reaches_level_2 {
+            // The settings get their first revision, and absent nodes begin to age.
+            self.configure(self.cluster.settings().clone());
+            let absent = self.cluster.nodes().filter(|node| !node.is_present());
+            let clock = self.clock;
+            for number in absent.map(|node| node.number).collect::<Vec<_>>() {
+                self.edit_node(number, |node| node.absent_since = Some(clock));
+            }
+        }
     }
 
     /// Nothing that the state says of containers can be trusted, so all of them are given up.

@@ -4,11 +4,11 @@
 
 use std::sync::Arc;
 
-use imbl::ordmap::Entry;
+use imbl::OrdMap;
 use prost::Message;
 use triply_proto::v1::{ApplicationId, ContainerId, Resources};
 
-use crate::{Application, Cluster, Container, Holding, Node, NodeNumber, Session};
+use crate::{Application, Cluster, Container, Holding, Node, NodeNumber, Session, always, never};
 
 impl Cluster {
     pub(crate) fn application_mut(&mut self, id: ApplicationId) -> Option<&mut Application> {
@@ -21,9 +21,14 @@ impl Cluster {
 
     /// Enters a node, and its capacity.
     pub(crate) fn add_node(&mut self, node: Arc<Node>) {
-        *self.capacities.entry(node.capacity().clone()).or_default() += 1;
-        self.largest_node =
-            Some(self.largest_node.take().unwrap_or_default().combine(node.capacity(), u64::max));
+        count_capacity(&mut self.capacities, &mut self.largest_node, node.capacity());
+        if node.is_present() {
+            let largest = &mut self.largest_present_node;
+            count_capacity(&mut self.present_capacities, largest, node.capacity());
+        }
+        if let Some(since) = node.absent_since {
+            self.absent_nodes.insert((since, node.number));
+        }
         if node.is_usable() {
             self.usable_nodes += 1;
             self.partitions.add(node.partition(), node.capacity());
@@ -34,18 +39,17 @@ impl Cluster {
     /// Undoes `add_node`.
     pub(crate) fn take_node(&mut self, number: NodeNumber) -> Option<Arc<Node>> {
         let node = self.nodes.remove(number)?;
-        if let Entry::Occupied(mut alike) = self.capacities.entry(node.capacity().clone()) {
-            *alike.get_mut() -= 1;
-            if *alike.get() == 0 {
-                alike.remove();
-                let largest = |largest: Option<Resources>, each| {
-                    Some(largest.unwrap_or_default().combine(each, u64::max))
-                };
-                self.largest_node = self.capacities.keys().fold(None, largest);
-            }
+        uncount_capacity(&mut self.capacities, &mut self.largest_node, node.capacity());
+        if node.is_present() {
+            let largest = &mut self.largest_present_node;
+            uncount_capacity(&mut self.present_capacities, largest, node.capacity());
+        }
+        if let Some(since) = node.absent_since {
+            self.absent_nodes.remove(&(since, number));
         }
         if node.is_usable() {
-            self.usable_nodes -= 1;
+            always!(self.usable_nodes > 0, "{} is usable, but was not counted", node.id);
+            self.usable_nodes = self.usable_nodes.saturating_sub(1);
             self.partitions.subtract(node.partition(), node.capacity());
         }
         Some(node)
@@ -53,7 +57,9 @@ impl Cluster {
 
     /// Counts an application as live.
     pub(crate) fn enlist(&mut self, id: ApplicationId) {
-        let Some(application) = self.applications.get(&id).cloned() else { return };
+        let Some(application) = self.applications.get(&id).cloned() else {
+            return never!("{id} is counted as live, but is not known");
+        };
         self.live.insert(id);
         self.queues.join(&application.queue, &application.user);
         if application.session.is_some() {
@@ -84,14 +90,18 @@ impl Cluster {
         id: ContainerId,
     ) -> Option<(Arc<Container>, &mut Application)> {
         let application = Arc::make_mut(self.applications.get_mut(&id.application())?);
+        let Some(node) = self.nodes.get_mut(application.containers.get(id)?.node) else {
+            never!("{id} is on a node that is not known");
+            return None;
+        };
         let container = application.containers.remove(id)?;
-        let node = self.nodes.get_mut(container.node)?;
         let (size, partition) = (&container.size, node.partition());
         self.queues.credit(&Holding { queue: &application.queue, partition, size });
         application.held.subtract(partition, size);
         application.warned.remove(&id);
+        always!(size.fits_in(&node.allocated, true), "{id} holds more than its node has given out");
         node.allocated -= size;
-        node.containers.remove(&id);
+        always!(node.containers.remove(&id).is_some(), "{id} is missing from its node");
         Some((container, application))
     }
 
@@ -103,8 +113,11 @@ impl Cluster {
     ) -> Option<(&mut Application, &Node)> {
         let application = Arc::make_mut(self.applications.get_mut(&id.application())?);
         let container = application.containers.get_mut(id)?;
+        let Some(node) = self.nodes.get_mut(container.node) else {
+            never!("{id} is on a node that is not known");
+            return None;
+        };
         edit(container);
-        let node = self.nodes.get_mut(container.node)?;
         node.containers.insert(id, container.state());
         Some((application, node))
     }
@@ -119,4 +132,31 @@ pub(super) fn place(container: Arc<Container>, application: &mut Application, no
     node.allocated += &container.size;
     node.containers.insert(container.id, container.state());
     application.containers.insert(container);
+}
+
+/// Counts one more node of this capacity. `largest` is the most that any has, of each resource.
+fn count_capacity(
+    counts: &mut OrdMap<Resources, u32>,
+    largest: &mut Option<Resources>,
+    capacity: &Resources,
+) {
+    *counts.entry(capacity.clone()).or_default() += 1;
+    *largest = Some(largest.take().unwrap_or_default().combine(capacity, u64::max));
+}
+
+fn uncount_capacity(
+    counts: &mut OrdMap<Resources, u32>,
+    largest: &mut Option<Resources>,
+    capacity: &Resources,
+) {
+    match counts.get_mut(capacity) {
+        None => never!("a node of {capacity} was not counted"),
+        Some(count @ 2..) => *count -= 1,
+        Some(_) => {
+            counts.remove(capacity);
+            let most =
+                counts.keys().fold(Resources::default(), |most, each| most.combine(each, u64::max));
+            *largest = (!counts.is_empty()).then_some(most);
+        }
+    }
 }

@@ -3,11 +3,14 @@
 //! Each command checks all that can refuse it before it changes anything.
 
 mod attempts;
+mod configuration;
 mod containers;
 mod grants;
 mod incarnation;
 pub(crate) mod ledger;
 mod masters;
+mod membership;
+mod moves;
 mod nodes;
 mod submissions;
 
@@ -16,10 +19,15 @@ use std::sync::Arc;
 use triply_proto::store::command::Kind;
 use triply_proto::store::expire::What;
 use triply_proto::store::{Command, Entry, Expire};
-use triply_proto::v1::{ApplicationId, ApplyQueuesRequest};
+use triply_proto::time::ClusterTime;
+use triply_proto::v1::{ApplicationId, RequestStamp};
 
+pub use self::configuration::UNHEALTHY_GRACE_MS;
 use crate::level::level_of;
-use crate::{Application, Change, Cluster, Event, FEATURE_LEVEL, NodeNumber, Rejection};
+use crate::recent_writes::{Arrival, subject_of};
+use crate::{
+    Application, Change, Cluster, Event, FEATURE_LEVEL, NodeNumber, Rejection, Unreadable, always,
+};
 
 /// What an accepted command gives back to its caller.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,27 +35,16 @@ pub enum Answer {
     Done,
     Issued(ApplicationId),
     QueueRevision(u64),
+    SettingsRevision(u64),
 }
 
 #[derive(Debug, Default)]
 pub struct Applied {
     /// One for each command, in order.
     pub results: Vec<Result<Answer, Rejection>>,
+    /// For each command, whether it changed anything. A repeat or a dry run does not.
+    pub changed: Vec<bool>,
     pub changes: Vec<Change>,
-}
-
-/// An entry or a snapshot that this build cannot follow. Carrying on would make this replica
-/// differ from the others, so it must halt.
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Unreadable {
-    #[error("it is not valid: {0}")]
-    Garbled(String),
-    #[error("it holds a command that this version does not know; upgrade Triply on this host")]
-    UnknownCommand,
-    #[error(
-        "it needs feature level {0}, and this version supports {FEATURE_LEVEL}; upgrade Triply on this host"
-    )]
-    FeatureLevel(u32),
 }
 
 impl Cluster {
@@ -56,47 +53,86 @@ impl Cluster {
             return Err(Unreadable::FeatureLevel(entry.feature_level));
         }
         let commands = entry.commands.into_iter().map(known).collect::<Result<Vec<_>, _>>()?;
-        let mut step = Step { cluster: self, now_ms: entry.time_ms, changes: Vec::new() };
-        let results = commands.into_iter().map(|command| step.run(command)).collect();
-        Ok(Applied { results, changes: step.changes })
+        if self.is_at_level(2) {
+            self.clock = self.clock.max(entry.clock_ms.map(ClusterTime));
+        }
+        let clock = self.clock.unwrap_or(ClusterTime(entry.time_ms));
+
+        let mut step = Step { cluster: self, now_ms: entry.time_ms, clock, changes: Vec::new() };
+        let (mut results, mut changed) = (Vec::new(), Vec::new());
+        for (command, stamp) in commands {
+            let changes_before = step.changes.len();
+            results.push(step.run_once(command, stamp));
+            changed.push(step.changes.len() > changes_before);
+        }
+        Ok(Applied { results, changed, changes: step.changes })
     }
 }
 
-fn known(command: Command) -> Result<Kind, Unreadable> {
+fn known(command: Command) -> Result<(Kind, Option<RequestStamp>), Unreadable> {
     match command.kind {
         None | Some(Kind::Expire(Expire { what: None })) => Err(Unreadable::UnknownCommand),
         Some(kind) if level_of(&kind) > FEATURE_LEVEL => {
             Err(Unreadable::FeatureLevel(level_of(&kind)))
         }
-        Some(kind) => Ok(kind),
+        Some(kind) => Ok((kind, command.stamp)),
     }
 }
 
 /// The cluster while one entry is applied to it.
 struct Step<'a> {
     cluster: &'a mut Cluster,
+    /// The leader's wall clock, for the times that people read.
     now_ms: u64,
+    /// For durations.
+    clock: ClusterTime,
     changes: Vec<Change>,
 }
 
 impl Step<'_> {
+    /// Runs a command, unless its stamp shows that it is a repeat, or that a newer one came first.
+    fn run_once(
+        &mut self,
+        command: Kind,
+        stamp: Option<RequestStamp>,
+    ) -> Result<Answer, Rejection> {
+        let stamp = stamp.filter(|_| self.cluster.is_at_level(2));
+        let Some((stamp, subject)) = stamp.and_then(|stamp| Some((stamp, subject_of(&command)?)))
+        else {
+            return self.run(command);
+        };
+        match self.cluster.recent_writes.arrival(&stamp, &subject) {
+            Arrival::InOrder => {
+                let answer = self.run(command)?;
+                self.cluster.recent_writes.record(&stamp.id, subject);
+                Ok(answer)
+            }
+            Arrival::Repeat => Ok(match command {
+                Kind::ApplyQueues(_) => Answer::QueueRevision(self.cluster.queue_revision),
+                Kind::ApplySettings(_) => Answer::SettingsRevision(self.cluster.settings_revision),
+                _ => Answer::Done,
+            }),
+            Arrival::Late => Err(Rejection::Superseded(subject)),
+        }
+    }
+
     fn run(&mut self, command: Kind) -> Result<Answer, Rejection> {
-        let now_ms = self.now_ms;
+        let (clock, needed) = (self.clock, level_of(&command));
         match command {
-            Kind::Begin(begin) => self.begin(begin)?,
-            Kind::CreateCluster(create) => {
-                self.begin(create.begin)?;
-                self.raise_level(create.feature_level);
-            }
+            Kind::Begin(begin) => self.begin(begin, 1)?,
+            Kind::CreateCluster(create) => self.create_cluster(create)?,
             _ if self.cluster.raft_cluster_id.is_none() => return Err(Rejection::NotBegun),
-            Kind::Configure(settings) => self.configure(settings),
             Kind::RaiseFeatureLevel(raise) => self.raise_level(raise.level),
+            _ if !self.cluster.is_at_level(needed) => {
+                let actual = self.cluster.feature_level;
+                return Err(Rejection::NeedsLevel { what: "this change", needed, actual });
+            }
+            Kind::Configure(settings) => self.configure(settings),
+            Kind::ApplySettings(request) => return self.apply_settings(request),
             Kind::IntroduceKey(key) => {
-                Arc::make_mut(&mut self.cluster.keys).introduce(key.after, &key.secret, now_ms);
+                Arc::make_mut(&mut self.cluster.keys).introduce(key.after, &key.secret, clock);
             }
-            Kind::ActivateKey(key) => {
-                Arc::make_mut(&mut self.cluster.keys).activate(key.id, now_ms)
-            }
+            Kind::ActivateKey(key) => Arc::make_mut(&mut self.cluster.keys).activate(key.id, clock),
             Kind::ApplyQueues(request) => return self.apply_queues(request),
             Kind::NewApplication(_) => return self.issue_id().map(Answer::Issued),
             Kind::Submit(submit) => self.submit(&submit.caller, submit.request)?,
@@ -107,48 +143,30 @@ impl Step<'_> {
             Kind::Finish(finish) => self.finish(finish.attempt, finish.request)?,
             Kind::NodeNews(news) => self.take_news(news)?,
             Kind::UpdateNode(request) => self.update_node(request)?,
+            Kind::SetHostLists(request) => self.set_host_lists(request),
+            Kind::ForgetNodes(request) => self.forget_nodes(&request.nodes),
             Kind::Plan(plan) => self.carry_out(plan),
             Kind::Expire(expire) => expire.what.into_iter().for_each(|what| self.expire(what)),
         }
         Ok(Answer::Done)
     }
 
-    fn raise_level(&mut self, level: u32) {
-        self.cluster.feature_level = self.cluster.feature_level.max(level);
-    }
-
     fn expire(&mut self, what: What) {
         match what {
             What::Node(number) => self.expire_node(NodeNumber(number)),
+            What::UnhealthyNode(number) => self.expire_unhealthy_node(NodeNumber(number)),
             What::Master(attempt) => self.expire_master(attempt),
             What::Grant(container) => self.expire_grant(container),
             What::Lifetime(application) => self.expire_lifetime(application),
         }
     }
 
-    fn apply_queues(&mut self, request: ApplyQueuesRequest) -> Result<Answer, Rejection> {
-        let actual = self.cluster.queue_revision;
-        // Checked first, so that the repeat of a change that was made succeeds.
-        if *self.cluster.queues.config() == request.config {
-            return Ok(Answer::QueueRevision(actual));
-        }
-        if let Some(expected) = request.expected_revision.filter(|expected| *expected != actual) {
-            return Err(Rejection::QueuesChanged { expected, actual });
-        }
-        let mut queues = self.cluster.queues.clone();
-        queues.configure(request.config)?;
-        if !request.dry_run {
-            self.cluster.queues = queues;
-            self.cluster.queue_revision += 1;
-            self.changes.push(Change::Configuration);
-        }
-        Ok(Answer::QueueRevision(self.cluster.queue_revision))
-    }
-
     /// The application, to be changed in a way that the scheduler must hear of.
     fn edit(&mut self, id: ApplicationId) -> Option<&mut Application> {
         self.changes.push(Change::Application(id));
-        self.cluster.application_mut(id)
+        let application = self.cluster.application_mut(id);
+        always!(application.is_some(), "{id} is changed, but is not known");
+        application
     }
 
     fn post(&mut self, id: ApplicationId, event: Event) {

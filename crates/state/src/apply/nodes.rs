@@ -1,4 +1,4 @@
-//! What nodes report, and what administrators and timers do to them.
+//! What nodes report, and what follows when they fall silent or stay unhealthy.
 
 use std::sync::Arc;
 
@@ -8,16 +8,15 @@ use triply_proto::limits::{self, REMARK_BYTES};
 use triply_proto::store::{NodeNews, Presence};
 use triply_proto::v1::{
     ContainerId, ContainerState, Exit, FinishedContainer, LogAggregation, LogUpload, NodeId,
-    NodeMode, NodeSpec, NodeState, Resources, UpdateNodeRequest,
+    NodeMode, NodeSpec, NodeState,
 };
 
 use super::Step;
-use crate::{Change, Cluster, Event, Node, NodeNumber, Rejection, Standing};
+use crate::limits::check_capacity;
+use crate::{CallOrder, Change, Cluster, Event, Node, NodeNumber, Rejection, never};
 
 /// Beyond this, a new node takes the place of one that has gone.
 const KNOWN_NODES: usize = 100_000;
-/// Of any one resource on one node, so that the cluster's sums stay exact.
-const AMOUNT: usize = 1 << 40;
 
 impl Cluster {
     /// Refuses a call that `owner` may not make for this node. Another may take the place of a node
@@ -38,6 +37,18 @@ impl Cluster {
             _ => Ok(()),
         }
     }
+
+    /// How long `node` may stay unhealthy before its containers are given up, if that is at stake.
+    /// As in Hadoop, a node that is draining keeps its containers.
+    pub fn unhealthy_limit_ms(&self, node: &Node) -> Option<u64> {
+        let is_at_stake = self.is_at_level(2)
+            && node.state() == NodeState::Unhealthy
+            && node.containers.keys().any(|id| {
+                self.application(id.application())
+                    .is_some_and(|owner| !owner.reported_lost.contains(id))
+            });
+        is_at_stake.then_some(self.settings.unhealthy_grace_ms)
+    }
 }
 
 impl Step<'_> {
@@ -53,15 +64,18 @@ impl Step<'_> {
             )?;
             check_capacity(&spec.capacity)?;
         }
-        let standing =
-            |node: &Node| node.standing_of(news.incarnation, news.sequence, news.spec.is_some());
+        let order =
+            |node: &Node| node.order_of(news.incarnation, news.sequence, news.spec.is_some());
         let number = match (self.cluster.node_named(&news.node), &news.spec) {
-            (Some(node), _) if standing(node) == Standing::Newer => node.number,
+            (Some(node), _) if order(node) == CallOrder::Newer => node.number,
             (Some(_), _) => return Ok(()),
             (None, Some(spec)) => self.admit_node(news.node.clone(), spec.clone())?,
             (None, None) => return Err(Rejection::UnknownNode(news.node)),
         };
 
+        if !self.cluster.is_at_level(2) {
+            news.addresses.clear();
+        }
         news.unhealthy.iter_mut().for_each(|report| limits::cut(report, REMARK_BYTES));
         match self.cluster.nodes.get_mut(number) {
             // Most news is of containers alone.
@@ -86,57 +100,47 @@ impl Step<'_> {
         if news.spec.as_ref().is_some_and(|spec| Some(spec.record_id) != record) {
             self.free_all_on(number, "the node restarted without its record of containers");
         }
+        let host_lists = self.cluster.host_lists.clone();
         self.edit_node(number, |node| {
             if let Some(spec) = &news.spec {
                 if spec.capacity != node.spec.capacity {
                     node.assigned_capacity = None;
                 }
-                node.spec = spec.clone();
+                node.spec = Arc::new(spec.clone());
             }
-            (node.owner, node.incarnation, node.sequence) =
-                (news.owner.clone(), news.incarnation, news.sequence);
-            (node.unhealthy, node.has_orphans) = (news.unhealthy.clone(), news.has_orphans);
-            node.presence = Presence::Present;
+            if !news.addresses.is_empty() {
+                node.addresses = news.addresses.as_slice().into();
+            }
+            node.owner = news.owner.clone();
+            (node.incarnation, node.sequence) = (news.incarnation, news.sequence);
+            node.unhealthy = news.unhealthy.clone();
+            node.has_orphans = news.has_orphans;
+            (node.presence, node.absent_since) = (Presence::Present, None);
+            if node.mode == NodeMode::Serve && host_lists.objection_to(node).is_some() {
+                node.mode = NodeMode::Drain;
+            }
         });
-    }
-
-    pub(super) fn update_node(&mut self, request: UpdateNodeRequest) -> Result<(), Rejection> {
-        let node = self.cluster.node_named(&request.id);
-        let number = node.ok_or_else(|| Rejection::UnknownNode(request.id.clone()))?.number;
-        request.capacity.iter().try_for_each(check_capacity)?;
-        let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
-        if let Some(label) = request
-            .partition
-            .as_ref()
-            .filter(|label| label.len() > 255 || !label.chars().all(is_plain))
-        {
-            let label: String = label.chars().take(40).collect();
-            return Err(Rejection::Malformed(format!(
-                "the label {label:?} must be at most 255 letters, digits, `-` and `_`"
-            )));
-        }
-
-        let mode = request.mode.map(|_| request.mode());
-        self.edit_node(number, |node| {
-            node.mode = mode.unwrap_or(node.mode);
-            node.assigned_partition = request.partition.or(node.assigned_partition.take());
-            node.assigned_capacity = request.capacity.or(node.assigned_capacity.take());
-        });
-        self.changes.push(Change::Orders(number));
-        if mode == Some(NodeMode::Evict) {
-            let evicted = Exit::new(ABORTED, "Its node is being decommissioned.");
-            self.containers_on(number).into_iter().for_each(|id| self.stop_container(id, &evicted));
-        }
-        Ok(())
     }
 
     pub(super) fn expire_node(&mut self, number: NodeNumber) {
         self.dismiss_node(number, Presence::Lost, "the node was silent for too long");
     }
 
+    /// Hadoop's `RMNodeImpl` does this at the first bad report. The grace before it spares the
+    /// containers of a node whose disks are only briefly full.
+    pub(super) fn expire_unhealthy_node(&mut self, number: NodeNumber) {
+        let node = self.cluster.node(number).filter(|node| node.state() == NodeState::Unhealthy);
+        let Some(report) = node.and_then(|node| node.unhealthy.as_ref()) else { return };
+        let mut exit = Exit::new(ABORTED, format!("Lost: its node is unhealthy. {report}"));
+        limits::cut(&mut exit.diagnostics, REMARK_BYTES);
+        self.containers_on(number).into_iter().for_each(|id| self.report_lost(id, &exit));
+        self.changes.push(Change::Node(number));
+    }
+
     pub(super) fn dismiss_node(&mut self, number: NodeNumber, presence: Presence, reason: &str) {
         if self.cluster.node(number).is_some_and(Node::is_present) {
-            self.edit_node(number, |node| node.presence = presence);
+            let since = self.cluster.is_at_level(2).then_some(self.clock);
+            self.edit_node(number, |node| (node.presence, node.absent_since) = (presence, since));
             self.free_all_on(number, reason);
         }
     }
@@ -158,8 +162,10 @@ impl Step<'_> {
     }
 
     /// Changes a node's own fields, and all that follows from them.
-    fn edit_node(&mut self, number: NodeNumber, edit: impl FnOnce(&mut Node)) {
-        let Some(before) = self.cluster.node(number).map(Node::without_holdings) else { return };
+    pub(super) fn edit_node(&mut self, number: NodeNumber, edit: impl FnOnce(&mut Node)) {
+        let Some(before) = self.cluster.node(number).map(Node::without_holdings) else {
+            return never!("{number:?} is changed, but is not known");
+        };
         let mut after = before.clone();
         edit(&mut after);
 
@@ -173,13 +179,18 @@ impl Step<'_> {
             .into_iter()
             .filter_map(|id| Some(self.cluster.take_container(id)?.0))
             .collect();
-        let Some(old) = self.cluster.take_node(number) else { return };
+        let Some(old) = self.cluster.take_node(number) else {
+            return never!("{number:?} went while it was being changed");
+        };
         let Node { allocated, containers, applications, .. } = Arc::unwrap_or_clone(old);
         let node = Arc::new(Node { allocated, containers, applications, ..after });
         self.cluster.add_node(node.clone());
         for container in relabelled {
-            self.edit(container.id.application());
-            self.cluster.add_container(container);
+            let id = container.id;
+            self.edit(id.application());
+            if self.cluster.add_container(container).is_none() {
+                never!("{id} was dropped while its node was relabelled");
+            }
         }
 
         self.changes.push(Change::Node(number));
@@ -191,6 +202,7 @@ impl Step<'_> {
     }
 
     fn take_exit(&mut self, number: NodeNumber, finished: FinishedContainer) {
+        // A repeated report names containers that have been freed.
         let Some(state) = self.state_on(number, finished.id) else { return };
         // A stock node cannot be told why it should stop a container, so it does not report that.
         let unexplained = state == ContainerState::Stopping
@@ -213,21 +225,11 @@ impl Step<'_> {
         self.containers_on(number).into_iter().for_each(|id| self.free(id, exit.clone()));
     }
 
-    fn containers_on(&self, number: NodeNumber) -> Vec<ContainerId> {
+    pub(super) fn containers_on(&self, number: NodeNumber) -> Vec<ContainerId> {
         self.cluster.node(number).iter().flat_map(|node| node.containers.keys().copied()).collect()
     }
 
     fn state_on(&self, number: NodeNumber, id: ContainerId) -> Option<ContainerState> {
         self.cluster.node(number)?.containers.get(&id).copied()
     }
-}
-
-fn check_capacity(capacity: &Resources) -> Result<(), Rejection> {
-    let largest = capacity.iter().map(|(_, amount)| amount as usize).max().unwrap_or(0);
-    Rejection::unless_within(
-        "one of the node's resources",
-        largest,
-        AMOUNT,
-        "count it in larger units",
-    )
 }

@@ -1,4 +1,4 @@
-//! What users do: submit, kill, move and reprioritise.
+//! Submitting an application, and killing it.
 
 use std::sync::Arc;
 
@@ -9,11 +9,11 @@ use triply_proto::store::Accrued;
 use triply_proto::v1::local_resource::Source;
 use triply_proto::v1::{
     ApplicationId, Caller, KillApplicationRequest, Launch, Resources, Submission,
-    SubmitApplicationRequest, UpdateApplicationRequest,
+    SubmitApplicationRequest,
 };
 
 use super::Step;
-use crate::{Application, Attempt, Cluster, Holding, QueuePath, Rejection, Session};
+use crate::{Application, Attempt, Cluster, QueuePath, Rejection, Session};
 
 /// The name, tags, ACLs and the like, which the history keeps.
 const DESCRIPTION_BYTES: usize = 32 << 10;
@@ -88,7 +88,7 @@ impl Cluster {
         Ok(())
     }
 
-    fn modifiable(
+    pub(super) fn modifiable(
         &self,
         caller: &Caller,
         action: &'static str,
@@ -141,7 +141,7 @@ impl Step<'_> {
         // As in YARN: clients look tags up in lower case.
         submission.tags.iter_mut().for_each(|tag| *tag = tag.to_lowercase());
 
-        let application = Application {
+        let mut application = Application {
             id,
             user: caller.name.clone(),
             attempt: Attempt::new(id.attempt(1), submission.unmanaged, self.now_ms),
@@ -151,10 +151,13 @@ impl Step<'_> {
             priority: placement.priority,
             partition: placement.partition,
             submitted_ms: self.now_ms,
+            submitted: self.clock,
             submitted_from: caller.address.clone(),
             deadline_ms: placement.lifetime_ms.map(|ms| self.now_ms.saturating_add(ms)),
             earlier_attempts: Default::default(),
             failures_ms: Vec::new(),
+            short_attempts: 0,
+            reported_lost: Default::default(),
             session: Some(Session::default()),
             outcome: None,
             accrued: Accrued::default(),
@@ -165,6 +168,9 @@ impl Step<'_> {
             containers: Default::default(),
             warned: Default::default(),
         };
+        if cluster.is_at_level(2) {
+            application.nodes.track_starts([]);
+        }
         self.cluster.applications.insert(id, Arc::new(application));
         self.cluster.unused_ids.remove(&id.sequence);
         self.cluster.enlist(id);
@@ -189,61 +195,11 @@ impl Step<'_> {
 
     pub(super) fn expire_lifetime(&mut self, id: ApplicationId) {
         let Some(application) = self.cluster.application(id) else { return };
-        if let Some(deadline_ms) = application.deadline_ms {
+        if let (Some(deadline_ms), None) = (application.deadline_ms, &application.outcome) {
             let seconds = deadline_ms.saturating_sub(application.submitted_ms) / 1000;
             self.kill_application(id, format!("Killed at the end of its lifetime of {seconds} s."));
         }
     }
-
-    pub(super) fn update(
-        &mut self,
-        caller: &Caller,
-        request: &UpdateApplicationRequest,
-    ) -> Result<(), Rejection> {
-        let application = self.cluster.modifiable(caller, "change", request.id)?;
-        if application.outcome.is_some() {
-            return Err(Rejection::ApplicationOver(request.id, application.state()));
-        }
-        let queues = &self.cluster.queues;
-        let priority =
-            request.priority.map_or(application.priority, |asked| queues.clamp_priority(asked));
-        let queue = match &request.queue {
-            Some(name) if name != application.queue.as_str() => {
-                queues.destination(caller, &application.user, name)?
-            }
-            _ => application.queue.clone(),
-        };
-        if queue != application.queue {
-            self.cluster.queues = moved(self.cluster, application, &queue)?;
-        }
-        if let Some(application) = self.edit(request.id) {
-            (application.queue, application.priority) = (queue, priority);
-        }
-        Ok(())
-    }
-}
-
-/// The queues as they would be with `application`, and all that it holds, in `to`.
-fn moved(
-    cluster: &Cluster,
-    application: &Application,
-    to: &QueuePath,
-) -> Result<crate::Queues, Rejection> {
-    let mut queues = cluster.queues.clone();
-    queues.join(to, &application.user);
-    for (partition, size) in application.held.iter() {
-        queues.credit(&Holding { queue: &application.queue, partition, size });
-        let holding = Holding { queue: to, partition, size };
-        if queues.room_for(&holding, 1, &cluster.partition_total(partition)) == 0 {
-            let id = application.id;
-            return Err(Rejection::Malformed(format!(
-                "{id} holds {size}, which would take {to} past its maximum; wait, or raise that"
-            )));
-        }
-        queues.charge(&holding);
-    }
-    queues.leave(&application.queue, &application.user);
-    Ok(queues)
 }
 
 fn settle_sizes(

@@ -8,15 +8,18 @@ use std::sync::Arc;
 use prost::Message;
 use prost::encoding::message::encode as append_field;
 use triply_proto::store::{Snapshot, StoredApplication, StoredContainer};
+use triply_proto::time::ClusterTime;
 
+use crate::recent_writes::RecentWrites;
 use crate::{Application, Cluster, Container, FEATURE_LEVEL, Keys, Node, Unreadable};
 
+/// The numbers of `Snapshot.applications` and `Snapshot.containers`.
 const APPLICATIONS_FIELD: u32 = 13;
 const CONTAINERS_FIELD: u32 = 14;
 
 impl Cluster {
     pub fn encode(&self) -> Vec<u8> {
-        let mut bytes = Snapshot {
+        let head = Snapshot {
             feature_level: self.feature_level,
             raft_cluster_id: self.raft_cluster_id,
             cluster_timestamp: self.timestamp,
@@ -31,10 +34,15 @@ impl Cluster {
             ended: self.ended,
             nodes: self.nodes().map(Into::into).collect(),
             history: self.history.iter().copied().collect(),
+            clock_ms: self.clock.map(|clock| clock.0),
+            settings_revision: self.settings_revision,
+            host_lists: (!self.host_lists.is_empty()).then(|| self.host_lists().into()),
+            write_count: self.recent_writes.count(),
+            recent_writes: self.recent_writes.stored(),
             applications: Vec::new(),
             containers: Vec::new(),
-        }
-        .encode_to_vec();
+        };
+        let mut bytes = head.encode_to_vec();
         // Protobuf joins repeated fields, so the large ones need never be copied all at once.
         for application in self.applications() {
             append_field(APPLICATIONS_FIELD, &StoredApplication::from(application), &mut bytes);
@@ -65,6 +73,10 @@ impl Cluster {
             last_node: snapshot.last_node,
             ended: snapshot.ended,
             history: snapshot.history.into_iter().collect(),
+            clock: snapshot.clock_ms.map(ClusterTime),
+            settings_revision: snapshot.settings_revision,
+            host_lists: Arc::new(snapshot.host_lists.unwrap_or_default().into()),
+            recent_writes: RecentWrites::restored(snapshot.write_count, snapshot.recent_writes),
             ..Self::default()
         };
         for node in snapshot.nodes {

@@ -4,15 +4,21 @@ use std::sync::Arc;
 
 use triply_proto::store::stored_event::Kind;
 use triply_proto::store::{
-    DemandKey, StoredApplication, StoredAttempt, StoredContainer, StoredDemand, StoredEnded,
-    StoredEvent, StoredGrant, StoredNode, StoredOutcome, StoredSession,
+    DemandKey, NodeSet, StoredApplication, StoredAttempt, StoredContainer, StoredDemand,
+    StoredEnded, StoredEvent, StoredGrant, StoredNode, StoredOutcome, StoredSession,
 };
+use triply_proto::time::ClusterTime;
 use triply_proto::v1::LogAggregation;
 
 use crate::{
     Application, Attempt, Container, Demand, Ended, Event, Mailbox, Node, NodeNumber, Outcome,
-    Session, Unreadable,
+    RanNodes, Session, Unreadable,
 };
+
+/// A moment on the cluster's clock is stored only if it differs from the same moment's wall time.
+fn stored_clock(clock: ClusterTime, wall_ms: u64) -> Option<u64> {
+    Some(clock.0).filter(|clock_ms| *clock_ms != wall_ms)
+}
 
 impl From<&Node> for StoredNode {
     fn from(node: &Node) -> Self {
@@ -21,7 +27,9 @@ impl From<&Node> for StoredNode {
             number: node.number.0,
             id: node.id,
             owner: node.owner,
-            spec: node.spec,
+            spec: Arc::unwrap_or_clone(node.spec),
+            addresses: node.addresses.to_vec(),
+            absent_since_ms: node.absent_since.map(|since| since.0),
             incarnation: node.incarnation,
             sequence: node.sequence,
             presence: node.presence.into(),
@@ -42,7 +50,9 @@ impl From<StoredNode> for Node {
             number: NodeNumber(node.number),
             id: node.id,
             owner: node.owner,
-            spec: node.spec,
+            spec: Arc::new(node.spec),
+            addresses: node.addresses.into(),
+            absent_since: node.absent_since_ms.map(ClusterTime),
             incarnation: node.incarnation,
             sequence: node.sequence,
             unhealthy: node.unhealthy,
@@ -65,6 +75,7 @@ impl From<&Container> for StoredContainer {
             request_id: container.request_id,
             master: container.master,
             granted_ms: container.granted_ms,
+            granted_clock_ms: stored_clock(container.granted, container.granted_ms),
             started: container.started,
             stopping: container.stopping.as_deref().cloned(),
             warned_ms: container.warned_ms,
@@ -83,6 +94,7 @@ impl From<StoredContainer> for Container {
             request_id: container.request_id,
             master: container.master,
             granted_ms: container.granted_ms,
+            granted: ClusterTime(container.granted_clock_ms.unwrap_or(container.granted_ms)),
             started: container.started,
             stopping: container.stopping.map(Box::new),
             warned_ms: container.warned_ms,
@@ -111,7 +123,13 @@ impl From<&Application> for StoredApplication {
             accrued: application.accrued,
             preempted: application.preempted,
             nodes: application.nodes.logs().map(|(node, logs)| (node.0, logs.into())).collect(),
-            ended: application.ended.iter().map(Into::into).collect(),
+            ended: application.ended.iter().map(|ended| ended.as_ref().into()).collect(),
+            submitted_clock_ms: stored_clock(application.submitted, application.submitted_ms),
+            short_attempts: application.short_attempts,
+            reported_lost: application.reported_lost.iter().copied().collect(),
+            unstarted_nodes: application.nodes.tracks_starts().then(|| NodeSet {
+                numbers: application.nodes.unstarted().map(|node| node.0).collect(),
+            }),
         }
     }
 }
@@ -123,6 +141,12 @@ impl TryFrom<StoredApplication> for Application {
         let logs_on = |(node, logs): (u32, i32)| {
             (NodeNumber(node), LogAggregation::try_from(logs).unwrap_or_default())
         };
+        let mut nodes: RanNodes = application.nodes.into_iter().map(logs_on).collect();
+        if let Some(unstarted) = application.unstarted_nodes {
+            nodes.track_starts(unstarted.numbers);
+        }
+        let submitted_clock_ms = application.submitted_clock_ms.unwrap_or(application.submitted_ms);
+        let earlier_attempts = application.earlier_attempts.into_iter().map(Into::into).collect();
         Ok(Self {
             id: application.id,
             user: application.user,
@@ -134,15 +158,18 @@ impl TryFrom<StoredApplication> for Application {
             submitted_ms: application.submitted_ms,
             submitted_from: application.submitted_from,
             deadline_ms: application.deadline_ms,
-            earlier_attempts: application.earlier_attempts.into_iter().map(Into::into).collect(),
+            earlier_attempts: Arc::new(earlier_attempts),
             attempt: application.attempt.into(),
             failures_ms: application.failures_ms,
             session: application.session.map(TryInto::try_into).transpose()?,
             outcome: application.outcome.map(Into::into),
             accrued: application.accrued,
             preempted: application.preempted,
-            nodes: application.nodes.into_iter().map(logs_on).collect(),
-            ended: application.ended.into_iter().map(Into::into).collect(),
+            nodes,
+            ended: application.ended.into_iter().map(|ended| Arc::new(ended.into())).collect(),
+            submitted: ClusterTime(submitted_clock_ms),
+            short_attempts: application.short_attempts,
+            reported_lost: application.reported_lost.into_iter().collect(),
             held: Default::default(),
             containers: Default::default(),
             warned: Default::default(),
@@ -157,6 +184,10 @@ impl From<&Attempt> for StoredAttempt {
             state: attempt.state.into(),
             started_ms: attempt.started_ms,
             finished_ms: attempt.finished_ms,
+            finished_clock_ms: attempt
+                .finished
+                .zip(attempt.finished_ms)
+                .and_then(|(clock, wall_ms)| stored_clock(clock, wall_ms)),
             master_container: attempt.master.map(|(container, _)| container),
             master_node: attempt.master.map(|(_, node)| node.0),
             endpoint: attempt.endpoint.clone(),
@@ -172,6 +203,7 @@ impl From<StoredAttempt> for Attempt {
             id: attempt.id,
             started_ms: attempt.started_ms,
             finished_ms: attempt.finished_ms,
+            finished: attempt.finished_clock_ms.or(attempt.finished_ms).map(ClusterTime),
             master: attempt.master_container.zip(attempt.master_node.map(NodeNumber)),
             endpoint: attempt.endpoint,
             diagnostics: attempt.diagnostics,

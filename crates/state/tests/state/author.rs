@@ -14,7 +14,7 @@ use crate::world::{self, node_id, spec, user};
 
 /// The command numbered `step` in a run that goes to feature level `level`.
 pub fn next_command(rng: &mut StdRng, cluster: &Cluster, step: u32, level: u32) -> Command {
-    Command { kind: Some(Author { rng, cluster, step, level }.command()) }
+    Command::from(Author { rng, cluster, step, level }.command())
 }
 
 /// The wall clock, which may jump either way.
@@ -264,6 +264,27 @@ impl Author<'_> {
         }
     }
 
+    fn administration(&mut self) -> Kind {
+        match self.rng.random_range(0..6) {
+            0 => {
+                let expected_revision = self.rarely().then_some(1);
+                Kind::ApplySettings(ApplySettings { settings: self.settings(), expected_revision })
+            }
+            1 => {
+                let excluded =
+                    self.rng.random_bool(0.3).then(|| "HOST2".into()).into_iter().collect();
+                let lists = StoredHostLists { excluded, included: Vec::new() };
+                let resolved = vec![ResolvedNode { node: 1, addresses: vec!["192.0.2.1".into()] }];
+                Kind::SetHostLists(SetHostLists { lists, graceful: self.rng.random(), resolved })
+            }
+            2 => Kind::ForgetNodes(ForgetNodes { nodes: (0..5).collect() }),
+            _ => {
+                let sick = self.cluster.nodes().find(|node| node.unhealthy.is_some());
+                world::expire(What::UnhealthyNode(sick.map_or(1, |node| node.number.0)))
+            }
+        }
+    }
+
     fn command(&mut self) -> Kind {
         match self.rng.random_range(0..20) {
             _ if self.step == 2 => world::begin(0),
@@ -280,6 +301,7 @@ impl Author<'_> {
             4..=7 => self.allocate(),
             8..=13 => self.plan(),
             14..=17 => self.news(),
+            18 if self.level >= 2 && self.rng.random() => self.administration(),
             _ => self.disruption(),
         }
     }

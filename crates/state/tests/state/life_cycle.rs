@@ -147,7 +147,7 @@ fn what_this_build_cannot_follow_halts_it_before_anything_changes() {
         [(None, Unreadable::UnknownCommand), (raise, Unreadable::FeatureLevel(level))]
     {
         let commands = [Some(Kind::NewApplication(NewApplicationRequest {})), kind]
-            .map(|kind| Command { kind });
+            .map(|kind| Command { kind, ..Command::default() });
         assert_eq!(
             world
                 .cluster
@@ -161,7 +161,7 @@ fn what_this_build_cannot_follow_halts_it_before_anything_changes() {
 
 #[test]
 fn an_entry_is_stamped_with_its_level_and_a_higher_stamp_halts() {
-    let command = |kind| vec![Command { kind: Some(kind) }];
+    let command = |kind| vec![Command::from(kind)];
     let raise = Kind::RaiseFeatureLevel(RaiseFeatureLevel { level: 2 });
     assert_eq!(triply_state::entry(0, command(raise)).feature_level, 2);
 

@@ -1,9 +1,13 @@
 //! The state, driven through its commands alone.
 
+mod administration;
+mod attempts;
 mod author;
 mod golden;
 mod life_cycle;
 mod masters;
+mod membership;
+mod moves;
 mod nodes;
 mod properties;
 mod world;

@@ -68,6 +68,11 @@ pub fn submission(id: ApplicationId, submission: Submission) -> SubmitApplicatio
     }
 }
 
+pub fn set_mode(number: u32, mode: NodeMode) -> Kind {
+    let (id, mode) = (node_id(number), Some(mode.into()));
+    Kind::UpdateNode(UpdateNodeRequest { id, mode, ..UpdateNodeRequest::default() })
+}
+
 pub fn expire(what: What) -> Kind {
     Kind::Expire(Expire { what: Some(what) })
 }
@@ -88,8 +93,12 @@ impl World {
     }
 
     pub fn apply(&mut self, kind: Kind) -> Result<Answer, Rejection> {
+        self.apply_command(kind.into())
+    }
+
+    pub fn apply_command(&mut self, command: Command) -> Result<Answer, Rejection> {
         self.now_ms += 1;
-        let entry = triply_state::entry(self.now_ms, vec![Command { kind: Some(kind) }]);
+        let entry = triply_state::entry(self.now_ms, vec![command]);
         self.log.push(entry.clone());
         let result = self.cluster.apply(entry).unwrap().results.remove(0);
         self.cluster.audit().unwrap();
@@ -194,6 +203,11 @@ impl World {
         self.allocate(id, |request| (request.cursor, request.asks) = (cursor, vec![ask(1)]))
             .unwrap();
         self.grant(id, Some(demand()), 1)[0]
+    }
+
+    pub fn move_to(&mut self, id: ApplicationId, queue: &str) -> Result<Answer, Rejection> {
+        let request = UpdateApplicationRequest { id, queue: Some(queue.into()), priority: None };
+        self.apply(Kind::Update(Update { caller: user("owner"), request }))
     }
 
     pub fn kill(&mut self, id: ApplicationId, caller: Caller) -> Result<Answer, Rejection> {

@@ -2,43 +2,58 @@
 //!
 //! A long job on a large cluster comes to every node, so these are compressed bitmaps.
 
+use std::sync::Arc;
+
 use roaring::RoaringBitmap;
 use triply_proto::v1::{ApplicationId, LogAggregation};
 
 use crate::NodeNumber;
 
 /// Each node that was granted one of an application's containers, and how its logs there fare.
+/// Hadoop's `RMAppImpl.ranNodes`. Copies share the bitmaps until one of them really changes.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Footprint {
+pub struct RanNodes(Arc<Bitmaps>);
+
+/// Invariant: each of the others is a subset of `nodes`.
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Bitmaps {
     nodes: RoaringBitmap,
     /// Those that are to upload logs, and of these, those that have tried.
     uploading: RoaringBitmap,
     succeeded: RoaringBitmap,
     failed: RoaringBitmap,
+    /// Not kept for an application that was submitted below feature level 2.
+    unstarted: Option<RoaringBitmap>,
 }
 
-/// The applications that have a node in their footprint.
+/// The unretired applications that have a node among their [`RanNodes`].
+/// Hadoop's `RMNodeImpl.runningApplications`.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Visitors {
+pub struct RunningApplications {
     /// Sequence numbers, in order of cluster timestamp. Only a restore makes a second set.
     sets: Vec<(u64, RoaringBitmap)>,
 }
 
-impl Footprint {
+impl RanNodes {
     pub fn contains(&self, node: NodeNumber) -> bool {
-        self.nodes.contains(node.0)
+        self.0.nodes.contains(node.0)
     }
 
     pub fn numbers(&self) -> impl Iterator<Item = NodeNumber> + Clone {
-        self.nodes.iter().map(NodeNumber)
+        self.0.nodes.iter().map(NodeNumber)
+    }
+
+    /// Those that are known never to have reported one of its containers as started.
+    pub fn unstarted(&self) -> impl Iterator<Item = NodeNumber> {
+        self.0.unstarted.iter().flatten().map(NodeNumber)
     }
 
     pub fn logs_on(&self, NodeNumber(node): NodeNumber) -> Option<LogAggregation> {
         let stages = [
-            (&self.failed, LogAggregation::Failed),
-            (&self.succeeded, LogAggregation::Succeeded),
-            (&self.uploading, LogAggregation::NotStart),
-            (&self.nodes, LogAggregation::Disabled),
+            (&self.0.failed, LogAggregation::Failed),
+            (&self.0.succeeded, LogAggregation::Succeeded),
+            (&self.0.uploading, LogAggregation::NotStart),
+            (&self.0.nodes, LogAggregation::Disabled),
         ];
         stages.into_iter().find(|(nodes, _)| nodes.contains(node)).map(|(_, status)| status)
     }
@@ -49,31 +64,61 @@ impl Footprint {
 
     /// Returns whether the node is new to it.
     pub(crate) fn add(&mut self, node: NodeNumber) -> bool {
-        self.nodes.insert(node.0)
+        if self.contains(node) {
+            return false;
+        }
+        let bitmaps = Arc::make_mut(&mut self.0);
+        if let Some(unstarted) = &mut bitmaps.unstarted {
+            unstarted.insert(node.0);
+        }
+        bitmaps.nodes.insert(node.0)
     }
 
-    pub(crate) fn set_logs(&mut self, NodeNumber(node): NodeNumber, status: LogAggregation) {
+    pub(crate) fn mark_started(&mut self, NodeNumber(node): NodeNumber) {
+        if self.0.unstarted.as_ref().is_some_and(|unstarted| unstarted.contains(node)) {
+            Arc::make_mut(&mut self.0).unstarted.get_or_insert_default().remove(node);
+        }
+    }
+
+    pub(crate) fn tracks_starts(&self) -> bool {
+        self.0.unstarted.is_some()
+    }
+
+    /// Begins to keep the unstarted nodes, which so far are these.
+    pub(crate) fn track_starts(&mut self, unstarted: impl IntoIterator<Item = u32>) {
+        Arc::make_mut(&mut self.0).unstarted = Some(unstarted.into_iter().collect());
+    }
+
+    pub(crate) fn set_logs(&mut self, node: NodeNumber, status: LogAggregation) {
+        if self.logs_on(node) == Some(status) {
+            return;
+        }
+        let bitmaps = Arc::make_mut(&mut self.0);
         let stages = [
-            (&mut self.failed, status == LogAggregation::Failed),
-            (&mut self.succeeded, status == LogAggregation::Succeeded),
-            (&mut self.uploading, status != LogAggregation::Disabled),
-            (&mut self.nodes, true),
+            (&mut bitmaps.failed, status == LogAggregation::Failed),
+            (&mut bitmaps.succeeded, status == LogAggregation::Succeeded),
+            (&mut bitmaps.uploading, status != LogAggregation::Disabled),
+            (&mut bitmaps.nodes, true),
         ];
         for (nodes, is_in) in stages {
-            _ = if is_in { nodes.insert(node) } else { nodes.remove(node) };
+            if is_in {
+                nodes.insert(node.0);
+            } else {
+                nodes.remove(node.0);
+            }
         }
     }
 }
 
-impl FromIterator<(NodeNumber, LogAggregation)> for Footprint {
+impl FromIterator<(NodeNumber, LogAggregation)> for RanNodes {
     fn from_iter<I: IntoIterator<Item = (NodeNumber, LogAggregation)>>(logs: I) -> Self {
-        let mut footprint = Self::default();
-        logs.into_iter().for_each(|(node, status)| footprint.set_logs(node, status));
-        footprint
+        let mut ran = Self::default();
+        logs.into_iter().for_each(|(node, status)| ran.set_logs(node, status));
+        ran
     }
 }
 
-impl Visitors {
+impl RunningApplications {
     pub fn is_empty(&self) -> bool {
         self.sets.is_empty()
     }
@@ -119,32 +164,32 @@ mod tests {
 
     proptest! {
         #[test]
-        fn a_footprint_is_a_map(
+        fn ran_nodes_are_a_map(
             steps in vec((0..8u32, select(&[None, Some(NotStart), Some(Succeeded), Some(Failed)][..])), 0..40),
         ) {
-            let (mut footprint, mut plain) = (Footprint::default(), BTreeMap::new());
+            let (mut ran, mut plain) = (RanNodes::default(), BTreeMap::new());
             for (node, status) in steps {
                 let node = NodeNumber(node << 14);
-                prop_assert_eq!(footprint.add(node), !plain.contains_key(&node));
+                prop_assert_eq!(ran.add(node), !plain.contains_key(&node));
                 let known = plain.entry(node).or_insert(Disabled);
                 if let Some(status) = status {
-                    footprint.set_logs(node, status);
+                    ran.set_logs(node, status);
                     *known = status;
                 }
             }
-            prop_assert!(footprint.logs().eq(plain.clone()));
-            prop_assert_eq!(footprint, plain.into_iter().collect());
+            prop_assert!(ran.logs().eq(plain.clone()));
+            prop_assert_eq!(ran, plain.into_iter().collect());
         }
 
         #[test]
-        fn visitors_are_a_set(steps in vec((0..3u64, 0..3u32, any::<bool>()), 0..40)) {
-            let (mut visitors, mut plain) = (Visitors::default(), BTreeSet::new());
+        fn running_applications_are_a_set(steps in vec((0..3u64, 0..3u32, any::<bool>()), 0..40)) {
+            let (mut running, mut plain) = (RunningApplications::default(), BTreeSet::new());
             for (cluster_timestamp, sequence, comes) in steps {
                 let id = ApplicationId { cluster_timestamp, sequence };
-                if comes { visitors.insert(id) } else { visitors.remove(id) }
+                if comes { running.insert(id) } else { running.remove(id) }
                 _ = if comes { plain.insert(id) } else { plain.remove(&id) };
-                prop_assert!(visitors.iter().eq(plain.iter().copied()));
-                prop_assert_eq!(visitors.is_empty(), plain.is_empty());
+                prop_assert!(running.iter().eq(plain.iter().copied()));
+                prop_assert_eq!(running.is_empty(), plain.is_empty());
             }
         }
     }

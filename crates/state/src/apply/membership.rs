@@ -1,0 +1,105 @@
+//! Which nodes belong to the cluster: drains, labels, the host lists, and forgetting the long gone.
+
+use std::sync::Arc;
+
+use triply_proto::exit_status::ABORTED;
+use triply_proto::store::SetHostLists;
+use triply_proto::time::ClusterTime;
+use triply_proto::v1::{Exit, NodeMode, UpdateNodeRequest};
+
+use super::Step;
+use crate::limits::check_node_update;
+use crate::{Change, Cluster, HostLists, Node, NodeNumber, Rejection};
+
+const FORGET_AFTER_MS: u64 = 7 * 24 * 3600 * 1000;
+
+impl Cluster {
+    /// The nodes that have been lost or shut down for long enough to be forgotten.
+    pub fn nodes_to_forget(&self, now: ClusterTime) -> impl Iterator<Item = NodeNumber> {
+        let overdue =
+            self.absent_nodes.iter().take_while(move |(since, _)| *since + FORGET_AFTER_MS <= now);
+        overdue.map(|(_, number)| *number).filter(move |number| self.may_forget(*number, now))
+    }
+
+    /// A node is kept while an application may need its files, and while it carries a choice of an
+    /// administrator's that must still hold if it returns.
+    fn may_forget(&self, number: NodeNumber, now: ClusterTime) -> bool {
+        let Some(node) = self.node(number) else { return false };
+        let is_drained_by_hand =
+            node.mode != NodeMode::Serve && self.host_lists.objection_to(node).is_none();
+        let is_labelled_by_hand = node.partition() != node.spec.partition;
+        node.absent_since.is_some_and(|since| since + FORGET_AFTER_MS <= now)
+            && node.applications.is_empty()
+            && !(is_drained_by_hand || is_labelled_by_hand || node.assigned_capacity.is_some())
+    }
+}
+
+impl Step<'_> {
+    pub(super) fn update_node(&mut self, request: UpdateNodeRequest) -> Result<(), Rejection> {
+        let node = self.cluster.node_named(&request.id);
+        let node = node.ok_or_else(|| Rejection::UnknownNode(request.id.clone()))?;
+        check_node_update(&request)?;
+        let mode = request.mode.map(|_| request.mode());
+        if mode == Some(NodeMode::Serve)
+            && let Some(objection) = self.cluster.host_lists.objection_to(node)
+        {
+            return Err(Rejection::Malformed(format!(
+                "node {} may not serve, because {objection}; edit that file, and run `triply node refresh`",
+                node.id
+            )));
+        }
+
+        let number = node.number;
+        self.edit_node(number, |node| {
+            node.mode = mode.unwrap_or(node.mode);
+            node.assigned_partition = request.partition.or(node.assigned_partition.take());
+            node.assigned_capacity = request.capacity.or(node.assigned_capacity.take());
+        });
+        self.changes.push(Change::Orders(number));
+        if mode == Some(NodeMode::Evict) {
+            self.evict(number);
+        }
+        Ok(())
+    }
+
+    /// As in Hadoop the lists have the last word, so this also returns nodes that were drained by hand.
+    pub(super) fn set_host_lists(&mut self, request: SetHostLists) {
+        for resolved in request.resolved {
+            let number = NodeNumber(resolved.node);
+            // It may have registered again since it was looked up.
+            if self.cluster.node(number).is_some_and(|node| node.addresses.is_empty()) {
+                self.edit_node(number, |node| node.addresses = resolved.addresses.into());
+            }
+        }
+        let lists = HostLists::from(request.lists);
+        let barred_mode = if request.graceful { NodeMode::Drain } else { NodeMode::Evict };
+        let change_to = |node: &Node| {
+            let mode = lists.objection_to(node).map_or(NodeMode::Serve, |_| barred_mode);
+            (mode != node.mode).then_some((node.number, mode))
+        };
+        for (number, mode) in self.cluster.nodes().filter_map(change_to).collect::<Vec<_>>() {
+            self.edit_node(number, |node| node.mode = mode);
+            if mode == NodeMode::Evict {
+                self.evict(number);
+            }
+        }
+        if *self.cluster.host_lists != lists {
+            self.cluster.host_lists = Arc::new(lists);
+            self.changes.push(Change::Configuration);
+        }
+    }
+
+    pub(super) fn forget_nodes(&mut self, numbers: &[u32]) {
+        for number in numbers.iter().copied().map(NodeNumber) {
+            if self.cluster.may_forget(number, self.clock) {
+                self.cluster.take_node(number);
+                self.changes.push(Change::Node(number));
+            }
+        }
+    }
+
+    fn evict(&mut self, number: NodeNumber) {
+        let evicted = Exit::new(ABORTED, "Its node is being decommissioned.");
+        self.containers_on(number).into_iter().for_each(|id| self.stop_container(id, &evicted));
+    }
+}

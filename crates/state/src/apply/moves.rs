@@ -1,0 +1,114 @@
+//! Moving an application to another queue, and changing its priority.
+
+use triply_proto::time::ClusterTime;
+use triply_proto::v1::{Caller, UpdateApplicationRequest};
+
+use super::Step;
+use crate::{Application, Cluster, Holding, QueuePath, QueueRejection, Queues, Rejection};
+
+impl Step<'_> {
+    pub(super) fn update(
+        &mut self,
+        caller: &Caller,
+        request: &UpdateApplicationRequest,
+    ) -> Result<(), Rejection> {
+        let application = self.cluster.modifiable(caller, "change", request.id)?;
+        if application.outcome.is_some() {
+            return Err(Rejection::ApplicationOver(request.id, application.state()));
+        }
+        let queues = &self.cluster.queues;
+        let priority =
+            request.priority.map_or(application.priority, |asked| queues.clamp_priority(asked));
+        let queue = match &request.queue {
+            Some(name) if name != application.queue.as_str() => {
+                queues.destination(caller, &application.user, name)?
+            }
+            _ => application.queue.clone(),
+        };
+        let mut deadline_ms = application.deadline_ms;
+        if queue != application.queue {
+            if self.cluster.is_at_level(2) {
+                check_containers(self.cluster, application, &queue)?;
+                deadline_ms = deadline_in(queues, application, &queue, self.clock)?;
+            }
+            self.cluster.queues = moved(self.cluster, application, &queue)?;
+        } else if priority == application.priority {
+            return Ok(());
+        }
+        if let Some(application) = self.edit(request.id) {
+            application.queue = queue;
+            application.priority = priority;
+            application.deadline_ms = deadline_ms;
+        }
+        Ok(())
+    }
+}
+
+/// Refuses the move if `to` would have refused anything that the application holds, waits for, or
+/// will need for its next attempt.
+fn check_containers(
+    cluster: &Cluster,
+    application: &Application,
+    to: &QueuePath,
+) -> Result<(), QueueRejection> {
+    let (queues, submission) = (&cluster.queues, &application.submission);
+    let gang_size = submission.gang.as_ref().map(|gang| gang.size.clone()).unwrap_or_default();
+    queues.check_ask(to, &gang_size, &application.partition)?;
+    if !submission.unmanaged {
+        queues.check_ask(to, &submission.master_size, application.master_partition())?;
+    }
+    for (_, demand) in application.demands() {
+        queues.check_ask(to, &demand.size, &demand.partition)?;
+    }
+    for container in application.containers.iter().filter(|each| each.stopping.is_none()) {
+        let label = cluster.node(container.node).map_or("", |node| node.partition());
+        queues.check_ask(to, &container.size, label)?;
+    }
+    Ok(())
+}
+
+/// The application's deadline, brought forward to the longest lifetime that `to` allows.
+fn deadline_in(
+    queues: &Queues,
+    application: &Application,
+    to: &QueuePath,
+    now: ClusterTime,
+) -> Result<Option<u64>, Rejection> {
+    let Some(longest_ms @ 1..) = queues.settings(to.as_str()).max_lifetime_ms else {
+        return Ok(application.deadline_ms);
+    };
+    let age_ms = now.ms_since(application.submitted);
+    if age_ms >= longest_ms {
+        return Err(Rejection::Malformed(format!(
+            "{} is {} s old, and {to} allows a lifetime of {} s; choose another queue",
+            application.id,
+            age_ms / 1000,
+            longest_ms / 1000
+        )));
+    }
+    let latest_ms = application.submitted_ms.saturating_add(longest_ms);
+    Ok(Some(application.deadline_ms.map_or(latest_ms, |own_ms| own_ms.min(latest_ms))))
+}
+
+/// The queues as they would be with `application`, and all that it holds, in `to`.
+fn moved(
+    cluster: &Cluster,
+    application: &Application,
+    to: &QueuePath,
+) -> Result<Queues, Rejection> {
+    let mut queues = cluster.queues.clone();
+    queues.join(to, &application.user);
+    for (partition, size) in application.held.iter() {
+        queues.credit(&Holding { queue: &application.queue, partition, size });
+        let holding = Holding { queue: to, partition, size };
+        if queues.room_for(&holding, 1, &cluster.partition_total(partition)) == 0 {
+            let id = application.id;
+            return Err(Rejection::Malformed(format!(
+                "{id} holds {size}, which would take {to} past its maximum; wait, or raise that"
+            )));
+        }
+        queues.charge(&holding);
+    }
+    queues.leave(&application.queue, &application.user);
+    Ok(queues)
+}

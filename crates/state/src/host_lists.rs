@@ -1,0 +1,54 @@
+//! Which hosts may serve: Hadoop's include and exclude files, as `NodesListManager` reads them.
+
+use std::collections::BTreeSet;
+
+use triply_proto::store::StoredHostLists;
+
+use crate::Node;
+
+/// An entry is a host, a host and port, or an IP address. Invariant: entries are in lower case.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct HostLists {
+    /// Empty admits every host.
+    pub included: BTreeSet<String>,
+    pub excluded: BTreeSet<String>,
+}
+
+impl HostLists {
+    pub fn is_empty(&self) -> bool {
+        self.included.is_empty() && self.excluded.is_empty()
+    }
+
+    /// Why `node` may not serve, if it may not.
+    pub fn objection_to(&self, node: &Node) -> Option<&'static str> {
+        if self.is_empty() {
+            return None;
+        }
+        let hosts =
+            node.addresses.iter().chain([&node.id.host]).map(|host| host.to_ascii_lowercase());
+        let names: Vec<_> =
+            hosts.flat_map(|host| [format!("{host}:{}", node.id.port), host]).collect();
+        let is_in = |list: &BTreeSet<String>| names.iter().any(|name| list.contains(name));
+        if is_in(&self.excluded) {
+            Some("the exclude file lists it")
+        } else if !self.included.is_empty() && !is_in(&self.included) {
+            Some("the include file does not list it")
+        } else {
+            None
+        }
+    }
+}
+
+impl From<StoredHostLists> for HostLists {
+    fn from(lists: StoredHostLists) -> Self {
+        let set = |list: Vec<String>| list.iter().map(|entry| entry.to_ascii_lowercase()).collect();
+        Self { included: set(lists.included), excluded: set(lists.excluded) }
+    }
+}
+
+impl From<&HostLists> for StoredHostLists {
+    fn from(lists: &HostLists) -> Self {
+        let list = |set: &BTreeSet<String>| set.iter().cloned().collect();
+        Self { included: list(&lists.included), excluded: list(&lists.excluded) }
+    }
+}

@@ -1,0 +1,104 @@
+//! The latest administrative changes, kept so that a late copy of one never undoes a newer one.
+//!
+//! A call may be applied long after it was sent: a replica that received it can freeze, and pass it
+//! on when it thaws. If the client has meanwhile repeated it elsewhere, the copy is known by its
+//! request id. If not, it is known by the count of changes that the replica had seen.
+
+use bytes::Bytes;
+use imbl::{OrdSet, Vector};
+use triply_proto::store::StoredWrite;
+use triply_proto::store::command::Kind;
+use triply_proto::v1::RequestStamp;
+
+const WRITES_KEPT: usize = 10_000;
+// Subjects are stored, so their wording is fixed.
+const HOST_LISTS: &str = "the list of excluded nodes";
+const NODE_PREFIX: &str = "node ";
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct RecentWrites {
+    /// How many have ever been accepted. Invariant: `count >= order.len()`.
+    count: u64,
+    /// Oldest first. Invariant: it holds the same writes as `index`.
+    order: Vector<Write>,
+    index: OrdSet<Write>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Write {
+    request_id: Bytes,
+    /// One call of Hadoop's may change several nodes, each by a command of its own.
+    subject: String,
+}
+
+pub(crate) enum Arrival {
+    InOrder,
+    /// Another copy of it has been applied.
+    Repeat,
+    /// Its subject has changed since a replica received it.
+    Late,
+}
+
+/// What `command` changes, if it is one that a late copy could undo.
+pub(crate) fn subject_of(command: &Kind) -> Option<String> {
+    match command {
+        Kind::Update(update) => Some(update.request.id.to_string()),
+        Kind::UpdateNode(request) => Some(format!("{NODE_PREFIX}{}", request.id)),
+        Kind::ApplyQueues(request) if !request.dry_run => Some("the queue tree".to_owned()),
+        Kind::ApplySettings(_) => Some("the table of settings".to_owned()),
+        Kind::SetHostLists(_) => Some(HOST_LISTS.to_owned()),
+        _ => None,
+    }
+}
+
+/// The host lists set the mode of every node, so a change to either can undo one to the other.
+fn overlap(one: &str, other: &str) -> bool {
+    let lists_and_node =
+        |lists: &str, node: &str| lists == HOST_LISTS && node.starts_with(NODE_PREFIX);
+    one == other || lists_and_node(one, other) || lists_and_node(other, one)
+}
+
+impl RecentWrites {
+    pub fn count(&self) -> u64 {
+        self.count
+    }
+
+    pub fn arrival(&self, stamp: &RequestStamp, subject: &str) -> Arrival {
+        let write = Write { request_id: stamp.id.clone(), subject: subject.to_owned() };
+        if self.index.contains(&write) {
+            return Arrival::Repeat;
+        }
+        let unseen = self.count.saturating_sub(stamp.writes_seen);
+        let is_too_old_to_tell = unseen > self.order.len() as u64;
+        let mut newer = self.order.iter().rev().take(unseen as usize);
+        if is_too_old_to_tell || newer.any(|newer| overlap(&newer.subject, subject)) {
+            Arrival::Late
+        } else {
+            Arrival::InOrder
+        }
+    }
+
+    pub fn record(&mut self, request_id: &[u8], subject: String) {
+        // Copied, because decoded bytes share the buffer of their whole entry.
+        let write = Write { request_id: Bytes::copy_from_slice(request_id), subject };
+        self.count += 1;
+        self.index.insert(write.clone());
+        self.order.push_back(write);
+        if self.order.len() > WRITES_KEPT
+            && let Some(oldest) = self.order.pop_front()
+        {
+            self.index.remove(&oldest);
+        }
+    }
+
+    pub fn stored(&self) -> Vec<StoredWrite> {
+        let writes = self.order.iter().cloned();
+        writes.map(|Write { request_id, subject }| StoredWrite { request_id, subject }).collect()
+    }
+
+    pub fn restored(count: u64, writes: Vec<StoredWrite>) -> Self {
+        let mut restored = Self::default();
+        writes.into_iter().for_each(|write| restored.record(&write.request_id, write.subject));
+        Self { count, ..restored }
+    }
+}
