@@ -3,13 +3,13 @@
 //! The leader puts checkpoints in the log, and each replica takes its snapshots at them. That
 //! gives every member a digest at the same index, at no cost beyond the snapshot's own.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::time::sleep;
 
-use crate::Unavailable;
-use crate::node::Node;
+use crate::error::Unavailable;
+use crate::local::LocalReplica;
+use crate::proposal::Proposer;
 use crate::types::Command;
 
 /// A quiet cluster's digests are compared this often, unless it is altogether idle.
@@ -17,59 +17,59 @@ const AT_LEAST_EVERY: Duration = Duration::from_secs(600);
 
 const POLL: Duration = Duration::from_millis(20);
 
-impl Node {
-    /// Commits a checkpoint, and returns its index.
-    pub async fn checkpoint(&self) -> Result<u64, Unavailable> {
-        Ok(self.propose(Command::Checkpoint).await?.0)
-    }
+/// Commits a checkpoint, and returns its index.
+pub(crate) async fn propose(proposer: &Proposer) -> Result<u64, Unavailable> {
+    let (index, _) = proposer.propose(Command::Checkpoint).await?;
+    Ok(index)
+}
 
-    /// Waits for a snapshot at or after `index`, which is a checkpoint.
-    pub async fn snapshot_covers(&self, index: u64) {
-        while self.snapshot_index() < Some(index) {
-            sleep(POLL).await;
-        }
-    }
-
-    fn snapshot_index(&self) -> Option<u64> {
-        self.folder.snapshot.summary().map(|snapshot| snapshot.index)
+/// Waits for a snapshot at or after the checkpoint at `index`.
+pub(crate) async fn until_snapshot_covers(local: &LocalReplica, index: u64) {
+    while snapshot_index(local) < Some(index) {
+        sleep(POLL).await;
     }
 }
 
-pub(crate) async fn propose_when_due(node: Arc<Node>) {
-    let mut progress = node.progress.clone();
+fn snapshot_index(local: &LocalReplica) -> Option<u64> {
+    local.folder.snapshot.summary().map(|snapshot| snapshot.index)
+}
+
+/// Never returns. On a follower its proposals fail, and it tries again after the next entry.
+pub(crate) async fn propose_when_due(local: &LocalReplica, proposer: &Proposer) {
+    let mut progress = local.progress.clone();
     let (mut checkpoint, mut since) = (None, Instant::now());
     while progress.changed().await.is_ok() {
         let now = *progress.borrow_and_update();
         if now.checkpoint != checkpoint {
             (checkpoint, since) = (now.checkpoint, Instant::now());
         }
-        let due = now.entries >= node.tuning.snapshot_entries
-            || now.bytes >= node.tuning.snapshot_bytes.0
+        let due = now.entries >= local.tuning.snapshot_entries
+            || now.bytes >= local.tuning.snapshot_bytes.0
             || (now.entries > 0 && since.elapsed() >= AT_LEAST_EVERY);
-        if due && let Ok(index) = node.checkpoint().await {
-            node.snapshot_covers(index).await;
+        if due && let Ok(index) = propose(proposer).await {
+            until_snapshot_covers(local, index).await;
         }
     }
-    // The machine has stopped, and `leadership::publish` will say why.
+    // The machine has stopped. The leadership tracker ends once Raft's metrics say why.
     std::future::pending().await
 }
 
 /// Builds a snapshot at each checkpoint, then purges the log up to the snapshot before it, so that
-/// a follower that is only a little behind needs no snapshot.
-pub(crate) async fn compact(node: Arc<Node>) {
-    let mut progress = node.progress.clone();
+/// a follower that is only a little behind needs no snapshot. Never returns.
+pub(crate) async fn compact(local: &LocalReplica) {
+    let mut progress = local.progress.clone();
     loop {
-        let previous = node.snapshot_index();
-        if progress.wait_for(|at| at.checkpoint > node.snapshot_index()).await.is_err() {
+        let previous = snapshot_index(local);
+        if progress.wait_for(|at| at.checkpoint > snapshot_index(local)).await.is_err() {
             return std::future::pending().await;
         }
         // openraft ignores the request while it is busy with another.
-        while node.snapshot_index() == previous {
-            _ = node.raft.trigger().snapshot().await;
+        while snapshot_index(local) == previous {
+            _ = local.raft.trigger().snapshot().await;
             sleep(POLL).await;
         }
         if let Some(previous) = previous {
-            _ = node.raft.trigger().purge_log(previous).await;
+            _ = local.raft.trigger().purge_log(previous).await;
         }
     }
 }

@@ -3,10 +3,10 @@
 use openraft::EntryPayload;
 use openraft::raft::{AppendEntriesRequest, AppendError, AppendResult};
 
-use crate::Unreadable;
 use crate::internal::append_response::Refusal;
 use crate::internal::entry::Payload;
 use crate::internal::{self as pb, Empty};
+use crate::machine::Unreadable;
 use crate::types::{Command, Entry, LogId, Membership, Types, Vote};
 
 impl From<LogId> for pb::LogId {
@@ -49,8 +49,15 @@ impl From<&Membership> for pb::Membership {
 impl From<pb::Membership> for Membership {
     fn from(membership: pb::Membership) -> Self {
         let voters = membership.voters.into_iter().map(|set| set.folder_ids.into_iter().collect());
-        // Always valid, since only openraft makes the memberships that are encoded.
-        Self::new(voters.collect(), membership.replicas).unwrap_or_default()
+        let is_empty = membership.replicas.is_empty();
+        Self::new(voters.collect(), membership.replicas).unwrap_or_else(|error| {
+            // Invariant: only valid memberships are encoded, or the empty one of a new replica.
+            if !is_empty {
+                tracing::error!("a stored membership is invalid: {error}");
+            }
+            debug_assert!(is_empty, "{error}");
+            Self::default()
+        })
     }
 }
 

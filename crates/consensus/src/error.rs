@@ -6,8 +6,7 @@ use std::sync::Arc;
 
 use tokio::sync::watch;
 
-use crate::store::FORMAT;
-use crate::{MAX_ENTRY_BYTES, Unreadable};
+use crate::machine::{MAX_ENTRY_BYTES, Unreadable};
 
 /// A proposal or a read barrier did not complete.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -37,10 +36,10 @@ pub enum FileError {
     #[error("{file} is damaged: {cause}")]
     Damaged { file: PathBuf, cause: String },
     #[error(
-        "{file} is in format {format}, and this build reads formats up to {FORMAT}. \
+        "{file} is in format {format}, and this build reads formats up to {supported}. \
          Nothing was changed; use a newer triply"
     )]
-    Newer { file: PathBuf, format: u32 },
+    Newer { file: PathBuf, format: u32, supported: u32 },
     #[error(
         "cannot write {file}: the disk is full. Nothing acknowledged is lost; \
          free some space and start the replica again"

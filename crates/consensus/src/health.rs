@@ -1,20 +1,28 @@
 //! From the members' own reports to a verdict on each, and on the cluster.
 
+use std::time::Instant;
+
 use triply_config::ByteSize;
 
-use crate::Member;
-use crate::membership::MAX_LAG;
-use crate::survey::Sighting;
+use crate::member::{MAX_LAG, Member};
 use crate::v1::{MemberStatus, Members, Report, Role, SnapshotSummary};
 
 const LOW_DISK: ByteSize = ByteSize::mib(256);
 
-pub(crate) fn assess(members: Vec<(Member, Sighting)>) -> Vec<MemberStatus> {
+/// What a survey found out about one member.
+#[derive(Clone)]
+pub(crate) struct Observation {
+    /// Its report, or why there is none.
+    pub report: Result<Report, String>,
+    pub last_contact: Option<Instant>,
+}
+
+pub(crate) fn assess(members: Vec<(Member, Observation)>) -> Vec<MemberStatus> {
     let reports: Vec<_> = members.iter().filter_map(|(_, seen)| seen.report.clone().ok()).collect();
     members.into_iter().map(|(member, seen)| assess_one(member, seen, &reports)).collect()
 }
 
-fn assess_one(member: Member, seen: Sighting, all: &[Report]) -> MemberStatus {
+fn assess_one(member: Member, seen: Observation, all: &[Report]) -> MemberStatus {
     let Member { name, peer_address, api_address, voter } = member;
     let last_contact_ms = seen.last_contact.map(|at| at.elapsed().as_millis() as u64);
     let known =

@@ -1,31 +1,37 @@
 //! Who leads, as far as this replica can tell.
 //!
-//! To openraft a leader that is cut off still leads, and its followers still follow. Here both
-//! hold only while the other side has been heard from.
+//! To openraft, a leader that is cut off still leads, and its followers still follow it. Here a
+//! leader is *active* only while a quorum acknowledges it, and a follower has a leader only while
+//! it hears from one.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use openraft::Instant as _;
 use openraft::async_runtime::WatchReceiver;
+use openraft::type_config::alias::{InstantOf, WatchReceiverOf};
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::time::sleep;
 
-use crate::Unavailable;
-use crate::node::Node;
-use crate::types::{FolderId, Membership, Metrics};
+use crate::error::Unavailable;
+use crate::member::{Member, members_of};
+use crate::store::Folder;
+use crate::tuning::Tuning;
+use crate::types::{FolderId, Metrics, Types};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Leadership {
     /// `None` until the replica has joined a cluster; new after a recovery or a restore.
     pub cluster_id: Option<u64>,
     pub role: Role,
-    /// Rises whenever this replica becomes active, or wakes from a pause while leading. A watcher
-    /// can miss a brief lapse of `role`, but not this.
+    /// Rises whenever this replica becomes active, even after a lapse within one term. A watcher
+    /// can miss a brief change of `role`, but not of this.
     pub reign: u64,
-    /// By name.
+    /// Raft's term in that epoch. If it is the same in two epochs, no other replica has led in
+    /// between.
+    pub term: u64,
+    /// Sorted by name.
     pub members: Vec<Member>,
 }
 
@@ -38,136 +44,142 @@ pub enum Role {
     Leaderless,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Member {
-    pub name: String,
-    pub peer_address: String,
-    pub api_address: String,
-    pub voter: bool,
-}
-
-/// The members by name. In the middle of a replacement two share a name, and the newcomer counts.
-pub(crate) fn members_of(membership: &Membership) -> Vec<(FolderId, Member)> {
-    let mut members: Vec<_> = membership
-        .nodes()
-        .map(|(&id, replica)| {
-            let member = Member {
-                name: replica.name.clone(),
-                peer_address: replica.peer_address.clone(),
-                api_address: replica.api_address.clone(),
-                voter: membership.voter_ids().any(|voter| voter == id),
-            };
-            (id, member)
-        })
-        .collect();
-    members.sort_by(|(_, a), (_, b)| (&a.name, a.voter).cmp(&(&b.name, b.voter)));
-    members.dedup_by(|(_, a), (_, b)| a.name == b.name);
-    members
+/// Derives [`Leadership`] from openraft's metrics.
+pub(crate) struct LeadershipTracker {
+    tuning: Tuning,
+    folder: Arc<Folder>,
+    /// Invariant: it changes only under the lock of `state`, and its role is `Leading` exactly if
+    /// `state` has a lease.
+    published: watch::Sender<Leadership>,
+    state: Mutex<State>,
+    leader_lost: Notify,
 }
 
 #[derive(Default)]
-pub(crate) struct Standing {
-    leadership: watch::Sender<Leadership>,
-    /// While leading: the term, and when the quorum's last acknowledgement runs out.
-    lease: Mutex<Option<(u64, Instant)>>,
-    /// The leader whose message was last accepted, and when.
-    contact: watch::Sender<Option<(FolderId, Instant)>>,
-    /// The term in which this replica handed over. There is no way back within it.
-    abdicated: AtomicU64,
+struct State {
+    /// Invariant: its term is above `stepped_down_in`.
+    lease: Option<Lease>,
+    /// The last term in which this replica gave up leading. It is never active in that term again.
+    stepped_down_in: u64,
+    /// When the leader's port was last found closed. Earlier contact with it does not count.
+    leader_lost_at: Option<InstantOf<Types>>,
 }
 
-impl Standing {
-    pub fn leadership(&self) -> watch::Receiver<Leadership> {
-        self.leadership.subscribe()
+/// How long a leader stays active without a further acknowledgement. It decides who schedules and
+/// accepts writes. Reads never rely on it, because an early election can cut it short.
+#[derive(Clone, Copy)]
+struct Lease {
+    term: u64,
+    until: Instant,
+}
+
+impl LeadershipTracker {
+    pub fn new(tuning: Tuning, folder: Arc<Folder>) -> Self {
+        let (published, state, leader_lost) = Default::default();
+        Self { tuning, folder, published, state, leader_lost }
+    }
+
+    pub fn subscribe(&self) -> watch::Receiver<Leadership> {
+        self.published.subscribe()
     }
 
     pub fn role(&self) -> Role {
-        self.leadership.borrow().role.clone()
+        self.published.borrow().role.clone()
     }
 
     pub fn is_active(&self) -> bool {
         self.stays_active_for(Duration::ZERO)
     }
 
-    /// Even if no further acknowledgement comes.
-    pub fn stays_active_for(&self, time: Duration) -> bool {
-        self.lease.lock().is_some_and(|(_, until)| Instant::now() + time < until)
+    pub fn require_active(&self) -> Result<(), Unavailable> {
+        if self.is_active() { Ok(()) } else { Err(Unavailable::NotLeader) }
     }
 
-    pub fn heard_from(&self, leader: FolderId) {
-        self.contact.send_replace(Some((leader, Instant::now())));
+    /// Whether the lease lasts for `time` more, even if no further acknowledgement comes.
+    fn stays_active_for(&self, time: Duration) -> bool {
+        self.state.lock().lease.is_some_and(|lease| Instant::now() + time < lease.until)
     }
 
-    pub fn lost(&self, leader: FolderId) {
-        self.contact.send_if_modified(|last| last.take_if(|(id, _)| *id == leader).is_some());
-    }
-
-    pub fn abdicate(&self, term: u64) {
-        let mut lease = self.lease.lock();
-        self.abdicated.store(term, Ordering::Relaxed);
-        *lease = None;
-        self.leadership.send_modify(|leadership| leadership.role = Role::Leaderless);
-    }
-
-    pub fn resign(&self) {
-        self.abdicate(u64::MAX);
-    }
-
-    /// Runs `work` for as long as the present reign lasts.
-    pub async fn while_leading<T>(&self, work: impl Future<Output = T>) -> Result<T, Unavailable> {
-        let mut leadership = self.leadership();
-        let reign = leadership.borrow().reign;
-        if !self.is_active() {
-            return Err(Unavailable::NotLeader);
+    /// Waits until openraft would accept a write. It refuses them as soon as its own, shorter lease
+    /// runs out, but a late acknowledgement should delay a write, not fail it.
+    pub async fn until_writable(&self) {
+        let margin = self.tuning.election_timeout / 10;
+        while !self.stays_active_for(self.tuning.shortest_election_timer() + margin) {
+            sleep(Duration::from_millis(5)).await;
         }
+    }
+
+    /// Runs `work` for as long as this replica stays active without a break.
+    pub async fn while_leading<T>(&self, work: impl Future<Output = T>) -> Result<T, Unavailable> {
+        let mut leadership = self.subscribe();
+        let epoch = leadership.borrow().reign;
+        self.require_active()?;
         tokio::select! {
             biased;
             done = work => Ok(done),
-            _ = leadership.wait_for(|now| now.role != Role::Leading || now.reign != reign) => {
+            _ = leadership.wait_for(|now| now.role != Role::Leading || now.reign != epoch) => {
                 Err(Unavailable::Interrupted)
             }
         }
     }
-}
 
-/// Keeps [`Standing`] current until Raft stops.
-pub(crate) async fn publish(node: Arc<Node>) {
-    let (mut metrics, mut contact) = (node.raft.metrics(), node.standing.contact.subscribe());
-    let (mut membership, mut members) = (Arc::default(), Vec::new());
-    loop {
-        let now = node.metrics();
-        if now.running_state.is_err() {
-            return;
-        }
-        if !Arc::ptr_eq(&membership, &now.membership_config) {
-            membership = now.membership_config.clone();
-            members = members_of(membership.membership());
-        }
-        node.refresh_standing(&now, &members);
-        tokio::select! {
-            changed = metrics.changed() => if changed.is_err() { return },
-            _ = contact.changed() => {}
-            () = sleep(node.tuning.heartbeat_interval()) => {}
+    /// Makes a follower leaderless until it next hears from a leader.
+    pub fn forget_leader(&self) {
+        self.state.lock().leader_lost_at = Some(InstantOf::<Types>::now());
+        self.leader_lost.notify_one();
+    }
+
+    /// Stops being active for the rest of `term`.
+    pub fn step_down(&self, term: u64) {
+        let mut state = self.state.lock();
+        state.stepped_down_in = state.stepped_down_in.max(term);
+        state.lease = None;
+        self.published.send_modify(|leadership| leadership.role = Role::Leaderless);
+    }
+
+    pub fn step_down_for_good(&self) {
+        self.step_down(u64::MAX);
+    }
+
+    /// Keeps the published leadership current until Raft stops.
+    pub async fn track(&self, mut metrics: WatchReceiverOf<Types, Metrics>) {
+        let (mut membership, mut members) = (Arc::default(), Vec::new());
+        loop {
+            let latest = metrics.borrow_and_update().clone();
+            if latest.running_state.is_err() {
+                return;
+            }
+            if !Arc::ptr_eq(&membership, &latest.membership_config) {
+                membership = latest.membership_config.clone();
+                members = members_of(membership.membership());
+            }
+            self.refresh(&latest, &members);
+            tokio::select! {
+                changed = metrics.changed() => if changed.is_err() { return },
+                () = self.leader_lost.notified() => {}
+                // A lease or a contact can run out while the metrics stay the same.
+                () = sleep(self.tuning.heartbeat_interval()) => {}
+            }
         }
     }
-}
 
-impl Node {
-    fn refresh_standing(&self, metrics: &Metrics, members: &[(FolderId, Member)]) {
+    fn refresh(&self, metrics: &Metrics, members: &[(FolderId, Member)]) {
         let (term, now) = (metrics.current_term, Instant::now());
-        let mut lease = self.standing.lease.lock();
-        let unbroken = lease.is_some_and(|(since_term, until)| since_term == term && now < until);
-        *lease = self.active_until(metrics, now).map(|until| (term, until));
-        let role = match self.leader_in_reach(metrics, members) {
-            _ if lease.is_some() => Role::Leading,
-            Some(leader) => Role::Following(leader.clone()),
+        let mut state = self.state.lock();
+        let was_active = state.lease.is_some_and(|lease| lease.term == term && now < lease.until);
+        state.lease = self.lease(metrics, now).filter(|_| term > state.stepped_down_in);
+        let became_active = state.lease.is_some() && !was_active;
+
+        let leader = self.leader_in_reach(metrics, state.leader_lost_at);
+        let role = match members.iter().find(|(id, _)| Some(*id) == leader) {
+            _ if state.lease.is_some() => Role::Leading,
+            Some((_, leader)) => Role::Following(leader.clone()),
             None => Role::Leaderless,
         };
-        let new_reign = lease.is_some() && !unbroken;
         let cluster_id = self.folder.record.cluster_id();
         let members = members.iter().map(|(_, member)| member);
-        self.standing.leadership.send_if_modified(|old| {
-            let same = (old.cluster_id, &old.role) == (cluster_id, &role) && !new_reign;
+        self.published.send_if_modified(|old| {
+            let same = (old.cluster_id, &old.role) == (cluster_id, &role) && !became_active;
             if same && old.members.iter().eq(members.clone()) {
                 return false;
             }
@@ -177,36 +189,42 @@ impl Node {
                 Role::Following(leader) => tracing::info!(term, "following {}", leader.name),
                 Role::Leaderless => tracing::info!(term, "no leader"),
             }
-            let reign = old.reign + u64::from(new_reign);
-            *old = Leadership { cluster_id, role, reign, members: members.cloned().collect() };
+            let epoch = old.reign + u64::from(became_active);
+            let term = if became_active { term } else { old.term };
+            *old = Leadership {
+                cluster_id,
+                role,
+                reign: epoch,
+                term,
+                members: members.cloned().collect(),
+            };
             true
         });
     }
 
-    fn active_until(&self, metrics: &Metrics, now: Instant) -> Option<Instant> {
+    fn lease(&self, metrics: &Metrics, now: Instant) -> Option<Lease> {
         let term = metrics.current_term;
-        let leads = metrics.state.is_leader()
-            && metrics.last_applied.is_some_and(|applied| applied.leader_id.term == term)
-            && self.standing.abdicated.load(Ordering::Relaxed) < term;
-        if !leads {
+        let has_caught_up = metrics.last_applied.is_some_and(|id| id.leader_id.term == term);
+        if !metrics.state.is_leader() || !has_caught_up {
             return None;
         }
-        let lease = self.tuning.tenure();
-        if metrics.membership_config.voter_ids().eq([self.id()]) {
-            return Some(now + lease);
-        }
-        Some(now + lease.checked_sub(metrics.last_quorum_acked?.into_inner().elapsed())?)
+        let since_acknowledged = if metrics.membership_config.voter_ids().eq([metrics.id]) {
+            Duration::ZERO
+        } else {
+            metrics.last_quorum_acked?.into_inner().elapsed()
+        };
+        let left = self.tuning.leader_lease().checked_sub(since_acknowledged)?;
+        Some(Lease { term, until: now + left })
     }
 
-    fn leader_in_reach<'a>(
+    fn leader_in_reach(
         &self,
         metrics: &Metrics,
-        members: &'a [(FolderId, Member)],
-    ) -> Option<&'a Member> {
-        let (leader, heard) = (*self.standing.contact.borrow())?;
-        // By then the other followers would be electing another.
-        let recent = heard.elapsed() < self.tuning.election_timeout * 2;
-        let (_, member) = members.iter().find(|(id, _)| *id == leader)?;
-        (recent && metrics.current_leader == Some(leader)).then_some(member)
+        lost_at: Option<InstantOf<Types>>,
+    ) -> Option<FolderId> {
+        let heard_at = metrics.last_leader_contact?.into_inner();
+        // After a longer silence, the other followers would be electing another leader.
+        let is_recent = heard_at.elapsed() < self.tuning.election_timeout * 2;
+        metrics.current_leader.filter(|_| is_recent && Some(heard_at) > lost_at)
     }
 }

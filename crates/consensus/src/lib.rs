@@ -3,36 +3,53 @@
 //! A [`Replica`] owns a data folder, a peer port and its own threads, and applies committed entries
 //! to a [`Machine`]. [`Admin`] changes a running cluster, and [`offline`] repairs a stopped one.
 //! Nothing here knows of YARN, and none of openraft's types reach the disk, the wire or a caller.
+//!
+//! No module uses one in a row above its own:
+//!
+//! | Modules | Job |
+//! |---|---|
+//! | `replica`, `admin`, `offline` | What callers see |
+//! | `runtime` | Assembles the parts, and runs their tasks |
+//! | `membership`, `transfer`, `peer_service` | Changing the members or the leader; answering peers |
+//! | `proposal`, `barrier`, `survey`, `checkpoint`, `early_election` | One protocol each |
+//! | `local` | This replica's folder, openraft instance and leadership |
+//! | `leadership`, `health`, `peer`, `store` | Who leads, who is well, connections, files |
 
 mod admin;
 mod barrier;
 mod checkpoint;
 mod convert;
+mod early_election;
 mod error;
-mod failover;
-mod handover;
 mod health;
 mod leadership;
+mod local;
 mod machine;
+mod member;
 mod membership;
-mod node;
 pub mod offline;
+mod options;
 mod peer;
+mod peer_service;
 mod priority;
 mod proposal;
 mod replica;
+mod runtime;
 mod store;
 mod survey;
 #[cfg(test)]
 mod tests;
+mod transfer;
 mod tuning;
 mod types;
 
 pub use admin::{Admin, AdminError, AdminService, Bootstrapped};
 pub use error::{Fatal, FileError, Unavailable};
-pub use leadership::{Leadership, Member, Role};
-pub use machine::{Image, Machine, Unreadable};
-pub use replica::{MAX_ENTRY_BYTES, Options, Replica};
+pub use leadership::{Leadership, Role};
+pub use machine::{Image, MAX_ENTRY_BYTES, Machine, Unreadable};
+pub use member::Member;
+pub use options::Options;
+pub use replica::Replica;
 pub use tuning::Tuning;
 
 /// The admin API's messages and stubs.

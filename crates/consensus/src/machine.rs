@@ -4,13 +4,16 @@ use std::any::Any;
 
 use bytes::Bytes;
 
+pub const MAX_ENTRY_BYTES: usize = 8 << 20;
+
 /// State that changes only by applying the log, in the same way on every replica.
 pub trait Machine: Send + 'static {
     /// What the proposer of an entry gets back.
     type Output: Send + 'static;
     type Image: Image;
 
-    /// The highest feature level that this build supports.
+    /// The highest feature level that this build supports. Members only report it to each other:
+    /// the machine stores the cluster's level, and refuses an entry or an image above its own.
     const FEATURE_LEVEL: u32;
 
     /// `index` is the entry's place in the log. After a restart, the entries since the last

@@ -7,12 +7,12 @@ use std::time::{Duration, SystemTime};
 use bytes::Bytes;
 use openraft::EntryPayload;
 
+use crate::error::FileError;
 use crate::internal::{self as pb, entry::Payload};
-use crate::leadership::members_of;
-use crate::membership::check_name;
+use crate::member::{Member, check_name, members_of};
 use crate::store::{Folder, RecordFile, Snapshot};
 use crate::types::{Entry, LogId, Membership, SnapshotMeta, StoredMembership};
-use crate::{FileError, Member, v1};
+use crate::v1;
 
 #[derive(Debug, thiserror::Error)]
 pub enum OfflineError {
@@ -48,7 +48,7 @@ impl SnapshotInfo {
             summary: snapshot.summary(),
             created: SystemTime::UNIX_EPOCH + Duration::from_millis(contents.created_ms),
             version: contents.version.clone(),
-            members: names_in(&snapshot.membership()),
+            members: members_in(&snapshot.membership()),
             image: contents.image.clone(),
         }
     }
@@ -78,7 +78,7 @@ pub struct DataFolder {
 }
 
 /// What a folder would bring to a recovered cluster.
-pub struct Holdings {
+pub struct FolderSummary {
     pub name: String,
     /// Among survivors, the one with the highest term, then index, has lost least.
     pub last_term: u64,
@@ -114,7 +114,7 @@ impl DataFolder {
             let content = match payload {
                 Some(Payload::Blank(_)) => Content::NewLeader,
                 Some(Payload::Command(bytes)) => Content::Command(bytes),
-                Some(Payload::Membership(members)) => Content::Members(names_in(&members.into())),
+                Some(Payload::Membership(members)) => Content::Members(members_in(&members.into())),
                 Some(Payload::Checkpoint(_)) => Content::Checkpoint,
                 None => Content::Unknown,
             };
@@ -122,15 +122,15 @@ impl DataFolder {
         })
     }
 
-    pub fn holdings(&self) -> Result<Holdings, FileError> {
+    pub fn summary(&self) -> Result<FolderSummary, FileError> {
         let last = self.last();
         let written = self.folder.wal.last_file().metadata().and_then(|file| file.modified());
-        Ok(Holdings {
+        Ok(FolderSummary {
             name: self.folder.record.get().name,
             last_term: last.term,
             last_index: last.index,
             last_written: written.ok(),
-            members: names_in(&self.membership()?),
+            members: members_in(&self.membership()?),
         })
     }
 
@@ -139,11 +139,11 @@ impl DataFolder {
     pub fn recover(self) -> Result<(), FileError> {
         let (record, last) = (self.folder.record.get(), self.last());
         let me = v1::Replica { folder_id: record.folder_id, name: record.name, ..<_>::default() };
-        let membership = ruled_by(me, &self.membership()?);
+        let membership = with_sole_voter(me, &self.membership()?);
         let term = record.vote.unwrap_or_default().term.max(last.term) + 1;
         // The old members are shut out first. After a crash between the steps, run this again.
         self.folder.record.update(|record| {
-            record.succeed(self.cluster_id);
+            record.start_cluster_after(self.cluster_id);
             record.vote = Some(pb::Vote { term, candidate: record.folder_id, elected: false });
         })?;
         if self.folder.wal.last() < Some(last) {
@@ -192,7 +192,7 @@ pub fn restore(backup: &Path, data_dir: &Path, name: &str) -> Result<SnapshotInf
     let last = backup.contents.last.unwrap_or_default();
     // Until the snapshot is written too, `synced_below` marks the folder as damaged.
     let (folder_id, cluster_id) = folder.record.update(|record| {
-        record.succeed(backup.contents.cluster_id);
+        record.start_cluster_after(backup.contents.cluster_id);
         record.name = name.into();
         record.vote =
             Some(pb::Vote { term: last.term, candidate: record.folder_id, elected: false });
@@ -201,7 +201,7 @@ pub fn restore(backup: &Path, data_dir: &Path, name: &str) -> Result<SnapshotInf
     })?;
     let me = v1::Replica { folder_id, name: name.into(), ..<_>::default() };
     let last_membership =
-        StoredMembership::new(Some(last.into()), ruled_by(me, &backup.membership()));
+        StoredMembership::new(Some(last.into()), with_sole_voter(me, &backup.membership()));
     let meta = SnapshotMeta { last_log_id: Some(last.into()), last_membership };
     folder.snapshot.save(&Snapshot::new(cluster_id, &meta, backup.contents.image.clone()))?;
     Ok(SnapshotInfo::of(&backup))
@@ -209,7 +209,7 @@ pub fn restore(backup: &Path, data_dir: &Path, name: &str) -> Result<SnapshotInf
 
 /// `old` with `me` as its only voter, at the addresses of the member that had its name. If those
 /// are wrong or unknown, the replica corrects them when it starts.
-fn ruled_by(me: v1::Replica, old: &Membership) -> Membership {
+fn with_sole_voter(me: v1::Replica, old: &Membership) -> Membership {
     let mut replicas = BTreeMap::from([(me.folder_id, me.clone())]);
     for (id, Member { name, peer_address, api_address, .. }) in members_of(old) {
         let folder_id = if name == me.name { me.folder_id } else { id };
@@ -218,6 +218,6 @@ fn ruled_by(me: v1::Replica, old: &Membership) -> Membership {
     Membership::new(vec![[me.folder_id].into()], replicas).expect("the voter is among the replicas")
 }
 
-fn names_in(membership: &Membership) -> Vec<Member> {
+fn members_in(membership: &Membership) -> Vec<Member> {
     members_of(membership).into_iter().map(|(_, member)| member).collect()
 }

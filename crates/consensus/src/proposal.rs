@@ -1,41 +1,36 @@
 //! Putting entries in the log: in order, and with a bound on how much is in flight.
 
-use std::time::Duration;
+use std::sync::Arc;
 
 use openraft::impls::ProgressResponder;
 use tokio::sync::{Mutex, Semaphore};
-use tokio::time::sleep;
 
-use crate::node::Node;
+use crate::error::Unavailable;
+use crate::local::LocalReplica;
+use crate::machine::MAX_ENTRY_BYTES;
 use crate::types::{Command, Output};
-use crate::{MAX_ENTRY_BYTES, Unavailable};
 
 /// Bounds the leader's memory, and the work that can come between two heartbeats.
 const BYTES_IN_FLIGHT: u32 = 12 << 20;
 /// Even a tiny entry costs some memory.
 const OVERHEAD_BYTES: u32 = 256;
+// Otherwise the largest entry would wait for ever.
+const _: () = assert!(MAX_ENTRY_BYTES as u32 + OVERHEAD_BYTES <= BYTES_IN_FLIGHT);
 
-pub(crate) struct Proposals {
-    /// Fair, so proposals that have to wait keep their order.
-    turn: Mutex<()>,
-    room: Semaphore,
+pub(crate) struct Proposer {
+    local: Arc<LocalReplica>,
+    /// This lock is fair, so proposals that have to wait keep their order.
+    queue: Mutex<()>,
+    /// One permit for each byte that may be in flight.
+    budget: Semaphore,
 }
 
-impl Default for Proposals {
-    fn default() -> Self {
-        Self { turn: Mutex::new(()), room: Semaphore::new(BYTES_IN_FLIGHT as usize) }
+impl Proposer {
+    pub fn new(local: Arc<LocalReplica>) -> Self {
+        Self { local, queue: Mutex::new(()), budget: Semaphore::new(BYTES_IN_FLIGHT as usize) }
     }
-}
 
-impl Proposals {
-    /// Waits for those in flight to finish, and holds back others until the guard is dropped.
-    pub async fn pause(&self) -> impl Sized {
-        self.room.acquire_many(BYTES_IN_FLIGHT).await
-    }
-}
-
-impl Node {
-    /// Returns the entry's index, and what the machine made of it.
+    /// Returns the entry's index, and the machine's output for it.
     pub async fn propose(&self, command: Command) -> Result<(u64, Option<Output>), Unavailable> {
         let bytes = match &command {
             Command::Machine(entry) => entry.len(),
@@ -44,25 +39,22 @@ impl Node {
         if bytes > MAX_ENTRY_BYTES {
             return Err(Unavailable::TooLarge(bytes));
         }
+        let LocalReplica { raft, leadership, .. } = &*self.local;
         let write = async {
-            let turn = self.proposals.turn.lock().await;
-            let _room = self.proposals.room.acquire_many(bytes as u32 + OVERHEAD_BYTES).await;
-            self.until_writable().await;
+            let first_in_queue = self.queue.lock().await;
+            let _in_flight = self.budget.acquire_many(bytes as u32 + OVERHEAD_BYTES).await;
+            leadership.until_writable().await;
             let (responder, answer) = ProgressResponder::complete_only();
-            self.raft.client_write_ff(command, Some(responder)).await.ok()?;
-            drop(turn);
+            raft.client_write_ff(command, Some(responder)).await.ok()?;
+            drop(first_in_queue);
             answer.await.ok()?.ok()
         };
-        let written = self.standing.while_leading(write).await?.ok_or(Unavailable::Interrupted)?;
+        let written = leadership.while_leading(write).await?.ok_or(Unavailable::Interrupted)?;
         Ok((written.log_id.index, written.data))
     }
 
-    /// openraft refuses writes as soon as its own lease runs out, which is well before an election
-    /// could begin. A late acknowledgement should delay a write, not fail it.
-    pub async fn until_writable(&self) {
-        let margin = self.tuning.election_timeout / 10;
-        while !self.standing.stays_active_for(self.tuning.shortest_timer() + margin) {
-            sleep(Duration::from_millis(5)).await;
-        }
+    /// Waits for the proposals in flight to finish. Later ones wait until the guard is dropped.
+    pub async fn pause(&self) -> impl Sized {
+        self.budget.acquire_many(BYTES_IN_FLIGHT).await
     }
 }

@@ -1,46 +1,37 @@
 //! One member of a Raft cluster, as its host program sees it.
 
 use std::marker::PhantomData;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use tokio::sync::watch;
 use tokio_util::sync::DropGuard;
 use tonic::Status;
-use triply_tls::Tls;
 
-use crate::node::Node;
+use crate::admin::{self, AdminService};
+use crate::error::{Fatal, Unavailable};
+use crate::leadership::Leadership;
+use crate::machine::Machine;
+use crate::options::Options;
+use crate::runtime::Runtime;
 use crate::types::Command;
-use crate::{AdminService, Fatal, Leadership, Machine, Tuning, Unavailable, admin, v1};
-
-pub const MAX_ENTRY_BYTES: usize = 8 << 20;
-
-pub struct Options {
-    /// Outlives the data folder, unlike Raft's id.
-    pub name: String,
-    pub data_dir: PathBuf,
-    /// The port for other replicas...
-    pub listener: std::net::TcpListener,
-    /// ...and the `host:port` at which they reach it.
-    pub peer_address: String,
-    /// Where the host program serves [`Replica::admin_service`].
-    pub api_address: String,
-    pub tls: Tls,
-    pub tuning: Tuning,
-}
+use crate::v1;
 
 /// Runs on its own threads, so that the host's load never delays a heartbeat.
 /// Dropping the last clone stops it abruptly, as a crash would.
 pub struct Replica<M> {
-    pub(crate) node: Arc<Node>,
+    pub(crate) runtime: Arc<Runtime>,
     _running: Arc<DropGuard>,
     machine: PhantomData<fn(M)>,
 }
 
 impl<M> Clone for Replica<M> {
     fn clone(&self) -> Self {
-        Self { node: self.node.clone(), _running: self._running.clone(), machine: PhantomData }
+        Self {
+            runtime: self.runtime.clone(),
+            _running: self._running.clone(),
+            machine: PhantomData,
+        }
     }
 }
 
@@ -48,61 +39,61 @@ impl<M: Machine> Replica<M> {
     /// Restores `machine` from the folder's snapshot; the rest of the log follows once there is a
     /// leader. On an empty folder, the replica waits to be bootstrapped or added.
     pub async fn open(options: Options, machine: M) -> Result<Self, Fatal> {
-        let (node, running) = Node::start(options, Box::new(machine)).await?;
-        Ok(Self { node, _running: Arc::new(running), machine: PhantomData })
+        let (runtime, running) = Runtime::start(options, Box::new(machine)).await?;
+        Ok(Self { runtime, _running: Arc::new(running), machine: PhantomData })
     }
 
     /// Commits and applies `entry`, on the leader. Entries enter the log in the order in which
     /// their calls are first polled. Returns as soon as leadership is lost.
     pub async fn propose(&self, entry: Bytes) -> Result<M::Output, Unavailable> {
-        let (_, output) = self.node.propose(Command::Machine(entry)).await?;
+        let (_, output) = self.runtime.proposer.propose(Command::Machine(entry)).await?;
         let output = output.and_then(|output| output.into_inner().downcast().ok());
         Ok(*output.expect("the machine answers its own entries"))
     }
 
     /// Returns once this replica has applied every write that was acknowledged before the call.
     pub async fn read_barrier(&self) -> Result<(), Unavailable> {
-        self.node.read_barrier().await
+        self.runtime.barrier.wait().await
     }
 
     /// Changes when the leader or the members do, never for an ordinary entry.
     pub fn leadership(&self) -> watch::Receiver<Leadership> {
-        self.node.standing.leadership()
+        self.runtime.local.leadership.subscribe()
     }
 
     /// Whether a quorum acknowledges this replica as leader. Unlike [`Self::leadership`] this
     /// reads the clock, so it is false from the first instant after a long pause.
     pub fn is_active(&self) -> bool {
-        self.node.standing.is_active()
+        self.runtime.local.leadership.is_active()
     }
 
     /// To be served at `api_address`, over TLS. It checks its callers' roles.
     pub fn admin_service(&self) -> AdminService {
-        admin::service(self.node.clone())
+        admin::service(self.runtime.clone())
     }
 
     /// Asks every member how it is, which takes a second if one hangs. Needs no quorum.
     pub async fn members(&self) -> v1::Members {
-        self.node.survey().await
+        self.runtime.surveyor.survey_quickly().await
     }
 
     /// The highest feature level that every member supports; `None` while one is unreachable.
     pub fn common_feature_level(&self) -> Option<u32> {
-        self.node.common_feature_level()
+        self.runtime.surveyor.common_feature_level()
     }
 
-    /// On the leader, hands over to `to` or to the best-placed voter, and returns its name.
+    /// On the leader, transfers leadership to `to` or to the best-placed voter, and returns its name.
     pub async fn transfer(&self, to: Option<&str>) -> Result<String, Status> {
-        self.node.hand_over(to).await
+        self.runtime.transfer.run(to).await
     }
 
     /// Resolves when the replica has had to stop, and its process should exit.
     pub async fn halted(&self) -> Fatal {
-        self.node.halt.raised().await
+        self.runtime.local.halt.raised().await
     }
 
-    /// Hands over if leading, then stops and closes the peer port.
+    /// Transfers leadership if it leads, then stops and closes the peer port.
     pub async fn shutdown(&self) {
-        self.node.shutdown().await;
+        self.runtime.shutdown().await;
     }
 }

@@ -6,7 +6,7 @@ use openraft::SnapshotPolicy;
 use serde::{Deserialize, Serialize};
 use triply_config::ByteSize;
 
-use crate::Fatal;
+use crate::error::Fatal;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -36,13 +36,13 @@ impl Tuning {
         self.election_timeout / 5
     }
 
-    /// The shortest silence after which a follower stands for election: openraft's lease, then
-    /// its shortest timer. A leader is active for this long after a quorum acknowledges it.
-    pub(crate) fn tenure(&self) -> Duration {
-        self.election_timeout + self.shortest_timer()
+    /// A leader is active for this long after a quorum acknowledges it. That is the shortest silence
+    /// after which a follower campaigns: openraft's own lease, then its shortest timer.
+    pub(crate) fn leader_lease(&self) -> Duration {
+        self.election_timeout + self.shortest_election_timer()
     }
 
-    pub(crate) fn shortest_timer(&self) -> Duration {
+    pub(crate) fn shortest_election_timer(&self) -> Duration {
         self.election_timeout * 3 / 4
     }
 
@@ -57,17 +57,18 @@ impl Tuning {
             return Err(Fatal::Setting(problem.into()));
         }
         let election_timeout_max = timeout_ms as u64;
-        let election_timeout_min = self.shortest_timer().as_millis() as u64;
+        let election_timeout_min = self.shortest_election_timer().as_millis() as u64;
         Ok(openraft::Config {
             election_timeout_min,
             election_timeout_max,
             heartbeat_interval: self.heartbeat_interval().as_millis() as u64,
             enable_pre_vote: Some(true),
-            // Until the first survey has shown that this replica is still wanted.
+            // Elections are enabled once a first survey has shown that this is still a member.
             enable_elect: false,
             // A former leader would campaign as it starts, without waiting for that survey.
             enable_leader_restore: Some(false),
-            // A log cut short just after its last recorded sync escapes the check at start.
+            // The check at start cannot notice the loss of entries synced since its last mark.
+            // The leader must then send them again, although they were acknowledged.
             allow_log_reversion: Some(true),
             // `checkpoint` decides when to take snapshots and what to purge.
             snapshot_policy: SnapshotPolicy::Never,

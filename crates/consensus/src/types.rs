@@ -9,7 +9,6 @@ use openraft::type_config::alias;
 use openraft::vote::leader_id_std::{CommittedLeaderId, LeaderId};
 use parking_lot::Mutex;
 
-use crate::store::Applier;
 use crate::v1;
 
 openraft::declare_raft_types!(
@@ -23,7 +22,6 @@ openraft::declare_raft_types!(
 
 /// Raft's id for a replica, drawn at random when its data folder is made.
 pub(crate) type FolderId = u64;
-pub(crate) type Raft = openraft::Raft<Types, Applier>;
 pub(crate) type Metrics = openraft::RaftMetrics<Types>;
 pub(crate) type Entry = openraft::Entry<CommittedLeaderId<u64>, EntryPayload<Command, Membership>>;
 pub(crate) type LogId = openraft::LogId<CommittedLeaderId<u64>>;

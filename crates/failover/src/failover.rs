@@ -23,19 +23,19 @@ use triply_tls::{Role, Tls, TlsError};
 use crate::Rpc;
 use crate::failures::{Failures, is_passing};
 
-const DEFAULT_PATIENCE: Duration = Duration::from_secs(30);
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 /// A call that stays unanswered for this long is repeated on the next replica, and the first
 /// answer wins. The wait grows with the usual latency, so that a slow cluster gets no extra load.
 const SHORTEST_HEDGE: Duration = Duration::from_millis(300);
 const LONGEST_HEDGE: Duration = Duration::from_secs(3);
 const HEDGE_AFTER_LATENCIES: u32 = 4;
-/// Thousands of callers must not all move at once, each with a handshake. So for each node of the
-/// cluster, they bear with a slow replica this much longer, and idle ones spread their return
-/// from a dead one this much wider.
-const SPREAD_PER_NODE: Duration = Duration::from_micros(500);
-const WIDEST_SPREAD: Duration = Duration::from_secs(10);
+/// Thousands of callers must not all move at once, since each move costs a TLS handshake. So two
+/// waits are jittered by this much for each node of the cluster: the wait before a slow replica is
+/// left, and the pause after a long poll has failed.
+const JITTER_PER_NODE: Duration = Duration::from_micros(500);
+const MAX_JITTER: Duration = Duration::from_secs(10);
 const WARN_AFTER: Duration = Duration::from_secs(5);
-/// A caller whose own answers name no replicas asks for them this often, while it is making calls.
+/// If its own answers do not list the replicas, a caller asks for them this often while it is active.
 const RELEARN_AFTER: Duration = Duration::from_secs(5);
 
 /// Connections to servers that all answer alike. Clones share them. Dropping a call is harmless.
@@ -44,14 +44,14 @@ pub struct Failover {
     tls: Tls,
     role: Role,
     probes: Probes,
-    patience: Duration,
+    timeout: Duration,
     known: Arc<Mutex<Known>>,
 }
 
 struct Known {
     /// The server in use comes first.
     servers: VecDeque<Server>,
-    /// A moving average, over calls that are not held.
+    /// A moving average, over calls that are not long polls.
     latency: Duration,
     learnt_at: Instant,
     cluster_nodes: u32,
@@ -69,7 +69,7 @@ struct Server {
 #[derive(Clone, Copy)]
 enum Probes {
     Frequent,
-    /// Only after the longest hold, since thousands of pings a second are dear.
+    /// Only after the longest long poll, since thousands of pings a second are costly.
     Rare,
 }
 
@@ -116,13 +116,13 @@ impl Failover {
             learnt_at: Instant::now(),
             cluster_nodes: 0,
         }));
-        Ok(Self { tls, role, probes, patience: DEFAULT_PATIENCE, known })
+        Ok(Self { tls, role, probes, timeout: DEFAULT_TIMEOUT, known })
     }
 
     /// How long a call goes on trying before it fails with UNAVAILABLE. `Duration::MAX` is for ever.
     #[must_use]
-    pub fn with_patience(&self, patience: Duration) -> Self {
-        Self { patience, ..self.clone() }
+    pub fn with_patience(&self, timeout: Duration) -> Self {
+        Self { timeout, ..self.clone() }
     }
 
     pub fn tls(&self) -> &Tls {
@@ -152,15 +152,15 @@ impl Failover {
     }
 
     pub async fn call<R: Rpc>(&self, request: R) -> Result<R::Response, Status> {
-        self.call_showing(None, request).await
+        self.call_with_token(None, request).await
     }
 
     /// As [`Failover::call`], for an ApplicationMaster.
     pub async fn call_as<R: Rpc>(&self, token: &Token, request: R) -> Result<R::Response, Status> {
-        self.call_showing(Some(token), request).await
+        self.call_with_token(Some(token), request).await
     }
 
-    async fn call_showing<R: Rpc>(
+    async fn call_with_token<R: Rpc>(
         &self,
         token: Option<&Token>,
         message: R,
@@ -182,32 +182,33 @@ impl Failover {
         Ok(response)
     }
 
-    /// Makes any call that may be repeated, and that a healthy server answers within `hold`.
+    /// Makes any call that may be repeated, and that a healthy server answers within `long_poll`.
     pub async fn call_with<T, F: Future<Output = Result<T, Status>>>(
         &self,
-        hold: Duration,
+        long_poll: Duration,
         send: impl Fn(Channel) -> F,
     ) -> Result<T, Status> {
-        let (mut idle, latency, mut spread) = {
+        let (mut available, latency, mut jitter) = {
             let known = self.known.lock();
             (
                 known.servers.clone(),
                 known.latency,
-                (SPREAD_PER_NODE * known.cluster_nodes).min(WIDEST_SPREAD),
+                (JITTER_PER_NODE * known.cluster_nodes).min(MAX_JITTER),
             )
         };
-        let hedge = hold + (latency * HEDGE_AFTER_LATENCIES).clamp(SHORTEST_HEDGE, LONGEST_HEDGE);
-        let hedge = hedge + spread.mul_f64(rand::random_range(1.0..2.0));
-        let mut failures = Failures::new(idle.iter().map(|server| server.address.clone()));
+        let hedge =
+            long_poll + (latency * HEDGE_AFTER_LATENCIES).clamp(SHORTEST_HEDGE, LONGEST_HEDGE);
+        let hedge = hedge + jitter.mul_f64(rand::random_range(1.0..2.0));
+        let mut failures = Failures::new(available.iter().map(|server| server.address.clone()));
         let mut tries = FuturesUnordered::new();
         let mut next_try = None;
-        let mut warning = pin!(sleep(hold + WARN_AFTER));
+        let mut warning = pin!(sleep(long_poll + WARN_AFTER));
         let mut warned = self.role != Role::Replica;
-        let mut deadline = pin!(sleep(hold.saturating_add(self.patience)));
+        let mut deadline = pin!(sleep(long_poll.saturating_add(self.timeout)));
         loop {
-            // A timer that is already due would still cost a tick.
+            // A try that is due starts here, because even an expired timer waits for a tick.
             if next_try.is_none()
-                && let Some(server) = idle.pop_front()
+                && let Some(server) = available.pop_front()
             {
                 // The next call then begins here, even if this one is dropped.
                 self.prefer(&server.address);
@@ -220,14 +221,15 @@ impl Failover {
                 Some((server, answer, took)) = tries.next() => match answer {
                     Err(status) if is_passing(&status) => {
                         let mut pause = failures.note(&server.address, status)?;
+                        // The replica failed during a long poll, and so failed its other callers too.
                         if took > SHORTEST_HEDGE {
-                            pause += mem::take(&mut spread).min(hold).mul_f64(rand::random());
+                            pause += mem::take(&mut jitter).min(long_poll).mul_f64(rand::random());
                         }
                         next_try = (!pause.is_zero()).then(|| Instant::now() + pause);
-                        idle.push_back(server);
+                        available.push_back(server);
                     }
                     answer => {
-                        self.settle_on(&server, hold.is_zero().then_some(took));
+                        self.settle_on(&server, long_poll.is_zero().then_some(took));
                         return answer;
                     }
                 },
@@ -250,8 +252,8 @@ impl Failover {
     }
 
     fn give_up(&self, failures: &Failures) -> Status {
-        let (role, patience, causes) = (self.role, self.patience, failures.describe());
-        Status::unavailable(format!("no {role} answered within {patience:?}{causes}"))
+        let (role, timeout, causes) = (self.role, self.timeout, failures.describe());
+        Status::unavailable(format!("no {role} answered within {timeout:?}{causes}"))
     }
 
     fn relearn_if_due(&self) {

@@ -70,7 +70,7 @@ impl Actors {
         self.nodes[node].heartbeat()
     }
 
-    /// Takes the answer to the node's latest heartbeat, but for its launches.
+    /// Takes the answer to the node's latest heartbeat. The caller carries out its launches.
     pub fn obey(&mut self, node: usize, response: &HeartbeatResponse) {
         self.nodes[node].obey(response, &mut self.rng);
         self.forget_ended_masters();
@@ -86,7 +86,7 @@ impl Actors {
         began
     }
 
-    /// The master's next call, while it lives. An unanswered call needs no repeat: this covers it.
+    /// The master's next call, while it lives. It repeats whatever went unanswered before.
     pub fn call_of(&mut self, attempt: AttemptId) -> Option<MasterCall> {
         Some(self.masters.get_mut(&attempt)?.next_call(&mut self.rng))
     }
@@ -107,7 +107,7 @@ impl Actors {
         }
     }
 
-    /// Any one living master, which from now on is fair game.
+    /// Picks a living master. From now on the checkers accept that its attempt ends.
     pub fn condemn_master(&mut self) -> Option<AttemptId> {
         let attempt = *self.masters.keys().choose(&mut self.rng)?;
         self.history.record(Fact::Condemned(Subject::Attempt(attempt)));

@@ -23,7 +23,7 @@ pub(super) struct Node {
     record_id: u64,
     key_id: Option<i32>,
     containers: BTreeMap<ContainerId, Phase>,
-    /// It refuses to start these, again or at all.
+    /// Containers that it will not start: they have run already, or were stopped first.
     spent: BTreeSet<ContainerId>,
     applications: BTreeSet<ApplicationId>,
 }

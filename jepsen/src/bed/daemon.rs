@@ -61,7 +61,7 @@ impl Daemon {
         self.signal(Signal::SIGCONT).map(drop)
     }
 
-    /// The end of its log, once, if it has exited by itself.
+    /// If it has exited by itself, the end of its log. Each exit is reported only once.
     pub fn last_words(&mut self) -> anyhow::Result<Option<String>> {
         let Some(status) = self.child.as_mut().map(Child::try_wait).transpose()?.flatten() else {
             return Ok(None);

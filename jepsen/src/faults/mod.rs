@@ -12,7 +12,8 @@ pub use self::nemesis::Nemesis;
 pub use self::schedule::Schedule;
 use crate::bed::{Bed, Medium};
 
-/// In the order in which one round injects them: each needs what the later ones take away.
+/// In the order in which one round injects them, because an earlier fault may need the quorum or
+/// the network that a later one takes away.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub enum Fault {
     KillMaster,

@@ -12,7 +12,7 @@ use crate::bed::{Bed, REAL_NODES};
 use crate::history::{Fact, History};
 use crate::workload::Workload;
 
-/// Beyond the time for which a silent node is forgiven, and within a container token's life.
+/// Longer than a node's expiry, and shorter than a container token's lifetime.
 const CLOCK_JUMP_SECONDS: std::ops::Range<i64> = 70..300;
 
 pub struct Nemesis<'a> {
@@ -49,7 +49,7 @@ impl Nemesis<'_> {
             self.history.record(Fact::Injected { fault: fault.to_string(), target });
             repairs.push(repair);
         }
-        sleep(round.hold);
+        sleep(round.duration);
         repairs.into_iter().rev().try_for_each(|repair| self.repair(repair))?;
         self.history.record(Fact::Healed);
         self.await_service(0..self.bed.replicas())?;

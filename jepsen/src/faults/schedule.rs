@@ -11,7 +11,7 @@ const MOST_AT_ONCE: usize = 3;
 #[derive(Debug, PartialEq)]
 pub struct Round {
     pub faults: Vec<Fault>,
-    pub hold: Duration,
+    pub duration: Duration,
     /// Chooses the victims and the details.
     pub seed: u64,
 }
@@ -28,8 +28,8 @@ impl Schedule {
         Self { rng: SmallRng::seed_from_u64(seed), kinds, deck: Vec::new() }
     }
 
-    fn hold(&mut self) -> Duration {
-        // Around an election's timeout or, now and then, past the time for which calls are held.
+    fn duration(&mut self) -> Duration {
+        // Near the election timeout or, now and then, longer than a call waits for a leader.
         let long = self.rng.random_bool(0.02);
         Duration::from_millis(if long { 6000 } else { self.rng.random_range(100..1400) })
     }
@@ -52,7 +52,7 @@ impl Iterator for Schedule {
             faults.push(fault);
         }
         faults.sort();
-        Some(Round { faults, hold: self.hold(), seed: self.rng.random() })
+        Some(Round { faults, duration: self.duration(), seed: self.rng.random() })
     }
 }
 

@@ -95,14 +95,14 @@ fn leaders(history: &[Record], end_us: i64) -> String {
         _ => None,
     });
     let changes: Vec<_> = changes.chain([(end_us, None)]).collect();
-    let reigns = changes.array_windows().filter_map(|&[(from_us, leader), (to_us, _)]| {
+    let bars = changes.array_windows().filter_map(|&[(from_us, leader), (to_us, _)]| {
         let top = LEADERS_TOP + leader? as i64 * LANE;
         Some(bar("leader", from_us, to_us, top, LANE - 2, &format!("rm{} leads", leader? + 1)))
     });
-    reigns.collect()
+    bars.collect()
 }
 
-/// Heartbeats and `allocate` are left out, since the cluster holds them on purpose.
+/// Heartbeats and `allocate` are left out, since they are long polls.
 fn latencies(history: &[Record], top: i64, bottom: i64) -> String {
     let mut dots = BTreeSet::new();
     for call in calls(history)

@@ -41,7 +41,7 @@ impl Link {
         self.query(Operation::Read(id), request, reply).await;
     }
 
-    /// The value is kept in a limit that is never near.
+    /// The value is stored in a queue limit that the workload never reaches.
     pub async fn read_queues(&mut self) -> Option<GetQueuesResponse> {
         let reply = |it: &GetQueuesResponse| Reply::Queues {
             revision: it.revision,

@@ -59,7 +59,7 @@ impl Workload {
                 self.shared.link(&self.shared.admin).kill(report.id).await;
             }
         }
-        let cluster = self.shared.patient.call(GetClusterRequest::default()).await?;
+        let cluster = self.shared.retrying.call(GetClusterRequest::default()).await?;
         let GetClusterResponse { allocated, pending, containers, .. } = cluster;
         if containers > 0 || !allocated.is_zero() || !pending.is_zero() {
             leftovers
@@ -79,7 +79,7 @@ impl Workload {
             let request =
                 ListApplicationsRequest { states, offset, limit: Some(1000), ..Default::default() };
             let page =
-                self.shared.patient.call(request).await.context("cannot list the applications")?;
+                self.shared.retrying.call(request).await.context("cannot list the applications")?;
             if page.applications.is_empty() {
                 return Ok(found);
             }

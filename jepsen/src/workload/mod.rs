@@ -56,7 +56,7 @@ struct Shared {
     node: Vec<Channel>,
     anonymous: Vec<Channel>,
     /// For calls that are not themselves under test.
-    patient: Failover,
+    retrying: Failover,
     survey: Survey,
     actors: Mutex<Actors>,
     newest_probe: Mutex<ApplicationId>,
@@ -86,7 +86,7 @@ impl Workload {
             admin: admin_channels,
             node: channels(&node)?,
             anonymous: channels(&Tls::anonymous(&admin.ca_pem())?)?,
-            patient: Failover::new(&config.replicas, admin)?.with_patience(PATIENCE),
+            retrying: Failover::new(&config.replicas, admin)?.with_patience(PATIENCE),
             actors: Mutex::new(Actors::new(seed, history.clone(), [false; SIMULATED_NODES])),
             newest_probe: Mutex::default(),
             counter: AtomicU32::new(1_000_000),
@@ -104,7 +104,8 @@ impl Workload {
     }
 
     pub fn has_nodes(&self, real_nodes: usize) -> bool {
-        let cluster = self.runtime.block_on(self.shared.patient.call(GetClusterRequest::default()));
+        let cluster =
+            self.runtime.block_on(self.shared.retrying.call(GetClusterRequest::default()));
         cluster.is_ok_and(|cluster| cluster.nodes.running as usize == real_nodes + SIMULATED_NODES)
     }
 
@@ -172,7 +173,7 @@ impl Shared {
     /// The application's last report, unless the cluster has lost it.
     async fn await_end(&self, id: ApplicationId) -> Option<ApplicationReport> {
         loop {
-            match self.patient.call(GetApplicationRequest { id, ..Default::default() }).await {
+            match self.retrying.call(GetApplicationRequest { id, ..Default::default() }).await {
                 Ok(response) if response.application.state().is_final() => {
                     return Some(response.application);
                 }

@@ -13,8 +13,8 @@ use tonic::transport::Channel;
 use tonic::{Code, Response, Status};
 use triply_tls::{Role, Tls};
 
-use crate::FileError;
-use crate::membership::{MAX_LAG, founding_id, unknown_member};
+use crate::error::FileError;
+use crate::member::{MAX_LAG, founding_id, unknown_member};
 use crate::offline::SnapshotInfo;
 use crate::peer::cause_of;
 use crate::store::{MAX_SNAPSHOT_BYTES, Snapshot};
@@ -22,10 +22,10 @@ use crate::v1::raft_admin_client::RaftAdminClient;
 use crate::v1::{self, MemberStatus, Members, Report};
 
 /// For one replica to answer. It may itself wait a second for a member that hangs.
-const ANSWER_PATIENCE: Duration = Duration::from_millis(2500);
+const ANSWER_TIMEOUT: Duration = Duration::from_millis(2500);
 /// For a leader to emerge, or for a member that makes no progress.
-const PATIENCE: Duration = Duration::from_secs(20);
-const CALL_PATIENCE: Duration = Duration::from_secs(300);
+const RETRY_TIMEOUT: Duration = Duration::from_secs(20);
+const CALL_TIMEOUT: Duration = Duration::from_secs(300);
 const POLL: Duration = Duration::from_millis(20);
 
 type Stub = RaftAdminClient<Channel>;
@@ -62,7 +62,7 @@ pub enum Bootstrapped {
 pub struct Admin {
     tls: Tls,
     addresses: Vec<String>,
-    /// Those, and the members that they name, since a change may remove all of the former.
+    /// `addresses`, and those of the members that they list. A change may remove all that were given.
     known: Mutex<BTreeSet<String>>,
     stubs: Mutex<HashMap<String, Stub>>,
 }
@@ -77,7 +77,7 @@ impl Admin {
     /// Founds a cluster of all the listed replicas, unless there is one, and waits for its leader.
     /// It waits likewise for replicas that are still starting.
     pub async fn bootstrap(&self) -> Result<(Bootstrapped, Members), AdminError> {
-        let outcome = patiently(|| self.try_bootstrap()).await?;
+        let outcome = retrying(|| self.try_bootstrap()).await?;
         Ok((outcome, self.members_with_leader().await?))
     }
 
@@ -143,7 +143,7 @@ impl Admin {
 
     /// As [`Self::members`], but waits out an election.
     pub async fn members_with_leader(&self) -> Result<Members, AdminError> {
-        patiently(|| self.require_leader()).await
+        retrying(|| self.require_leader()).await
     }
 
     async fn require_leader(&self) -> Result<Members, AdminError> {
@@ -160,7 +160,7 @@ impl Admin {
 
     /// Admits the replica at an API address as an observer, and returns its name.
     pub async fn add(&self, address: &str) -> Result<String, AdminError> {
-        let replica = patiently(|| self.describe(address)).await?.replica.unwrap_or_default();
+        let replica = retrying(|| self.describe(address)).await?.replica.unwrap_or_default();
         self.admit(&replica, false).await?;
         Ok(replica.name)
     }
@@ -169,9 +169,9 @@ impl Admin {
     /// It is sought at that member's API address unless another is given. If it is that member
     /// itself, moved with its data folder, only its addresses change.
     pub async fn replace(&self, name: &str, address: Option<&str>) -> Result<(), AdminError> {
-        let member = patiently(|| self.member(name)).await?;
+        let member = retrying(|| self.member(name)).await?;
         let address = address.unwrap_or(&member.api_address);
-        let replica = patiently(|| self.describe(address)).await?.replica.unwrap_or_default();
+        let replica = retrying(|| self.describe(address)).await?.replica.unwrap_or_default();
         if replica.name != name {
             let found = replica.name;
             return Err(AdminError::Refused(format!(
@@ -194,7 +194,7 @@ impl Admin {
     ) -> Result<(), AdminError> {
         let (mut furthest, mut since) = (None, Instant::now());
         loop {
-            let member = patiently(|| self.member(name)).await?;
+            let member = retrying(|| self.member(name)).await?;
             let applied = member.report.as_ref().and_then(|report| report.applied_index);
             match (applied, member.lag) {
                 (Some(_), Some(lag)) if lag <= MAX_LAG / 2 => return Ok(()),
@@ -205,7 +205,8 @@ impl Admin {
                 (furthest, since) = (applied, Instant::now());
             }
             // A snapshot shows no progress until all of it has arrived.
-            if since.elapsed() > if member.report.is_some() { CALL_PATIENCE } else { PATIENCE } {
+            let limit = if member.report.is_some() { CALL_TIMEOUT } else { RETRY_TIMEOUT };
+            if since.elapsed() > limit {
                 let problem = member.problem;
                 return Err(AdminError::Unavailable(format!(
                     "{name} is not catching up: {problem}"
@@ -241,11 +242,11 @@ impl Admin {
         let index = self.on_leader(checkpoint).await?.index;
         let started = Instant::now();
         loop {
-            let members = patiently(|| self.members()).await?;
+            let members = retrying(|| self.members()).await?;
             let reports = members.members.iter().filter_map(|member| member.report.as_ref());
             let taken: Vec<_> = reports.map(|r| r.snapshot.map(|taken| taken.index)).collect();
             let level = taken.iter().all(|&at| at >= Some(index) && at == taken[0]);
-            if level || started.elapsed() > 4 * PATIENCE {
+            if level || started.elapsed() > 4 * RETRY_TIMEOUT {
                 return Ok(members);
             }
             sleep(5 * POLL).await;
@@ -285,7 +286,7 @@ impl Admin {
     where
         F: Future<Output = Result<Response<T>, Status>>,
     {
-        let why = match timeout(ANSWER_PATIENCE, call(self.stub(address)?)).await {
+        let why = match timeout(ANSWER_TIMEOUT, call(self.stub(address)?)).await {
             Ok(Ok(answer)) => return Ok(answer.into_inner()),
             Ok(Err(status)) => match status.into() {
                 AdminError::Unavailable(why) => why,
@@ -300,10 +301,10 @@ impl Admin {
     where
         F: Future<Output = Result<Response<T>, Status>>,
     {
-        patiently(|| async {
+        retrying(|| async {
             let members = self.require_leader().await?;
             let leader = members.leader().map_or("", |leader| &leader.api_address);
-            let answer = timeout(CALL_PATIENCE, call(self.stub(leader)?)).await;
+            let answer = timeout(CALL_TIMEOUT, call(self.stub(leader)?)).await;
             let answer =
                 answer.map_err(|_| AdminError::Unavailable(format!("{leader}: no answer")))?;
             Ok(answer?.into_inner())
@@ -322,15 +323,15 @@ impl Admin {
     }
 }
 
-/// Repeats `attempt` while it is unavailable, for up to [`PATIENCE`].
-async fn patiently<T, F>(attempt: impl Fn() -> F) -> Result<T, AdminError>
+/// Repeats `attempt` while it is unavailable, for up to [`RETRY_TIMEOUT`].
+async fn retrying<T, F>(attempt: impl Fn() -> F) -> Result<T, AdminError>
 where
     F: Future<Output = Result<T, AdminError>>,
 {
     let started = Instant::now();
     loop {
         match attempt().await {
-            Err(AdminError::Unavailable(_)) if started.elapsed() < PATIENCE => {
+            Err(AdminError::Unavailable(_)) if started.elapsed() < RETRY_TIMEOUT => {
                 sleep(POLL + started.elapsed() / 20).await;
             }
             outcome => return outcome,

@@ -8,21 +8,22 @@ use futures::{StreamExt, TryFutureExt};
 use tonic::{Code, Request, Response, Status};
 use triply_tls::{Identity, Role};
 
-use crate::node::Node;
+use crate::checkpoint;
+use crate::runtime::Runtime;
 use crate::store::Snapshot;
 use crate::v1::raft_admin_server::{RaftAdmin, RaftAdminServer};
 use crate::v1::*;
 
-const SNAPSHOT_PATIENCE: Duration = Duration::from_secs(120);
+const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub type AdminService = RaftAdminServer<Service>;
 
 type Answer<T> = Result<Response<T>, Status>;
 
-pub struct Service(Arc<Node>);
+pub struct Service(Arc<Runtime>);
 
-pub(crate) fn service(node: Arc<Node>) -> AdminService {
-    RaftAdminServer::new(Service(node)).max_decoding_message_size(64 << 10)
+pub(crate) fn service(runtime: Arc<Runtime>) -> AdminService {
+    RaftAdminServer::new(Service(runtime)).max_decoding_message_size(64 << 10)
 }
 
 fn caller<T>(request: &Request<T>) -> Result<Identity, Status> {
@@ -80,17 +81,17 @@ impl Drop for AuditLine<'_> {
 impl RaftAdmin for Service {
     async fn describe(&self, request: Request<DescribeRequest>) -> Answer<Report> {
         caller(&request)?;
-        Ok(Response::new(self.0.report()))
+        Ok(Response::new(self.0.local.report()))
     }
 
     async fn list_members(&self, request: Request<ListMembersRequest>) -> Answer<Members> {
         caller(&request)?;
-        Ok(Response::new(self.0.survey().await))
+        Ok(Response::new(self.0.surveyor.survey_quickly().await))
     }
 
     async fn bootstrap(&self, request: Request<BootstrapRequest>) -> Answer<BootstrapResponse> {
         let (caller, request) = (caller(&request)?, request.into_inner());
-        as_admin(caller, "raft bootstrap", self.0.bootstrap(request.replicas)).await?;
+        as_admin(caller, "raft bootstrap", self.0.membership.bootstrap(request.replicas)).await?;
         Ok(Response::new(BootstrapResponse {}))
     }
 
@@ -99,27 +100,32 @@ impl RaftAdmin for Service {
         let replica = replica.unwrap_or_default();
         let verb = if replace { "replace" } else { "add" };
         let change = format!("raft {verb} {} at {}", replica.name, replica.api_address);
-        as_admin(caller, &change, self.0.add(replica, replace)).await?;
+        as_admin(caller, &change, self.0.membership.add(replica, replace)).await?;
         Ok(Response::new(AddResponse {}))
     }
 
     async fn promote(&self, request: Request<PromoteRequest>) -> Answer<PromoteResponse> {
         let name = &request.get_ref().name;
-        as_admin(caller(&request)?, &format!("raft promote {name}"), self.0.promote(name)).await?;
+        as_admin(
+            caller(&request)?,
+            &format!("raft promote {name}"),
+            self.0.membership.promote(name),
+        )
+        .await?;
         Ok(Response::new(PromoteResponse {}))
     }
 
     async fn remove(&self, request: Request<RemoveRequest>) -> Answer<RemoveResponse> {
         let name = &request.get_ref().name;
         let change = format!("raft remove {name}");
-        let removed = as_admin(caller(&request)?, &change, self.0.remove(name)).await?;
+        let removed = as_admin(caller(&request)?, &change, self.0.membership.remove(name)).await?;
         Ok(Response::new(RemoveResponse { removed }))
     }
 
     async fn transfer(&self, request: Request<TransferRequest>) -> Answer<TransferResponse> {
         let (caller, to) = (caller(&request)?, request.get_ref().to.as_deref());
         let change = format!("raft transfer to {}", to.unwrap_or("any voter"));
-        let transfer = self.0.hand_over(to);
+        let transfer = self.0.transfer.run(to);
         let leader = match caller.role {
             // A replica asks for itself when `yarn rmadmin -transitionToActive` names it.
             Role::Replica => audited(&caller, &change, transfer).await?,
@@ -129,7 +135,7 @@ impl RaftAdmin for Service {
     }
 
     async fn checkpoint(&self, request: Request<CheckpointRequest>) -> Answer<CheckpointResponse> {
-        let checkpoint = self.0.checkpoint().err_into();
+        let checkpoint = checkpoint::propose(&self.0.proposer).err_into();
         let index = as_admin(caller(&request)?, "raft verify", checkpoint).await?;
         Ok(Response::new(CheckpointResponse { index }))
     }
@@ -150,11 +156,12 @@ impl RaftAdmin for Service {
 impl Service {
     /// A snapshot with every write that was acknowledged before the call.
     async fn fresh_snapshot(&self) -> Result<Snapshot, Status> {
-        let built = self.0.snapshot_covers(self.0.checkpoint().await?);
-        let built = tokio::time::timeout(SNAPSHOT_PATIENCE, built).await;
+        let index = checkpoint::propose(&self.0.proposer).await?;
+        let built = checkpoint::until_snapshot_covers(&self.0.local, index);
+        let built = tokio::time::timeout(SNAPSHOT_TIMEOUT, built).await;
         built.map_err(|_| Status::deadline_exceeded("the leader did not finish its snapshot"))?;
-        let path = self.0.folder.snapshot.path().to_owned();
+        let path = self.0.local.folder.snapshot.path().to_owned();
         let read = tokio::task::spawn_blocking(move || Snapshot::read(&path)).await;
-        Ok(read.map_err(std::io::Error::from)?.map_err(|error| self.0.halt.file(error))?)
+        Ok(read.map_err(std::io::Error::from)?.map_err(|error| self.0.local.halt.file(error))?)
     }
 }

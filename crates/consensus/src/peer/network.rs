@@ -15,7 +15,7 @@ use openraft::type_config::alias::SnapshotOf;
 use tokio::task::block_in_place;
 use tonic::Status;
 
-use super::{Client, Lane, Peers};
+use super::connections::{Client, Peers, Traffic};
 use crate::internal::{self as pb, Empty};
 use crate::store::SnapshotData;
 use crate::types::{FolderId, Types, Vote};
@@ -27,18 +27,18 @@ type Appended<'a> = BoxStream<'a, RpcResult<AppendResult<Types>>>;
 pub(crate) struct Link {
     peers: Peers,
     to: v1::Replica,
-    appends_on: Lane,
+    appends_on: Traffic,
 }
 
 impl openraft::RaftNetworkFactory<Types> for Peers {
     type Network = Link;
 
     async fn new_client(&mut self, _: FolderId, to: &v1::Replica) -> Link {
-        Link { peers: self.clone(), to: to.clone(), appends_on: Lane::Log }
+        Link { peers: self.clone(), to: to.clone(), appends_on: Traffic::Log }
     }
 
     async fn new_heartbeat_client(&mut self, _: FolderId, to: &v1::Replica) -> Link {
-        Link { peers: self.clone(), to: to.clone(), appends_on: Lane::Control }
+        Link { peers: self.clone(), to: to.clone(), appends_on: Traffic::Control }
     }
 }
 
@@ -48,8 +48,8 @@ fn unreachable(status: Status) -> Unreachable<Types> {
 }
 
 impl Link {
-    fn client(&self, lane: Lane) -> Result<Client, Unreachable<Types>> {
-        self.peers.client(&self.to, lane).map_err(unreachable)
+    fn client(&self, traffic: Traffic) -> Result<Client, Unreachable<Types>> {
+        self.peers.client(&self.to, traffic).map_err(unreachable)
     }
 
     async fn request_vote(
@@ -64,7 +64,7 @@ impl Link {
             handover: request.leadership_transfer_from.is_some(),
         };
         let answer =
-            self.client(Lane::Control)?.request_vote(request).await.map_err(unreachable)?;
+            self.client(Traffic::Control)?.request_vote(request).await.map_err(unreachable)?;
         let pb::VoteResponse { vote, last, granted } = answer.into_inner();
         Ok(VoteResponse::new(Vote::from(vote.unwrap_or_default()), last.map(Into::into), granted))
     }
@@ -74,7 +74,7 @@ impl Link {
         vote: Vote,
         offered: SnapshotOf<Types, SnapshotData>,
     ) -> Result<Vote, Status> {
-        let mut client = self.peers.client(&self.to, Lane::Snapshot)?;
+        let mut client = self.peers.client(&self.to, Traffic::Snapshot)?;
         // The file is not read for a follower that is down.
         client.survey(Empty {}).await?;
         let snapshot = block_in_place(|| offered.snapshot.load());
@@ -103,7 +103,7 @@ impl NetStreamAppend<Types> for Link {
         let requests = requests.map(pb::AppendRequest::from);
         async move {
             let client = self.client(self.appends_on)?;
-            let answers = if self.appends_on == Lane::Control {
+            let answers = if self.appends_on == Traffic::Control {
                 let send = move |request| {
                     let mut client = client.clone();
                     async move { Ok(client.heartbeat(request).await?.into_inner()) }
@@ -187,7 +187,7 @@ impl NetTransferLeader<Types> for Link {
             to: *request.to_node_id(),
             last: request.last_log_id().copied().map(Into::into),
         };
-        self.client(Lane::Control)?.hand_over(request).await.map_err(unreachable)?;
+        self.client(Traffic::Control)?.hand_over(request).await.map_err(unreachable)?;
         Ok(Ok(()))
     }
 }

@@ -11,21 +11,23 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::task::block_in_place;
 
-use super::{Folder, Snapshot, SnapshotData};
+use super::folder::Folder;
+use super::snapshot::{Snapshot, SnapshotData};
 use crate::error::Halt;
-use crate::machine::AnyMachine;
+use crate::machine::{AnyMachine, Image, Unreadable};
+use crate::priority;
 use crate::types::{Command, Entry, LogId, Output, SnapshotMeta, StoredMembership, Types};
-use crate::{Image, Unreadable, priority};
 
-/// Entries applied in one spell off the async workers.
+/// The most entries that one `block_in_place` applies.
 const BATCH_ENTRIES: usize = 16;
 
 /// How far the machine has come.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Progress {
     pub applied_below: u64,
-    /// The index of the latest checkpoint, and the commands since.
+    /// The index of the latest checkpoint.
     pub checkpoint: Option<u64>,
+    /// The machine's entries since that checkpoint, and their total size.
     pub entries: u64,
     pub bytes: u64,
 }
@@ -118,7 +120,7 @@ impl RaftStateMachine<Types> for Applier {
     {
         let mut batches = entries.ready_chunks(BATCH_ENTRIES);
         while let Some(batch) = batches.next().await {
-            // However slow the machine is, heartbeats keep their threads.
+            // A slow machine must not occupy a worker that heartbeats need.
             block_in_place(|| {
                 batch.into_iter().try_for_each(|item| {
                     let (entry, responder) = item?;

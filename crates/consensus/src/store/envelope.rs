@@ -11,13 +11,14 @@ use std::path::Path;
 use bytes::{Buf, BufMut, Bytes};
 use prost::Message;
 
-use crate::FileError;
+use crate::error::FileError;
 
 /// The format that this build writes, and the newest that it reads.
-pub(crate) const FORMAT: u32 = 1;
+pub(super) const FORMAT: u32 = 1;
 
 const HEADER_BYTES: usize = 24;
-/// A sync of the log may have to wait for this much of another file to reach the disk.
+/// A large file is synced in pieces of this size, because a sync of the log may have to wait for
+/// whatever is unsynced on the same file system.
 const UNSYNCED_BYTES: usize = 1 << 20;
 
 pub(super) struct Envelope {
@@ -55,7 +56,7 @@ impl Envelope {
         }
         let format = rest.get_u32();
         if format > FORMAT {
-            return Err(FileError::Newer { file: path.into(), format });
+            return Err(FileError::Newer { file: path.into(), format, supported: FORMAT });
         }
         let length = rest.get_u64() as usize;
         rest.truncate(length);
@@ -88,6 +89,6 @@ pub(super) fn write_atomically(path: &Path, bytes: &[u8]) -> Result<(), FileErro
         std::fs::rename(&draft, path)?;
         File::open(std::path::absolute(path)?.with_file_name("."))?.sync_all()
     };
-    // On a full disk the draft holds the very space that is wanted.
+    // A failed draft is removed, since it would take up space on a disk that may be full.
     write().inspect_err(|_| _ = std::fs::remove_file(&draft)).map_err(FileError::at(path))
 }

@@ -11,8 +11,8 @@ use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{LogIdOptionExt, LogState, RaftLogReader};
 use tokio::task::block_in_place;
 
-use super::Folder;
-use crate::FileError;
+use super::folder::Folder;
+use crate::error::FileError;
 use crate::error::Halt;
 use crate::types::{Entry, LogId, Types, Vote};
 
@@ -23,6 +23,8 @@ const BATCH_BYTES: usize = 1 << 20;
 pub(crate) struct Log {
     folder: Arc<Folder>,
     halt: Halt,
+    /// Invariant: every entry below this index is synced. The record has a copy, which may be lower
+    /// but never higher.
     synced_below: Arc<AtomicU64>,
 }
 

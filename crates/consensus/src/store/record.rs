@@ -1,4 +1,4 @@
-//! The file `replica`: the folder's identity and vote, kept apart from the log that it vouches for.
+//! The file `replica`: the folder's identity and vote, and how far its log is synced.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use parking_lot::Mutex;
 
 use super::envelope::{Envelope, read_if_present, write_atomically};
-use crate::FileError;
+use crate::error::FileError;
 use crate::internal::Record;
 
 /// One sector, which a disk writes whole or not at all. Overwriting it takes a single sync on the
@@ -59,7 +59,9 @@ impl RecordFile {
         let mut record = self.get();
         let result = change(&mut record);
         if record != *self.synced.lock() {
-            file.write_all_at(&ENVELOPE.seal(&record), 0)
+            let sector = ENVELOPE.seal(&record);
+            debug_assert_eq!(sector.len(), ENVELOPE.padded_to, "a longer record could be torn");
+            file.write_all_at(&sector, 0)
                 .and_then(|()| file.sync_data())
                 .map_err(FileError::at(&self.path))?;
             *self.synced.lock() = record;
@@ -70,7 +72,7 @@ impl RecordFile {
 
 impl Record {
     /// Makes this folder the first of a new cluster, which takes over from `former`.
-    pub(crate) fn succeed(&mut self, former: u64) {
+    pub(crate) fn start_cluster_after(&mut self, former: u64) {
         self.former_cluster_ids.insert(0, former);
         self.former_cluster_ids.truncate(MAX_FORMER_CLUSTERS);
         self.cluster_id = Some(rand::random());

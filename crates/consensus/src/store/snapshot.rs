@@ -7,9 +7,10 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 
 use super::envelope::{Envelope, read_if_present, write_atomically};
+use crate::error::FileError;
 use crate::types::{Membership, SnapshotMeta, StoredMembership};
 use crate::v1::SnapshotSummary;
-use crate::{FileError, VERSION, internal as pb};
+use crate::{VERSION, internal as pb};
 
 const ENVELOPE: Envelope = Envelope { magic: b"TRIPLYsn", what: "a snapshot", padded_to: 0 };
 
@@ -86,7 +87,8 @@ impl Snapshot {
     }
 }
 
-/// How a snapshot passes through openraft, which asks for it at every attempt to reach a follower.
+/// A snapshot as openraft handles it. One on disk is only a path until it is sent, because openraft
+/// asks for it at every attempt to reach a follower.
 pub(crate) enum SnapshotData {
     OnDisk(PathBuf),
     Received(Box<Snapshot>),

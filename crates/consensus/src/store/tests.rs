@@ -1,7 +1,8 @@
 //! The storage contract, and what a damaged or newer folder does at start.
 
-use std::fs;
+use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use openraft::storage::{IOFlushed, RaftLogStorage, RaftLogStorageExt};
@@ -9,8 +10,10 @@ use openraft::testing::log::{StoreBuilder, Suite};
 use openraft::{EntryPayload, StorageError};
 use tempfile::TempDir;
 
+use super::envelope::FORMAT;
 use super::*;
-use crate::error::Halt;
+use crate::error::{FileError, Halt};
+use crate::internal::Record;
 use crate::tests::Words;
 use crate::types::{Command, Entry, LogId, SnapshotMeta, Types, Vote};
 

@@ -12,8 +12,9 @@ use raft_log::api::raft_log_writer::RaftLogWriter;
 use raft_log::{Config, RaftLog, chunked_wal, codeq};
 
 use super::torn::first_unreadable;
-use crate::FileError;
+use crate::error::FileError;
 use crate::internal::{Entry, LogId};
+use crate::machine::MAX_ENTRY_BYTES;
 
 /// The newest file is always cached whole, so this bounds memory as well.
 const FILE_BYTES: usize = 4 << 20;
@@ -190,7 +191,7 @@ impl<M: Message + Default> codeq::Decode for Framed<M> {
         let mut length = [0; 4];
         input.read_exact(&mut length)?;
         let length = u32::from_be_bytes(length) as usize;
-        if length > 2 * crate::MAX_ENTRY_BYTES {
+        if length > 2 * MAX_ENTRY_BYTES {
             return Err(io::Error::new(io::ErrorKind::InvalidData, "a record is impossibly long"));
         }
         let mut message = vec![0; length];

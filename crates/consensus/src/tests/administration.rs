@@ -32,7 +32,7 @@ async fn a_wiped_replica_has_no_vote_until_it_is_replaced() {
         members.named("rm3")?.problem.contains("triply raft replace rm3").then_some(())
     })
     .await;
-    assert_eq!(cluster.replica("rm3").node.metrics().current_term, 0);
+    assert_eq!(cluster.local("rm3").metrics().current_term, 0);
     assert_eq!(admin.bootstrap().await.unwrap().0, Bootstrapped::Already);
     assert_says(admin.add(&cluster.api_address("rm3")).await.unwrap_err(), "raft replace rm3");
 
@@ -73,14 +73,15 @@ async fn a_copy_of_a_running_member_cannot_take_its_place() {
     let copy = cluster.dir.path().join("copy");
     let leader = cluster.replica(&cluster.leader().await).clone();
     // The id alone makes a replica pass for the member.
-    let identity = cluster.replica(&name).node.folder.record.get();
+    let identity = cluster.local(&name).folder.record.get();
     let (folder, _) = crate::store::Folder::open(&copy, &name).unwrap();
     folder.record.update(|record| record.folder_id = identity.folder_id).unwrap();
     drop(folder);
 
     cluster.moved.insert(name.clone());
     let twin = cluster.open_at(&name, copy, &Words::default()).await.unwrap();
-    let refusal = leader.node.add(twin.node.me.clone(), true).await.unwrap_err();
+    let refusal =
+        leader.runtime.membership.add(twin.runtime.local.me.clone(), true).await.unwrap_err();
     assert_says(refusal, "has a copy of its data folder");
 }
 
@@ -121,16 +122,16 @@ async fn a_change_that_would_cost_the_quorum_is_refused() {
 #[tokio::test]
 async fn a_change_left_half_made_is_finished_by_the_next() {
     let cluster = Cluster::of_three(Cluster::tuning()).await;
-    let id = |name| cluster.replica(name).node.id();
+    let id = |name| cluster.local(name).id();
     // It must know that it is a member before it can notice its removal.
     cluster.count("rm3").await;
     cluster.replica("rm3").members().await;
-    let members = cluster.replica("rm3").node.membership();
-    let replicas: BTreeMap<_, _> = members.nodes().map(|(id, node)| (*id, node.clone())).collect();
+    let members = cluster.local("rm3").membership();
+    let replicas: BTreeMap<_, _> = members.nodes().map(|(id, it)| (*id, it.clone())).collect();
     let halves = vec![members.voter_ids().collect(), [id("rm1"), id("rm2")].into()];
     let joint = openraft::Membership::new(halves, replicas).unwrap();
     eventually(async || {
-        let raft = &cluster.replica(&cluster.leader().await).node.raft;
+        let raft = &cluster.local(&cluster.leader().await).raft;
         raft.append_membership(joint.clone(), openraft::EntryPayload::Blank, []).await.ok()
     })
     .await;
@@ -146,9 +147,12 @@ async fn a_stopping_leader_hands_over_first() {
     for name in cluster.running.keys() {
         cluster.count(name).await;
     }
-    let term = old.node.metrics().current_term;
+    let term = old.runtime.local.metrics().current_term;
     old.shutdown().await;
-    assert!(old.node.metrics().current_term > term, "it stopped before it had a successor");
+    assert!(
+        old.runtime.local.metrics().current_term > term,
+        "it stopped before it had a successor"
+    );
     cluster.write("word").await;
 }
 
@@ -170,7 +174,13 @@ async fn the_common_feature_level_waits_for_the_last_member_to_upgrade() {
     let mut cluster = Cluster::of_three(Cluster::tuning()).await;
     let older = cluster.open("rm4", &AtLevel::<1>::default()).await.unwrap();
     eventually(async || {
-        cluster.replica(&cluster.leader().await).node.add(older.node.me.clone(), false).await.ok()
+        cluster
+            .replica(&cluster.leader().await)
+            .runtime
+            .membership
+            .add(older.runtime.local.me.clone(), false)
+            .await
+            .ok()
     })
     .await;
     let watcher = cluster.replica("rm1").clone();

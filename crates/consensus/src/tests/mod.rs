@@ -18,9 +18,10 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tonic::transport::Server;
 use triply_tls::{Authority, DEFAULT_VALIDITY, Identity, Tls};
 
+use crate::local::LocalReplica;
 use crate::{Admin, Fatal, Image, Machine, Options, Replica, Role, Tuning, Unreadable};
 
-const PATIENCE: Duration = Duration::from_secs(90);
+const TIMEOUT: Duration = Duration::from_secs(90);
 
 /// A set of words, so that a repeated write is harmless.
 #[derive(Clone, Default)]
@@ -183,6 +184,10 @@ impl Cluster {
         &self.running[name].replica
     }
 
+    fn local(&self, name: &str) -> &LocalReplica {
+        &self.replica(name).runtime.local
+    }
+
     async fn leader(&self) -> String {
         let leads = |name: &&String| self.replica(name).is_active();
         eventually(async || self.running.keys().find(leads).cloned()).await
@@ -213,7 +218,7 @@ impl Cluster {
     }
 
     async fn halted(&self, name: &str) -> Fatal {
-        timeout(PATIENCE, self.replica(name).halted()).await.expect("the replica carries on")
+        timeout(TIMEOUT, self.replica(name).halted()).await.expect("the replica carries on")
     }
 }
 
@@ -226,7 +231,7 @@ async fn eventually<T>(mut probe: impl AsyncFnMut() -> Option<T>) -> T {
             }
         }
     };
-    timeout(PATIENCE, wait).await.expect("the condition never came to hold")
+    timeout(TIMEOUT, wait).await.expect("the condition never came to hold")
 }
 
 #[track_caller]

@@ -5,8 +5,8 @@ use std::time::Instant;
 use futures::future::{join_all, try_join_all};
 
 use super::*;
-use crate::peer::Lane;
-use crate::{MAX_ENTRY_BYTES, Unavailable, failover, internal as pb};
+use crate::peer::Traffic;
+use crate::{MAX_ENTRY_BYTES, Unavailable, early_election, internal as pb};
 
 /// Timers so slow that only the early election can explain a change of leader.
 fn without_timers() -> Tuning {
@@ -36,7 +36,7 @@ async fn a_leader_does_not_spin_on_a_follower_that_is_down() {
     // A spinning leader would make these calls within milliseconds. A slow host only spreads them.
     let began = Instant::now();
     for _call in 0..60 {
-        timeout(PATIENCE, port.accept()).await.expect("the leader gave up").unwrap();
+        timeout(TIMEOUT, port.accept()).await.expect("the leader gave up").unwrap();
     }
     assert!(began.elapsed() > Duration::from_secs(1), "60 calls in {:?}", began.elapsed());
 }
@@ -50,7 +50,8 @@ async fn a_closed_port_brings_an_election_without_timers() {
     }
     cluster.kill(&cluster.leader().await).await;
     let written = timeout(Duration::from_secs(40), cluster.write("after")).await;
-    let views = cluster.running.values().map(|running| running.replica.node.metrics().to_string());
+    let views =
+        cluster.running.values().map(|running| running.replica.runtime.local.metrics().to_string());
     assert!(written.is_ok(), "no leader took over: {:#?}", Vec::from_iter(views));
     assert_eq!(cluster.count(&cluster.follower().await).await, 2);
 }
@@ -59,27 +60,27 @@ async fn a_closed_port_brings_an_election_without_timers() {
 async fn one_mistaken_follower_cannot_depose_a_healthy_leader() {
     let cluster = Cluster::of_three(without_timers()).await;
     let (leader, follower) = (cluster.leader().await, cluster.follower().await);
-    let node = &cluster.replica(&follower).node;
+    let local = cluster.local(&follower);
     for name in cluster.running.keys() {
         cluster.count(name).await;
     }
-    let vote = node.metrics().vote;
+    let vote = local.metrics().vote;
     for round in 0..10 {
-        failover::drop_lease(node, vote).await;
-        node.raft.trigger().elect(true).await.unwrap();
+        early_election::drop_lease(local, vote).await;
+        local.raft.trigger().elect(true).await.unwrap();
         // Time for the pre-vote, before a write renews the lease.
         sleep(Duration::from_millis(30)).await;
         cluster.replica(&leader).propose(format!("word{round}").into()).await.unwrap();
     }
-    assert_eq!(node.metrics().vote, vote);
+    assert_eq!(local.metrics().vote, vote);
 }
 
 #[tokio::test]
 async fn only_the_transfer_flag_of_the_next_term_overrides_a_lease() {
     let cluster = Cluster::of_three(without_timers()).await;
     let (leader, follower) = (cluster.leader().await, cluster.follower().await);
-    let candidate = &cluster.replica(&follower).node;
-    let leader = &cluster.replica(&leader).node;
+    let candidate = cluster.local(&follower);
+    let leader = cluster.local(&leader);
     let term = leader.metrics().current_term;
     let is_granted = async |term, handover| {
         let request = pb::VoteRequest {
@@ -88,7 +89,7 @@ async fn only_the_transfer_flag_of_the_next_term_overrides_a_lease() {
             pre_vote: false,
             handover,
         };
-        let mut client = candidate.peers.client(&leader.me, Lane::Control).unwrap();
+        let mut client = candidate.peers.client(&leader.me, Traffic::Control).unwrap();
         client.request_vote(request).await.unwrap().into_inner().granted
     };
     assert!(!is_granted(term + 1, false).await);
@@ -105,7 +106,7 @@ async fn a_leader_without_a_quorum_stops_being_active_and_fails_its_callers() {
         cluster.kill(name).await;
     }
     let replica = cluster.replica(&leader).clone();
-    let reign = replica.leadership().borrow().reign;
+    let epoch = replica.leadership().borrow().reign;
     assert!(replica.propose("unheard".into()).await.is_err());
     assert_eq!(replica.read_barrier().await, Err(Unavailable::NoQuorum));
     assert!(!replica.is_active());
@@ -114,7 +115,7 @@ async fn a_leader_without_a_quorum_stops_being_active_and_fails_its_callers() {
     cluster.start(&others[0]).await.unwrap();
     cluster.write("heard").await;
     let now = replica.leadership().borrow().clone();
-    assert!(now.role != Role::Leading || now.reign > reign);
+    assert!(now.role != Role::Leading || now.reign > epoch);
 }
 
 #[tokio::test]
@@ -133,7 +134,8 @@ async fn the_largest_entries_replicate_in_order() {
 #[ignore = "scripts/test operations"]
 async fn the_largest_entries_bring_no_election_at_the_default_timers() {
     let cluster = Cluster::of_three(Tuning::default()).await;
-    let term = || cluster.running.values().map(|r| r.replica.node.metrics().current_term).max();
+    let term =
+        || cluster.running.values().map(|r| r.replica.runtime.local.metrics().current_term).max();
     let before = term();
     // Enough for a snapshot, too.
     join_all((b'a'..b'k').map(|letter| cluster.write(vec![letter; MAX_ENTRY_BYTES]))).await;
@@ -150,7 +152,7 @@ async fn a_replica_far_behind_catches_up_by_snapshot() {
     cluster.write(vec![b'x'; 3 << 20]).await;
     cluster.write_many("word", 70).await;
     for running in cluster.running.values() {
-        eventually(async || running.replica.node.folder.wal.purged()).await;
+        eventually(async || running.replica.runtime.local.folder.wal.purged()).await;
     }
     cluster.start(&behind).await.unwrap();
     assert_eq!(cluster.count(&behind).await, 71);
@@ -165,7 +167,7 @@ async fn bytes_bring_a_snapshot_too_and_a_restart_loses_nothing() {
     let snapshot_bytes = triply_config::ByteSize::kib(1);
     let mut cluster = Cluster::of_three(Tuning { snapshot_bytes, ..Cluster::tuning() }).await;
     cluster.write(vec![b'x'; 2000]).await;
-    eventually(async || cluster.replica("rm2").node.folder.snapshot.summary()).await;
+    eventually(async || cluster.local("rm2").folder.snapshot.summary()).await;
     cluster.write("tail").await;
     for name in ["rm1", "rm2", "rm3"] {
         cluster.kill(name).await;

@@ -2,7 +2,7 @@
 
 use anyhow::{bail, ensure};
 use serde_json::json;
-use triply_consensus::offline::Holdings;
+use triply_consensus::offline::FolderSummary;
 
 use super::{StoppedReplica, next_steps, roster, timestamp};
 use crate::{Global, output};
@@ -19,7 +19,7 @@ pub struct Args {
 impl Args {
     pub async fn run(self, global: &Global) -> anyhow::Result<()> {
         let folder = self.survivor.open()?;
-        let holdings = folder.holdings()?;
+        let summary = folder.summary()?;
         // The survivor's host need not have a client's file.
         if let Ok(admin) = super::admin(global)
             && let Ok(members) = admin.members().await
@@ -31,17 +31,17 @@ impl Args {
                 leader.name
             );
         }
-        output::note(consequences(&holdings));
+        output::note(consequences(&summary));
         ensure!(self.yes, "nothing changed; to recover from this replica, add --yes");
         folder.recover()?;
-        let Holdings { name, last_term, last_index, members, .. } = &holdings;
+        let FolderSummary { name, last_term, last_index, members, .. } = &summary;
         let as_json = json!({ "id": name, "term": last_term, "last_index": last_index });
         global.print(&as_json, |_| next_steps(name, members))
     }
 }
 
 fn consequences(
-    Holdings { name, last_term, last_index, last_written, members }: &Holdings,
+    FolderSummary { name, last_term, last_index, last_written, members }: &FolderSummary,
 ) -> String {
     let written = last_written.map_or_else(|| "an unknown time".into(), timestamp);
     format!(
