@@ -1,4 +1,5 @@
 //! One container's life, from its admission or adoption until its processes and files are gone.
+//! Hadoop does this in `ContainerImpl`.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -14,40 +15,43 @@ use triply_proto::v1::{ContainerId, Exit};
 use crate::account::Account;
 use crate::cache::Entry;
 use crate::disks::{NoDisk, application_folder, remove_tree};
-use crate::launch::Placement;
+use crate::launch::Workspace;
 use crate::ledger::Order;
 use crate::localize::Localizer;
 use crate::logs::LogFolder;
 use crate::machine::explain_closed_folder;
 use crate::node::Node;
-use crate::process::{Outcome, Plan, Supervisor, Trace, sweep};
+use crate::process::{LaunchSpec, Outcome, RunState, Supervisor, kill_leftovers};
 
 const STDERR_BYTES: u64 = 2048;
 
-struct Life {
+struct Lifecycle {
     node: Arc<Node>,
     id: ContainerId,
     user: String,
     memory: Memory,
     stop: CancellationToken,
     /// Its entries in the cache, with their names.
-    held: Vec<(String, Arc<Entry>)>,
+    cached: Vec<(String, Arc<Entry>)>,
 }
 
-/// Carries on with a live container of the ledger from wherever it has got to.
+/// Starts the task that launches a live container of the ledger, or adopts it, and awaits its end.
 pub fn spawn(node: &Arc<Node>, id: ContainerId, adopted: Option<Supervisor>) {
     let known = node.read(|ledger| {
-        let (container, application) =
-            (ledger.container(id)?, ledger.application(id.application())?);
+        let container = ledger.container(id)?;
+        let application = ledger.application(id.application())?;
         Some((application.user.clone(), Memory(container.size.memory_mb), container.cached.clone()))
     });
-    let (user, memory, cached) = known.unwrap_or_default();
-    let held = cached.into_iter().map(|name| (name.clone(), node.cache.hold(&name))).collect();
+    let Some((user, memory, cached)) = known else {
+        tracing::error!("{id} cannot run, as the ledger lacks it or its application");
+        return;
+    };
+    let cached = cached.into_iter().map(|name| (name.clone(), node.cache.hold(&name))).collect();
     let stop = node.tasks.lock().entry(id).or_default().stop.clone();
-    node.spawn(Life { node: node.clone(), id, user, memory, stop, held }.run(adopted));
+    node.spawn(Lifecycle { node: node.clone(), id, user, memory, stop, cached }.run(adopted));
 }
 
-impl Life {
+impl Lifecycle {
     async fn run(self, adopted: Option<Supervisor>) {
         let Self { ref node, id, .. } = self;
         let exit = match self.exit(adopted).await {
@@ -63,28 +67,28 @@ impl Life {
         node.saved().await;
         let mut folders = vec![self.run_folder()];
         for dir in node.local_disks.all() {
-            folders
-                .push(application_folder(dir, &self.user, id.application()).join(id.to_string()));
+            let application = application_folder(dir, &self.user, id.application());
+            folders.push(application.join(id.to_string()));
         }
         node.blocking(move |_| folders.iter().for_each(|folder| remove_tree(folder))).await;
     }
 
     async fn exit(&self, adopted: Option<Supervisor>) -> Result<Exit> {
-        let mut trace = self.follow(adopted).await;
-        if let (Trace::NeverStarted, Some(order)) = (&trace, self.order()) {
+        let mut state = self.await_supervisor(adopted).await;
+        if let (RunState::NeverStarted, Some(order)) = (&state, self.order()) {
             // The record must have it first, or a restart could launch it a second time.
             let ready = async { tokio::join!(self.prepare(order), self.node.saved()).0 };
-            if let Some(plan) = self.stop.run_until_cancelled(ready).await {
-                let supervisor = self.launch(plan?).await?;
-                trace = self.follow(Some(supervisor)).await;
+            if let Some(spec) = self.stop.run_until_cancelled(ready).await {
+                let supervisor = self.launch(spec?).await?;
+                state = self.await_supervisor(Some(supervisor)).await;
             }
         }
         let id = self.id;
         let stop = self.node.read(|ledger| ledger.container(id)?.stop.clone());
-        match trace {
-            Trace::Ended(outcome) => self.exit_of(outcome, stop).await,
+        match state {
+            RunState::Ended(outcome) => self.exit_of(outcome, stop).await,
             // The node makes that folder before it starts a supervisor.
-            Trace::NeverStarted if stop.is_none() && !self.run_folder().exists() => {
+            RunState::NeverStarted if stop.is_none() && !self.run_folder().exists() => {
                 let diagnostics = format!(
                     "How the container ended is unknown, because {:?} was removed on {}.",
                     self.run_folder(),
@@ -92,9 +96,9 @@ impl Life {
                 );
                 Ok(Exit::new(DISKS_FAILED, diagnostics))
             }
-            Trace::NeverStarted => stop.context("its supervisor ended before it began"),
-            Trace::Lost => {
-                self.node.blocking(move |node| sweep(id, node.cgroups.as_ref())).await;
+            RunState::NeverStarted => stop.context("its supervisor ended before it began"),
+            RunState::Lost => {
+                self.node.blocking(move |node| kill_leftovers(id, node.cgroups.as_ref())).await;
                 let lost =
                     || Exit::new(INVALID, "Its supervisor was killed, so the node ended it.");
                 Ok(stop.unwrap_or_else(lost))
@@ -153,21 +157,21 @@ impl Life {
         self.node.read(|ledger| ledger.container(self.id)?.order.clone())
     }
 
-    async fn prepare(&self, order: Order) -> Result<Plan> {
+    async fn prepare(&self, order: Order) -> Result<LaunchSpec> {
         let (id, user) = (self.id, self.user.clone());
-        let place = move |node: &Node| {
+        let make = move |node: &Node| {
             let account = Account::for_user(&user, &node.config.containers)?;
-            Placement::make(node, id, user, account)
+            Workspace::make(node, id, user, account)
         };
-        let placement = self.node.blocking(place).await?;
+        let workspace = self.node.blocking(make).await?;
         let localizer =
-            Localizer { node: &self.node, user: &self.user, account: &placement.account };
-        let links = localizer.localize(&order.launch, &self.held).await?;
-        placement.plan(&self.node, &order, links)
+            Localizer { node: &self.node, user: &self.user, account: &workspace.account };
+        let links = localizer.localize(&order.launch, &self.cached).await?;
+        workspace.into_spec(&self.node, &order, links)
     }
 
-    async fn launch(&self, plan: Plan) -> Result<Supervisor> {
-        let supervisor = Supervisor::spawn(self.run_folder(), &plan).await?;
+    async fn launch(&self, spec: LaunchSpec) -> Result<Supervisor> {
+        let supervisor = Supervisor::spawn(self.run_folder(), &spec).await?;
         tracing::info!("started {} for {:?}", self.id, self.user);
         self.node.metrics.launched.inc();
         self.node.update(|ledger| ledger.launched(self.id));
@@ -175,7 +179,7 @@ impl Life {
     }
 
     /// Waits for the supervisor, if there is one, and passes on an order to stop.
-    async fn follow(&self, supervisor: Option<Supervisor>) -> Trace {
+    async fn await_supervisor(&self, supervisor: Option<Supervisor>) -> RunState {
         if let Some(mut supervisor) = supervisor {
             self.node.tasks.lock().entry(self.id).or_default().supervisor = Some(supervisor.pid);
             if self.stop.run_until_cancelled(supervisor.ended()).await.is_none() {
@@ -183,7 +187,7 @@ impl Life {
                 supervisor.ended().await;
             }
         }
-        Trace::read(&self.run_folder())
+        RunState::read(&self.run_folder())
     }
 
     /// The command ended by itself. A failure comes with the end of its standard error.

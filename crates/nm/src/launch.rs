@@ -1,4 +1,4 @@
-//! From a launch to a supervisor's plan: the container's folders, files and variables.
+//! From a launch to a supervisor's spec: the container's folders, files and variables.
 //! Hadoop does this in `ContainerLaunch`.
 
 use std::path::{Path, PathBuf};
@@ -17,7 +17,7 @@ use crate::disks::{application_folder, user_folder};
 use crate::ledger::Order;
 use crate::logs::LogFolder;
 use crate::node::Node;
-use crate::process::{Limits, Plan, SCRIPT};
+use crate::process::{LaunchSpec, Limits, SCRIPT};
 use crate::script::{Script, Variables};
 
 const CREDENTIALS: &str = "container_tokens";
@@ -26,7 +26,7 @@ const CLIENT_CONFIG: &str = ".triply-client.toml";
 const AUTHORITY: &str = ".triply-ca.pem";
 
 /// Where on the node, and as whom, a container runs.
-pub struct Placement {
+pub struct Workspace {
     id: ContainerId,
     user: String,
     pub account: Account,
@@ -35,7 +35,7 @@ pub struct Placement {
     log_folder: PathBuf,
 }
 
-impl Placement {
+impl Workspace {
     /// Chooses the disks and makes the folders that the account could not. This blocks.
     pub fn make(node: &Node, id: ContainerId, user: String, account: Account) -> Result<Self> {
         let local_dirs: Vec<_> =
@@ -55,7 +55,12 @@ impl Placement {
         Ok(Self { id, user, account, local_dirs, work_folder, log_folder })
     }
 
-    pub fn plan(self, node: &Node, order: &Order, links: Vec<(String, PathBuf)>) -> Result<Plan> {
+    pub fn into_spec(
+        self,
+        node: &Node,
+        order: &Order,
+        links: Vec<(String, PathBuf)>,
+    ) -> Result<LaunchSpec> {
         let mut imposed = self.variables(node);
         let mut credentials = Credentials::parse(&order.launch.credentials)?;
         let mut files = Vec::new();
@@ -77,7 +82,7 @@ impl Placement {
 
         let size = node.read(|ledger| ledger.container(self.id).map(|known| known.size.clone()));
         let size = size.context("the node no longer has a record of it")?;
-        Ok(Plan {
+        Ok(LaunchSpec {
             files: files.into_iter().map(|(name, content)| (name.to_owned(), content)).collect(),
             links,
             cgroup: node.cgroups.as_ref().map(|root| root.of(self.id)),

@@ -15,7 +15,7 @@ use crate::config::Config;
 use crate::disks::{entries_named, remove_tree};
 use crate::ledger::{Ledger, Stage};
 use crate::node::Node;
-use crate::process::{Cgroup, Supervisor, Trace, end_all, sweep};
+use crate::process::{Cgroup, RunState, Supervisor, end_all, kill_leftovers};
 use crate::record::Record;
 use crate::{container, machine, record_check, upkeep};
 
@@ -90,8 +90,8 @@ pub fn end_containers(config: &Config) -> Result<()> {
     end_all(&supervisors.values().collect::<Vec<_>>());
     // The outcomes stay, for the node's next start to report.
     for (id, folder) in entries_named(&config.run_dir()) {
-        if Trace::read(&folder) == Trace::Lost {
-            sweep(id, machine::cgroups(&config).as_ref());
+        if RunState::read(&folder) == RunState::Lost {
+            kill_leftovers(id, machine::cgroups(&config).as_ref());
         }
     }
     Ok(())
@@ -111,8 +111,8 @@ fn end_all_but(
         end_all(&leftovers.values().collect::<Vec<_>>());
     }
     for (id, folder) in entries_named(&config.run_dir()).filter(|(id, _)| !kept.contains(id)) {
-        if Trace::read(&folder) == Trace::Lost {
-            sweep(id, cgroups);
+        if RunState::read(&folder) == RunState::Lost {
+            kill_leftovers(id, cgroups);
         }
         remove_tree(&folder);
     }

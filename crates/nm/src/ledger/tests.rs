@@ -7,7 +7,7 @@ use proptest::prelude::*;
 use triply_proto::v1::{Launch, MasterKey};
 
 use super::*;
-use crate::process::{Outcome, Trace};
+use crate::process::{Outcome, RunState};
 use crate::record::Record;
 
 const EXPIRY_MS: u64 = 1000;
@@ -167,8 +167,8 @@ fn the_first_format_is_still_read() {
     let outcome =
         Outcome { code: 137, out_of_memory: true, peak_memory_mb: Some(100), ..Outcome::default() };
     assert_eq!(
-        Trace::read(&folder.path().join("run").join(id(2).to_string())),
-        Trace::Ended(outcome)
+        RunState::read(&folder.path().join("run").join(id(2).to_string())),
+        RunState::Ended(outcome)
     );
 }
 

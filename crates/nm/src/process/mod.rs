@@ -5,7 +5,7 @@ mod kernel;
 mod oom;
 mod outcome;
 mod output;
-mod plan;
+mod spec;
 mod supervisor;
 mod tree;
 mod work_folder;
@@ -22,8 +22,8 @@ use tokio::process::Child;
 use triply_proto::v1::ContainerId;
 
 pub use self::cgroup::{Cgroup, Limits, memory_limit_mb};
-pub use self::outcome::{Outcome, Trace};
-pub use self::plan::{Plan, SCRIPT};
+pub use self::outcome::{Outcome, RunState};
+pub use self::spec::{LaunchSpec, SCRIPT};
 pub use self::supervisor::supervise;
 pub use self::tree::ProcessTable;
 use crate::helper::{Helper, hand_over};
@@ -39,13 +39,13 @@ pub struct Supervisor {
 
 impl Supervisor {
     /// Once this returns, the container starts even if the node dies.
-    pub async fn spawn(folder: PathBuf, plan: &Plan) -> Result<Self> {
-        let plan = serde_json::to_vec(plan)?;
+    pub async fn spawn(folder: PathBuf, spec: &LaunchSpec) -> Result<Self> {
+        let spec = serde_json::to_vec(spec)?;
         std::fs::create_dir_all(&folder).with_context(|| format!("cannot make {folder:?}"))?;
         let mut child =
             Helper::Supervisor.command(&folder).spawn().context("cannot start a process")?;
         let pid = Pid::from_raw(child.id().context("the supervisor is gone")?.cast_signed());
-        hand_over(&mut child, &plan).await;
+        hand_over(&mut child, &spec).await;
         Ok(Self { pid, folder, child: Some(child) })
     }
 
@@ -116,7 +116,7 @@ pub fn end_all(supervisors: &[&Supervisor]) {
 }
 
 /// Kills what is left of a container whose supervisor was itself killed.
-pub fn sweep(id: ContainerId, cgroups: Option<&Cgroup>) {
+pub fn kill_leftovers(id: ContainerId, cgroups: Option<&Cgroup>) {
     let cgroup = cgroups.map(|root| root.of(id)).filter(Cgroup::exists);
     // A process's environment cannot be read during `exec`. So without a cgroup, one search that
     // finds nothing does not prove that nothing is left, and it takes two in a row.

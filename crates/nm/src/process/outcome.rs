@@ -35,9 +35,9 @@ pub struct Outcome {
     pub output_error: Option<String>,
 }
 
-/// What a supervisor has left behind.
+/// How far a container got, as the folder of a supervisor that has ended shows it.
 #[derive(Debug, PartialEq)]
-pub enum Trace {
+pub enum RunState {
     NeverStarted,
     /// The supervisor itself was killed, so the container's processes may live on.
     Lost,
@@ -57,7 +57,7 @@ impl OutcomeFile {
     }
 }
 
-impl Trace {
+impl RunState {
     pub fn read(folder: &Path) -> Self {
         match fs::read(folder.join(NAME)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Self::NeverStarted,
@@ -76,11 +76,11 @@ mod tests {
     #[test]
     fn a_clean_exit_is_told_from_a_lost_supervisor() {
         let folder = tempfile::tempdir().unwrap();
-        assert_eq!(Trace::read(folder.path()), Trace::NeverStarted);
+        assert_eq!(RunState::read(folder.path()), RunState::NeverStarted);
         let file = OutcomeFile::create(folder.path()).unwrap();
-        assert_eq!(Trace::read(folder.path()), Trace::Lost);
+        assert_eq!(RunState::read(folder.path()), RunState::Lost);
         assert!(OutcomeFile::create(folder.path()).is_err());
         file.complete(&Outcome::default()).unwrap();
-        assert_eq!(Trace::read(folder.path()), Trace::Ended(Outcome::default()));
+        assert_eq!(RunState::read(folder.path()), RunState::Ended(Outcome::default()));
     }
 }

@@ -22,28 +22,28 @@ use super::kernel::{poll, reap_child, spawn_after};
 use super::oom::{OomKill, OomWatch};
 use super::outcome::{Outcome, OutcomeFile};
 use super::output::Stream;
-use super::plan::{Plan, SCRIPT};
+use super::spec::{LaunchSpec, SCRIPT};
 use super::tree::{ProcessTable, signal_all};
 use super::work_folder;
 
 const OOM_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 const KILL_INTERVAL: Duration = Duration::from_millis(20);
 
-/// Runs the [`Plan`] on standard input. SIGTERM stops the container.
+/// Runs the [`LaunchSpec`] on standard input. SIGTERM stops the container.
 pub fn supervise(folder: &Path) -> Result<()> {
     let awaited = Signal::SIGCHLD | Signal::SIGTERM;
     awaited.thread_block()?;
     let signals = SignalFd::with_flags(&awaited, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
     prctl::set_child_subreaper(true)?;
     prctl::set_name(c"triply-super")?;
-    // If the node dies while it writes the plan, nothing starts and nothing is recorded.
-    let plan: Plan = serde_json::from_reader(io::stdin().lock())?;
-    let cgroup = plan.cgroup.clone();
+    // If the node dies while it writes the spec, nothing starts and nothing is recorded.
+    let spec: LaunchSpec = serde_json::from_reader(io::stdin().lock())?;
+    let cgroup = spec.cgroup.clone();
     // This comes before the file, so that a supervisor that is killed with the node's service
     // leaves a container that can still be launched.
     let moved = cgroup.as_ref().map_or(Ok(()), Cgroup::move_supervisor);
     let file = OutcomeFile::create(folder)?;
-    let outcome = match moved.and_then(|()| Container::start(plan, signals)) {
+    let outcome = match moved.and_then(|()| Container::start(spec, signals)) {
         Ok(container) => container.run_to_end(),
         Err(error) => Outcome { launch_error: Some(format!("{error:#}")), ..Outcome::default() },
     };
@@ -52,7 +52,7 @@ pub fn supervise(folder: &Path) -> Result<()> {
 }
 
 struct Container {
-    plan: Plan,
+    spec: LaunchSpec,
     signals: SignalFd,
     /// Standard output, then standard error.
     streams: [Stream; 2],
@@ -68,22 +68,22 @@ struct Container {
 }
 
 impl Container {
-    fn start(mut plan: Plan, signals: SignalFd) -> Result<Self> {
+    fn start(mut spec: LaunchSpec, signals: SignalFd) -> Result<Self> {
         let mut oom = None;
-        if let Some(cgroup) = &plan.cgroup {
-            cgroup.create(plan.limits)?;
+        if let Some(cgroup) = &spec.cgroup {
+            cgroup.create(spec.limits)?;
             oom = Some(OomWatch::start(cgroup)?);
         }
-        let streams = plan.account.act(|| {
-            work_folder::fill(&plan)?;
-            let stream = |name| Stream::create(&plan.log_folder, name);
+        let streams = spec.account.act(|| {
+            work_folder::fill(&spec)?;
+            let stream = |name| Stream::create(&spec.log_folder, name);
             Ok([stream("stdout")?, stream("stderr")?])
         })?;
         // These can take megabytes, and the supervisor lives as long as the container.
-        plan.files = Vec::new();
+        spec.files = Vec::new();
         Ok(Self {
-            main: spawn_script(&plan, &streams)?,
-            plan,
+            main: spawn_script(&spec, &streams)?,
+            spec,
             signals,
             streams,
             oom,
@@ -108,7 +108,7 @@ impl Container {
             stopped,
             out_of_memory: oom_kill == Some(OomKill::OwnLimit),
             node_out_of_memory: oom_kill == Some(OomKill::NodeOutOfMemory),
-            peak_memory_mb: self.plan.cgroup.as_ref().and_then(Cgroup::peak_memory_mb),
+            peak_memory_mb: self.spec.cgroup.as_ref().and_then(Cgroup::peak_memory_mb),
             output_error: self.output_error,
             launch_error: None,
         }
@@ -126,11 +126,11 @@ impl Container {
         if !self.has_processes {
             return;
         }
-        let cgroup = self.plan.cgroup.clone();
+        let cgroup = self.spec.cgroup.clone();
         // A cgroup's list is far cheaper than a search of /proc.
         signal_all(cgroup.as_ref().map_or_else(descendants, Cgroup::members), Signal::SIGTERM);
         let all_gone = |container: &Self| !container.has_processes;
-        self.wait_until(all_gone, self.plan.kill_grace);
+        self.wait_until(all_gone, self.spec.kill_grace);
         while self.has_processes {
             signal_all(cgroup.as_ref().map(Cgroup::members).unwrap_or_default(), Signal::SIGKILL);
             signal_all(descendants(), Signal::SIGKILL);
@@ -176,7 +176,7 @@ impl Container {
     /// The container runs on after a failure, as a full log disk should not end a service.
     fn copy_output(&mut self) {
         for stream in &mut self.streams {
-            if let Err(error) = stream.copy_to_log(&self.plan.account) {
+            if let Err(error) = stream.copy_to_log(&self.spec.account) {
                 self.output_error.get_or_insert_with(|| format!("{error:#}"));
             }
         }
@@ -184,12 +184,12 @@ impl Container {
 }
 
 /// Starts bash on the launch script, in the container's cgroup, session, account and folder.
-fn spawn_script(plan: &Plan, [stdout, stderr]: &[Stream; 2]) -> Result<Pid> {
-    let mut procs_files = match &plan.cgroup {
+fn spawn_script(spec: &LaunchSpec, [stdout, stderr]: &[Stream; 2]) -> Result<Pid> {
+    let mut procs_files = match &spec.cgroup {
         Some(cgroup) => cgroup.open_procs_files().context("cannot enter the container's cgroup")?,
         None => Vec::new(),
     };
-    let (account, work_folder) = (plan.account.clone(), plan.work_folder.clone());
+    let (account, work_folder) = (spec.account.clone(), spec.work_folder.clone());
     let mut bash = Command::new("/bin/bash");
     bash.arg(SCRIPT).env_clear();
     bash.stdin(Stdio::null()).stdout(stdout.writer()?).stderr(stderr.writer()?);

@@ -7,20 +7,20 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
-use super::plan::Plan;
+use super::spec::LaunchSpec;
 
 /// The user can change everything on this path, so the caller must have only the user's rights.
-pub fn fill(plan: &Plan) -> Result<()> {
-    let folder = &plan.work_folder;
+pub fn fill(spec: &LaunchSpec) -> Result<()> {
+    let folder = &spec.work_folder;
     fs::create_dir_all(folder.join("tmp")).with_context(|| format!("cannot make {folder:?}"))?;
-    for (name, content) in &plan.files {
+    for (name, content) in &spec.files {
         let file = File::options().write(true).create_new(true).mode(0o600).open(folder.join(name));
         file.and_then(|mut file| file.write_all(content))
             .with_context(|| format!("cannot write {name} in {folder:?}"))?;
     }
 
     let (wildcards, named): (Vec<_>, Vec<_>) =
-        plan.links.iter().partition(|(name, _)| Path::new(name).ends_with("*"));
+        spec.links.iter().partition(|(name, _)| Path::new(name).ends_with("*"));
     for (name, target) in named {
         link(folder, Path::new(name), target)
             .with_context(|| format!("cannot link the resource {name:?}"))?;

@@ -13,7 +13,7 @@ pub const SCRIPT: &str = "launch_container.sh";
 
 /// All that a supervisor needs to start a container.
 #[derive(Serialize, Deserialize)]
-pub struct Plan {
+pub struct LaunchSpec {
     pub account: Account,
     pub work_folder: PathBuf,
     pub log_folder: PathBuf,
