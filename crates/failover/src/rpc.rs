@@ -6,7 +6,7 @@ use tonic::transport::Channel;
 use tonic::{Request, Status};
 use triply_proto::limits::{MESSAGE_BYTES, WAIT_MS};
 use triply_proto::store::leader_client::LeaderClient;
-use triply_proto::store::{GetVitalsRequest, Vitals};
+use triply_proto::store::{Utilization, UtilizationRequest};
 use triply_proto::v1::applications_client::ApplicationsClient;
 use triply_proto::v1::cluster_client::ClusterClient;
 use triply_proto::v1::containers_client::ContainersClient;
@@ -90,7 +90,7 @@ methods! {
     ContainersClient.get_container(GetContainerRequest) -> GetContainerResponse;
     ContainersClient.list_logs(ListLogsRequest) -> ListLogsResponse;
     ContainersClient.read_log(ReadLogRequest) -> ReadLogResponse;
-    LeaderClient.get_vitals(GetVitalsRequest) -> Vitals;
+    LeaderClient.get_vitals(UtilizationRequest) -> Utilization;
 }
 
 /// How long a node asks for its idle heartbeat to be held. A large job wakes every node at once, and

@@ -112,6 +112,7 @@ fn news_in(
             .clone()
             .any(|id| node.is_none_or(|node| !node.containers.contains_key(id))),
         leaving: request.leaving,
+        addresses: request.addresses.clone(),
         ..NodeNews::default()
     };
     news.unhealthy.iter_mut().for_each(|report| limits::cut(report, REMARK_BYTES));

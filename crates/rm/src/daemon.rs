@@ -83,23 +83,23 @@ pub async fn run<W: Future<Output = ()>>(
     let (service, background) = Service::open(setup, raft, initial).await?;
     let files =
         hadoop::Files { queues: config.initial_queues, excluded_nodes: config.excluded_nodes };
-    let door = hadoop::Door { service: service.clone(), files };
+    let endpoint = hadoop::Endpoint { service: service.clone(), files };
 
     let stock_nodes = async {
         let Some(listener) = tracker else { return std::future::pending().await };
-        let door = stock::Door::new(service.clone(), config.stock_log_archive);
-        triply_hadoop::ipc::serve(listener, door).await;
+        let endpoint = stock::Endpoint::new(service.clone(), config.stock_log_archive);
+        triply_hadoop::ipc::serve(listener, endpoint).await;
     };
     let stop = async {
         shutdown.await;
-        // The doors stay open during the handover, and forward what arrives.
+        // The endpoints stay open during the handover, and forward what arrives.
         service.replica().shutdown().await;
     };
     tokio::select! {
         () = stop => Ok(()),
         fatal = service.replica().halted() => Err(fatal.into()),
         ended = grpc::serve(service.clone(), tls.incoming(api)) => Ok(ended?),
-        () = triply_hadoop::ipc::serve(ipc, door) => Ok(()),
+        () = triply_hadoop::ipc::serve(ipc, endpoint) => Ok(()),
         () = stock_nodes => Ok(()),
         () = web(service.clone(), http) => Ok(()),
         () = background.supervise() => Ok(()),

@@ -1,4 +1,4 @@
-//! The native front door. The service speaks its messages, so it only establishes who calls.
+//! The native endpoint. The service speaks its messages, so it only establishes who calls.
 
 use std::net::SocketAddr;
 use std::{io, mem};
@@ -14,7 +14,7 @@ use tower::layer::layer_fn;
 use tower::{ServiceExt, service_fn};
 use triply_proto::limits::MESSAGE_BYTES;
 use triply_proto::store::leader_server::{Leader, LeaderServer};
-use triply_proto::store::{GetVitalsRequest, Vitals};
+use triply_proto::store::{Utilization, UtilizationRequest};
 use triply_proto::v1::applications_server::{Applications, ApplicationsServer};
 use triply_proto::v1::cluster_server::{Cluster, ClusterServer};
 use triply_proto::v1::masters_server::{Masters, MastersServer};
@@ -39,7 +39,7 @@ pub(crate) async fn serve(
     };
     let valid = "the descriptors were generated at build time";
     let (reporter, health) = tonic_health::server::health_reporter();
-    let door = Door(service.clone());
+    let endpoint = Endpoint(service.clone());
     let gate = |routes: Routes| {
         let service = service.clone();
         service_fn(move |request| admit(service.clone(), routes.clone(), request))
@@ -48,11 +48,13 @@ pub(crate) async fn serve(
         .layer(layer_fn(gate))
         .max_concurrent_streams(CALLS_PER_CONNECTION)
         .http2_max_pending_accept_reset_streams(Some(CALLS_PER_CONNECTION as usize))
-        .add_service(ApplicationsServer::new(door.clone()).max_decoding_message_size(MESSAGE_BYTES))
-        .add_service(MastersServer::new(door.clone()).max_decoding_message_size(MESSAGE_BYTES))
-        .add_service(TrackerServer::new(door.clone()).max_decoding_message_size(MESSAGE_BYTES))
-        .add_service(ClusterServer::new(door.clone()).max_decoding_message_size(MESSAGE_BYTES))
-        .add_service(LeaderServer::new(door))
+        .add_service(
+            ApplicationsServer::new(endpoint.clone()).max_decoding_message_size(MESSAGE_BYTES),
+        )
+        .add_service(MastersServer::new(endpoint.clone()).max_decoding_message_size(MESSAGE_BYTES))
+        .add_service(TrackerServer::new(endpoint.clone()).max_decoding_message_size(MESSAGE_BYTES))
+        .add_service(ClusterServer::new(endpoint.clone()).max_decoding_message_size(MESSAGE_BYTES))
+        .add_service(LeaderServer::new(endpoint))
         .add_service(service.replica().admin_service())
         .add_service(health)
         .add_service(reflection().build_v1().expect(valid))
@@ -130,9 +132,9 @@ async fn origin_of(service: &Service, call: &Request<()>) -> Result<Origin, Stat
 }
 
 #[derive(Clone)]
-struct Door(Service);
+struct Endpoint(Service);
 
-impl Door {
+impl Endpoint {
     async fn pass<C: Call>(&self, request: Request<C>) -> Result<Response<C::Response>, Status> {
         let (_, extensions, call) = request.into_parts();
         let response = match extensions.get() {
@@ -166,7 +168,7 @@ fn caller_of(Identity { name, role }: Identity, peer: Option<SocketAddr>) -> Cal
 macro_rules! passed_through {
     ($($service:ident { $($method:ident($request:ty) -> $response:ty;)* })*) => {$(
         #[tonic::async_trait]
-        impl $service for Door {$(
+        impl $service for Endpoint {$(
             async fn $method(&self, request: Request<$request>) -> Result<Response<$response>, Status> {
                 self.pass(request).await
             }
@@ -199,6 +201,6 @@ passed_through! {
         apply_queues(ApplyQueuesRequest) -> ApplyQueuesResponse;
     }
     Leader {
-        get_vitals(GetVitalsRequest) -> Vitals;
+        get_vitals(UtilizationRequest) -> Utilization;
     }
 }

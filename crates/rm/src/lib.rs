@@ -1,7 +1,7 @@
 //! Internal to Triply: the ResourceManager.
 //!
-//! A call goes one way: front door → [`Service`] → (forward to the leader) → log → `apply` →
-//! answer. A front door only translates, so no rule is written twice. This crate never starts a
+//! A call goes one way: endpoint → [`Service`] → (forward to the leader) → log → `apply` →
+//! answer. An endpoint only translates, so no rule is written twice. This crate never starts a
 //! process.
 
 pub mod config;
@@ -13,5 +13,6 @@ mod stock;
 
 pub use config::Config;
 pub use daemon::{Error, run};
-pub use service::{Call, Service};
+pub use service::{Call, PLANNER_THREAD, Service};
 pub use triply_consensus::v1::{MemberStatus, Members};
+pub use triply_state::invariant::broken as broken_invariants;

@@ -6,6 +6,7 @@ use triply_jepsen::history::{Fact, Subject};
 use triply_proto::store::command::Kind;
 use triply_proto::v1::{ApplyQueuesRequest, NodeMode, UpdateNodeRequest};
 
+use crate::host::COUNT;
 use crate::limits;
 use crate::world::{Caller, EXPIRY_MS, Event, Leadership, NODE_WITH_LATE_HEARTBEATS, NODES, World};
 
@@ -19,7 +20,7 @@ impl World {
         match self.rng.random_range(0..2000) {
             0..10 => self.depose_leader(),
             10 => self.pause_leader(),
-            11 => self.replicas.leader().wall_offset_ms = self.rng.random_range(0..3_600_000),
+            11 | 34..40 => self.step_wall_clock(),
             12 => self.restart_node(0),
             13..15 => self.restart_node(node),
             15 => self.reboot_node(node),
@@ -27,12 +28,12 @@ impl World {
             17..20 => self.break_master(),
             20..30 => self.resize_node(node),
             30..34 => {
-                let config = self.replicas.leader().cluster.queues().config().clone();
+                let config = self.replicas.view().queues().config().clone();
                 let config = limits::with_new_maximums(config, &mut self.rng);
-                self.propose(
-                    Kind::ApplyQueues(ApplyQueuesRequest { config, ..Default::default() }),
-                    None,
-                );
+                self.propose(Kind::ApplyQueues(ApplyQueuesRequest {
+                    config,
+                    ..Default::default()
+                }));
             }
             _ => {}
         }
@@ -45,18 +46,26 @@ impl World {
 
     /// Some of its proposals commit without an answer, and the rest are lost.
     fn depose_leader(&mut self) {
-        while !self.proposed.is_empty() && self.rng.random_bool(0.6) {
+        while !self.replicas.raft().proposed.is_empty() && self.rng.random_bool(0.6) {
             self.commit(false);
         }
-        self.proposed.clear();
-        self.leadership = Leadership::Lost { unnoticed_until_ms: self.now_ms + 500 };
+        self.replicas.depose();
+        self.leadership = Leadership::Lost;
+        self.schedule(0..800, Event::StepDown(self.replicas.leader, self.replicas.term));
         let longest_ms = if self.rng.random_bool(0.1) { 3 * EXPIRY_MS } else { 600 };
         self.schedule(0..longest_ms, Event::Elect);
     }
 
     fn pause_leader(&mut self) {
         self.leadership = Leadership::Paused;
+        self.replicas.leader().server.frozen.set(true);
         self.schedule(0..3 * EXPIRY_MS, Event::Wake);
+    }
+
+    fn step_wall_clock(&mut self) {
+        let replica = self.rng.random_range(0..COUNT);
+        self.replicas.raft().wall_offsets_ms[replica] =
+            self.rng.random_range(-3_600_000..3_600_000);
     }
 
     fn restart_node(&mut self, node: usize) {
@@ -97,6 +106,6 @@ impl World {
     fn update_node(&mut self, node: usize, mode: NodeMode, memory_mb: u64) {
         let (id, capacity) = (actors::node_id(node), Some(actors::size(memory_mb)));
         let request = UpdateNodeRequest { id, mode: Some(mode.into()), capacity, partition: None };
-        self.propose(Kind::UpdateNode(request), None);
+        self.propose(Kind::UpdateNode(request));
     }
 }

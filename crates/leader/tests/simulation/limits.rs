@@ -2,8 +2,8 @@
 
 use rand::prelude::*;
 use triply_proto::v1::*;
+use triply_state::Cluster;
 use triply_state::queues::WHOLE;
-use triply_state::{Change, Cluster};
 
 pub const QUEUES: [&str; 2] = ["root.a", "root.b"];
 
@@ -40,9 +40,8 @@ pub fn with_new_maximums(mut config: QueueConfig, rng: &mut impl Rng) -> QueueCo
 }
 
 /// A limit may be lowered beneath what is held, but no grant may leave it exceeded.
-pub fn check(cluster: &Cluster, changes: &[Change]) -> Result<(), String> {
-    for change in changes {
-        let Change::Granted(granted) = change else { continue };
+pub fn check(before: &Cluster, cluster: &Cluster) -> Result<(), String> {
+    for granted in cluster.containers().filter(|each| before.container(each.id).is_none()) {
         let (id, node) = (granted.id, cluster.node(granted.node).expect("it has a node"));
         let on_node = cluster.containers().filter(|container| container.node == granted.node);
         if on_node.map(|container| container.size.memory_mb).sum::<u64>()

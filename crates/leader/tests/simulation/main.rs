@@ -1,13 +1,15 @@
-//! The real state, scheduler and leader's duties under a virtual clock, with a network that loses,
-//! repeats and delays calls, and a leader that may change at any step.
+//! The real state, planner, monitor and logic of calls under a virtual clock, with a network that
+//! loses, repeats and delays calls, wall clocks that step, and a leader that may change at any step.
 //!
 //! The state is audited after each entry, and `triply-jepsen` judges what nodes and masters saw.
 //! `SEEDS=17` repeats one run, and `SEEDS=0..100000` makes many.
 
 mod faults;
+mod host;
 mod limits;
 mod replicas;
 mod service;
+mod stories;
 mod world;
 
 use std::ops::Range;

@@ -1,95 +1,191 @@
-//! Three replicas over one log. Raft is taken at its word: an entry either commits or is lost.
+//! Three replicas over one log, each running the real planner, monitor and notifier.
 
-use rand::prelude::*;
-use triply_leader::{Duties, Now};
-use triply_proto::store::command::Kind;
+use std::cell::Cell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use futures::executor::LocalPool;
+use futures::task::LocalSpawnExt;
+use parking_lot::{Mutex, MutexGuard};
+use triply_leader::{Calls, Committed, Host, Publisher, Tasks, View};
 use triply_proto::store::{Command, Entry};
-use triply_state::{Answer, Cluster, Rejection};
+use triply_state::{Applied, Cluster};
 
+use crate::host::{COUNT, Failure, Raft, VirtualHost};
 use crate::limits;
-
-pub const COUNT: usize = 3;
-const EPOCH_MS: u64 = 1_700_000_000_000;
+use crate::service::{Network, Server};
 
 pub struct Replicas {
     pub all: [Replica; COUNT],
     /// The present leader or, while there is none, the last.
     pub leader: usize,
+    pub term: u64,
     pub log: Vec<Entry>,
+    raft: Arc<Mutex<Raft>>,
+    network: Rc<Network>,
+    /// The virtual time and the cluster's clock, when that started.
+    clock_start: Option<(u64, u64)>,
 }
 
 pub struct Replica {
-    pub cluster: Cluster,
-    pub duties: Duties,
+    pub server: Server,
+    publisher: Publisher,
+    tasks: LocalPool,
     applied: usize,
-    /// Each replica's clocks read differently.
-    started_ms: u64,
-    pub wall_offset_ms: u64,
 }
 
 impl Replica {
-    fn start(cluster: Cluster, applied: usize, now_ms: u64) -> Self {
-        let duties = Duties::new(&cluster, Now { steady_ms: 0, wall_ms: EPOCH_MS + now_ms });
-        Self { cluster, duties, applied, started_ms: now_ms, wall_offset_ms: 0 }
+    /// A supervised planner survives a panic, which otherwise fails the test.
+    fn start(host: VirtualHost, network: &Rc<Network>, supervised: bool) -> Self {
+        let (publisher, subscriptions) = Publisher::new();
+        let (calls, Tasks { mut planner, monitor, notifier }) =
+            Calls::new(host.clone(), subscriptions);
+        let tasks = LocalPool::new();
+        let all_tasks = async move {
+            let planner = async {
+                if supervised {
+                    planner.run_supervised(&host).await
+                } else {
+                    planner.run(&host).await
+                }
+            };
+            futures::join!(notifier.run(), planner, monitor.run(&host));
+        };
+        tasks.spawner().spawn_local(all_tasks).unwrap();
+        let frozen = Rc::new(Cell::new(false));
+        let server = Server { calls: Rc::new(calls), spawner: tasks.spawner(), frozen };
+        network.connect(server.clone());
+        Self { server, publisher, tasks, applied: 0 }
     }
 
-    pub fn now(&self, now_ms: u64) -> Now {
-        Now {
-            steady_ms: now_ms - self.started_ms,
-            wall_ms: EPOCH_MS + now_ms + self.wall_offset_ms,
-        }
+    pub fn host(&self) -> &VirtualHost {
+        self.server.calls.host()
     }
 
-    fn apply(&mut self, entry: Entry, now_ms: u64) -> triply_state::Applied {
-        let applied = self.cluster.apply(entry).expect("every entry is readable");
-        self.duties.observe(&self.cluster, &applied.changes, self.now(now_ms));
+    fn apply(&mut self, entry: Entry) -> Applied {
         self.applied += 1;
-        applied
+        self.publisher.apply(entry, self.host().now().steady).expect("every entry is readable")
     }
 }
 
 impl Replicas {
-    pub fn new() -> Self {
-        Self {
-            all: [0; COUNT].map(|_| Replica::start(Cluster::default(), 0, 0)),
-            leader: 0,
-            log: Vec::new(),
-        }
+    pub fn new(supervised: bool) -> Self {
+        let (raft, network) = (Arc::default(), Rc::default());
+        let start = |index| Replica::start(VirtualHost::start(index, &raft), &network, supervised);
+        let all = std::array::from_fn(start);
+        let mut replicas =
+            Self { all, leader: 0, term: 0, log: Vec::new(), raft, network, clock_start: None };
+        replicas.elect(0);
+        replicas
     }
 
-    pub fn leader(&mut self) -> &mut Replica {
-        &mut self.all[self.leader]
+    pub fn raft(&self) -> MutexGuard<'_, Raft> {
+        self.raft.lock()
     }
 
-    /// Commits one entry, which the leader applies at once and the others when they get to it.
-    pub fn commit(&mut self, commands: Vec<Kind>, now_ms: u64) -> Vec<Result<Answer, Rejection>> {
-        let leader = &mut self.all[self.leader];
-        let commands = commands.into_iter().map(Command::from).collect();
-        let entry = self.log.push_mut(triply_state::entry(leader.now(now_ms).wall_ms, commands));
-        let applied = leader.apply(entry.clone(), now_ms);
-        if let Err(problem) =
-            leader.cluster.audit().and(limits::check(&leader.cluster, &applied.changes))
+    pub fn network(&self) -> Rc<Network> {
+        self.network.clone()
+    }
+
+    pub fn leader(&self) -> &Replica {
+        &self.all[self.leader]
+    }
+
+    /// The leader's.
+    pub fn view(&self) -> Arc<View> {
+        self.leader().server.calls.view()
+    }
+
+    pub fn next_alarm_ms(&self) -> Option<u64> {
+        self.raft().alarms.keys().next().map(|(at_ms, _)| *at_ms)
+    }
+
+    /// Sets the time, and runs every task as far as it can go.
+    pub fn run_at(&mut self, now_ms: u64) {
         {
-            panic!("violated: {problem}, after {entry:?}");
+            let mut raft = self.raft();
+            raft.now_ms = now_ms;
+            while let Some(alarm) = raft.alarms.first_entry().filter(|it| it.key().0 <= now_ms) {
+                _ = alarm.remove().send(());
+            }
         }
-        applied.results
+        loop {
+            let running = self.all.iter_mut().filter(|replica| !replica.server.frozen.get());
+            running.for_each(|replica| replica.tasks.run_until_stalled());
+            if !self.network.had_traffic() {
+                return;
+            }
+        }
     }
 
-    /// A replica takes over: warm from the log, or just restarted from a snapshot.
-    pub fn elect(&mut self, rng: &mut impl Rng, now_ms: u64) {
-        let (known, next) = (self.leader().cluster.clone(), rng.random_range(0..COUNT));
-        let replica = &mut self.all[next];
-        if rng.random_bool(0.3) {
-            let restored =
-                Cluster::decode(&replica.cluster.encode()).expect("a snapshot is readable");
-            *replica = Replica::start(restored, replica.applied, now_ms);
+    /// Commits the oldest `count` proposals as one entry, which the leader applies at once and the
+    /// others when they get to it. Their proposers hear of it only if `answered`.
+    pub fn commit(&mut self, count: usize, answered: bool) {
+        let (commands, receipts): (Vec<_>, Vec<_>) = self.raft().proposed.drain(..count).unzip();
+        let before = self.view();
+        let entry = before
+            .entry(self.leader().host().now(), commands.into_iter().map(Command::from).collect());
+        self.log.push(entry.clone());
+        let leader = &mut self.all[self.leader];
+        let (results, version) = (leader.apply(entry).results, leader.publisher.version());
+        let after = self.view();
+        let checks =
+            after.audit().and(limits::check(&before, &after)).and(self.check_clock(&after));
+        if let Err(problem) = checks {
+            panic!("violated: {problem}, after {:?}", self.log.last());
         }
-        for entry in &self.log[replica.applied..] {
-            replica.apply(entry.clone(), now_ms);
+        for (receipt, result) in receipts.into_iter().zip(results).filter(|_| answered) {
+            let outcome = result.map(|answer| Committed { answer, version });
+            _ = receipt.map(|receipt| receipt.send(outcome.map_err(Failure::Rejected)));
         }
-        assert!(replica.cluster == known, "violated: two replicas differ after the same entries");
-        replica.duties.take_over(replica.now(now_ms));
-        replica.duties.settle(&replica.cluster);
-        self.leader = next;
+    }
+
+    /// A replica applies the log to its end, unless it still takes itself for the leader.
+    pub fn replicate(&mut self, index: usize) {
+        let replica = &mut self.all[index];
+        if replica.host().leading_term().is_none() {
+            for entry in &self.log[replica.applied..] {
+                replica.apply(entry.clone());
+            }
+        }
+    }
+
+    /// The leader loses its quorum and its proposals, but does not know it yet.
+    pub fn depose(&mut self) {
+        let mut raft = self.raft();
+        raft.leader = None;
+        raft.proposed.clear();
+    }
+
+    /// A replica starts again from a snapshot.
+    pub fn restart(&mut self, index: usize) {
+        let old = &self.all[index];
+        old.host().set_term(None);
+        let restored = Cluster::decode(&old.publisher.cluster().encode()).expect("it is readable");
+        let mut new = Replica::start(VirtualHost::start(index, &self.raft), &self.network, false);
+        new.publisher.restore(restored, new.host().now().steady);
+        new.applied = old.applied;
+        self.all[index] = new;
+    }
+
+    pub fn elect(&mut self, next: usize) {
+        self.all[next].host().set_term(None);
+        self.replicate(next);
+        assert!(
+            self.all[next].publisher.cluster() == self.leader().publisher.cluster(),
+            "violated: two replicas differ after the same entries"
+        );
+        (self.leader, self.term) = (next, self.term + 1);
+        self.raft().leader = Some(next);
+        self.leader().host().set_term(Some(self.term));
+    }
+
+    fn check_clock(&mut self, cluster: &Cluster) -> Result<(), String> {
+        let (Some(clock), now_ms) = (cluster.clock(), self.raft().now_ms) else { return Ok(()) };
+        let (start_ms, start_clock_ms) = *self.clock_start.get_or_insert((now_ms, clock.0));
+        match (clock.0.checked_sub(start_clock_ms), now_ms - start_ms) {
+            (Some(counted_ms), passed_ms) if counted_ms <= passed_ms => Ok(()),
+            (counted, passed_ms) => Err(format!("the clock counted {counted:?} ms of {passed_ms}")),
+        }
     }
 }

@@ -1,14 +1,22 @@
-//! How a replica answers calls: the ResourceManager's service, without its tokens and its waiting.
+//! What the ResourceManager puts around [`Calls`]: forwarding to the leader, and wording answers.
 
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use futures::executor::LocalSpawner;
+use futures::task::LocalSpawnExt;
+use prost::Message;
+use tokio::sync::oneshot;
 use triply_jepsen::actors::{MasterAnswer, MasterCall};
-use triply_leader::allocate::{Intake, intake};
-use triply_leader::heartbeat::{self, Review};
+use triply_leader::{Calls, Delivery, Host, Orders};
+use triply_proto::store::Finish;
 use triply_proto::store::command::Kind;
-use triply_proto::store::{Finish, Register};
 use triply_proto::v1::*;
-use triply_state::{Answer, Cluster, Event, Rejection};
+use triply_state::{Answer, Container, Rejection};
 
-use crate::replicas::Replica;
+use crate::host::{Failure, VirtualHost};
 
 /// So few that answers are often cut short.
 const EVENTS_PER_ANSWER: usize = 4;
@@ -22,128 +30,160 @@ pub enum Call {
 }
 
 pub enum Reply {
-    Orders(Box<HeartbeatResponse>, Vec<ContainerId>),
+    Orders(Box<HeartbeatResponse>),
     Master(MasterAnswer),
-    Applied(Result<Answer, Rejection>),
+    Applied(Answer),
 }
 
-/// What a call needs from the log before it is answered.
-pub enum Need {
-    Nothing,
-    Awaited(Kind),
-    Unawaited(Kind),
+/// A replica, as calls reach it.
+#[derive(Clone)]
+pub struct Server {
+    pub calls: Rc<Calls<VirtualHost>>,
+    pub spawner: LocalSpawner,
+    pub frozen: Rc<Cell<bool>>,
 }
 
-impl Replica {
-    pub fn take_in(&mut self, call: &Call, now_ms: u64) -> Need {
-        let (cluster, now) = (&self.cluster, self.now(now_ms));
-        match call.clone() {
-            Call::Command(command) => Need::Awaited(*command),
-            Call::Heartbeat(request) => {
-                let review = heartbeat::review(cluster, "node", &request);
-                if let (Some(node), Review::Known | Review::News(_)) =
-                    (cluster.node_named(&request.node), &review)
-                {
-                    self.duties.hear_node(node.number, &request, now);
+/// Connects the replicas, without delay.
+#[derive(Default)]
+pub struct Network {
+    servers: RefCell<BTreeMap<usize, Server>>,
+    traffic: Cell<bool>,
+}
+
+impl Network {
+    pub fn connect(&self, server: Server) {
+        self.servers.borrow_mut().insert(server.calls.host().index, server);
+    }
+
+    /// Whether a replica may have woken another, since this was last asked.
+    pub fn had_traffic(&self) -> bool {
+        self.traffic.take()
+    }
+
+    /// Replica `index` receives `call`. There is no reply if it finds no leader.
+    pub fn receive(self: Rc<Self>, index: usize, call: Call, reply: impl FnOnce(Reply) + 'static) {
+        let server = self.servers.borrow()[&index].clone();
+        if server.frozen.get() {
+            return;
+        }
+        let calls = server.calls.clone();
+        let serve = async move {
+            match self.dispatch(&calls, call).await {
+                Ok(answer) => reply(answer),
+                Err(Failure::Unavailable) => {}
+                Err(Failure::Rejected(Rejection::AttemptOver(_))) => {
+                    reply(Reply::Master(MasterAnswer::AttemptOver))
                 }
-                let Review::News(news) = review else { return Need::Nothing };
-                Need::Awaited(Kind::NodeNews(*news))
+                Err(Failure::Rejected(rejection)) => {
+                    panic!("violated: a sound call was refused: {rejection}")
+                }
+            }
+        };
+        server.spawner.spawn_local(serve).unwrap();
+    }
+
+    async fn dispatch(
+        self: &Rc<Self>,
+        calls: &Calls<VirtualHost>,
+        call: Call,
+    ) -> Result<Reply, Failure> {
+        let from = calls.host();
+        match call {
+            Call::Command(command) => {
+                let propose = |leader: Rc<Calls<VirtualHost>>| async move {
+                    leader.host().propose(*command).await
+                };
+                Ok(Reply::Applied(self.forward(from, propose).await?.answer))
+            }
+            Call::Heartbeat(request) => {
+                let ask = |request| self.forward(from, |leader| heartbeat(leader, request));
+                Ok(Reply::Orders(calls.long_poll(&Caller::default(), *request, ask).await?.into()))
             }
             Call::Master(attempt, MasterCall::Register(request)) => {
-                self.duties.hear_master(cluster, attempt, 0.0, now);
-                Need::Awaited(Kind::Register(Register { attempt, request }))
-            }
-            Call::Master(attempt, MasterCall::Finish(request)) => {
-                Need::Awaited(Kind::Finish(Finish { attempt, request }))
+                self.forward(from, |leader| async move { leader.register(attempt, request).await })
+                    .await?;
+                Ok(Reply::Master(MasterAnswer::Registered))
             }
             Call::Master(attempt, MasterCall::Allocate(request)) => {
-                self.duties.hear_master(cluster, attempt, 0.0, now);
-                let conversation = cluster.conversation(attempt, request.cursor);
-                match conversation.map(|(_, session)| intake(attempt, session, &request)) {
-                    Ok(Intake::Changes(command)) => Need::Awaited(command),
-                    Ok(Intake::Acknowledges(command)) => Need::Unawaited(command),
-                    Ok(Intake::Idle) | Err(_) => Need::Nothing,
-                }
+                let caller = Caller { attempt: Some(attempt), ..Caller::default() };
+                let ask =
+                    |request| self.forward(from, move |leader| allocate(leader, attempt, request));
+                let response = calls.long_poll(&caller, request, ask).await?;
+                Ok(Reply::Master(MasterAnswer::Allocated(response.into())))
+            }
+            Call::Master(attempt, MasterCall::Finish(request)) => {
+                let command = Kind::Finish(Finish { attempt, request });
+                self.forward(from, |leader| async move { leader.host().propose(command).await })
+                    .await?;
+                Ok(Reply::Master(MasterAnswer::Finished))
             }
         }
     }
 
-    /// `applied` is the result of the call's command, if it had one. A `deposed` leader cannot pass
-    /// a read barrier, but otherwise answers from its stale state.
-    pub fn answer(
-        &self,
-        call: &Call,
-        applied: Option<Result<Answer, Rejection>>,
-        deposed: bool,
-    ) -> Option<Reply> {
-        let (attempt, call) = match call {
-            Call::Command(_) => return applied.map(Reply::Applied),
-            Call::Heartbeat(request) => {
-                return orders(&self.cluster, request, applied.is_some(), deposed);
-            }
-            Call::Master(attempt, call) => (*attempt, call),
+    /// Runs `serve` at the leader. A deposed one that has yet to notice serves its own callers.
+    async fn forward<T: 'static, F: Future<Output = Result<T, Failure>> + 'static>(
+        self: &Rc<Self>,
+        from: &VirtualHost,
+        serve: impl FnOnce(Rc<Calls<VirtualHost>>) -> F,
+    ) -> Result<T, Failure> {
+        let leader = if from.is_active() { Some(from.index) } else { from.raft.lock().leader };
+        let leader = leader.map(|index| self.servers.borrow()[&index].clone());
+        let leader = leader.filter(|leader| !leader.frozen.get()).ok_or(Failure::Unavailable)?;
+        let ((reply, replied), network, work) =
+            (oneshot::channel(), self.clone(), serve(leader.calls));
+        let task = async move {
+            _ = reply.send(work.await);
+            network.traffic.set(true);
         };
-        let answer = applied.transpose().and_then(|_| match call {
-            MasterCall::Register(_) => Ok(MasterAnswer::Registered),
-            MasterCall::Allocate(request) => events(&self.cluster, attempt, request.cursor),
-            MasterCall::Finish(_) => Ok(MasterAnswer::Finished),
-        });
-        match answer {
-            Ok(answer) => Some(Reply::Master(answer)),
-            Err(_) if deposed => None,
-            Err(Rejection::AttemptOver(_)) => Some(Reply::Master(MasterAnswer::AttemptOver)),
-            Err(rejection) => {
-                panic!("violated: a sound call of {attempt} was refused: {rejection}")
-            }
-        }
+        leader.spawner.spawn_local(task).unwrap();
+        self.traffic.set(true);
+        replied.await.unwrap_or(Err(Failure::Unavailable))
     }
 }
 
-fn orders(
-    cluster: &Cluster,
-    request: &HeartbeatRequest,
-    logged: bool,
-    deposed: bool,
-) -> Option<Reply> {
-    if !logged && let Review::RegisterAbove(above) = heartbeat::review(cluster, "node", request) {
-        let response = HeartbeatResponse { register_above: Some(above), ..Default::default() };
-        return (!deposed).then(|| Reply::Orders(response.into(), Vec::new()));
-    }
-    let orders = heartbeat::orders(cluster, cluster.node_named(&request.node)?, request);
-    if deposed && orders.needs_barrier() {
-        return None;
-    }
-    let launches = orders.launches.iter().map(|container| container.id).collect();
-    let response = HeartbeatResponse {
-        stops: orders
-            .stops
-            .into_iter()
-            .map(|(id, exit)| StopOrder { id, exit, refuse_until_ms: 0 })
-            .collect(),
+/// The container that an order launches.
+pub fn launched(order: &LaunchOrder) -> ContainerId {
+    ContainerId::decode(&order.container_token.identifier[..]).unwrap()
+}
+
+async fn heartbeat(
+    leader: Rc<Calls<VirtualHost>>,
+    request: Arc<HeartbeatRequest>,
+) -> Result<HeartbeatResponse, Failure> {
+    leader.heartbeat("node", &request, |_, _, orders| response(orders)).await
+}
+
+fn response(orders: Orders) -> HeartbeatResponse {
+    let launch = |container: &Container| LaunchOrder {
+        container_token: Token {
+            identifier: container.id.encode_to_vec().into(),
+            ..Token::default()
+        },
+        ..LaunchOrder::default()
+    };
+    let stop = |(id, exit)| StopOrder { id, exit, refuse_until_ms: 0 };
+    HeartbeatResponse {
+        launches: orders.launches.into_iter().map(launch).collect(),
+        stops: orders.stops.into_iter().map(stop).collect(),
         acknowledged: orders.acknowledged,
         finished_applications: orders.finished_applications,
         ..HeartbeatResponse::default()
-    };
-    Some(Reply::Orders(response.into(), launches))
+    }
 }
 
-fn events(cluster: &Cluster, attempt: AttemptId, cursor: u64) -> Result<MasterAnswer, Rejection> {
-    let mailbox = &cluster.conversation(attempt, cursor)?.1.mailbox;
-    let mut response =
-        AllocateResponse { cursor: cursor.max(mailbox.acknowledged()), ..Default::default() };
-    for event in mailbox.beyond(cursor).take(EVENTS_PER_ANSWER) {
-        response.cursor += 1;
-        match event {
-            Event::Granted(container, _) => response.granted.push(Grant {
-                id: container.id,
-                node: cluster.node(container.node).expect("nodes are remembered").addresses(),
-                size: container.size.clone(),
-                request_id: container.request_id,
-                ..Grant::default()
-            }),
-            Event::Completed(completion) => response.completed.push(completion.clone()),
-            Event::NodeUpdated(_) => {}
-        }
-    }
-    Ok(MasterAnswer::Allocated(response.into()))
+async fn allocate(
+    leader: Rc<Calls<VirtualHost>>,
+    attempt: AttemptId,
+    request: Arc<AllocateRequest>,
+) -> Result<AllocateResponse, Failure> {
+    let Delivery { view, response, granted, .. } =
+        leader.allocate(attempt, &request, EVENTS_PER_ANSWER).await?;
+    let grant = |container: &Arc<Container>| Grant {
+        id: container.id,
+        node: view.node(container.node).expect("nodes are remembered").addresses(),
+        size: container.size.clone(),
+        request_id: container.request_id,
+        ..Grant::default()
+    };
+    Ok(AllocateResponse { granted: granted.iter().map(grant).collect(), ..response })
 }

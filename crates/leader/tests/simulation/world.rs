@@ -1,20 +1,24 @@
 //! The virtual clock, the network, and the callers at its far end.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::ops::Range;
+use std::rc::Rc;
 
 use rand::prelude::*;
-use triply_jepsen::actors::{self, Actors};
+use triply_jepsen::actors::{self, Actors, MasterCall};
 use triply_jepsen::history::{self, Fact, History, Operation, Outcome, Subject};
-use triply_leader::InitialConfig;
+use triply_leader::{Host, InitialConfig};
 use triply_proto::store::command::Kind;
-use triply_proto::store::{Kill, Settings, Submit};
+use triply_proto::store::expire::What;
+use triply_proto::store::{Expire, Kill, Settings, Submit};
 use triply_proto::v1::{self, ApplicationId, KillApplicationRequest, NewApplicationRequest};
 use triply_state::Answer;
 
+use crate::host::COUNT;
 use crate::limits;
 use crate::replicas::Replicas;
-use crate::service::{Call, Need, Reply};
+use crate::service::{Call, Reply, launched};
 
 pub const NODES: usize = 4;
 pub const NODE_WITH_LATE_HEARTBEATS: usize = 3;
@@ -46,18 +50,18 @@ pub enum Event {
     Arrival(Ticket, Call),
     Reply(Ticket, Reply),
     Commit,
+    Replicate(usize),
     Tick,
     Elect,
+    /// A deposed replica notices that this term is over.
+    StepDown(usize, u64),
     Wake,
 }
 
 pub enum Leadership {
     Active,
     Paused,
-    /// Until this time the old leader has not noticed, and still takes calls.
-    Lost {
-        unnoticed_until_ms: u64,
-    },
+    Lost,
 }
 
 pub struct World {
@@ -67,11 +71,12 @@ pub struct World {
     pub replicas: Replicas,
     pub leadership: Leadership,
     pub actors: Actors,
-    /// Commands that have yet to commit, each with the call that awaits it.
-    pub proposed: VecDeque<(Kind, Option<(Ticket, Call)>)>,
     /// Callers that are cut off or hung, and until when.
     pub silent: BTreeMap<Caller, u64>,
     initial: InitialConfig,
+    /// What replicas have answered, and the network has yet to carry.
+    replies: Rc<RefCell<Vec<(Ticket, Reply)>>>,
+    is_commit_scheduled: bool,
     agenda: BTreeMap<(u64, u64), Event>,
     scheduled: u64,
     turns: BTreeMap<Caller, u64>,
@@ -84,15 +89,20 @@ impl World {
     pub fn run(seed: u64) -> Self {
         let mut world = Self::new(seed);
         while !(world.ticks > STORM_TICKS && world.is_idle()) && world.now_ms < DEADLINE_MS {
-            let ((at_ms, _), event) =
-                world.agenda.pop_first().expect("there is always a next tick");
-            world.now_ms = at_ms;
-            world.handle(event);
-            if world.ticks < STORM_TICKS {
-                world.tempt_fate();
+            let (at_ms, _) = *world.agenda.keys().next().expect("there is always a next tick");
+            let alarm_ms = world.replicas.next_alarm_ms().filter(|alarm_ms| *alarm_ms <= at_ms);
+            world.now_ms = alarm_ms.unwrap_or(at_ms);
+            world.replicas.raft().now_ms = world.now_ms;
+            if alarm_ms.is_none() {
+                let (_, event) = world.agenda.pop_first().unwrap();
+                world.handle(event);
+                if world.ticks < STORM_TICKS {
+                    world.tempt_fate();
+                }
             }
+            world.run_replicas();
         }
-        let cluster = &world.replicas.all[world.replicas.leader].cluster;
+        let cluster = world.replicas.view();
         let census = cluster.applications().map(|it| (it.id, it.state().is_final()));
         world.history.record(Fact::Census(census.collect()));
         let live =
@@ -114,9 +124,10 @@ impl World {
             rng,
             now_ms: 0,
             history,
-            replicas: Replicas::new(),
+            replicas: Replicas::new(false),
             leadership: Leadership::Active,
-            proposed: VecDeque::new(),
+            replies: Rc::default(),
+            is_commit_scheduled: false,
             silent: BTreeMap::new(),
             agenda: BTreeMap::new(),
             scheduled: 0,
@@ -126,14 +137,15 @@ impl World {
         };
         world.handle(Event::Tick);
         world.commit(false);
+        world.run_replicas();
         (0..NODES).for_each(|node| _ = world.give_turn(Caller::Node(node), 0..300));
         (0..USERS).for_each(|user| _ = world.give_turn(Caller::User(user), 0..2500));
         world
     }
 
-    fn is_idle(&mut self) -> bool {
+    fn is_idle(&self) -> bool {
         self.users == [None; USERS]
-            && self.replicas.leader().cluster.live_applications().next().is_none()
+            && self.replicas.view().live_applications().next().is_none()
             && self.actors.leftovers().is_empty()
     }
 
@@ -150,9 +162,18 @@ impl World {
                 self.hear(ticket.caller, reply)
             }
             Event::Turn(_) | Event::Reply(..) => {}
-            Event::Arrival(ticket, call) => self.serve(ticket, call),
-            Event::Commit if is_active => self.commit(true),
-            Event::Commit => {}
+            Event::Arrival(ticket, call) => {
+                let (replica, replies) = (self.rng.random_range(0..COUNT), self.replies.clone());
+                let reply = move |reply| replies.borrow_mut().push((ticket, reply));
+                self.replicas.network().receive(replica, call, reply);
+            }
+            Event::Commit => {
+                self.is_commit_scheduled = false;
+                if is_active {
+                    self.commit(true);
+                }
+            }
+            Event::Replicate(replica) => self.replicas.replicate(replica),
             Event::Tick => {
                 if is_active {
                     self.tick();
@@ -160,101 +181,88 @@ impl World {
                 self.schedule(TICK_MS..TICK_MS + 10, Event::Tick);
             }
             Event::Elect => {
-                self.replicas.elect(&mut self.rng, self.now_ms);
+                let next = self.rng.random_range(0..COUNT);
+                if self.rng.random_bool(0.3) {
+                    self.replicas.restart(next);
+                }
+                self.replicas.elect(next);
                 self.leadership = Leadership::Active;
             }
-            Event::Wake => self.leadership = Leadership::Active,
+            Event::StepDown(replica, term) => {
+                let host = self.replicas.all[replica].host();
+                if host.leading_term() == Some(term) {
+                    host.set_term(None);
+                }
+            }
+            Event::Wake => {
+                self.replicas.leader().server.frozen.set(false);
+                self.leadership = Leadership::Active;
+            }
         }
     }
 
-    // The leader.
+    // The replicas.
+
+    /// Lets their tasks run, and passes on what they answered and proposed.
+    fn run_replicas(&mut self) {
+        self.replicas.run_at(self.now_ms);
+        for (ticket, reply) in self.replies.take() {
+            if self.rng.random_bool(0.92) {
+                self.schedule(1..40, Event::Reply(ticket, reply));
+            }
+        }
+        if !self.is_commit_scheduled && !self.replicas.raft().proposed.is_empty() {
+            self.is_commit_scheduled = true;
+            self.schedule(1..30, Event::Commit);
+        }
+    }
 
     fn tick(&mut self) {
         self.ticks += 1;
         if self.ticks == STORM_TICKS {
             self.restore_nodes();
         }
-        let leader = &mut self.replicas.all[self.replicas.leader];
-        let now = leader.now(self.now_ms);
-        let mut due = leader.duties.tick(&leader.cluster, now);
-        due.extend(self.initial.next_command(
-            &leader.cluster,
-            1,
-            None,
-            triply_proto::time::ClusterTime(now.wall_ms),
-            || self.rng.random(),
-        ));
-        due.into_iter().for_each(|command| self.propose(command, None));
-        self.plan();
-        // A commit that fell due during a pause was dropped.
-        self.schedule(0..TICK_MS, Event::Commit);
-    }
-
-    fn plan(&mut self) {
-        let leader = &mut self.replicas.all[self.replicas.leader];
-        let Some(plan) = leader.duties.plan(&leader.cluster, leader.now(self.now_ms)) else {
-            return;
-        };
-        for preempted in &plan.kills {
-            self.history.record(Fact::Condemned(Subject::Container(*preempted)));
+        let view = self.replicas.view();
+        let time = view.time(self.replicas.leader().host().now());
+        if let Some(command) = self.initial.next_command(&view, 1, None, time, || self.rng.random())
+        {
+            self.propose(command);
         }
-        self.propose(Kind::Plan(plan), None);
     }
 
-    pub fn propose(&mut self, command: Kind, awaited_by: Option<(Ticket, Call)>) {
-        self.proposed.push_back((command, awaited_by));
-        self.schedule(1..60, Event::Commit);
+    pub fn propose(&mut self, command: Kind) {
+        self.replicas.raft().proposed.push_back((command, None));
     }
 
     /// Commits the oldest few commands. A plan ends its entry, so that it is audited on its own.
-    pub fn commit(&mut self, still_leading: bool) {
-        let plan = self.proposed.iter().position(|(command, _)| matches!(command, Kind::Plan(_)));
-        let most = plan.map_or(self.proposed.len(), |plan| plan + 1);
+    pub fn commit(&mut self, answered: bool) {
+        let raft = self.replicas.raft();
+        let plan = raft.proposed.iter().position(|(command, _)| matches!(command, Kind::Plan(_)));
+        let most = plan.map_or(raft.proposed.len(), |plan| plan + 1);
         if most == 0 {
             return;
         }
         let count = self.rng.random_range(1..=most);
-        let (commands, waiting): (_, Vec<_>) = self.proposed.drain(..count).unzip();
-        let results = self.replicas.commit(commands, self.now_ms);
-        if !still_leading {
-            return;
+        for (command, _) in raft.proposed.range(..count) {
+            match command {
+                Kind::Plan(plan) => {
+                    for preempted in &plan.kills {
+                        self.history.record(Fact::Condemned(Subject::Container(*preempted)));
+                    }
+                }
+                Kind::Expire(Expire { what: Some(What::Lifetime(id)) }) => {
+                    panic!("violated: the lifetime of {id} ran out early")
+                }
+                _ => {}
+            }
         }
-        for ((ticket, call), result) in
-            waiting.into_iter().zip(results).filter_map(|(it, result)| Some((it?, result)))
-        {
-            let reply = self.replicas.leader().answer(&call, Some(result), false);
-            self.reply(ticket, reply);
-        }
-        if plan.is_some() && count == most {
-            let leader = self.replicas.leader();
-            leader.duties.settle(&leader.cluster);
-        }
-        self.plan();
-    }
-
-    fn serve(&mut self, ticket: Ticket, call: Call) {
-        let deposed = match self.leadership {
-            Leadership::Active => false,
-            Leadership::Lost { unnoticed_until_ms } if self.now_ms < unnoticed_until_ms => true,
-            _ => return,
-        };
-        match self.replicas.all[self.replicas.leader].take_in(&call, self.now_ms) {
-            Need::Awaited(_) if deposed => return,
-            Need::Awaited(command) => return self.propose(command, Some((ticket, call))),
-            Need::Unawaited(command) if !deposed => self.propose(command, None),
-            _ => {}
-        }
-        let reply = self.replicas.leader().answer(&call, None, deposed);
-        self.reply(ticket, reply);
+        drop(raft);
+        self.replicas.commit(count, answered);
+        let replica = self.rng.random_range(0..COUNT);
+        self.schedule(1..60, Event::Replicate(replica));
     }
 
     // The network.
-
-    fn reply(&mut self, ticket: Ticket, reply: Option<Reply>) {
-        if let Some(reply) = reply.filter(|_| self.rng.random_bool(0.92)) {
-            self.schedule(1..40, Event::Reply(ticket, reply));
-        }
-    }
 
     fn send(&mut self, ticket: Ticket, call: Call) {
         if self.rng.random_bool(0.15) && may_be_late(&call) {
@@ -280,11 +288,20 @@ impl World {
     }
 
     fn call(&mut self, caller: Caller) {
+        let wait_ms = *[0, 0, 50, 250].choose(&mut self.rng).unwrap();
         let call = match caller {
-            Caller::Node(node) => Some(Call::Heartbeat(self.actors.heartbeat(node).into())),
-            Caller::Master(attempt) => {
-                self.actors.call_of(attempt).map(|call| Call::Master(attempt, call))
+            Caller::Node(node) => {
+                let mut request = self.actors.heartbeat(node);
+                // A stock node's calls never wait.
+                request.wait_ms = if request.incarnation == 0 { 0 } else { wait_ms };
+                Some(Call::Heartbeat(request.into()))
             }
+            Caller::Master(attempt) => self.actors.call_of(attempt).map(|mut call| {
+                if let MasterCall::Allocate(request) = &mut call {
+                    request.wait_ms = wait_ms;
+                }
+                Call::Master(attempt, call)
+            }),
             Caller::User(user) => {
                 self.users[user].map(|it| Call::Command(self.command(user, it).into()))
             }
@@ -301,10 +318,10 @@ impl World {
         match operation {
             Operation::Submit(id) => {
                 let queue = limits::QUEUES[usize::from(user == 0)];
-                Kind::Submit(Submit {
-                    caller,
-                    request: actors::submission(id, queue, user.is_multiple_of(2)),
-                })
+                let mut request = actors::submission(id, queue, user.is_multiple_of(2));
+                // Longer than any run, but shorter than most steps of a wall clock.
+                request.submission.lifetime_ms = Some(DEADLINE_MS);
+                Kind::Submit(Submit { caller, request })
             }
             Operation::Kill(id) => {
                 self.history.record(Fact::Condemned(Subject::Application(id)));
@@ -320,20 +337,17 @@ impl World {
     fn hear(&mut self, caller: Caller, reply: Reply) {
         let mut pause_ms = 20..300;
         match (caller, reply) {
-            (Caller::Node(node), Reply::Orders(response, launches)) => {
+            (Caller::Node(node), Reply::Orders(response)) => {
                 self.actors.obey(node, &response);
-                for container in launches {
+                for container in response.launches.iter().map(launched) {
                     if self.actors.launch(node, container) {
                         self.give_turn(Caller::Master(container.attempt), 0..200);
                     }
                 }
             }
             (Caller::Master(attempt), Reply::Master(answer)) => self.actors.answer(attempt, answer),
-            (Caller::User(user), Reply::Applied(result)) => {
-                self.advance(
-                    user,
-                    result.unwrap_or_else(|rejection| panic!("violated: {rejection}")),
-                );
+            (Caller::User(user), Reply::Applied(answer)) => {
+                self.advance(user, answer);
                 if let Some(Operation::Kill(_)) = self.users[user] {
                     pause_ms = 0..3000;
                 }
@@ -370,7 +384,7 @@ fn may_be_late(call: &Call) -> bool {
     request.incarnation != 0 || request.spec.is_none() == has_late_heartbeats
 }
 
-fn settings() -> Settings {
+pub fn settings() -> Settings {
     Settings {
         minimum_allocation: v1::Resources::new(1, 1),
         maximum_allocation: Some(actors::size(actors::NODE_MB)),

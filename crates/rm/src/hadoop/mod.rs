@@ -1,4 +1,4 @@
-//! The front door for Hadoop's clients. One port serves all of their protocols.
+//! The endpoint for Hadoop's clients. One port serves all of their protocols.
 
 mod admin;
 mod applications;
@@ -19,7 +19,7 @@ use crate::service::BadAsk;
 
 type Answer<T> = Result<T, Exception>;
 
-pub struct Door {
+pub struct Endpoint {
     pub service: Service,
     pub files: Files,
 }
@@ -30,7 +30,7 @@ pub struct Files {
     pub excluded_nodes: Option<PathBuf>,
 }
 
-impl Handler for Door {
+impl Handler for Endpoint {
     /// A master's key changes when it is sent a new token.
     type Caller = Mutex<Caller>;
 

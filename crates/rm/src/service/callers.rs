@@ -1,4 +1,4 @@
-//! Who a caller is, and which calls that lets them make.
+//! Establishing who a caller is.
 
 use std::net::IpAddr;
 
@@ -7,48 +7,11 @@ use triply_hadoop::tokens::{Claims, MasterClaims, TokenError};
 use triply_proto::v1::{Caller, Role, Token};
 use triply_state::Keys;
 
-use super::machine::Shared;
-use super::{Call, Service};
+use super::access::Access;
+use super::call::Call;
+use super::handle::Service;
 
 const NAME_BYTES: usize = 255;
-
-/// Who may make a call at all. Rights over one application or queue are the state's to judge.
-#[derive(Clone, Copy)]
-pub enum Access {
-    Anyone,
-    Person,
-    Administrator,
-    Master,
-    Node,
-    Replica,
-}
-
-impl Access {
-    pub(super) fn check(self, caller: &Caller, shared: &Shared) -> Result<(), Status> {
-        let role = caller.role();
-        let (allowed, needed) = match self {
-            Self::Anyone => return Ok(()),
-            Self::Person => (
-                matches!(role, Role::User | Role::Admin),
-                "a user's or an administrator's certificate",
-            ),
-            Self::Administrator => (
-                shared.lock().cluster.is_administrator(caller),
-                "an administrator: use an admin certificate, or add the user to `cluster.admin_users`",
-            ),
-            Self::Master => (caller.attempt.is_some(), "an ApplicationMaster's token"),
-            Self::Node => (role == Role::Node, "a node's certificate"),
-            Self::Replica => (role == Role::Replica, "a replica's certificate"),
-        };
-        match allowed {
-            true => Ok(()),
-            false => Err(Status::permission_denied(format!(
-                "{} may not make this call, which needs {needed}",
-                caller.name
-            ))),
-        }
-    }
-}
 
 impl Service {
     /// Hadoop's simple authentication, which takes a trusted host's word for the user's name.
@@ -77,7 +40,7 @@ impl Service {
     pub(crate) async fn require_administrator(&self, caller: &Caller) -> Result<(), Status> {
         let caller = Caller { groups: self.groups.of(&caller.name).await?, ..caller.clone() };
         self.catch_up().await?;
-        Access::Administrator.check(&caller, &self.shared)
+        Access::Administrator.check(&caller, &self.view())
     }
 
     /// Makes a call with the caller's groups filled in, unless another replica has sent them.
@@ -130,7 +93,7 @@ impl Service {
         check: impl Fn(&Keys) -> Result<T, TokenError>,
     ) -> Result<T, Status> {
         let check = || {
-            let cluster = &self.shared.lock().cluster;
+            let cluster = self.view();
             // Until the state has begun, its only key is an empty one.
             cluster.raft_cluster_id().map(|_| check(cluster.keys()))
         };

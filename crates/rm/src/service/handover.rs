@@ -4,21 +4,40 @@ use tonic::Status;
 use triply_consensus::Admin;
 use triply_proto::v1::Caller;
 
-use super::Service;
+use super::audit;
+use super::handle::Service;
 
 impl Service {
     pub(crate) async fn set_active(&self, caller: &Caller, active: bool) -> Result<(), Status> {
-        self.require_administrator(caller).await?;
-        if self.is_active() == active {
-            return Ok(());
+        let transfer = async {
+            self.require_administrator(caller).await?;
+            if self.is_active() == active {
+                return Ok(None);
+            }
+            self.transfer_leadership(active).await.map(Some)
+        };
+        match transfer.await {
+            Ok(Some(leader)) => audit::done(caller, &format!("transfer leadership to {leader}")),
+            Ok(None) => {}
+            Err(status) => {
+                audit::refused(caller, "transfer leadership", &status);
+                return Err(status);
+            }
         }
-        tracing::info!(target: "audit", user = ?caller.name, change = "transfer leadership");
-        if !active {
-            return self.replica.transfer(None).await.map(drop);
+        Ok(())
+    }
+
+    /// Returns the new leader's name.
+    async fn transfer_leadership(&self, to_this_replica: bool) -> Result<String, Status> {
+        if !to_this_replica {
+            return self.replica.transfer(None).await;
         }
         // Only the leader can hand over, so this replica asks it to, under its own certificate.
         let peers = Admin::new(self.router.tls.clone(), &self.replica_addresses());
-        let outcome = peers.transfer(Some(&self.addresses.name)).await;
-        outcome.map(drop).map_err(|cause| Status::failed_precondition(cause.to_string()))
+        let name = &self.addresses.name;
+        let outcome = peers.transfer(Some(name)).await;
+        outcome
+            .map(|_| name.clone())
+            .map_err(|cause| Status::failed_precondition(cause.to_string()))
     }
 }

@@ -96,6 +96,11 @@ pub(super) fn window<T>(all: &[T], offset: u32, limit: Option<u32>) -> &[T] {
     limit.and_then(|limit| rest.get(..limit as usize)).unwrap_or(rest)
 }
 
+/// An empty filter matches everything.
+pub(super) fn passes<T>(filter: &[T], matches: impl FnMut(&T) -> bool) -> bool {
+    filter.is_empty() || filter.iter().any(matches)
+}
+
 /// Runs a read that grows with the cluster, away from the threads that serve calls.
 pub(super) async fn spawn_blocking<T: Send + 'static>(
     read: impl FnOnce() -> T + Send + 'static,

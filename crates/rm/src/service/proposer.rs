@@ -11,11 +11,14 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio::time::{Instant, sleep_until};
 use tonic::Status;
 use triply_consensus::{MAX_ENTRY_BYTES, Replica, Unavailable};
+use triply_leader::{Committed, Views};
 use triply_proto::store::Command;
 use triply_proto::store::command::Kind;
+use triply_proto::v1::Caller;
 use triply_state::Answer;
 
-use super::machine::{Machine, now};
+use super::clock::now;
+use super::machine::{Machine, Outcome};
 use super::refusal::refusal;
 
 /// Commands that are waiting or in flight. Past this, callers wait their turn.
@@ -28,6 +31,7 @@ const BATCH_BYTES: usize = 1 << 20;
 const ENTRIES_IN_FLIGHT: usize = 2;
 const LINGER: Duration = Duration::from_millis(50);
 
+#[derive(Clone)]
 pub(super) struct Proposer {
     /// Bounded by `room`.
     queue: mpsc::UnboundedSender<(Command, Receipt)>,
@@ -35,7 +39,7 @@ pub(super) struct Proposer {
 }
 
 struct Receipt {
-    answer: oneshot::Sender<Result<Answer, Status>>,
+    answer: oneshot::Sender<Result<Committed, Status>>,
     room: OwnedSemaphorePermit,
     due: Instant,
 }
@@ -50,28 +54,39 @@ struct Batch {
 
 impl Proposer {
     /// Also returns the task that does the work.
-    pub fn new(replica: Replica<Machine>) -> (Self, impl Future<Output = ()>) {
+    pub fn new(replica: Replica<Machine>, views: Arc<Views>) -> (Self, impl Future<Output = ()>) {
         let (queue, waiting) = mpsc::unbounded_channel();
-        (Self { queue, room: Arc::new(Semaphore::new(BACKLOG_BYTES)) }, batch(replica, waiting))
+        (
+            Self { queue, room: Arc::new(Semaphore::new(BACKLOG_BYTES)) },
+            batch(replica, views, waiting),
+        )
     }
 
-    /// Returns once the command has committed and been applied.
-    pub async fn propose(&self, kind: Kind) -> Result<Answer, Status> {
-        self.enqueue(kind, Duration::ZERO).await?.await.map_err(|_| Unavailable::Interrupted)?
+    /// Returns once the command that `caller` asked for has committed and been applied.
+    pub async fn propose(&self, caller: &Caller, kind: Kind) -> Result<Answer, Status> {
+        let (actor, stamp) = (caller.name.clone(), caller.stamp.clone());
+        let command = Command { kind: Some(kind), actor, stamp };
+        Ok(self.commit(command).await?.answer)
+    }
+
+    pub async fn commit(&self, command: Command) -> Result<Committed, Status> {
+        let answered = self.enqueue(command, Duration::ZERO).await?;
+        answered.await.map_err(|_| Unavailable::Interrupted)?
     }
 
     /// For a command that nobody waits for. It shares the next entry, if one comes soon.
-    pub async fn post(&self, kind: Kind) -> Result<(), Status> {
-        self.enqueue(kind, LINGER).await.map(drop)
+    pub async fn post(&self, command: Command) -> Result<(), Status> {
+        self.enqueue(command, LINGER).await.map(drop)
     }
 
     /// Returns once the command is on its way. It goes ahead whether or not its answer is awaited.
     async fn enqueue(
         &self,
-        kind: Kind,
+        command: Command,
         linger: Duration,
-    ) -> Result<oneshot::Receiver<Result<Answer, Status>>, Status> {
-        let cost = kind.encoded_len() + OVERHEAD_BYTES;
+    ) -> Result<oneshot::Receiver<Result<Committed, Status>>, Status> {
+        command.kind.iter().try_for_each(triply_state::limits::check).map_err(refusal)?;
+        let cost = command.encoded_len() + OVERHEAD_BYTES;
         if cost > MAX_ENTRY_BYTES - BATCH_BYTES {
             return Err(Unavailable::TooLarge(cost + BATCH_BYTES).into());
         }
@@ -79,7 +94,7 @@ impl Proposer {
         let (answer, answered) = oneshot::channel();
         let room = room.map_err(|_| Unavailable::NotLeader)?;
         let receipt = Receipt { answer, room, due: Instant::now() + linger };
-        self.queue.send((Command::from(kind), receipt)).map_err(|_| Unavailable::NotLeader)?;
+        self.queue.send((command, receipt)).map_err(|_| Unavailable::NotLeader)?;
         Ok(answered)
     }
 
@@ -96,6 +111,7 @@ impl Proposer {
 
 async fn batch(
     replica: Replica<Machine>,
+    views: Arc<Views>,
     mut waiting: mpsc::UnboundedReceiver<(Command, Receipt)>,
 ) {
     let (mut in_flight, mut batch) = (FuturesUnordered::new(), Batch::default());
@@ -109,7 +125,7 @@ async fn batch(
         }
         let now = Instant::now();
         if may_send && (batch.is_full() || batch.due.is_some_and(|due| due <= now)) {
-            in_flight.push(commit(&replica, mem::take(&mut batch).commands));
+            in_flight.push(send(&replica, &views, mem::take(&mut batch).commands));
             continue;
         }
         tokio::select! {
@@ -133,14 +149,15 @@ impl Batch {
     }
 }
 
-async fn commit(replica: &Replica<Machine>, batch: Vec<(Command, Receipt)>) {
+async fn send(replica: &Replica<Machine>, views: &Views, batch: Vec<(Command, Receipt)>) {
     let (commands, receipts): (_, Vec<_>) = batch.into_iter().unzip();
-    let entry = triply_state::entry(now().wall_ms, commands).encode_to_vec();
+    let encoded = views.latest().entry(now(), commands).encode_to_vec();
     // A caller may have hung up, so a failure to answer is no failure.
-    match replica.propose(entry.into()).await {
-        Ok(results) => {
+    match replica.propose(encoded.into()).await {
+        Ok(Outcome { version, results }) => {
             for (receipt, result) in receipts.into_iter().zip(results) {
-                _ = receipt.answer.send(result.map_err(refusal));
+                let committed = result.map(|answer| Committed { answer, version });
+                _ = receipt.answer.send(committed.map_err(refusal));
             }
         }
         Err(unavailable) => receipts

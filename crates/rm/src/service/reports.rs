@@ -1,5 +1,6 @@
 //! The state's records as the API shows them.
 
+use triply_proto::time::ClusterTime;
 use triply_proto::v1::{
     ApplicationReport, AttemptReport, ContainerReport, ContainerState, LogAggregation, NodeReport,
 };
@@ -9,10 +10,10 @@ use triply_state::{Application, Attempt, Cluster, Container, Ended, Node};
 pub(super) fn application(
     cluster: &Cluster,
     application: &Application,
-    now_ms: u64,
+    now: ClusterTime,
 ) -> ApplicationReport {
     let (submission, outcome) = (&application.submission, application.outcome.as_ref());
-    let accrued = application.accrued_at(triply_proto::time::ClusterTime(now_ms));
+    let accrued = application.accrued_at(now);
     ApplicationReport {
         id: application.id,
         name: submission.name.clone(),
@@ -30,7 +31,7 @@ pub(super) fn application(
         submitted_ms: application.submitted_ms,
         finished_ms: outcome.map(|outcome| outcome.finished_ms),
         deadline_ms: application.deadline_ms,
-        remaining_ms: application.deadline_ms.map(|deadline_ms| deadline_ms.saturating_sub(now_ms)),
+        remaining_ms: application.expires().map(|expires| expires.ms_since(now)),
         attempt: attempt(cluster, &application.attempt),
         allocated: application.allocated(),
         running_containers: application.containers.len() as u32,

@@ -1,93 +1,89 @@
-//! Getting a call to where it can be answered, and holding it through an election.
+//! Getting a call to where it can be answered, and keeping it through an election.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
-use prost::Message;
 use tokio::time::{Instant, timeout};
-use tonic::metadata::BinaryMetadataValue;
-use tonic::transport::Channel;
-use tonic::{Code, Request, Status};
-use triply_consensus::{Leadership, Member, Role, Unavailable};
+use tonic::{Code, Status};
+use triply_consensus::{Role, Unavailable};
+use triply_leader::LongPoll;
 use triply_proto::v1::Caller;
 use triply_state::Rejection;
-use triply_tls::Tls;
 
-use super::calls::Place;
-use super::refusal::{refusal, relayed};
-use super::{Call, Service};
-
-/// The metadata entry in which a replica names the caller of a call that it forwards.
-pub(crate) const CALLER_METADATA: &str = "triply-caller-bin";
-/// In base64, and with the other headers, this stays within HTTP/2's 16 KiB.
-const CALLER_BYTES: usize = 11 << 10;
+use super::audit;
+use super::call::{Call, Place};
+use super::handle::Service;
+use super::refusal::refusal;
+use super::router::encode_caller;
 
 /// Hadoop's client sleeps for 15 to 45 s after its second refusal, so an election must cause none.
-const PATIENCE: Duration = Duration::from_secs(5);
-const RETRY: Duration = Duration::from_millis(20);
+const LEADERLESS_TIMEOUT: Duration = Duration::from_secs(5);
+const RETRY_INTERVAL: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Hop {
+enum Hop {
     First,
     /// Never forwarded again, so that two replicas cannot pass a call back and forth.
     Forwarded,
 }
 
-pub(super) struct Router {
-    pub tls: Tls,
-    to_leader: Mutex<Option<(String, Channel)>>,
-    leaderless_since: Mutex<Option<Instant>>,
-}
-
-impl Router {
-    pub fn new(tls: Tls) -> Self {
-        Self {
-            tls,
-            to_leader: Mutex::default(),
-            leaderless_since: Mutex::new(Some(Instant::now())),
-        }
-    }
-
-    pub fn note(&self, leadership: &Leadership) {
-        let mut since = self.leaderless_since.lock();
-        *since = (leadership.role == Role::Leaderless).then(|| since.unwrap_or_else(Instant::now));
-    }
-
-    fn channel(&self, leader: &Member) -> Result<Channel, Status> {
-        let mut known = self.to_leader.lock();
-        if let Some((_, channel)) =
-            known.as_ref().filter(|(address, _)| *address == leader.api_address)
+impl Service {
+    /// UNAVAILABLE means that there is no leader, and that the call may or may not take effect.
+    pub async fn call<C: Call>(&self, caller: &Caller, mut call: C) -> Result<C::Response, Status> {
+        let validated = call.validate();
+        let change = call.audited();
+        let dispatch = |caller| async move { call.dispatch(self, &caller).await };
+        let response = match validated {
+            Ok(()) => self.with_groups::<C, _>(caller, dispatch).await,
+            Err(status) => Err(status),
+        };
+        if let (Some(change), Err(status)) = (change, &response)
+            && status.code() != Code::Unavailable
         {
-            return Ok(channel.clone());
+            audit::refused(caller, &change, status);
         }
-        let channel = self.tls.channel(&leader.api_address, triply_tls::Role::Replica);
-        let channel = channel.map_err(|cause| Status::unavailable(cause.to_string()))?;
-        Ok(known.insert((leader.api_address.clone(), channel)).1.clone())
+        response
     }
 
-    async fn forward<C: Call>(
+    /// A call that another replica has authenticated and passed on.
+    pub(crate) async fn call_forwarded<C: Call>(
         &self,
-        leader: &Member,
-        caller: BinaryMetadataValue,
+        caller: &Caller,
+        call: C,
+    ) -> Result<C::Response, Status> {
+        let route = |caller| async move { self.route_from(&caller, &call, Hop::Forwarded).await };
+        self.with_groups::<C, _>(caller, route).await
+    }
+
+    /// Answers a call that this replica received, here or at the leader.
+    pub(super) async fn route<C: Call>(
+        &self,
+        caller: &Caller,
         call: &C,
     ) -> Result<C::Response, Status> {
-        let mut request = Request::new(call.clone());
-        request.metadata_mut().insert_bin(CALLER_METADATA, caller);
-        C::send(self.channel(leader)?, request).await.map_err(|status| {
-            match triply_failover::is_passing(&status) {
-                true => Status::unavailable(format!(
-                    "the leader, {}, did not answer: {}",
-                    leader.name,
-                    status.message()
-                )),
-                false => relayed(&status),
-            }
-        })
+        self.route_from(caller, call, Hop::First).await
     }
-}
 
-impl Service {
-    pub(super) async fn route<C: Call>(
+    /// As [`Self::route`], but waits here for news if the leader has none.
+    pub(super) async fn long_poll<C>(&self, caller: &Caller, call: C) -> Result<C::Response, Status>
+    where
+        C: Call + LongPoll<Answer = <C as triply_failover::Rpc>::Response>,
+    {
+        // Boxed, so that a waiting call does not keep the room for this.
+        let ask_leader = |call: Arc<C>| Box::pin(async move { self.route(caller, &*call).await });
+        self.calls.long_poll(caller, call, ask_leader).await
+    }
+
+    /// Returns once this replica's state holds every write acknowledged before now.
+    pub(crate) async fn catch_up(&self) -> Result<(), Status> {
+        self.retry(|_| async {
+            self.replica.read_barrier().await?;
+            self.check_begun()
+        })
+        .await
+    }
+
+    async fn route_from<C: Call>(
         &self,
         caller: &Caller,
         call: &C,
@@ -102,17 +98,8 @@ impl Service {
             Place::Leader if hop == Hop::Forwarded && self.is_following() => {
                 Err(Unavailable::NotLeader.into())
             }
-            Place::Leader => self.hold(|role| self.try_leader(role, caller, call, hop)).await,
+            Place::Leader => self.retry(|role| self.try_leader(role, caller, call, hop)).await,
         }
-    }
-
-    /// Returns once this replica's state holds every write acknowledged before now.
-    pub(crate) async fn catch_up(&self) -> Result<(), Status> {
-        self.hold(|_| async {
-            self.replica.read_barrier().await?;
-            self.check_begun()
-        })
-        .await
     }
 
     async fn try_leader<C: Call>(
@@ -124,7 +111,7 @@ impl Service {
     ) -> Result<C::Response, Status> {
         match role {
             Role::Following(leader) if hop == Hop::First => {
-                let caller = self.forwarded_caller(caller)?;
+                let caller = encode_caller(caller, &self.view())?;
                 // Boxed, so that the leader's own calls do not each keep the room for this.
                 Box::pin(self.router.forward(&leader, caller, call)).await
             }
@@ -136,28 +123,12 @@ impl Service {
         }
     }
 
-    /// Groups that do not fit in a header are left out, and the leader looks them up again.
-    fn forwarded_caller(&self, caller: &Caller) -> Result<BinaryMetadataValue, Status> {
-        let mut encoded = caller.encode_to_vec();
-        if encoded.len() > CALLER_BYTES {
-            // Below this level the leader may be of a version that would not look them up.
-            if self.inspect(|cluster| cluster.feature_level()) < 2 {
-                return Err(Status::unavailable(format!(
-                    "{} is in so many groups that only the leader can take this call, until every replica is upgraded",
-                    caller.name
-                )));
-            }
-            encoded = Caller { groups: Vec::new(), ..caller.clone() }.encode_to_vec();
-        }
-        Ok(BinaryMetadataValue::from_bytes(&encoded))
-    }
-
     fn is_following(&self) -> bool {
         matches!(self.replica.leadership().borrow().role, Role::Following(_))
     }
 
     /// Repeats `attempt` under each leader until it gets an answer other than UNAVAILABLE.
-    async fn hold<T, F>(&self, attempt: impl Fn(Role) -> F) -> Result<T, Status>
+    async fn retry<T, F>(&self, attempt: impl Fn(Role) -> F) -> Result<T, Status>
     where
         F: Future<Output = Result<T, Status>>,
     {
@@ -183,24 +154,24 @@ impl Service {
                     _ = leadership.wait_for(|now| now.role != role) => Unavailable::Interrupted.into(),
                 },
             };
-            // A call that was held for long was being served; its patience starts afresh.
-            if began.elapsed() > PATIENCE {
+            // An attempt that took long was being served, so the timeout starts again.
+            if began.elapsed() > LEADERLESS_TIMEOUT {
                 failing_since = None;
             }
             let since = *failing_since.get_or_insert_with(Instant::now);
             let leaderless_since =
-                self.router.leaderless_since.lock().filter(|_| role == Role::Leaderless);
-            if leaderless_since.unwrap_or(since).elapsed() >= PATIENCE {
+                self.router.leaderless_since().filter(|_| role == Role::Leaderless);
+            if leaderless_since.unwrap_or(since).elapsed() >= LEADERLESS_TIMEOUT {
                 return Err(failure);
             }
-            _ = timeout(RETRY, leadership.wait_for(|now| now.role != role)).await;
+            _ = timeout(RETRY_INTERVAL, leadership.wait_for(|now| now.role != role)).await;
         }
     }
 
     /// After a restore, the state must not be served until it has taken its new incarnation.
     fn check_begun(&self) -> Result<(), Status> {
         let cluster_id = self.replica.leadership().borrow().cluster_id;
-        if self.shared.lock().cluster.raft_cluster_id() == cluster_id {
+        if self.view().raft_cluster_id() == cluster_id {
             Ok(())
         } else {
             Err(refusal(Rejection::NotBegun))
@@ -208,7 +179,7 @@ impl Service {
     }
 
     async fn answer<C: Call>(&self, caller: &Caller, call: &C) -> Result<C::Response, Status> {
-        C::ACCESS.check(caller, &self.shared)?;
+        C::ACCESS.check(caller, &self.view())?;
         call.serve(self, caller).await
     }
 }

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use foldhash::{HashMap, HashMapExt};
 use triply_hadoop::tokens::{Claims, ContainerClaims, MasterClaims, NodeClaims, node_key};
-use triply_proto::v1::{AttemptId, Grant, MasterKey, NodeAddresses, NodeId, NodeToken, Token};
+use triply_proto::time::WallTime;
+use triply_proto::v1::{AttemptId, Grant, MasterKey, NodeToken, Token};
 use triply_state::{Application, Cluster, Container, Node, NodeNumber};
 
 pub(super) fn master_token(cluster: &Cluster, attempt: AttemptId) -> Token {
@@ -16,20 +16,22 @@ pub(super) fn node_keys(cluster: &Cluster, node: &Node) -> Vec<MasterKey> {
     cluster.keys().all().map(|key| node_key(key, &node.id, node.spec.record_id)).collect()
 }
 
-/// A token that starts `container`, if it is used within the grant's expiry from `from_ms`.
+/// A token that starts `container`, signed at `signed`.
 pub(super) fn container_token(
     cluster: &Cluster,
     user: &str,
     container: &Container,
     node: &Node,
-    from_ms: u64,
+    signed: WallTime,
 ) -> Token {
     let key = node_key(cluster.keys().signing(), &node.id, container.node_record);
-    container_claims(cluster, user, container, node, from_ms).sign(&key)
+    container_claims(cluster, user, container, node, signed).sign(&key)
 }
 
-pub(super) fn token_expiry_ms(cluster: &Cluster, from_ms: u64) -> u64 {
-    from_ms.saturating_add(cluster.settings().grant_expiry_ms)
+/// By the wall clock, since that is what Hadoop's NodeManager compares it with. Triply's own node
+/// asks the leader about a token that looks expired, so there only the leader's timer counts.
+pub(super) fn token_expiry_ms(cluster: &Cluster, signed: WallTime) -> u64 {
+    signed.0.saturating_add(cluster.settings().grant_expiry_ms)
 }
 
 fn container_claims(
@@ -37,7 +39,7 @@ fn container_claims(
     user: &str,
     container: &Container,
     node: &Node,
-    from_ms: u64,
+    signed: WallTime,
 ) -> ContainerClaims {
     ContainerClaims {
         id: container.id,
@@ -48,62 +50,57 @@ fn container_claims(
         request_id: container.request_id,
         is_master: container.master,
         granted_ms: container.granted_ms,
-        expires_ms: token_expiry_ms(cluster, from_ms),
+        expires_ms: token_expiry_ms(cluster, signed),
         cluster_timestamp: cluster.timestamp(),
     }
 }
 
-/// A master's grants, and its tokens for their nodes. Signing thousands takes milliseconds, so this
-/// is gathered under the state's lock and signed without it.
-pub(super) struct Handout {
-    key: MasterKey,
-    attempt: AttemptId,
-    user: String,
-    /// Each with the record under which its node signs.
-    grants: Vec<(ContainerClaims, NodeAddresses, u64)>,
-    nodes: BTreeMap<NodeNumber, (NodeId, u64)>,
+/// The tokens of one answer to a master: one for each grant, and one for each of their nodes.
+pub(super) struct TokenBatch<'a> {
+    cluster: &'a Cluster,
+    application: &'a Application,
+    /// Each with its key, which is derived once however many grants it signs.
+    nodes: BTreeMap<NodeNumber, (&'a Node, MasterKey)>,
 }
 
-impl Handout {
-    pub fn new(cluster: &Cluster, application: &Application) -> Self {
-        Self {
-            key: cluster.keys().signing().clone(),
-            attempt: application.attempt.id,
-            user: application.user.clone(),
-            grants: Vec::new(),
-            nodes: BTreeMap::new(),
-        }
+impl<'a> TokenBatch<'a> {
+    pub fn new(cluster: &'a Cluster, application: &'a Application) -> Self {
+        Self { cluster, application, nodes: BTreeMap::new() }
     }
 
-    pub fn add_grant(&mut self, cluster: &Cluster, container: &Container) {
-        if let Some(node) = cluster.node(container.node) {
+    /// `None` if its node has been forgotten.
+    pub fn grant(&mut self, container: &Container) -> Option<Grant> {
+        let (cluster, user) = (self.cluster, &self.application.user);
+        let signed = WallTime(container.granted_ms);
+        let (node, key) = self.add_node(container.node)?;
+        let token = if container.node_record == node.spec.record_id {
+            container_claims(cluster, user, container, node, signed).sign(key)
+        } else {
+            container_token(cluster, user, container, node, signed)
+        };
+        Some(Grant {
+            id: container.id,
+            node: node.addresses(),
+            size: container.size.clone(),
+            priority: container.priority,
+            request_id: container.request_id,
+            token,
+        })
+    }
+
+    pub fn add_node(&mut self, number: NodeNumber) -> Option<&(&'a Node, MasterKey)> {
+        let (node, signing) = (self.cluster.node(number)?, self.cluster.keys().signing());
+        let derive = || (node, node_key(signing, &node.id, node.spec.record_id));
+        Some(self.nodes.entry(number).or_insert_with(derive))
+    }
+
+    pub fn node_tokens(self) -> Vec<NodeToken> {
+        let Application { attempt, user, .. } = self.application;
+        let sign = |(node, key): (&Node, MasterKey)| {
             let claims =
-                container_claims(cluster, &self.user, container, node, container.granted_ms);
-            self.grants.push((claims, node.addresses(), container.node_record));
-            self.add_node(node);
-        }
-    }
-
-    pub fn add_node(&mut self, node: &Node) {
-        self.nodes.entry(node.number).or_insert_with(|| (node.id.clone(), node.spec.record_id));
-    }
-
-    pub fn sign(self) -> (Vec<Grant>, Vec<NodeToken>) {
-        let Self { key, attempt, user, grants, nodes } = self;
-        let derive = |place: &(NodeId, u64)| node_key(&key, &place.0, place.1);
-        let mut keys = HashMap::with_capacity(nodes.len());
-        let node_tokens = nodes.into_values().map(|place| {
-            let claims = NodeClaims { attempt, node: place.0.clone(), user: user.clone() };
-            let token = claims.sign(keys.entry(place).or_insert_with_key(derive));
-            NodeToken { node: claims.node, token }
-        });
-        let node_tokens = node_tokens.collect();
-        let grants = grants.into_iter().map(|(claims, node, record)| {
-            let token =
-                claims.sign(keys.entry((node.id.clone(), record)).or_insert_with_key(derive));
-            let ContainerClaims { id, size, priority, request_id, .. } = claims;
-            Grant { id, node, size, priority, request_id, token }
-        });
-        (grants.collect(), node_tokens)
+                NodeClaims { attempt: attempt.id, node: node.id.clone(), user: user.clone() };
+            NodeToken { token: claims.sign(&key), node: claims.node }
+        };
+        self.nodes.into_values().map(sign).collect()
     }
 }

@@ -1,4 +1,4 @@
-//! The front door for Hadoop's own NodeManagers. Each of their calls becomes a `Heartbeat`.
+//! The endpoint for Hadoop's own NodeManagers. Each of their calls becomes a `Heartbeat`.
 
 mod launcher;
 mod report;
@@ -26,7 +26,7 @@ const HADOOP_VERSION: &str = "3.5.0";
 
 type Answer<T> = Result<T, Exception>;
 
-pub struct Door {
+pub struct Endpoint {
     service: Service,
     /// They do not say where they upload logs.
     log_archive: Option<String>,
@@ -35,7 +35,7 @@ pub struct Door {
     leftovers: Mutex<BTreeMap<NodeId, Vec<ApplicationId>>>,
 }
 
-impl Handler for Door {
+impl Handler for Endpoint {
     type Caller = Caller;
 
     async fn password(&self, _: &[u8]) -> Answer<Vec<u8>> {
@@ -64,7 +64,7 @@ impl Handler for Door {
     }
 }
 
-impl Door {
+impl Endpoint {
     pub fn new(service: Service, log_archive: Option<String>) -> Self {
         Self { service, log_archive, launcher: Launcher::default(), leftovers: Mutex::default() }
     }

@@ -5,6 +5,7 @@ mod nodes;
 mod bad_input;
 mod callers;
 mod certificates;
+mod clocks;
 mod commands;
 mod demo;
 mod dev;

@@ -4,21 +4,27 @@ use std::collections::BTreeSet;
 
 use prost::Message;
 use tonic::Status;
+use triply_leader::View;
 use triply_proto::limits::{self, REMARK_BYTES};
-use triply_proto::store::GetVitalsRequest;
+use triply_proto::store::UtilizationRequest;
 use triply_proto::v1::{
     ApplicationId, ApplicationReport, Caller, ContainerId, GetApplicationRequest,
     GetApplicationResponse, ListApplicationsRequest, ListApplicationsResponse, TimeRange,
 };
 use triply_state::{Application, Cluster, Node, Rejection};
 
-use super::{Access, Call, Place, Service, passes, refusal};
-use crate::service::machine::now;
-use crate::service::paging::{Paging, window};
+use crate::service::access::Access;
+use crate::service::call::{Call, Place};
+use crate::service::clock::now;
+use crate::service::handle::Service;
+use crate::service::paging::{Paging, passes, window};
+use crate::service::refusal::refusal;
 use crate::service::{reports, tokens};
 
-/// Saying why an application waits takes the lock that `apply` needs, and may visit every node.
+/// Saying why an application waits takes the planner's time, and may visit every node.
 const EXPLAINED_PER_LIST: usize = 200;
+/// The planner makes a plan between one such batch and the next.
+const EXPLAINED_AT_ONCE: usize = 10;
 /// If the submissions in a whole list take more than this, long names are cut. Otherwise one user's
 /// names could make the list too large for everybody whose client cannot ask for pages.
 const UNCUT_SUBMISSIONS_BYTES: usize = 16 << 20;
@@ -36,12 +42,12 @@ impl Call for GetApplicationRequest {
         service: &Service,
         caller: &Caller,
     ) -> Result<GetApplicationResponse, Status> {
-        let cluster = service.shared.cluster();
+        let cluster = service.view();
         let application = cluster
             .application(self.id)
             .ok_or_else(|| refusal(Rejection::UnknownApplication(self.id)))?;
         let mut response = GetApplicationResponse {
-            application: service.report(&cluster, application, caller, true),
+            application: report(&cluster, application, caller),
             ..GetApplicationResponse::default()
         };
         let may_view = cluster.may_view(caller, application);
@@ -50,6 +56,9 @@ impl Call for GetApplicationRequest {
             let attempts = application.earlier_attempts.iter().chain([&application.attempt]);
             response.attempts =
                 attempts.map(|attempt| reports::attempt(&cluster, attempt)).collect();
+        }
+        if may_view && response.application.pending_containers > 0 {
+            service.explain(vec![&mut response.application]).await;
         }
         if may_view && self.detailed {
             let (cluster, paging) =
@@ -64,15 +73,16 @@ impl Call for GetApplicationRequest {
                     Some(tokens::master_token(&cluster, application.attempt.id));
             }
             let usage_of = (may_view && self.detailed).then_some(self.id);
-            let vitals = service
-                .vitals(GetVitalsRequest {
+            let utilization = service
+                .utilization(UtilizationRequest {
                     progress_of: vec![self.id],
                     usage_of,
                     nodes: Vec::new(),
                 })
                 .await;
-            response.application.progress = vitals.progress.first().copied().unwrap_or_default();
-            response.used = vitals.usage;
+            response.application.progress =
+                utilization.progress.first().copied().unwrap_or_default();
+            response.used = utilization.usage;
         }
         Ok(response)
     }
@@ -90,80 +100,96 @@ impl Call for ListApplicationsRequest {
         service: &Service,
         caller: &Caller,
     ) -> Result<ListApplicationsResponse, Status> {
-        let (request, reader, caller) = (self.clone(), service.clone(), caller.clone());
+        let (request, view, caller) = (self.clone(), service.view(), caller.clone());
         let paging = Paging::new(self.page_size, &self.page_token)?;
-        let mut response = paging.run(move |paging| reader.list(&request, paging, &caller)).await?;
+        let (mut response, waiting) =
+            paging.run(move |paging| list(&view, &request, paging, &caller)).await?;
+        let reports = response.applications.iter_mut();
+        service.explain(reports.filter(|report| waiting.contains(&report.id)).collect()).await;
         let mut unfinished: Vec<_> =
             response.applications.iter_mut().filter(|report| !report.state().is_final()).collect();
         let progress_of = unfinished.iter().map(|report| report.id).collect();
-        let vitals =
-            service.vitals(GetVitalsRequest { progress_of, ..GetVitalsRequest::default() }).await;
+        let utilization = service
+            .utilization(UtilizationRequest { progress_of, ..UtilizationRequest::default() })
+            .await;
         unfinished
             .iter_mut()
-            .zip(vitals.progress)
+            .zip(utilization.progress)
             .for_each(|(report, progress)| report.progress = progress);
         Ok(response)
     }
 }
 
 impl Service {
-    fn list(
-        &self,
-        request: &ListApplicationsRequest,
-        paging: &Paging<ApplicationId>,
-        caller: &Caller,
-    ) -> Result<ListApplicationsResponse, Status> {
-        let cluster = self.shared.cluster();
-        let search = request.search.trim().to_lowercase();
-        let matching: Vec<_> =
-            cluster.applications().rev().filter(|each| matches(request, &search, each)).collect();
-        let start = paging.start.map_or(0, |id| matching.partition_point(|each| each.id > id));
-        let listed = window(&matching[start..], request.offset, request.limit);
-        let submissions = listed.iter().map(|each| each.submission.encoded_len());
-        let cuts_names = paging.is_whole() && submissions.sum::<usize>() > UNCUT_SUBMISSIONS_BYTES;
-        let mut explained = 0;
-        let brief = |application: &Application| {
-            let mut report =
-                self.report(&cluster, application, caller, explained < EXPLAINED_PER_LIST);
-            explained += usize::from(!report.waiting.is_empty());
-            // Ten thousand stack traces would not fit in one answer.
-            limits::cut(&mut report.diagnostics, REMARK_BYTES / 4);
-            limits::cut(&mut report.attempt.diagnostics, REMARK_BYTES / 16);
-            if cuts_names {
-                limits::cut(&mut report.name, CUT_NAME_BYTES);
-                limits::cut(&mut report.kind, CUT_NAME_BYTES);
+    /// Says why each of these applications waits, or that the scheduler has not said.
+    async fn explain(&self, mut reports: Vec<&mut ApplicationReport>) {
+        let mut is_answering = true;
+        for batch in reports.chunks_mut(EXPLAINED_AT_ONCE) {
+            let ids: Vec<_> = batch.iter().map(|report| report.id).collect();
+            let why = self.calls.read_scheduler(move |scheduler, cluster| {
+                ids.into_iter().map(|id| scheduler.why(cluster, id)).collect::<Vec<_>>()
+            });
+            let reasons = if is_answering { why.await } else { None };
+            is_answering = reasons.is_some();
+            let silence = vec!["This replica's scheduler is not answering.".to_owned()];
+            let reasons = reasons.unwrap_or_else(|| vec![silence; batch.len()]);
+            for (report, waiting) in batch.iter_mut().zip(reasons) {
+                (report.diagnostics, report.waiting) = (waiting.join("\n"), waiting);
             }
-            report
-        };
-        let page = paging.fill(listed.iter().map(|each| (each.id, *each)), brief)?;
-        Ok(ListApplicationsResponse {
-            applications: page.reports,
-            total: matching.len() as u32,
-            next_page_token: page.next_token,
-        })
+        }
     }
+}
 
-    fn report(
-        &self,
-        cluster: &Cluster,
-        application: &Application,
-        caller: &Caller,
-        explain: bool,
-    ) -> ApplicationReport {
-        let mut report = reports::application(cluster, application, now().wall_ms);
-        if !cluster.may_view(caller, application) {
-            // As in YARN, anyone may see that it exists, but not what it said or where it listens.
-            report.diagnostics.clear();
-            report.attempt.diagnostics.clear();
-            report.attempt.endpoint = None;
-        } else if explain && report.pending_containers > 0 {
-            let core = &mut *self.shared.lock();
-            report.waiting =
-                core.duties.scheduler(&core.cluster).why(&core.cluster, application.id);
-            report.diagnostics = report.waiting.join("\n");
+/// Also returns the applications whose wait should be explained.
+fn list(
+    view: &View,
+    request: &ListApplicationsRequest,
+    paging: &Paging<ApplicationId>,
+    caller: &Caller,
+) -> Result<(ListApplicationsResponse, BTreeSet<ApplicationId>), Status> {
+    let search = request.search.trim().to_lowercase();
+    let matching: Vec<_> =
+        view.applications().rev().filter(|each| matches(request, &search, each)).collect();
+    let start = paging.start.map_or(0, |id| matching.partition_point(|each| each.id > id));
+    let listed = window(&matching[start..], request.offset, request.limit);
+    let submissions = listed.iter().map(|each| each.submission.encoded_len());
+    let cuts_names = paging.is_whole() && submissions.sum::<usize>() > UNCUT_SUBMISSIONS_BYTES;
+    let mut waiting = BTreeSet::new();
+    let brief = |application: &Application| {
+        let mut report = report(view, application, caller);
+        if report.pending_containers > 0
+            && waiting.len() < EXPLAINED_PER_LIST
+            && view.may_view(caller, application)
+        {
+            waiting.insert(application.id);
+        }
+        // Ten thousand stack traces would not fit in one answer.
+        limits::cut(&mut report.diagnostics, REMARK_BYTES / 4);
+        limits::cut(&mut report.attempt.diagnostics, REMARK_BYTES / 16);
+        if cuts_names {
+            limits::cut(&mut report.name, CUT_NAME_BYTES);
+            limits::cut(&mut report.kind, CUT_NAME_BYTES);
         }
         report
+    };
+    let page = paging.fill(listed.iter().map(|each| (each.id, *each)), brief)?;
+    let response = ListApplicationsResponse {
+        applications: page.reports,
+        total: matching.len() as u32,
+        next_page_token: page.next_token,
+    };
+    Ok((response, waiting))
+}
+
+fn report(view: &View, application: &Application, caller: &Caller) -> ApplicationReport {
+    let mut report = reports::application(view, application, view.time(now()));
+    if !view.may_view(caller, application) {
+        // As in YARN, anyone may see that it exists, but not what it said or where it listens.
+        report.diagnostics.clear();
+        report.attempt.diagnostics.clear();
+        report.attempt.endpoint = None;
     }
+    report
 }
 
 /// Adds the application's containers and, on the first page, its nodes.

@@ -1,7 +1,7 @@
 //! Calls about the cluster as a whole, its nodes and its queues.
 
 use tonic::Status;
-use triply_proto::store::GetVitalsRequest;
+use triply_proto::store::UtilizationRequest;
 use triply_proto::store::command::Kind;
 use triply_proto::v1::{
     ApplicationState, ApplyQueuesRequest, ApplyQueuesResponse, Caller, Done, GetClusterRequest,
@@ -10,8 +10,11 @@ use triply_proto::v1::{
 };
 use triply_state::{Answer, Cluster, Node};
 
-use super::{Access, Call, Place, Service, passes};
-use crate::service::paging::{Paging, spawn_blocking, window};
+use crate::service::access::Access;
+use crate::service::audit::Audited;
+use crate::service::call::{Call, Place};
+use crate::service::handle::Service;
+use crate::service::paging::{Paging, passes, spawn_blocking, window};
 use crate::service::reports;
 
 impl Call for GetClusterRequest {
@@ -22,7 +25,7 @@ impl Call for GetClusterRequest {
     }
 
     async fn serve(&self, service: &Service, _: &Caller) -> Result<GetClusterResponse, Status> {
-        let cluster = service.shared.cluster();
+        let cluster = service.view();
         Ok(GetClusterResponse {
             replicas: service.replica_addresses(),
             answered_by: service.addresses.clone(),
@@ -74,14 +77,15 @@ impl Call for ListNodesRequest {
     }
 
     async fn serve(&self, service: &Service, _: &Caller) -> Result<ListNodesResponse, Status> {
-        let (request, cluster) = (self.clone(), service.shared.cluster());
+        let (request, cluster) = (self.clone(), service.view());
         let paging = Paging::new(self.page_size, &self.page_token)?;
         let (nodes, mut response) =
             paging.run(move |paging| list_nodes(&cluster, &request, paging)).await?;
-        let vitals =
-            service.vitals(GetVitalsRequest { nodes, ..GetVitalsRequest::default() }).await;
-        for (report, vitals) in response.nodes.iter_mut().zip(vitals.nodes) {
-            (report.last_heard_ms, report.used) = (vitals.last_heard_ms, vitals.used);
+        let utilization = service
+            .utilization(UtilizationRequest { nodes, ..UtilizationRequest::default() })
+            .await;
+        for (report, utilization) in response.nodes.iter_mut().zip(utilization.nodes) {
+            (report.last_heard_ms, report.used) = (utilization.last_heard_ms, utilization.used);
         }
         Ok(response)
     }
@@ -121,16 +125,11 @@ impl Call for UpdateNodeRequest {
     const ACCESS: Access = Access::Administrator;
 
     fn audited(&self) -> Option<String> {
-        let (mode, capacity) =
-            (self.mode.map(|_| self.mode()), self.capacity.as_ref().map(ToString::to_string));
-        Some(format!(
-            "update node {}: mode {mode:?}, label {:?}, capacity {capacity:?}",
-            self.id, self.partition
-        ))
+        Some(self.change())
     }
 
-    async fn serve(&self, service: &Service, _: &Caller) -> Result<Done, Status> {
-        service.proposer.propose(Kind::UpdateNode(self.clone())).await?;
+    async fn serve(&self, service: &Service, caller: &Caller) -> Result<Done, Status> {
+        service.proposer.propose(caller, Kind::UpdateNode(self.clone())).await?;
         Ok(Done {})
     }
 }
@@ -143,12 +142,12 @@ impl Call for GetQueuesRequest {
     }
 
     async fn serve(&self, service: &Service, _: &Caller) -> Result<GetQueuesResponse, Status> {
-        let core = &mut *service.shared.lock();
-        Ok(GetQueuesResponse {
-            config: core.cluster.queues().config().clone(),
-            revision: core.cluster.queue_revision(),
-            queues: core.duties.scheduler(&core.cluster).queue_reports(&core.cluster),
-        })
+        let report = service.calls.read_scheduler(|scheduler, cluster| GetQueuesResponse {
+            config: cluster.queues().config().clone(),
+            revision: cluster.queue_revision(),
+            queues: scheduler.queue_reports(cluster),
+        });
+        report.await.ok_or_else(|| Status::unavailable("this replica's scheduler is not answering"))
     }
 }
 
@@ -156,15 +155,22 @@ impl Call for ApplyQueuesRequest {
     const ACCESS: Access = Access::Administrator;
 
     fn audited(&self) -> Option<String> {
-        (!self.dry_run).then(|| format!("apply {} queues", self.config.queues.len()))
+        (!self.dry_run).then(|| self.change())
     }
 
-    async fn serve(&self, service: &Service, _: &Caller) -> Result<ApplyQueuesResponse, Status> {
+    async fn serve(
+        &self,
+        service: &Service,
+        caller: &Caller,
+    ) -> Result<ApplyQueuesResponse, Status> {
         triply_state::queues::check_limits(&self.config)
             .map_err(|too_large| Status::invalid_argument(too_large.to_string()))?;
         let level = triply_state::level_of_queues(&self.config);
-        service.judge(|core| core.cluster.require_level(level, "placement = \"pack\"")).await?;
-        match service.proposer.propose(Kind::ApplyQueues(self.clone())).await? {
+        service
+            .calls
+            .read_or_refuse(|view| view.require_level(level, "placement = \"pack\""))
+            .await?;
+        match service.proposer.propose(caller, Kind::ApplyQueues(self.clone())).await? {
             Answer::QueueRevision(revision) => Ok(ApplyQueuesResponse { revision }),
             _ => Err(Status::internal("the state gave no revision")),
         }

@@ -10,20 +10,29 @@ use triply_proto::v1::{
 };
 use triply_state::{Answer, Cluster};
 
-use super::{Access, Call, Service, refusal};
+use crate::service::access::Access;
+use crate::service::audit::Audited;
+use crate::service::call::Call;
+use crate::service::handle::Service;
+use crate::service::refusal::refusal;
 
 impl Call for NewApplicationRequest {
     const ACCESS: Access = Access::Person;
 
-    async fn serve(&self, service: &Service, _: &Caller) -> Result<NewApplicationResponse, Status> {
+    async fn serve(
+        &self,
+        service: &Service,
+        caller: &Caller,
+    ) -> Result<NewApplicationResponse, Status> {
         service.proposer.admit_new_work()?;
-        let Answer::Issued(id) = service.proposer.propose(Kind::NewApplication(*self)).await?
+        let Answer::Issued(id) =
+            service.proposer.propose(caller, Kind::NewApplication(*self)).await?
         else {
             return Err(Status::internal("the state issued no id"));
         };
         Ok(NewApplicationResponse {
             id,
-            maximum_allocation: service.shared.lock().cluster.maximum_allocation(None),
+            maximum_allocation: service.view().maximum_allocation(None),
         })
     }
 }
@@ -33,22 +42,22 @@ impl Call for SubmitApplicationRequest {
     /// They may choose the queue.
     const NEEDS_GROUPS: bool = true;
 
-    fn screen(&mut self) -> Result<(), Status> {
+    fn validate(&mut self) -> Result<(), Status> {
         Cluster::check_submission(self).map_err(refusal)
     }
 
     fn audited(&self) -> Option<String> {
-        Some(format!("submit {}", self.id))
+        Some(self.change())
     }
 
     async fn serve(&self, service: &Service, caller: &Caller) -> Result<Done, Status> {
         // A repeat must not be told that it was shed.
-        if service.shared.lock().cluster.application(self.id).is_none() {
+        if service.view().application(self.id).is_none() {
             service.proposer.admit_new_work()?;
         }
         service
             .proposer
-            .propose(Kind::Submit(Submit { caller: caller.clone(), request: self.clone() }))
+            .propose(caller, Kind::Submit(Submit { caller: caller.clone(), request: self.clone() }))
             .await?;
         Ok(Done {})
     }
@@ -57,19 +66,19 @@ impl Call for SubmitApplicationRequest {
 impl Call for KillApplicationRequest {
     const ACCESS: Access = Access::Person;
 
-    fn screen(&mut self) -> Result<(), Status> {
+    fn validate(&mut self) -> Result<(), Status> {
         limits::cut(&mut self.reason, REMARK_BYTES);
         Ok(())
     }
 
     fn audited(&self) -> Option<String> {
-        Some(format!("kill {}", self.id))
+        Some(self.change())
     }
 
     async fn serve(&self, service: &Service, caller: &Caller) -> Result<Done, Status> {
         service
             .proposer
-            .propose(Kind::Kill(Kill { caller: caller.clone(), request: self.clone() }))
+            .propose(caller, Kind::Kill(Kill { caller: caller.clone(), request: self.clone() }))
             .await?;
         Ok(Done {})
     }
@@ -78,19 +87,19 @@ impl Call for KillApplicationRequest {
 impl Call for UpdateApplicationRequest {
     const ACCESS: Access = Access::Person;
 
-    fn screen(&mut self) -> Result<(), Status> {
+    fn validate(&mut self) -> Result<(), Status> {
         self.queue.iter_mut().for_each(|queue| limits::cut(queue, REMARK_BYTES));
         Ok(())
     }
 
     fn audited(&self) -> Option<String> {
-        Some(format!("update {}: queue {:?}, priority {:?}", self.id, self.queue, self.priority))
+        Some(self.change())
     }
 
     async fn serve(&self, service: &Service, caller: &Caller) -> Result<Done, Status> {
         service
             .proposer
-            .propose(Kind::Update(Update { caller: caller.clone(), request: self.clone() }))
+            .propose(caller, Kind::Update(Update { caller: caller.clone(), request: self.clone() }))
             .await?;
         Ok(Done {})
     }

@@ -5,7 +5,7 @@ use tonic::{Code, Status};
 use triply_failover::Failover;
 use triply_hadoop::ipc::{self, ConnectionError, Exception, Login, protocol};
 use triply_hadoop::proto::yarn;
-use triply_proto::store::GetVitalsRequest;
+use triply_proto::store::UtilizationRequest;
 use triply_proto::v1::*;
 use triply_testkit::{Api, Cluster};
 use triply_tls::{Authority, DEFAULT_VALIDITY, Identity, Role, Tls};
@@ -91,7 +91,7 @@ impl Trial<'_> {
                 .map(|_| true),
             Heartbeat => api.call_at(at, HeartbeatRequest::default()).map(|_| true),
             Allocate => api.call_at(at, AllocateRequest::default()).map(|_| true),
-            AskAsReplica => api.call_at(at, GetVitalsRequest::default()).map(|_| true),
+            AskAsReplica => api.call_at(at, UtilizationRequest::default()).map(|_| true),
         };
         outcome
             .inspect_err(|status| assert_eq!(status.code(), Code::PermissionDenied, "{status}"))

@@ -1,0 +1,67 @@
+//! A node's heartbeat, at the leader.
+
+use std::sync::Arc;
+
+use triply_proto::store::command::Kind;
+use triply_proto::v1::{HeartbeatRequest, HeartbeatResponse};
+use triply_state::{Node, Rejection};
+
+use super::handle::Calls;
+use crate::heartbeat::{self, Orders, Review};
+use crate::host::Host;
+use crate::view::View;
+
+impl<H: Host> Calls<H> {
+    /// `owner` is the name in the node's certificate. `respond` puts the orders into an answer.
+    pub async fn heartbeat(
+        &self,
+        owner: &str,
+        request: &HeartbeatRequest,
+        respond: impl Fn(&View, &Node, Orders) -> HeartbeatResponse,
+    ) -> Result<HeartbeatResponse, H::Error> {
+        let review = |view: Arc<View>| {
+            view.check_owner(&request.node, owner, request.spec.as_ref())?;
+            let review = heartbeat::review(&view, owner, request);
+            if let (Some(node), Review::Known | Review::News(_)) =
+                (view.node_named(&request.node), &review)
+            {
+                self.liveness.hear_node(node.number, request, self.host.now().wall);
+            }
+            Ok(review)
+        };
+        // Whether the state is known to be no older than this call.
+        let mut confirmed = false;
+        loop {
+            let review = self.read_or_refuse(review).await?;
+            match review {
+                Review::Known => break,
+                Review::News(news) => {
+                    self.host.propose(Kind::NodeNews(*news)).await?;
+                    confirmed = true;
+                    break;
+                }
+                Review::RegisterAbove(incarnation) if confirmed => {
+                    let register_above = Some(incarnation);
+                    return Ok(HeartbeatResponse { register_above, ..Default::default() });
+                }
+                Review::RegisterAbove(_) => self.host.read_barrier().await?,
+            }
+            confirmed = true;
+        }
+
+        loop {
+            {
+                let view = self.view();
+                let unknown = || H::refusal(Rejection::UnknownNode(request.node.clone()));
+                let node = view.node_named(&request.node).ok_or_else(unknown)?;
+                view.check_owner(&node.id, owner, None).map_err(H::refusal)?;
+                let orders = heartbeat::orders(&view, node, request);
+                if confirmed || !orders.needs_barrier() {
+                    return Ok(respond(&view, node, orders));
+                }
+            }
+            self.host.read_barrier().await?;
+            confirmed = true;
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! What this crate needs from the process that runs it: a clock, and Raft.
+
+use std::time::Duration;
+
+use triply_proto::store::command::Kind;
+use triply_state::{Answer, Rejection};
+
+use crate::clock::Now;
+use crate::view::Version;
+
+/// A command that has committed and been accepted.
+pub struct Committed {
+    pub answer: Answer,
+    /// The first view that shows it.
+    pub version: Version,
+}
+
+pub trait Host: Send + Sync {
+    /// Why a call failed, in the form in which the host answers its caller.
+    type Error: Send;
+
+    fn refusal(rejection: Rejection) -> Self::Error;
+
+    fn now(&self) -> Now;
+
+    fn sleep(&self, duration: Duration) -> impl Future<Output = ()> + Send;
+
+    /// The Raft term, if this replica leads in it and has applied all earlier terms' entries.
+    fn leading_term(&self) -> Option<u64>;
+
+    /// Resolves once `leading_term` is no longer `seen`.
+    fn leading_term_changed(&self, seen: Option<u64>) -> impl Future<Output = ()> + Send;
+
+    /// Whether a quorum acknowledges this replica as its leader at this very moment.
+    fn is_active(&self) -> bool;
+
+    /// Returns once the command has committed and been applied here.
+    fn propose(&self, command: Kind)
+    -> impl Future<Output = Result<Committed, Self::Error>> + Send;
+
+    /// Returns once the command is on its way to the log.
+    fn post(&self, command: Kind) -> impl Future<Output = Result<(), Self::Error>> + Send;
+
+    /// Returns once the latest view shows every write that was acknowledged before the call.
+    fn read_barrier(&self) -> impl Future<Output = Result<(), Self::Error>> + Send;
+}
+
+/// `None` if `work` takes longer than `limit`.
+pub(crate) async fn timeout<T>(
+    host: &impl Host,
+    limit: Duration,
+    work: impl Future<Output = T>,
+) -> Option<T> {
+    tokio::select! {
+        biased;
+        done = work => Some(done),
+        () = host.sleep(limit) => None,
+    }
+}

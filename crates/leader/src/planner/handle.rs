@@ -1,0 +1,119 @@
+//! Asking the planner for what only the scheduler knows. No caller waits for it without a limit.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use dashmap::DashMap;
+use foldhash::fast::RandomState;
+use tokio::sync::{mpsc, oneshot};
+use triply_proto::v1::{ApplicationId, Resources};
+use triply_scheduler::Scheduler;
+use triply_state::Cluster;
+
+use crate::host::{Host, timeout};
+use crate::view::Version;
+
+/// The longest that a call with new asks waits for their plan.
+const PLAN_TIMEOUT: Duration = Duration::from_millis(250);
+/// After this, a master gets the headroom that was last worked out for it.
+const HEADROOM_TIMEOUT: Duration = Duration::from_millis(100);
+const REPORT_TIMEOUT: Duration = Duration::from_secs(5);
+const QUEUED_REQUESTS: usize = 1 << 16;
+const QUEUED_REPORTS: usize = 256;
+
+/// The latest headroom of each application that has asked, and the view that it was worked out for.
+pub(super) type Headrooms = DashMap<ApplicationId, (Version, Resources), RandomState>;
+
+pub(super) struct HeadroomRequest {
+    pub application: ApplicationId,
+    /// The reply waits until a plan that has seen this version has been applied, or is lost.
+    pub after_plan_for: Option<Version>,
+    pub reply: oneshot::Sender<Resources>,
+}
+
+pub(super) type Report = Box<dyn FnOnce(&Scheduler, &Cluster) + Send>;
+
+pub(crate) struct PlannerHandle {
+    requests: mpsc::Sender<HeadroomRequest>,
+    reports: mpsc::Sender<Report>,
+    headrooms: Arc<Headrooms>,
+}
+
+/// The planner's end.
+pub(crate) struct Inbox {
+    pub(super) requests: mpsc::Receiver<HeadroomRequest>,
+    pub(super) reports: mpsc::Receiver<Report>,
+    pub(super) headrooms: Arc<Headrooms>,
+}
+
+pub(crate) fn channel() -> (PlannerHandle, Inbox) {
+    let (requests, reports) = (mpsc::channel(QUEUED_REQUESTS), mpsc::channel(QUEUED_REPORTS));
+    let headrooms = Arc::<Headrooms>::default();
+    let inbox = Inbox { requests: requests.1, reports: reports.1, headrooms: headrooms.clone() };
+    (PlannerHandle { requests: requests.0, reports: reports.0, headrooms }, inbox)
+}
+
+impl PlannerHandle {
+    /// The application's headroom, in a view no older than `version`.
+    pub async fn headroom(
+        &self,
+        host: &impl Host,
+        id: ApplicationId,
+        version: Version,
+    ) -> Resources {
+        match self.published(id) {
+            Some((known_at, headroom)) if known_at >= version => headroom,
+            _ => self.request(host, id, None, HEADROOM_TIMEOUT).await,
+        }
+    }
+
+    /// Waits for the first plan that has seen `version`, and returns the headroom that it leaves.
+    pub async fn await_plan(
+        &self,
+        host: &impl Host,
+        id: ApplicationId,
+        version: Version,
+    ) -> Resources {
+        self.request(host, id, Some(version), PLAN_TIMEOUT).await
+    }
+
+    /// Runs `read` between two plans, on a view no older than the present one. `None` if the
+    /// planner does not get to it in time.
+    pub async fn report<T: Send + 'static>(
+        &self,
+        host: &impl Host,
+        read: impl FnOnce(&Scheduler, &Cluster) -> T + Send + 'static,
+    ) -> Option<T> {
+        let (reply, replied) = oneshot::channel();
+        let report: Report = Box::new(move |scheduler, cluster| {
+            if !reply.is_closed() {
+                _ = reply.send(read(scheduler, cluster));
+            }
+        });
+        let exchange = async {
+            self.reports.send(report).await.ok()?;
+            replied.await.ok()
+        };
+        timeout(host, REPORT_TIMEOUT, exchange).await.flatten()
+    }
+
+    async fn request(
+        &self,
+        host: &impl Host,
+        application: ApplicationId,
+        after_plan_for: Option<Version>,
+        limit: Duration,
+    ) -> Resources {
+        let (reply, replied) = oneshot::channel();
+        // If the queue is full, the request is dropped, and that ends the wait.
+        _ = self.requests.try_send(HeadroomRequest { application, after_plan_for, reply });
+        match timeout(host, limit, replied).await {
+            Some(Ok(headroom)) => headroom,
+            _ => self.published(application).map(|(_, headroom)| headroom).unwrap_or_default(),
+        }
+    }
+
+    fn published(&self, id: ApplicationId) -> Option<(Version, Resources)> {
+        self.headrooms.get(&id).map(|published| published.clone())
+    }
+}

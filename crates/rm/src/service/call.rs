@@ -1,0 +1,53 @@
+//! What each call of the API defines: who may make it, where it is answered, and how.
+
+use tonic::Status;
+use triply_failover::Rpc;
+use triply_proto::v1::Caller;
+
+use super::access::Access;
+use super::handle::Service;
+
+/// A request that [`Service::call`] answers.
+pub trait Call: Rpc {
+    const ACCESS: Access;
+    /// Whether the caller's groups decide more than whether the call is allowed.
+    const NEEDS_GROUPS: bool = false;
+
+    fn place(&self) -> Place {
+        Place::Leader
+    }
+
+    /// Refuses or trims what is too large, before it is forwarded or logged.
+    fn validate(&mut self) -> Result<(), Status> {
+        Ok(())
+    }
+
+    /// The change that it asks for, which the audit log records if it is refused.
+    fn audited(&self) -> Option<String> {
+        None
+    }
+
+    /// Runs at the replica that received the call. A long poll overrides this, to wait there.
+    fn dispatch(
+        self,
+        service: &Service,
+        caller: &Caller,
+    ) -> impl Future<Output = Result<Self::Response, Status>> + Send {
+        async move { service.route(caller, &self).await }
+    }
+
+    /// Runs where `place` says. It may be dropped at any point, and run again under the next leader.
+    fn serve(
+        &self,
+        service: &Service,
+        caller: &Caller,
+    ) -> impl Future<Output = Result<Self::Response, Status>> + Send;
+}
+
+pub enum Place {
+    Leader,
+    /// A read, on the replica that received it. Unless it may be stale, it follows a barrier.
+    Here {
+        stale: bool,
+    },
+}

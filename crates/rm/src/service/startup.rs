@@ -1,0 +1,128 @@
+//! Putting the service together, and running its tasks.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use tokio::runtime;
+use tokio::sync::oneshot;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+use triply_consensus::{Fatal, Options, Replica, Role};
+use triply_hadoop::trust::TrustedHosts;
+use triply_leader::{Calls, InitialConfig, Planner, Publisher, Tasks};
+use triply_proto::v1::ReplicaAddresses;
+use triply_tls::Tls;
+
+use super::audit::AuditLog;
+use super::groups::Groups;
+use super::handle::{Parts, Service};
+use super::host::RaftHost;
+use super::machine::Machine;
+use super::proposer::Proposer;
+use super::router::Router;
+use super::upkeep;
+
+/// The one thread that recovers from a panic. On any other, the process should stop.
+pub const PLANNER_THREAD: &str = "planner";
+/// After this long without a leader, news may be passing this replica by.
+const LONGEST_ELECTION: Duration = Duration::from_secs(2);
+
+pub(crate) struct Setup {
+    pub addresses: ReplicaAddresses,
+    pub tls: Tls,
+    pub trusted: TrustedHosts,
+    pub groups: BTreeMap<String, Vec<String>>,
+}
+
+/// The service's own tasks, which stop when this is dropped.
+pub(crate) struct Background(JoinSet<()>);
+
+impl Service {
+    pub(crate) async fn open(
+        setup: Setup,
+        raft: Options,
+        initial: InitialConfig,
+    ) -> Result<(Self, Background), Fatal> {
+        let (publisher, subscriptions) = Publisher::new();
+        let machine = Machine { publisher, audit_log: AuditLog::open(&raft.data_dir) };
+        let replica = Replica::open(raft, machine).await?;
+        let (proposer, batching) = Proposer::new(replica.clone(), subscriptions.views.clone());
+        let host = RaftHost { replica: replica.clone(), proposer: proposer.clone() };
+        let (calls, Tasks { planner, monitor, notifier }) = Calls::new(host.clone(), subscriptions);
+        let service = Self(Arc::new(Parts {
+            addresses: setup.addresses,
+            trusted: setup.trusted,
+            groups: Groups::new(setup.groups),
+            router: Router::new(setup.tls),
+            replica,
+            proposer,
+            calls,
+        }));
+
+        let mut tasks = JoinSet::new();
+        tasks.spawn(batching);
+        tasks.spawn(notifier.run());
+        tasks.spawn(run_planner(planner, host.clone()));
+        tasks.spawn(async move { monitor.run(&host).await });
+        tasks.spawn(upkeep::run(service.clone(), initial));
+        tasks.spawn(time_elections(service.clone()));
+        tasks.spawn(end_stale_waits(service.clone()));
+        Ok((service, Background(tasks)))
+    }
+}
+
+impl Background {
+    /// Passes on a task's panic, so that the replica never runs on without one of them.
+    pub(crate) async fn supervise(mut self) {
+        while let Some(ended) = self.0.join_next().await {
+            ended.expect("the service's tasks do not fail");
+        }
+        std::future::pending().await
+    }
+}
+
+/// Runs the planner on its own thread, for as long as this is polled.
+async fn run_planner(mut planner: Planner, host: RaftHost) {
+    let (mut alive, stopped) = oneshot::channel::<()>();
+    let plan = move || {
+        let runtime = runtime::Builder::new_current_thread().enable_time().build();
+        runtime.expect("a runtime without I/O needs nothing from the system").block_on(async {
+            tokio::select! {
+                () = planner.run_supervised(&host) => {}
+                () = alive.closed() => {}
+            }
+        });
+    };
+    let thread = thread::Builder::new().name(PLANNER_THREAD.to_owned()).spawn(plan);
+    thread.expect("a process that is starting can make a thread");
+    _ = stopped.await;
+    panic!("the planner's thread has ended");
+}
+
+/// Tells the router for how long there has been no leader.
+async fn time_elections(service: Service) {
+    let mut leadership = service.replica.leadership();
+    loop {
+        service.router.note(&leadership.borrow_and_update());
+        if leadership.changed().await.is_err() {
+            return;
+        }
+    }
+}
+
+/// Ends every long poll when the callers should hear of new replicas, or should try another.
+async fn end_stale_waits(service: Service) {
+    let mut leadership = service.replica.leadership();
+    let mut known = BTreeSet::new();
+    while leadership.changed().await.is_ok() {
+        let led = leadership.wait_for(|now| now.role != Role::Leaderless);
+        let is_cut_off = timeout(LONGEST_ELECTION, led).await.is_err();
+        let present: BTreeSet<_> = service.replica_addresses().into_iter().collect();
+        if is_cut_off || !present.is_subset(&known) {
+            service.calls.wake_long_polls();
+        }
+        known = present;
+    }
+}
