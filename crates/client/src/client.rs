@@ -31,8 +31,8 @@ impl Client {
 
     /// How long a call goes on trying while no replica answers. The default is 30 s.
     #[must_use]
-    pub fn with_patience(&self, patience: Duration) -> Self {
-        Self { replicas: self.replicas.with_patience(patience) }
+    pub fn with_patience(&self, timeout: Duration) -> Self {
+        Self { replicas: self.replicas.with_patience(timeout) }
     }
 
     /// Returns once the application is stored on a majority of the replicas. However many of them

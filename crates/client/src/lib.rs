@@ -19,6 +19,7 @@
 //! `examples/countdown.rs` is a whole master.
 #![warn(missing_docs)]
 
+mod allocator;
 mod application;
 mod client;
 mod config;
@@ -26,7 +27,6 @@ mod demand;
 mod error;
 mod event;
 mod launch;
-mod ledger;
 mod master;
 
 pub use application::{Application, FinalStatus, Report, State};

@@ -13,7 +13,7 @@ use triply_proto::v1::{
     StartContainerRequest, StopContainerRequest, Token,
 };
 
-use crate::ledger::Ledger;
+use crate::allocator::Allocator;
 use crate::{
     Config, Container, ContainerId, Demand, Error, ErrorKind, Event, FinalStatus, Launch, NodeId,
     Resources,
@@ -21,9 +21,9 @@ use crate::{
 
 const TOKEN_FILE: &str = "TRIPLY_MASTER_TOKEN_FILE";
 /// Containers keep running while no replica answers, so their master has no reason to give up.
-const REPLICA_PATIENCE: Duration = Duration::MAX;
+const REPLICA_TIMEOUT: Duration = Duration::MAX;
 /// Long enough for a node to restart.
-const NODE_PATIENCE: Duration = Duration::from_secs(30);
+const NODE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A master that has yet to introduce itself to the cluster.
 #[derive(Debug)]
@@ -36,7 +36,7 @@ pub struct Registration {
 
 impl Registration {
     pub(crate) fn new(replicas: &Failover, token: Token) -> Self {
-        let replicas = replicas.with_patience(REPLICA_PATIENCE);
+        let replicas = replicas.with_patience(REPLICA_TIMEOUT);
         Self { replicas, token, endpoint: MasterEndpoint::default() }
     }
 
@@ -71,7 +71,7 @@ impl Registration {
             token,
             maximum_allocation: response.maximum_allocation,
             progress: 0.0,
-            ledger: Ledger::default(),
+            allocator: Allocator::default(),
             call: None,
             node_tokens: BTreeMap::new(),
             nodes: BTreeMap::new(),
@@ -89,15 +89,16 @@ pub struct Master {
     token: Token,
     maximum_allocation: Resources,
     progress: f32,
-    ledger: Ledger,
-    /// Outlives a cancelled `next_event`, so that a busy `select!` cannot starve it.
-    call: Option<Allocation>,
+    allocator: Allocator,
+    /// The call in flight. It is kept when `next_event` is cancelled, so that a busy `select!`
+    /// does not start it again and again.
+    call: Option<AllocateCall>,
     node_tokens: BTreeMap<NodeId, Token>,
     /// By address.
     nodes: BTreeMap<String, Failover>,
 }
 
-type Allocation = Pin<Box<dyn Future<Output = Result<AllocateResponse, Status>> + Send>>;
+type AllocateCall = Pin<Box<dyn Future<Output = Result<AllocateResponse, Status>> + Send>>;
 
 impl Master {
     /// The largest container that this application could ask for when it registered.
@@ -107,17 +108,17 @@ impl Master {
 
     /// Asks for `count` more containers. Exactly that many are granted, as room allows.
     pub fn ask(&mut self, demand: &Demand, count: u32) {
-        self.ledger.ask(demand, count);
+        self.allocator.ask(demand, count);
     }
 
     /// Cancels what is left of a demand. No further container is granted for it.
     pub fn withdraw(&mut self, demand: &Demand) {
-        self.ledger.withdraw(demand);
+        self.allocator.withdraw(demand);
     }
 
     /// Gives a container back, whether or not it was started. Its completion follows.
     pub fn release(&mut self, id: ContainerId) {
-        self.ledger.release(id);
+        self.allocator.release(id);
     }
 
     /// From 0 to 1.
@@ -133,15 +134,15 @@ impl Master {
     /// and the master should exit.
     pub async fn next_event(&mut self) -> Result<Event, Error> {
         loop {
-            if let Some(event) = self.ledger.next_event() {
+            if let Some(event) = self.allocator.next_event() {
                 return Ok(event);
             }
-            if self.ledger.wants_to_interrupt() {
+            if self.allocator.has_changes_to_send() {
                 self.call = None;
             }
             let call = self.call.get_or_insert_with(|| {
                 let (replicas, token) = (self.replicas.clone(), self.token.clone());
-                let request = self.ledger.request(self.progress);
+                let request = self.allocator.request(self.progress);
                 Box::pin(async move { replicas.call_as(&token, request).await })
             });
             let answer = call.await;
@@ -153,7 +154,7 @@ impl Master {
     fn take(&mut self, answer: Result<AllocateResponse, Status>) -> Result<(), Error> {
         let mut response = answer.map_err(|status| {
             if matches!(status.code(), Code::InvalidArgument | Code::PermissionDenied) {
-                self.ledger.refused();
+                self.allocator.refused();
             }
             Error::from_status(status)
         })?;
@@ -161,7 +162,7 @@ impl Master {
             self.token = token;
         }
         self.node_tokens.extend(response.node_tokens.drain(..).map(|new| (new.node, new.token)));
-        self.ledger.answered(response);
+        self.allocator.answered(response);
         Ok(())
     }
 
@@ -223,7 +224,7 @@ impl Master {
         if !self.nodes.contains_key(&node.api) {
             let link = Failover::node(&node.api, self.replicas.tls().clone())
                 .map_err(|cause| rejected(&format!("cannot be called: {cause}")))?;
-            self.nodes.insert(node.api.clone(), link.with_patience(NODE_PATIENCE));
+            self.nodes.insert(node.api.clone(), link.with_patience(NODE_TIMEOUT));
         }
         Ok((self.nodes[&node.api].clone(), token.clone()))
     }
@@ -231,6 +232,6 @@ impl Master {
 
 impl fmt::Debug for Master {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Master").field("ledger", &self.ledger).finish_non_exhaustive()
+        f.debug_struct("Master").field("allocator", &self.allocator).finish_non_exhaustive()
     }
 }

@@ -1,4 +1,6 @@
 //! A master's half of the allocation protocol: requests out, responses in, and no I/O.
+//!
+//! It does the bookkeeping of Hadoop's `AMRMClientImpl`.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem;
@@ -12,12 +14,12 @@ use crate::{Completion, Container, ContainerId, Demand, Event};
 const POLL_MS: u32 = 1000;
 
 #[derive(Debug, Default)]
-pub(crate) struct Ledger {
+pub(crate) struct Allocator {
     cursor: u64,
     sequence: u32,
     last_request_id: i64,
     /// By request id.
-    wants: BTreeMap<i64, Want>,
+    pending: BTreeMap<i64, PendingAsk>,
     request_ids: BTreeMap<Demand, i64>,
     /// Requests whose count the cluster has yet to hear.
     changed: BTreeSet<i64>,
@@ -32,27 +34,29 @@ pub(crate) struct Ledger {
 }
 
 #[derive(Debug)]
-struct Want {
+struct PendingAsk {
     demand: Demand,
-    /// As of the cursor. The cluster subtracts the grants beyond it.
+    /// How many are still needed, after the grants up to the cursor. The cluster subtracts later ones.
     count: u32,
 }
 
-impl Ledger {
+impl Allocator {
     pub fn ask(&mut self, demand: &Demand, more: u32) {
         let id = *self.request_ids.entry(demand.clone()).or_insert_with(|| {
             self.last_request_id += 1;
             self.last_request_id
         });
-        let want =
-            self.wants.entry(id).or_insert_with(|| Want { demand: demand.clone(), count: 0 });
-        want.count = want.count.saturating_add(more);
+        let pending = self
+            .pending
+            .entry(id)
+            .or_insert_with(|| PendingAsk { demand: demand.clone(), count: 0 });
+        pending.count = pending.count.saturating_add(more);
         self.changed.insert(id);
     }
 
     pub fn withdraw(&mut self, demand: &Demand) {
         if let Some(id) = self.request_ids.get(demand) {
-            self.wants.entry(*id).and_modify(|want| want.count = 0);
+            self.pending.entry(*id).and_modify(|pending| pending.count = 0);
             self.changed.insert(*id);
         }
         for event in mem::take(&mut self.events) {
@@ -71,8 +75,8 @@ impl Ledger {
         self.events.pop_front()
     }
 
-    /// Whether a call that merely waits for events should make way for one with changes.
-    pub fn wants_to_interrupt(&self) -> bool {
+    /// Whether a call that only waits for events should be dropped, so that changes are sent now.
+    pub fn has_changes_to_send(&self) -> bool {
         self.unanswered.is_none() && !(self.changed.is_empty() && self.releases.is_empty())
     }
 
@@ -81,7 +85,7 @@ impl Ledger {
             return request.clone();
         }
         self.sequence = (self.sequence + 1) % SEQUENCE_MODULUS;
-        let asks_of = |id| self.wants[&id].demand.asks(id, self.wants[&id].count);
+        let asks_of = |id| self.pending[&id].demand.asks(id, self.pending[&id].count);
         let mut request = AllocateRequest {
             cursor: self.cursor,
             sequence: self.sequence,
@@ -112,25 +116,25 @@ impl Ledger {
             self.deliver(Event::Completed(Completion::new(completion)));
         }
         // A master may ask for ever new demands, one per block of its input, say.
-        self.wants.retain(|id, want| want.count > 0 || self.changed.contains(id));
-        self.request_ids.retain(|_, id| self.wants.contains_key(id));
+        self.pending.retain(|id, pending| pending.count > 0 || self.changed.contains(id));
+        self.request_ids.retain(|_, id| self.pending.contains_key(id));
     }
 
     /// The cluster refused the call and would do so again, so its demands are withdrawn.
     pub fn refused(&mut self) {
         let Some(request) = self.unanswered.take() else { return };
-        // Alone, the releases were the cause.
+        // Releases are sent again, unless the call held nothing else: then they caused the refusal.
         if !request.asks.is_empty() {
             self.releases.extend(request.releases);
         }
         for ask in request.asks {
-            self.wants.entry(ask.request_id).and_modify(|want| want.count = 0);
+            self.pending.entry(ask.request_id).and_modify(|pending| pending.count = 0);
         }
     }
 
     fn granted(&mut self, grant: Grant) {
-        match self.wants.get_mut(&grant.request_id) {
-            Some(Want { demand, count: count @ 1.. }) => {
+        match self.pending.get_mut(&grant.request_id) {
+            Some(PendingAsk { demand, count: count @ 1.. }) => {
                 *count -= 1;
                 self.events.push_back(Event::Granted(Container::new(grant, demand.clone())));
             }
@@ -184,74 +188,74 @@ mod tests {
         request.asks.iter().map(|ask| ask.count).collect()
     }
 
-    fn events(ledger: &mut Ledger) -> Vec<String> {
+    fn events(allocator: &mut Allocator) -> Vec<String> {
         let describe = |event| match event {
             Event::Granted(container) => format!("granted {}", container.id().number),
             Event::Completed(completion) => format!("completed {}", completion.id.number),
             Event::PreemptionWarning(id) => format!("warned {}", id.number),
         };
-        iter::from_fn(|| ledger.next_event()).map(describe).collect()
+        iter::from_fn(|| allocator.next_event()).map(describe).collect()
     }
 
     #[test]
     fn counts_are_absolute_as_of_the_cursor() {
-        let mut ledger = Ledger::default();
-        ledger.ask(&small(), 10);
-        assert_eq!(counts(&ledger.request(0.0)), [10]);
-        ledger.ask(&small(), 5);
-        ledger.answered(response(2, &[1, 2], &[]));
-        let request = ledger.request(0.0);
+        let mut allocator = Allocator::default();
+        allocator.ask(&small(), 10);
+        assert_eq!(counts(&allocator.request(0.0)), [10]);
+        allocator.ask(&small(), 5);
+        allocator.answered(response(2, &[1, 2], &[]));
+        let request = allocator.request(0.0);
         assert_eq!((request.cursor, request.sequence, counts(&request)), (2, 2, vec![13]));
     }
 
     #[test]
     fn a_call_with_changes_is_repeated_until_it_is_answered() {
-        let mut ledger = Ledger::default();
-        assert_eq!(ledger.request(0.0).wait_ms, POLL_MS);
-        ledger.ask(&small(), 1);
-        assert!(ledger.wants_to_interrupt());
-        let first = ledger.request(0.0);
-        ledger.release(id(7));
-        assert!(!ledger.wants_to_interrupt());
-        assert_eq!(ledger.request(0.0), first);
-        ledger.answered(response(0, &[], &[]));
-        assert_eq!(ledger.request(0.0).releases, [id(7)]);
+        let mut allocator = Allocator::default();
+        assert_eq!(allocator.request(0.0).wait_ms, POLL_MS);
+        allocator.ask(&small(), 1);
+        assert!(allocator.has_changes_to_send());
+        let first = allocator.request(0.0);
+        allocator.release(id(7));
+        assert!(!allocator.has_changes_to_send());
+        assert_eq!(allocator.request(0.0), first);
+        allocator.answered(response(0, &[], &[]));
+        assert_eq!(allocator.request(0.0).releases, [id(7)]);
     }
 
     #[test]
     fn grants_that_cross_a_withdrawal_go_back_unseen() {
-        let mut ledger = Ledger::default();
-        ledger.ask(&small(), 4);
-        ledger.request(0.0);
-        ledger.answered(response(2, &[1, 2], &[]));
-        assert!(matches!(ledger.next_event(), Some(Event::Granted(_))));
-        ledger.withdraw(&small());
-        let request = ledger.request(0.0);
+        let mut allocator = Allocator::default();
+        allocator.ask(&small(), 4);
+        allocator.request(0.0);
+        allocator.answered(response(2, &[1, 2], &[]));
+        assert!(matches!(allocator.next_event(), Some(Event::Granted(_))));
+        allocator.withdraw(&small());
+        let request = allocator.request(0.0);
         assert_eq!((counts(&request), request.releases), (vec![0], vec![id(2)]));
-        ledger.answered(response(4, &[3], &[2]));
-        assert_eq!(ledger.request(0.0).releases, [id(3)]);
-        ledger.answered(response(6, &[], &[1, 3]));
-        assert_eq!(events(&mut ledger), ["completed 1"]);
-        assert!(ledger.wants.is_empty() && ledger.surplus.is_empty());
+        allocator.answered(response(4, &[3], &[2]));
+        assert_eq!(allocator.request(0.0).releases, [id(3)]);
+        allocator.answered(response(6, &[], &[1, 3]));
+        assert_eq!(events(&mut allocator), ["completed 1"]);
+        assert!(allocator.pending.is_empty() && allocator.surplus.is_empty());
     }
 
     #[test]
     fn a_refused_ask_is_dropped_and_the_releases_beside_it_are_not() {
-        let mut ledger = Ledger::default();
-        ledger.ask(&small(), 1);
-        ledger.release(id(7));
-        ledger.request(0.0);
-        ledger.refused();
-        let request = ledger.request(0.0);
+        let mut allocator = Allocator::default();
+        allocator.ask(&small(), 1);
+        allocator.release(id(7));
+        allocator.request(0.0);
+        allocator.refused();
+        let request = allocator.request(0.0);
         assert_eq!((counts(&request), request.releases), (vec![], vec![id(7)]));
     }
 
     #[test]
     fn a_standing_warning_is_delivered_once() {
-        let mut ledger = Ledger::default();
+        let mut allocator = Allocator::default();
         let warning = AllocateResponse { preemption_warnings: vec![id(1)], ..Default::default() };
-        ledger.answered(warning.clone());
-        ledger.answered(warning);
-        assert_eq!(events(&mut ledger), ["warned 1"]);
+        allocator.answered(warning.clone());
+        allocator.answered(warning);
+        assert_eq!(events(&mut allocator), ["warned 1"]);
     }
 }
