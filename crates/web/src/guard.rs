@@ -7,17 +7,20 @@ use axum::extract::{ConnectInfo, FromRequestParts};
 use axum::http::request::Parts;
 use axum::http::{HeaderValue, header};
 use axum::response::Response;
+use futures::{Stream, stream};
 use tonic::Status;
-use triply_hadoop::rest::{Failure, claimed_user};
-use triply_proto::v1::{Caller, Role};
+use triply_hadoop::rest::{Failure, claimed_user, parse_id};
+use triply_proto::Paged;
+use triply_proto::v1::{Caller, GetApplicationRequest, GetApplicationResponse, Role};
 use triply_rm::Call;
 
-use crate::Web;
+use crate::context::Web;
 
 /// Hadoop's name for a caller who gives none.
-const ANONYMOUS: &str = "dr.who";
+pub(crate) const ANONYMOUS: &str = "dr.who";
 
 /// A caller on a trusted host. Every route that shows applications takes one.
+#[derive(Clone)]
 pub(crate) struct Visitor {
     pub web: Arc<Web>,
     pub caller: Caller,
@@ -26,6 +29,25 @@ pub(crate) struct Visitor {
 impl Visitor {
     pub async fn call<C: Call>(&self, call: C) -> Result<C::Response, Status> {
         self.web.service.call(&self.caller, call).await
+    }
+
+    /// Each page of the answer, asked for only when the one before has been taken.
+    pub fn pages<C>(&self, mut call: C) -> impl Stream<Item = Result<C::Response, Status>> + use<C>
+    where
+        C: Call + Paged<Page = C::Response>,
+    {
+        call.first_page();
+        stream::try_unfold((self.clone(), Some(call)), |(visitor, call)| async move {
+            let Some(mut call) = call else { return Ok(None) };
+            let page = visitor.call(call.clone()).await?;
+            let next = call.turn_page(&page).then_some(call);
+            Ok(Some((page, (visitor, next))))
+        })
+    }
+
+    /// An application's report and its attempts.
+    pub async fn application(&self, id: &str) -> Result<GetApplicationResponse, Status> {
+        self.call(GetApplicationRequest { id: parse_id(id)?, ..Default::default() }).await
     }
 }
 

@@ -5,16 +5,17 @@ use std::fmt::Write;
 use axum::Json;
 use axum::extract::Query;
 use axum::routing::get;
+use futures::TryStreamExt;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use triply_proto::v1::{
-    GetClusterRequest, GetClusterResponse, GetQueuesRequest, ListNodesRequest, NodeReport,
-    NodeState, QueueReport,
+    GetClusterRequest, GetClusterResponse, GetQueuesRequest, ListNodesRequest, ListNodesResponse,
+    NodeReport, NodeState, QueueReport,
 };
 
-use crate::Routes;
+use crate::context::{Reply, Routes};
 use crate::guard::Visitor;
-use crate::rest::Reply;
+use crate::rest::shapes;
 
 const DOMAIN: &str = "Hadoop:service=ResourceManager,name=";
 
@@ -41,12 +42,13 @@ async fn beans(visitor: Visitor, Query(Selection { qry }): Query<Selection>) -> 
         let states = [NodeState::Running, NodeState::Unhealthy, NodeState::Decommissioning]
             .map(Into::into)
             .into();
-        let nodes = visitor
-            .call(ListNodesRequest { states, stale: true, ..ListNodesRequest::default() })
-            .await?
-            .nodes;
-        let live: Value = nodes.iter().map(live_node).collect();
-        beans.push(json!({ "name": name, "modelerType": "RMNMInfo", "LiveNodeManagers": live.to_string() }));
+        let pages = visitor.pages(ListNodesRequest { states, stale: true, ..Default::default() });
+        let write = |page: ListNodesResponse| -> Vec<_> {
+            page.nodes.iter().map(|node| live_node(node).to_string()).collect()
+        };
+        // Hadoop gives the list as one string, which therefore cannot be streamed.
+        let live = format!("[{}]", pages.map_ok(write).try_concat().await?.join(","));
+        beans.push(json!({ "name": name, "modelerType": "RMNMInfo", "LiveNodeManagers": live }));
     }
     Ok(Json(json!({ "beans": beans })))
 }
@@ -95,7 +97,7 @@ fn queue_bean(queue: &QueueReport, cluster: &GetClusterResponse) -> Value {
     // These are counted for the cluster as a whole.
     if queue.path == "root" {
         let apps = cluster.applications;
-        bean["AppsSubmitted"] = crate::submitted(apps).into();
+        bean["AppsSubmitted"] = shapes::submitted(apps).into();
         bean["AppsCompleted"] = apps.finished.into();
         bean["AppsFailed"] = apps.failed.into();
         bean["AppsKilled"] = apps.killed.into();

@@ -1,46 +1,33 @@
-//! Internal to Triply: a replica's HTTP front door.
+//! Internal to Triply: a replica's HTTP endpoint.
 //!
 //! YARN's REST API and JMX beans, the tracking-URL proxy, metrics and the console. All of them
 //! only translate to and from the ResourceManager's service.
 
 mod console;
+mod context;
 mod guard;
 mod jmx;
+mod leaders;
 mod metrics;
+mod outbound;
 mod probes;
 mod proxy;
 mod rest;
 
+use std::future::ready;
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use axum::Router;
 use axum::middleware::{from_fn, map_response};
+use futures::StreamExt;
 use tokio::net::TcpListener;
 use triply_rm::Service;
 
-use crate::console::LeaderHistory;
-
-const VERSION: &str = env!("CARGO_PKG_VERSION");
-
-struct Web {
-    service: Service,
-    started_ms: u64,
-    leaders: LeaderHistory,
-    /// For masters' pages and nodes' logs.
-    outbound: reqwest::Client,
-}
-
-type Routes = Router<Arc<Web>>;
+use crate::context::{Web, now_ms};
 
 /// Serves until it is dropped.
 pub async fn serve(service: Service, listener: TcpListener) {
-    let web = Arc::new(Web {
-        service,
-        started_ms: now_ms(),
-        leaders: LeaderHistory::default(),
-        outbound: proxy::client(),
-    });
+    let web = Arc::new(Web::new(service));
     let routes = Router::new()
         .nest("/ws/v1/cluster", rest::routes())
         .merge(jmx::routes())
@@ -50,14 +37,11 @@ pub async fn serve(service: Service, listener: TcpListener) {
         .layer(map_response(guard::mark_as_data))
         .merge(proxy::routes())
         .layer(from_fn(triply_hadoop::rest::remember_user))
+        .layer(from_fn(outbound::refuse_loops))
         .with_state(web.clone());
-    tokio::join!(triply_hadoop::http::serve(listener, routes), web.leaders.record(&web.service));
-}
-
-fn now_ms() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
-}
-
-fn submitted(counts: triply_proto::v1::ApplicationCounts) -> u64 {
-    counts.accepted + counts.running + counts.finished + counts.failed + counts.killed
+    let record_leaders = web.service.leaders().filter_map(ready).for_each(|leader| {
+        web.leaders.record(leader, now_ms());
+        ready(())
+    });
+    tokio::join!(triply_hadoop::http::serve(listener, routes), record_leaders);
 }

@@ -1,8 +1,9 @@
-//! `/metrics`, for Prometheus. It holds no user's or application's name, so any host may scrape it.
+//! `/metrics`, for Prometheus. Any host may scrape it, so an untrusted one is shown no user's name.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
-use axum::extract::State;
+use axum::extract::{ConnectInfo, State};
 use axum::http::header;
 use axum::response::IntoResponse;
 use axum::routing::get;
@@ -11,28 +12,38 @@ use prometheus_client::encoding::{DescriptorEncoder, text};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 use tonic::Status;
-use triply_consensus::v1::{MemberStatus, Members};
 use triply_hadoop::rest::Failure;
 use triply_proto::v1::{
     Caller, GetClusterRequest, GetClusterResponse, GetQueuesRequest, QueueReport, Resources,
 };
+use triply_rm::{MemberStatus, Members};
 
-use crate::{Routes, Web};
+use crate::context::{Routes, Web};
+use crate::guard::ANONYMOUS;
 
 pub(crate) fn routes() -> Routes {
     Routes::new().route("/metrics", get(scrape))
 }
 
 /// Reads this replica's own state, so that it works when it is needed most.
-async fn scrape(State(web): State<Arc<Web>>) -> Result<impl IntoResponse, Failure> {
+async fn scrape(
+    State(web): State<Arc<Web>>,
+    ConnectInfo(peer): ConnectInfo<SocketAddr>,
+) -> Result<impl IntoResponse, Failure> {
     let (service, anyone) = (&web.service, Caller::default());
+    let is_trusted = service.simple_caller(ANONYMOUS, peer.ip()).is_ok();
+    let queues = service.call(&anyone, GetQueuesRequest { stale: true }).await?.queues;
+    // A queue that was made on demand is named after a user or a group, or by a submitter.
+    let (queues, withheld): (Vec<_>, Vec<_>) =
+        queues.into_iter().partition(|queue| is_trusted || !queue.automatic);
     let reading = Reading {
         active: service.is_active(),
         has_leader: service.has_leader(),
-        leader_changes: web.leaders.changes(),
-        members: service.replica().members().await,
+        leader_changes: web.leaders.count(),
+        members: service.members().await,
         cluster: service.call(&anyone, GetClusterRequest { stale: true }).await?,
-        queues: service.call(&anyone, GetQueuesRequest { stale: true }).await?.queues,
+        queues,
+        queues_withheld: withheld.len() as u64,
     };
     let mut registry = Registry::with_prefix("triply");
     registry.register_collector(Box::new(reading));
@@ -52,6 +63,7 @@ struct Reading {
     members: Members,
     cluster: GetClusterResponse,
     queues: Vec<QueueReport>,
+    queues_withheld: u64,
 }
 
 type Labels<'a> = Vec<(&'static str, &'a str)>;
@@ -141,6 +153,11 @@ impl Reading {
     }
 
     fn queues(&self, out: &mut Writer) -> std::fmt::Result {
+        out.gauge(
+            "queues_withheld",
+            "Queues made on demand that are not shown, as the scraper is not in trusted_hosts",
+            [(vec![], self.queues_withheld)],
+        )?;
         let mut per_queue = |name, help, read: fn(&QueueReport) -> &Resources| {
             out.gauge(
                 name,

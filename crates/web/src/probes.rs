@@ -6,7 +6,7 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::routing::get;
 
-use crate::{Routes, Web};
+use crate::context::{Routes, Web};
 
 pub(crate) fn routes() -> Routes {
     Routes::new()

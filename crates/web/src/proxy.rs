@@ -1,19 +1,18 @@
 //! `/proxy/APP/…`: an application's own pages while it runs, and its history afterwards.
 
 use std::net::{IpAddr, SocketAddr};
-use std::time::Duration;
 
-use axum::body::{Body, Bytes};
+use axum::body::Bytes;
 use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, Uri, header};
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::get;
 use tokio::net::lookup_host;
 use tonic::Status;
-use triply_hadoop::rest::Failure;
-use triply_proto::v1::GetApplicationResponse;
+use triply_hadoop::rest::{Failure, parse_id};
+use triply_proto::v1::{GetApplicationRequest, GetApplicationResponse};
 use url::{Position, Url};
 
-use crate::Routes;
+use crate::context::Routes;
 use crate::guard::Visitor;
 
 const TO_MASTER: [HeaderName; 5] = [
@@ -40,16 +39,6 @@ pub(crate) fn routes() -> Routes {
         .route("/proxy/{*path}", get(relay).put(relay))
 }
 
-/// It follows no redirect and uses no proxy, so it connects only where it is told to.
-pub(crate) fn client() -> reqwest::Client {
-    let builder = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
-    let builder = builder
-        .tls_certs_only([])
-        .connect_timeout(Duration::from_secs(5))
-        .read_timeout(Duration::from_secs(60));
-    builder.build().expect("these settings are valid")
-}
-
 async fn relay(
     visitor: Visitor,
     method: Method,
@@ -66,8 +55,10 @@ async fn relay(
     let Some((id, rest)) = path.split_once('/') else {
         return Ok(Redirect::temporary(&format!("/proxy/{path}/{query}")).into_response());
     };
-    let found = visitor.application(id, true).await?;
-    let id = found.application.id;
+    let id = parse_id(id)?;
+    // Of the details, only the nodes are needed, and they come with the first page.
+    let request = GetApplicationRequest { id, detailed: true, page_size: 1, ..Default::default() };
+    let found = visitor.call(request).await?;
     let Some(page) = page_of(&found, rest, uri.query()) else {
         return Ok(Redirect::temporary(&format!("/cluster/app/{id}")).into_response());
     };
@@ -75,12 +66,14 @@ async fn relay(
         return Ok(Redirect::temporary(page.as_str()).into_response());
     }
 
-    // By the address that was checked, so that a name cannot resolve elsewhere in between.
+    let outbound = &visitor.web.outbound;
+    let permit = outbound.permits.acquire(&found.application)?;
+    // It connects to the address that was checked, so that a name cannot resolve elsewhere in between.
     let target =
         format!("http://{}{}", own_address(&found, &page).await?, &page[Position::BeforePath..]);
     let user: String =
         url::form_urlencoded::byte_serialize(visitor.caller.name.as_bytes()).collect();
-    let request = visitor.web.outbound.request(method, target).headers(only(&headers, &TO_MASTER));
+    let request = outbound.client.request(method, target).headers(only(&headers, &TO_MASTER));
     let request = request
         .header(header::HOST, page.authority())
         .header(header::COOKIE, format!("proxy-user={user}"));
@@ -99,7 +92,7 @@ async fn relay(
                 .map(|to| (header::LOCATION, to)),
         );
     }
-    Ok((answer.status(), headers, Body::from_stream(answer.bytes_stream())).into_response())
+    Ok((answer.status(), headers, permit.relay(answer)).into_response())
 }
 
 /// `rest` under the URL that the master named. As in YARN, that may lack its scheme.

@@ -1,24 +1,29 @@
 //! What each view of the console shows. These routes serve the console alone, and change with it.
 
+use std::collections::VecDeque;
+use std::pin::pin;
+
 use axum::Json;
 use axum::body::Body;
 use axum::extract::{Path, Query};
 use axum::http::header;
 use axum::response::IntoResponse;
 use axum::routing::get;
+use futures::TryStreamExt;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tonic::Status;
-use triply_consensus::v1::MemberStatus;
 use triply_hadoop::rest::{Failure, parse_id};
 use triply_proto::v1::{
     ApplicationReport, ApplicationState, ContainerId, GetApplicationRequest, GetClusterRequest,
     GetQueuesRequest, ListApplicationsRequest, ListNodesRequest, NodeId, NodeState, QueueReport,
 };
+use triply_rm::MemberStatus;
 
+use crate::context::{Reply, Routes, VERSION};
 use crate::guard::Visitor;
-use crate::rest::{Reply, shapes, states};
-use crate::{Routes, VERSION};
+use crate::rest::params::states;
+use crate::rest::shapes;
 
 const PAGE: u32 = 50;
 const LOG_TAIL_BYTES: i64 = 64 << 10;
@@ -44,7 +49,7 @@ struct Choice {
 }
 
 impl Visitor {
-    /// Without a leader the console shows what this replica has, and says so.
+    /// Without a leader the console shows what this replica has. Each such answer says `stale`.
     fn stale(&self) -> bool {
         !self.web.service.has_leader()
     }
@@ -57,18 +62,14 @@ impl Visitor {
     }
 
     /// Fetches a path under a known node's `containers/ID/logs`, as this visitor.
-    async fn ask_node(
-        &self,
-        node: &str,
-        container: &str,
-        path: &[&str],
-    ) -> Result<reqwest::Response, Status> {
+    async fn ask_node(&self, node: &str, container: &str, path: &[&str]) -> Result<Body, Status> {
         let (node, container): (NodeId, ContainerId) = (parse_id(node)?, parse_id(container)?);
         let found = self
             .call(GetApplicationRequest {
                 id: container.application(),
                 detailed: true,
                 stale: self.stale(),
+                page_size: 1,
                 ..Default::default()
             })
             .await?;
@@ -86,15 +87,16 @@ impl Visitor {
             .map_err(|()| unreachable(&"bad address"))?
             .extend(["ws", "v1", "node", "containers", &container.to_string(), "logs"])
             .extend(path);
-        let answer = self.web.outbound.get(url).query(&[("size", -LOG_TAIL_BYTES)]).send().await;
-        answer
-            .and_then(reqwest::Response::error_for_status)
-            .map_err(|cause| unreachable(&cause.without_url()))
+        let outbound = &self.web.outbound;
+        let permit = outbound.permits.acquire(&found.application)?;
+        let answer = outbound.client.get(url).query(&[("size", -LOG_TAIL_BYTES)]).send().await;
+        let answer = answer.and_then(reqwest::Response::error_for_status);
+        Ok(permit.relay(answer.map_err(|cause| unreachable(&cause.without_url()))?))
     }
 }
 
 async fn replicas(visitor: Visitor) -> Reply {
-    let members = visitor.web.service.replica().members().await;
+    let members = visitor.web.service.members().await;
     let member = |member: &MemberStatus| {
         let report = member.report.as_ref();
         json!({
@@ -110,7 +112,7 @@ async fn replicas(visitor: Visitor) -> Reply {
     Ok(Json(json!({
         "members": members.members.iter().map(member).collect::<Value>(),
         "spareVoters": members.spare_voters(),
-        "leaders": visitor.web.leaders.reigns(),
+        "leaders": visitor.web.leaders.latest(),
     })))
 }
 
@@ -133,7 +135,8 @@ async fn totals(visitor: Visitor) -> Reply {
 }
 
 async fn queues(visitor: Visitor) -> Reply {
-    let mut answer = visitor.call(GetQueuesRequest { stale: visitor.stale() }).await?;
+    let stale = visitor.stale();
+    let mut answer = visitor.call(GetQueuesRequest { stale }).await?;
     answer.queues.sort_by(|a, b| a.path.split('.').cmp(b.path.split('.')));
     let queue = |queue: &QueueReport| {
         json!({
@@ -149,38 +152,40 @@ async fn queues(visitor: Visitor) -> Reply {
         })
     };
     Ok(Json(json!({
+        "stale": stale,
         "policy": answer.config.policy().as_str_name().trim_start_matches("SCHEDULING_POLICY_").to_lowercase(),
         "queues": answer.queues.iter().map(queue).collect::<Value>(),
     })))
 }
 
 async fn nodes(visitor: Visitor, Query(choice): Query<Choice>) -> Reply {
+    let stale = visitor.stale();
     let request = ListNodesRequest {
         states: states(&choice.state, NodeState::from_word)?,
         search: choice.search,
-        id: None,
         offset: choice.page.saturating_mul(PAGE),
         limit: Some(PAGE),
-        stale: visitor.stale(),
-        ..Default::default()
+        stale,
+        ..ListNodesRequest::default()
     };
     let listed = visitor.call(request).await?;
     let rows: Value = listed.nodes.iter().map(shapes::node).collect();
-    Ok(Json(json!({ "rows": rows, "total": listed.total, "pageSize": PAGE })))
+    Ok(Json(json!({ "rows": rows, "total": listed.total, "pageSize": PAGE, "stale": stale })))
 }
 
 async fn applications(visitor: Visitor, Query(choice): Query<Choice>) -> Reply {
+    let stale = visitor.stale();
     let request = ListApplicationsRequest {
         states: states(&choice.state, ApplicationState::from_word)?,
         search: choice.search,
         offset: choice.page.saturating_mul(PAGE),
         limit: Some(PAGE),
-        stale: visitor.stale(),
+        stale,
         ..ListApplicationsRequest::default()
     };
     let listed = visitor.call(request).await?;
     let rows: Value = listed.applications.iter().map(|report| visitor.row(report)).collect();
-    Ok(Json(json!({ "rows": rows, "total": listed.total, "pageSize": PAGE })))
+    Ok(Json(json!({ "rows": rows, "total": listed.total, "pageSize": PAGE, "stale": stale })))
 }
 
 async fn application(
@@ -188,21 +193,20 @@ async fn application(
     Path(id): Path<String>,
     Query(choice): Query<Choice>,
 ) -> Reply {
-    let found = visitor
-        .call(GetApplicationRequest {
-            id: parse_id(&id)?,
-            detailed: true,
-            stale: visitor.stale(),
-            ..Default::default()
-        })
-        .await?;
-    let user = &found.application.user;
-    let page = found
-        .containers
-        .iter()
-        .rev()
-        .skip(choice.page as usize * PAGE as usize)
-        .take(PAGE as usize);
+    let (id, stale) = (parse_id(&id)?, visitor.stale());
+    let request = GetApplicationRequest { id, detailed: true, stale, ..Default::default() };
+    // Containers come oldest first and are shown newest first, so only the last ones are kept.
+    let skipped = choice.page as usize * PAGE as usize;
+    let (mut newest, mut total, mut first_page) = (VecDeque::new(), 0, None);
+    let mut pages = pin!(visitor.pages(request));
+    while let Some(mut page) = pages.try_next().await? {
+        total += page.containers.len();
+        newest.extend(page.containers.drain(..));
+        newest.drain(..newest.len().saturating_sub(skipped + PAGE as usize));
+        first_page.get_or_insert(page);
+    }
+    let found = first_page.ok_or_else(|| Status::internal("the answer had no page"))?;
+    let (user, page) = (&found.application.user, newest.iter().rev().skip(skipped));
     Ok(Json(json!({
         "application": visitor.row(&found.application),
         "hasPage": found.application.attempt.endpoint.as_ref().is_some_and(|endpoint| !endpoint.tracking_url.is_empty()),
@@ -210,7 +214,8 @@ async fn application(
         "usedCores": found.used.millicores as f64 / 1000.0,
         "attempts": found.attempts.iter().map(|attempt| shapes::attempt(attempt, user)).collect::<Value>(),
         "rows": page.map(|container| shapes::container(container, user)).collect::<Value>(),
-        "total": found.containers.len(),
+        "total": total,
+        "stale": stale,
         "pageSize": PAGE,
     })))
 }
@@ -219,17 +224,14 @@ async fn log_files(
     visitor: Visitor,
     Path((node, container)): Path<(String, String)>,
 ) -> Result<impl IntoResponse, Failure> {
-    let answer = visitor.ask_node(&node, &container, &[]).await?;
-    Ok(([(header::CONTENT_TYPE, "application/json")], Body::from_stream(answer.bytes_stream())))
+    let body = visitor.ask_node(&node, &container, &[]).await?;
+    Ok(([(header::CONTENT_TYPE, "application/json")], body))
 }
 
 async fn log_tail(
     visitor: Visitor,
     Path((node, container, file)): Path<(String, String, String)>,
 ) -> Result<impl IntoResponse, Failure> {
-    let answer = visitor.ask_node(&node, &container, &[&file]).await?;
-    Ok((
-        [(header::CONTENT_TYPE, "text/plain; charset=utf-8")],
-        Body::from_stream(answer.bytes_stream()),
-    ))
+    let body = visitor.ask_node(&node, &container, &[&file]).await?;
+    Ok(([(header::CONTENT_TYPE, "text/plain; charset=utf-8")], body))
 }

@@ -1,14 +1,12 @@
 //! The web console: one page, whose script draws each view from `/console/data`.
 
 mod data;
-mod leaders;
 
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{Html, Redirect};
 use axum::routing::get;
 
-pub(crate) use self::leaders::LeaderHistory;
-use crate::Routes;
+use crate::context::Routes;
 
 macro_rules! assets {
     ($($name:literal: $kind:literal,)*) => {
@@ -16,10 +14,12 @@ macro_rules! assets {
     };
 }
 
-const ASSETS: [(&str, &str, &str); 5] = assets! {
+const ASSETS: [(&str, &str, &str); 7] = assets! {
     "console.css": "text/css",
     "console.js": "text/javascript",
+    "panels.js": "text/javascript",
     "parts.js": "text/javascript",
+    "patch.js": "text/javascript",
     "views.js": "text/javascript",
     "icon.svg": "image/svg+xml",
 };

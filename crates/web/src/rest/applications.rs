@@ -1,21 +1,26 @@
 //! Applications: listing them, reading one, and changing its state, queue or priority.
 
+use std::pin::pin;
+
 use axum::Json;
 use axum::body::Bytes;
 use axum::extract::{Path, Query};
+use axum::response::Response;
 use axum::routing::get;
+use futures::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tonic::Status;
 use triply_hadoop::rest::{Failure, parse_id};
 use triply_proto::v1::{
     ApplicationState, AttemptId, ContainerId, FinalStatus, GetApplicationRequest,
-    GetApplicationResponse, KillApplicationRequest, ListApplicationsRequest, TimeRange,
-    UpdateApplicationRequest,
+    KillApplicationRequest, ListApplicationsRequest, TimeRange, UpdateApplicationRequest,
 };
 
-use super::{LongList, Reply, items, parse_body, shapes, states};
-use crate::Routes;
+use super::lists::long_list;
+use super::params::{items, parse_body, states};
+use super::shapes;
+use crate::context::{Reply, Routes};
 use crate::guard::Visitor;
 
 pub(super) fn routes() -> Routes {
@@ -30,16 +35,6 @@ pub(super) fn routes() -> Routes {
         .route("/apps/{id}/state", get(state).put(kill))
         .route("/apps/{id}/queue", get(queue).put(move_to))
         .route("/apps/{id}/priority", get(priority).put(reprioritise))
-}
-
-impl Visitor {
-    pub(crate) async fn application(
-        &self,
-        id: &str,
-        detailed: bool,
-    ) -> Result<GetApplicationResponse, Status> {
-        self.call(GetApplicationRequest { id: parse_id(id)?, detailed, ..Default::default() }).await
-    }
 }
 
 #[derive(Default, Deserialize)]
@@ -84,19 +79,28 @@ impl TryFrom<Filter> for ListApplicationsRequest {
             name: filter.name,
             submitted: range(filter.started_time_begin, filter.started_time_end),
             finished: range(filter.finished_time_begin, filter.finished_time_end),
-            limit: filter.limit,
             ..Self::default()
         })
     }
 }
 
-async fn list(visitor: Visitor, Query(filter): Query<Filter>) -> Result<LongList, Failure> {
-    let listed = visitor.call(ListApplicationsRequest::try_from(filter)?).await?;
-    let web = visitor.web.service.addresses().http.clone();
-    LongList::of("apps", "app", listed.applications, move |report| {
-        shapes::application(report, &web)
-    })
-    .await
+async fn list(visitor: Visitor, Query(filter): Query<Filter>) -> Result<Response, Failure> {
+    let limit = filter.limit;
+    let request = ListApplicationsRequest { limit, ..filter.try_into()? };
+    let address = visitor.web.service.addresses().http.clone();
+    // The service applies `limit` to each page, so the sum is counted here.
+    let (pages, wanted) = (visitor.pages(request).boxed(), limit.unwrap_or(u32::MAX) as usize);
+    let limited = stream::try_unfold((pages, wanted), |(mut pages, wanted)| async move {
+        let page = if wanted > 0 { pages.try_next().await? } else { None };
+        let Some(mut reports) = page.map(|page| page.applications) else { return Ok(None) };
+        reports.truncate(wanted);
+        let still_wanted = wanted - reports.len();
+        Ok(Some((reports, (pages, still_wanted))))
+    });
+    let shaped = limited.map_ok(move |reports| {
+        reports.iter().map(|report| shapes::application(report, &address)).collect()
+    });
+    Ok(long_list("apps", "app", shaped).await?)
 }
 
 async fn statistics(visitor: Visitor, Query(filter): Query<Filter>) -> Reply {
@@ -118,20 +122,19 @@ async fn statistics(visitor: Visitor, Query(filter): Query<Filter>) -> Reply {
 }
 
 async fn one(visitor: Visitor, Path(id): Path<String>) -> Reply {
-    let report = visitor.application(&id, false).await?.application;
+    let report = visitor.application(&id).await?.application;
     Ok(Json(json!({ "app": shapes::application(&report, &visitor.web.service.addresses().http) })))
 }
 
 async fn attempts(visitor: Visitor, Path(id): Path<String>) -> Reply {
-    let found = visitor.application(&id, false).await?;
+    let found = visitor.application(&id).await?;
     let attempts: Value =
         found.attempts.iter().map(|each| shapes::attempt(each, &found.application.user)).collect();
     Ok(Json(json!({ "appAttempts": { "appAttempt": attempts } })))
 }
 
 async fn attempt(visitor: Visitor, Path((id, attempt)): Path<(String, String)>) -> Reply {
-    let (found, wanted): (_, AttemptId) =
-        (visitor.application(&id, false).await?, parse_id(&attempt)?);
+    let (found, wanted): (_, AttemptId) = (visitor.application(&id).await?, parse_id(&attempt)?);
     let attempt = found.attempts.iter().find(|each| each.id == wanted);
     let attempt = attempt.ok_or_else(|| Status::not_found(format!("{wanted} is not known")))?;
     Ok(Json(json!({ "appAttempt": shapes::attempt(attempt, &found.application.user) })))
@@ -140,38 +143,46 @@ async fn attempt(visitor: Visitor, Path((id, attempt)): Path<(String, String)>) 
 async fn containers(
     visitor: Visitor,
     Path((id, attempt)): Path<(String, String)>,
-) -> Result<LongList, Failure> {
-    let (found, attempt): (_, AttemptId) =
-        (visitor.application(&id, true).await?, parse_id(&attempt)?);
-    let GetApplicationResponse { application, mut containers, .. } = found;
-    containers.retain(|each| each.id.attempt == attempt && each.exit.is_none());
-    LongList::of("containers", "container", containers, move |each| {
-        shapes::container(each, &application.user)
-    })
-    .await
+) -> Result<Response, Failure> {
+    let attempt: AttemptId = parse_id(&attempt)?;
+    let pages = visitor.pages(with_containers(&id)?).map_ok(move |page| {
+        let live = page.containers.iter().filter(|each| each.exit.is_none());
+        live.filter(|each| each.id.attempt == attempt)
+            .map(|each| shapes::container(each, &page.application.user))
+            .collect()
+    });
+    Ok(long_list("containers", "container", pages).await?)
 }
 
 async fn container(
     visitor: Visitor,
     Path((id, _, container)): Path<(String, String, String)>,
 ) -> Reply {
-    let (found, wanted): (_, ContainerId) =
-        (visitor.application(&id, true).await?, parse_id(&container)?);
-    let container = found.containers.iter().find(|each| each.id == wanted);
-    let container = container.ok_or_else(|| Status::not_found(format!("{wanted} is not known")))?;
-    Ok(Json(json!({ "container": shapes::container(container, &found.application.user) })))
+    let wanted: ContainerId = parse_id(&container)?;
+    let mut pages = pin!(visitor.pages(with_containers(&id)?));
+    while let Some(page) = pages.try_next().await? {
+        if let Some(found) = page.containers.iter().find(|each| each.id == wanted) {
+            let shape = shapes::container(found, &page.application.user);
+            return Ok(Json(json!({ "container": shape })));
+        }
+    }
+    Err(Status::not_found(format!("{wanted} is not known")).into())
+}
+
+fn with_containers(id: &str) -> Result<GetApplicationRequest, Status> {
+    Ok(GetApplicationRequest { id: parse_id(id)?, detailed: true, ..Default::default() })
 }
 
 async fn state(visitor: Visitor, Path(id): Path<String>) -> Reply {
-    Ok(Json(json!({ "state": visitor.application(&id, false).await?.application.state().word() })))
+    Ok(Json(json!({ "state": visitor.application(&id).await?.application.state().word() })))
 }
 
 async fn queue(visitor: Visitor, Path(id): Path<String>) -> Reply {
-    Ok(Json(json!({ "queue": visitor.application(&id, false).await?.application.queue })))
+    Ok(Json(json!({ "queue": visitor.application(&id).await?.application.queue })))
 }
 
 async fn priority(visitor: Visitor, Path(id): Path<String>) -> Reply {
-    Ok(Json(json!({ "priority": visitor.application(&id, false).await?.application.priority })))
+    Ok(Json(json!({ "priority": visitor.application(&id).await?.application.priority })))
 }
 
 async fn kill(visitor: Visitor, Path(id): Path<String>, body: Bytes) -> Reply {

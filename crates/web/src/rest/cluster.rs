@@ -2,16 +2,20 @@
 
 use axum::Json;
 use axum::extract::{Path, Query};
+use axum::response::Response;
 use axum::routing::get;
+use futures::TryStreamExt;
 use serde::Deserialize;
 use serde_json::json;
 use tonic::Status;
 use triply_hadoop::rest::{Failure, parse_id};
 use triply_proto::v1::{GetClusterRequest, GetQueuesRequest, ListNodesRequest, NodeState};
 
-use super::{LongList, Reply, shapes, states};
+use super::lists::long_list;
+use super::params::states;
+use super::shapes;
+use crate::context::{Reply, Routes, VERSION};
 use crate::guard::Visitor;
-use crate::{Routes, VERSION};
 
 pub(super) fn routes() -> Routes {
     Routes::new()
@@ -44,7 +48,7 @@ async fn metrics(visitor: Visitor) -> Reply {
     let queues = visitor.call(GetQueuesRequest { stale: true }).await?.queues;
     let reserved = queues.into_iter().next().unwrap_or_default().reserved;
     Ok(Json(json!({ "clusterMetrics": {
-        "appsSubmitted": crate::submitted(apps),
+        "appsSubmitted": shapes::submitted(apps),
         "appsCompleted": apps.finished,
         "appsPending": apps.accepted,
         "appsRunning": apps.running,
@@ -61,7 +65,7 @@ async fn metrics(visitor: Visitor) -> Reply {
         "reservedVirtualCores": reserved.vcores,
         "pendingVirtualCores": cluster.pending.vcores,
         "containersAllocated": cluster.containers,
-        // Triply keeps a node free for a large container, but makes no container until it fits.
+        // Triply reserves room on a node, but makes no container until the ask fits.
         "containersReserved": 0,
         "containersPending": cluster.pending_containers,
         "totalNodes": nodes.running + nodes.unhealthy + nodes.decommissioning + nodes.decommissioned + nodes.lost + nodes.shutdown,
@@ -81,10 +85,11 @@ struct NodeFilter {
     states: String,
 }
 
-async fn nodes(visitor: Visitor, Query(filter): Query<NodeFilter>) -> Result<LongList, Failure> {
+async fn nodes(visitor: Visitor, Query(filter): Query<NodeFilter>) -> Result<Response, Failure> {
     let states = states(&filter.states, NodeState::from_word)?;
-    let listed = visitor.call(ListNodesRequest { states, ..ListNodesRequest::default() }).await?;
-    LongList::of("nodes", "node", listed.nodes, shapes::node).await
+    let pages = visitor.pages(ListNodesRequest { states, ..ListNodesRequest::default() });
+    let pages = pages.map_ok(|page| page.nodes.iter().map(shapes::node).collect());
+    Ok(long_list("nodes", "node", pages).await?)
 }
 
 async fn node(visitor: Visitor, Path(id): Path<String>) -> Reply {

@@ -10,9 +10,8 @@ use triply_proto::v1::{
     SchedulingPolicy,
 };
 
-use super::Reply;
 use super::shapes::resources;
-use crate::Routes;
+use crate::context::{Reply, Routes};
 use crate::guard::Visitor;
 
 pub(super) fn routes() -> Routes {

@@ -3,11 +3,11 @@
 use serde_json::{Value, json};
 use triply_proto::exit_status::INVALID;
 use triply_proto::v1::{
-    ApplicationReport, AttemptReport, ContainerId, ContainerReport, ContainerState, NodeAddresses,
-    NodeReport, Resources,
+    ApplicationCounts, ApplicationReport, AttemptReport, ContainerId, ContainerReport,
+    ContainerState, NodeAddresses, NodeReport, Resources,
 };
 
-use crate::now_ms;
+use crate::context::now_ms;
 
 pub(crate) fn resources(resources: &Resources) -> Value {
     let information = |(name, value): (&str, u64)| {
@@ -140,6 +140,10 @@ pub(crate) fn node(node: &NodeReport) -> Value {
     });
     drop_nulls(&mut shape);
     shape
+}
+
+pub(crate) fn submitted(counts: ApplicationCounts) -> u64 {
+    counts.accepted + counts.running + counts.finished + counts.failed + counts.killed
 }
 
 fn master_logs(attempt: &AttemptReport, user: &str) -> Option<String> {

@@ -20,8 +20,9 @@ use triply_proto::v1::{
     SubmitApplicationRequest,
 };
 
-use super::{Reply, parse_body, shapes};
-use crate::Routes;
+use super::params::parse_body;
+use super::shapes;
+use crate::context::{Reply, Routes};
 use crate::guard::Visitor;
 
 pub(super) fn routes() -> Routes {

@@ -1,7 +1,8 @@
 use std::fs;
+use std::process::Command;
 
 use serde_json::Value;
-use triply_testkit::wait_until;
+use triply_testkit::{Process, wait_until};
 
 #[test]
 fn one_replica_shows_as_active_and_all_can_be_watched_without_a_leader() {
@@ -51,4 +52,22 @@ fn one_replica_shows_as_active_and_all_can_be_watched_without_a_leader() {
         watched.len() > 5 && watched.iter().all(|name| metrics.contains(&format!("\n{name}"))),
         "{watched:?} in {metrics}"
     );
+}
+
+#[test]
+#[ignore = "scripts/test web"]
+fn an_untrusted_host_is_shown_no_users_name() {
+    // Loopback is always trusted, so another address is needed, in a network of the test's own.
+    let folder = tempfile::tempdir().unwrap();
+    let mut command = Command::new("unshare");
+    command.args(["--map-root-user", "--net", "python3", "-c", include_str!("untrusted_host.py")]);
+    command.arg(crate::TRIPLY).current_dir(&folder);
+    let answers = Process::spawn(command).wait().json();
+    let text = |host: &str, path: &str| answers[host][path].as_str().unwrap();
+
+    assert!(text("trusted", "/metrics").contains(r#"queue="root.annika""#), "{answers}");
+    assert!(text("untrusted", "/metrics").contains(r#"queue="root""#), "{answers}");
+    let withheld = "triply_queues_withheld 1";
+    assert!(text("untrusted", "/metrics").replace("{}", "").contains(withheld), "{answers}");
+    assert!(!answers["untrusted"].to_string().contains("annika"), "{answers}");
 }

@@ -1,8 +1,9 @@
-use std::io::{BufRead, BufReader, ErrorKind, Write};
-use std::net::TcpListener;
+use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
+use std::net::{TcpListener, TcpStream};
 use std::thread;
 
 use triply_proto::v1::FinishMasterRequest;
+use triply_testkit::{wait_for, wait_until};
 
 use super::application_with_page;
 
@@ -60,4 +61,49 @@ fn the_proxy_goes_only_to_the_applications_own_hosts() {
 
     let (id, _) = application_with_page(&api, "file:///nowhere");
     assert_eq!(http.get(&format!("/proxy/{id}/")).header("location"), format!("/cluster/app/{id}"));
+}
+
+#[test]
+fn the_proxy_does_not_go_to_a_replica() {
+    let cluster = crate::cluster().nodes(0).start();
+    let (api, http) = (cluster.api(), cluster.http("rm1"));
+    for replica in ["rm1", "rm2"] {
+        let address = cluster.daemon(replica).http;
+        let mut next = api.submit(None);
+        next.sequence += 1;
+        let (id, _) = application_with_page(&api, &format!("http://{address}/proxy/{next}/"));
+        assert_eq!(id, next);
+        assert_eq!(http.get(&format!("/proxy/{id}/")).status, 508);
+
+        let (id, _) = application_with_page(&api, &address);
+        assert_eq!(http.get(&format!("/proxy/{id}/ws/v1/cluster/apps")).status, 508);
+    }
+}
+
+#[test]
+fn a_page_that_never_ends_takes_few_connections_and_holds_up_no_other() {
+    let cluster = crate::cluster().replicas(1).nodes(0).start();
+    let (api, http) = (cluster.api(), cluster.http("rm1"));
+    let [endless, prompt] = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+    let [(slow, _), (quick, _)] = [&endless, &prompt]
+        .map(|page| application_with_page(&api, &page.local_addr().unwrap().to_string()));
+    endless.set_nonblocking(true).unwrap();
+    let visit = || {
+        let mut visitor = TcpStream::connect(cluster.daemon("rm1").http).unwrap();
+        write!(visitor, "GET /proxy/{slow}/ HTTP/1.1\r\nHost: rm1\r\n\r\n").unwrap();
+        let (mut page, _) = wait_for("the proxy to connect", || endless.accept().ok());
+        write!(page, "HTTP/1.0 200 OK\r\n\r\nthe beginning").unwrap();
+        visitor.read_exact(&mut [0; 12]).unwrap();
+        (visitor, page)
+    };
+    let open: Vec<_> = (0..32).map(|_| visit()).collect();
+    let refused = http.get(&format!("/proxy/{slow}/"));
+    assert!(refused.status == 503 && refused.body.contains("32 pages"), "{refused:?}");
+    thread::spawn(move || echo_once(&prompt, "200 OK"));
+    assert_eq!(http.get(&format!("/proxy/{quick}/")).status, 200);
+
+    drop((open, endless));
+    wait_until("the connections to be given back", || {
+        http.get(&format!("/proxy/{slow}/")).body.contains("does not answer")
+    });
 }

@@ -1,4 +1,4 @@
-//! Who may do what, at each of the three front doors.
+//! Who may do what, at each of the three endpoints.
 
 use serde_json::{Value, json};
 use tonic::{Code, Status};
@@ -11,11 +11,11 @@ use triply_testkit::{Api, Cluster};
 use triply_tls::{Authority, DEFAULT_VALIDITY, Identity, Role, Tls};
 
 use self::Action::*;
-use self::Door::*;
+use self::Endpoint::*;
 use super::a_follower;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Door {
+enum Endpoint {
     Grpc,
     Ipc,
     Http,
@@ -32,7 +32,7 @@ enum Action {
     AskAsReplica,
 }
 
-/// Hadoop's doors know only names, so the last three come by gRPC alone.
+/// Hadoop's endpoints know only names, so the last three come by gRPC alone.
 const CALLERS: [(&str, Role); 8] = [
     ("owner", Role::User),
     ("viewer", Role::User),
@@ -44,7 +44,7 @@ const CALLERS: [(&str, Role); 8] = [
     ("replica", Role::Replica),
 ];
 
-const ALLOWED: [(Action, &[Door], &[&str]); 7] = [
+const ALLOWED: [(Action, &[Endpoint], &[&str]); 7] = [
     (Submit, &[Grpc, Ipc, Http], &["owner", "teammate", "admin"]),
     (ViewAttempts, &[Grpc, Ipc, Http], &["owner", "viewer", "teammate", "operator", "admin"]),
     (Kill, &[Grpc, Ipc, Http], &["owner", "teammate", "operator", "admin"]),
@@ -196,7 +196,7 @@ fn connect_as(cluster: &Cluster, name: &str, role: Role) -> Api {
 }
 
 #[test]
-fn roles_and_acls_hold_at_every_door() {
+fn roles_and_acls_hold_at_every_endpoint() {
     let builder = crate::cluster().nodes(1).queues("capacity-scheduler.xml", QUEUES);
     let cluster = &builder
         .set(r#"rm.cluster.admin_users=["operator"]"#)
@@ -206,8 +206,10 @@ fn roles_and_acls_hold_at_every_door() {
     let node = owner.nodes().remove(0).addresses.id;
     for (name, role) in CALLERS {
         let api = &connect_as(cluster, name, role);
-        for (action, doors, allowed) in ALLOWED {
-            for door in doors.iter().filter(|door| role == Role::User || **door == Grpc) {
+        for (action, endpoints, allowed) in ALLOWED {
+            for endpoint in
+                endpoints.iter().filter(|endpoint| role == Role::User || **endpoint == Grpc)
+            {
                 let mut owned = owner.draft(None);
                 owned.launch.view_acl.users.push("viewer".into());
                 owned.launch.modify_acl.groups.push("team".into());
@@ -221,12 +223,16 @@ fn roles_and_acls_hold_at_every_door() {
                     node: node.clone(),
                 };
                 owner.call(owned).unwrap();
-                let done = match door {
+                let done = match endpoint {
                     Grpc => trial.by_grpc(action),
                     Ipc => trial.by_ipc(action),
                     Http => trial.by_http(action),
                 };
-                assert_eq!(done, allowed.contains(&name), "{action:?} by {name} through {door:?}");
+                assert_eq!(
+                    done,
+                    allowed.contains(&name),
+                    "{action:?} by {name} through {endpoint:?}"
+                );
             }
         }
     }

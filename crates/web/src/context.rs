@@ -1,0 +1,39 @@
+//! What the routes share.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use axum::{Json, Router};
+use serde_json::Value;
+use triply_hadoop::rest::Failure;
+use triply_rm::Service;
+
+use crate::leaders::LeaderHistory;
+use crate::outbound::Outbound;
+
+pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+pub(crate) struct Web {
+    pub service: Service,
+    pub started_ms: u64,
+    pub leaders: LeaderHistory,
+    pub outbound: Outbound,
+}
+
+pub(crate) type Routes = Router<Arc<Web>>;
+pub(crate) type Reply = Result<Json<Value>, Failure>;
+
+impl Web {
+    pub fn new(service: Service) -> Self {
+        Self {
+            service,
+            started_ms: now_ms(),
+            leaders: LeaderHistory::default(),
+            outbound: Outbound::new(),
+        }
+    }
+}
+
+pub(crate) fn now_ms() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
+}
