@@ -2,24 +2,25 @@
 
 mod allocator;
 mod commands;
-mod connect;
 mod dev;
 mod figures;
+mod global;
 mod import;
 mod job;
 mod logs;
 mod output;
+mod pages;
 mod signals;
 mod site;
 
 use std::io::{self, IsTerminal};
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
 use tracing_subscriber::EnvFilter;
 
 use crate::commands::Command;
+use crate::global::{Global, Usage};
 
 /// A highly available replacement for Hadoop YARN.
 #[derive(Parser)]
@@ -30,23 +31,6 @@ struct Cli {
     #[command(flatten)]
     global: Global,
 }
-
-/// The options that every command takes.
-#[derive(clap::Args, Clone, Debug)]
-#[command(about = None, long_about = None, next_help_heading = "Global options")]
-pub struct Global {
-    /// Print results, and a daemon's log, as JSON
-    #[arg(long, global = true)]
-    pub json: bool,
-    /// The client's configuration file
-    #[arg(long, global = true, env = "TRIPLY_CONFIG", value_name = "FILE")]
-    pub config: Option<PathBuf>,
-}
-
-/// Bad usage that clap cannot see. Like clap's own errors, it exits with 2.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Usage(pub String);
 
 fn main() -> ExitCode {
     // A node runs this binary again to supervise each container, with no threads and no options.

@@ -4,9 +4,13 @@
 
 use std::fmt::{self, Display};
 use std::io::{self, Write};
+use std::pin::pin;
 
 use anyhow::Context;
+use comfy_table::{ColumnConstraint, Width};
+use futures::{Stream, StreamExt};
 use serde::Serialize;
+use serde_json::Value;
 
 use crate::Global;
 
@@ -24,12 +28,55 @@ impl Global {
     ) -> anyhow::Result<()> {
         if self.json { json(value) } else { line(for_people(value)) }
     }
+
+    /// Prints a list as its pages come, as JSON or as a table. If a page fails, the JSON is left
+    /// unfinished, so that no program can take a part for the whole.
+    pub async fn print_list<T, const N: usize>(
+        &self,
+        pages: impl Stream<Item = Result<Vec<T>, tonic::Status>>,
+        to_json: impl Fn(&T) -> Value,
+        header: [&str; N],
+        to_row: impl Fn(&T) -> [String; N],
+    ) -> anyhow::Result<()> {
+        let (mut pages, mut table, mut count) = (pin!(pages), Table::new(header), 0);
+        while let Some(page) = pages.next().await {
+            let page = match page {
+                Err(status) if count > 0 => {
+                    return Err(status).context(format!("the list breaks off after {count} items"));
+                }
+                page => page?,
+            };
+            if page.is_empty() {
+                continue;
+            }
+            if self.json {
+                let list = json_text(&page.iter().map(&to_json).collect::<Value>())?;
+                let items = list.trim_start_matches('[').trim_end_matches("\n]");
+                raw(format!("{}{items}", if count == 0 { '[' } else { ',' }).as_bytes())?;
+            } else {
+                page.iter().for_each(|item| _ = table.row(to_row(item)));
+                line(&table)?;
+                table = table.continued();
+            }
+            count += page.len();
+        }
+        match (self.json, count) {
+            (true, 0) => line("[]"),
+            (true, _) => line("\n]"),
+            (false, 0) => line(table),
+            (false, _) => Ok(()),
+        }
+    }
 }
 
 pub fn json(value: &(impl Serialize + ?Sized)) -> anyhow::Result<()> {
+    raw((json_text(value)? + "\n").as_bytes())
+}
+
+fn json_text(value: &(impl Serialize + ?Sized)) -> anyhow::Result<String> {
     // JSON escapes only the ASCII controls. The others can occur in strings alone.
-    let text = serde_json::to_string_pretty(value)? + "\n";
-    raw(escape(&text, &['\n'], |c| format!("\\u{:04x}", u32::from(c))).as_bytes())
+    let text = serde_json::to_string_pretty(value)?;
+    Ok(escape(&text, &['\n'], |c| format!("\\u{:04x}", u32::from(c))))
 }
 
 /// Prints a result of one or more lines.
@@ -44,6 +91,11 @@ pub fn raw(bytes: &[u8]) -> anyhow::Result<()> {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(ClosedPipe.into()),
         result => result.context("cannot write to standard output"),
     }
+}
+
+/// Prints bytes that must not be lost, such as a task's, on standard error.
+pub fn raw_to_stderr(bytes: &[u8]) -> anyhow::Result<()> {
+    io::stderr().write_all(bytes).context("cannot write to standard error")
 }
 
 /// Prints progress or a warning.
@@ -94,25 +146,52 @@ pub fn describe(error: &anyhow::Error) -> String {
 }
 
 /// Aligned columns without borders, one line per row.
-pub struct Table(comfy_table::Table);
+pub struct Table {
+    table: comfy_table::Table,
+    /// The widths of the columns in the rows that were printed before these.
+    earlier_widths: Vec<u16>,
+}
 
 impl Table {
+    const GAP: u16 = 2;
+
     pub fn new<const N: usize>(header: [&str; N]) -> Self {
+        let mut table = Self::below(Vec::new());
+        table.row(header);
+        table
+    }
+
+    fn below(earlier_widths: Vec<u16>) -> Self {
         let mut table = comfy_table::Table::new();
-        table.load_style(comfy_table::presets::NOTHING).set_header(header);
-        table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
-        Self(table)
+        table.load_style(comfy_table::presets::NOTHING);
+        Self { table, earlier_widths }
     }
 
     pub fn row(&mut self, cells: impl IntoIterator<Item = impl Display>) -> &mut Self {
-        self.0.add_row(cells.into_iter().map(|cell| one_line(&cell.to_string())));
+        self.table.add_row(cells.into_iter().map(|cell| one_line(&cell.to_string())));
+        for (index, column) in self.table.column_iter_mut().enumerate() {
+            let width = self.earlier_widths.get(index).unwrap_or(&0).saturating_add(Self::GAP);
+            column.set_padding((0, Self::GAP));
+            column.set_constraint(ColumnConstraint::LowerBoundary(Width::Fixed(width)));
+        }
         self
+    }
+
+    /// An empty table for the rows that follow these. Its columns are at least as wide.
+    fn continued(self) -> Self {
+        let mut widths = self.table.column_max_content_widths();
+        // Nothing lines up after the last column, which may hold a very long name.
+        widths.pop();
+        for (width, earlier) in widths.iter_mut().zip(self.earlier_widths) {
+            *width = earlier.max(*width);
+        }
+        Self::below(widths)
     }
 }
 
 impl Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.trim_fmt())
+        f.write_str(&self.table.trim_fmt())
     }
 }
 
@@ -127,6 +206,13 @@ mod tests {
         let expected = "NAME          STATE\n\\u{1b}[2J\\na  NEW\n日本          RUNNING";
         assert_eq!(table.to_string(), expected);
         assert_eq!(harmless("a\tb\r\n\u{9b}\u{202e}"), "a\tb\\r\n\\u{9b}\\u{202e}");
+    }
+
+    #[test]
+    fn later_pages_keep_the_columns_of_earlier_ones() {
+        let mut table = Table::new(["QUEUE", "NAME"]).continued();
+        assert_eq!(table.row(["a", "b"]).to_string(), "a      b");
+        assert_eq!(table.continued().row(["c", "d"]).to_string(), "c      d");
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! `triply app`: looking at applications, and changing them.
 
+use futures::TryStreamExt;
 use serde_json::{Value, json};
 use triply_failover::Failover;
 use triply_proto::v1::{
@@ -8,9 +9,9 @@ use triply_proto::v1::{
     UpdateApplicationRequest,
 };
 
-use crate::Global;
 use crate::figures::{self, age, count, facts};
 use crate::output::Table;
+use crate::{Global, pages};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -68,7 +69,7 @@ impl Command {
         let (id, describe): (_, fn(&ApplicationReport) -> String) = match self {
             Self::List(list) => return list.run(&cluster, global).await,
             Self::Status { id } => {
-                let answer = get(&cluster, id, true).await?;
+                let answer = pages::details(&cluster, id).await?;
                 return global.print(&details(&answer), |_| details_in_words(&answer));
             }
             Self::Why { id } => (id, why),
@@ -92,7 +93,8 @@ impl Command {
                 (id, |app| format!("{} has priority {}", app.id, app.priority))
             }
         };
-        let report = get(&cluster, id, false).await?.application;
+        let report =
+            cluster.call(GetApplicationRequest { id, ..Default::default() }).await?.application;
         global.print(&summary(&report), |_| describe(&report))
     }
 }
@@ -106,17 +108,10 @@ impl List {
             users: self.user.into_iter().collect(),
             ..Default::default()
         };
-        let reports = cluster.call(request).await?.applications;
-        global.print(&reports.iter().map(summary).collect::<Vec<_>>(), |_| table(&reports))
+        let pages = pages::pages(cluster, request).map_ok(|page| page.applications);
+        let header = ["ID", "USER", "QUEUE", "STATE", "PROGRESS", "ALLOCATED", "AGE", "NAME"];
+        global.print_list(pages, summary, header, row).await
     }
-}
-
-async fn get(
-    cluster: &Failover,
-    id: ApplicationId,
-    detailed: bool,
-) -> Result<GetApplicationResponse, tonic::Status> {
-    cluster.call(GetApplicationRequest { id, detailed, ..Default::default() }).await
 }
 
 pub fn summary(app: &ApplicationReport) -> Value {
@@ -170,24 +165,19 @@ fn details(answer: &GetApplicationResponse) -> Value {
     value
 }
 
-fn table(reports: &[ApplicationReport]) -> Table {
-    let mut table =
-        Table::new(["ID", "USER", "QUEUE", "STATE", "PROGRESS", "ALLOCATED", "AGE", "NAME"]);
-    for app in reports {
-        let ended = app.state().is_final();
-        table.row([
-            app.id.to_string(),
-            app.user.clone(),
-            app.queue.clone(),
-            // FINISHED alone would pass for success.
-            if ended { app.final_status().word() } else { app.state().word() }.to_owned(),
-            percent(app),
-            if app.allocated.is_zero() { "-".into() } else { app.allocated.to_string() },
-            age(app.submitted_ms),
-            app.name.clone(),
-        ]);
-    }
-    table
+fn row(app: &ApplicationReport) -> [String; 8] {
+    let ended = app.state().is_final();
+    [
+        app.id.to_string(),
+        app.user.clone(),
+        app.queue.clone(),
+        // FINISHED alone would pass for success.
+        if ended { app.final_status().word() } else { app.state().word() }.to_owned(),
+        percent(app),
+        if app.allocated.is_zero() { "-".into() } else { app.allocated.to_string() },
+        age(app.submitted_ms),
+        app.name.clone(),
+    ]
 }
 
 fn details_in_words(answer: &GetApplicationResponse) -> String {

@@ -25,7 +25,7 @@ const SAMPLE_TASK: &str = r#"
     echo "task $TRIPLY_TASK_INDEX is done""#;
 /// Runs the command, and then keeps its task alive until the failover is over. So even `true` is
 /// running when the leader dies. `$0` is the folder in which the tasks and the demo meet.
-const HOLD_OPEN: &str = r#"
+const KEEP_ALIVE: &str = r#"
     : > "$0/$TRIPLY_TASK_INDEX"
     (exec -- "$@")
     status=$?
@@ -40,7 +40,7 @@ pub struct Args {
 }
 
 #[derive(Serialize)]
-struct Handover {
+struct Takeover {
     killed_leader: String,
     new_leader: String,
     /// From just before SIGKILL to the next acknowledged write, for a client of the killed leader.
@@ -50,7 +50,7 @@ struct Handover {
 #[derive(Serialize)]
 struct Summary {
     #[serde(flatten)]
-    handover: Handover,
+    takeover: Takeover,
     tasks: u32,
     id: ApplicationId,
     final_status: &'static str,
@@ -59,7 +59,7 @@ struct Summary {
 
 impl Args {
     pub async fn run(self, global: &Global) -> anyhow::Result<()> {
-        let interrupted = signals::termination()?;
+        let interrupted = signals::interruption()?;
         tokio::select! {
             result = self.demonstrate(global) => result,
             () = interrupted => bail!("interrupted"),
@@ -77,22 +77,24 @@ impl Args {
         let id = Client::from(cluster.clone()).submit(application).await?;
         output::note(format!("Running {TASKS} tasks as {id}"));
 
-        let mut watching = pin!(job::watch(&cluster, id, TASKS, global.json));
-        let handover = tokio::select! {
-            handover = kill_leader(&local, meeting) => handover?,
-            report = &mut watching => {
-                job::outcome(&report?)?;
+        let options = job::WatchOptions { json: global.json, buffer: false };
+        let mut watching = pin!(job::watch(&cluster, id, TASKS, options));
+        let takeover = tokio::select! {
+            takeover = kill_leader(&local, meeting) => takeover?,
+            ending = &mut watching => {
+                ending?.check()?;
                 bail!("the job ended before the leader could be killed");
             }
         };
-        let report = watching.await?;
+        let ending = watching.await?;
+        let report = &ending.report;
         let (final_status, attempts) = (report.final_status().word(), report.attempt.id.number);
-        global.print(&Summary { handover, tasks: TASKS, id, final_status, attempts }, in_words)?;
-        job::outcome(&report)
+        global.print(&Summary { takeover, tasks: TASKS, id, final_status, attempts }, in_words)?;
+        ending.check()
     }
 
     fn job(self, meeting: &Path) -> Job {
-        let mut command: Vec<OsString> = ["bash", "-c", HOLD_OPEN].map(Into::into).into();
+        let mut command: Vec<OsString> = ["bash", "-c", KEEP_ALIVE].map(Into::into).into();
         command.push(meeting.into());
         if self.command.is_empty() {
             command.extend(["sh", "-c", SAMPLE_TASK].map(Into::into));
@@ -103,7 +105,7 @@ impl Args {
 }
 
 /// Waits until every task has started. Dropping `meeting` afterwards lets them end.
-async fn kill_leader(local: &LocalCluster, meeting: TempDir) -> anyhow::Result<Handover> {
+async fn kill_leader(local: &LocalCluster, meeting: TempDir) -> anyhow::Result<Takeover> {
     while fs::read_dir(&meeting)?.count() < TASKS as usize {
         tokio::time::sleep(POLL).await;
     }
@@ -118,12 +120,12 @@ async fn kill_leader(local: &LocalCluster, meeting: TempDir) -> anyhow::Result<H
     local.kill(&killed_leader)?;
     writer.call(NewApplicationRequest {}).await?;
     let gap_ms = killed_at.elapsed().as_micros().div_ceil(1000).try_into()?;
-    Ok(Handover { killed_leader, new_leader: local.leader().await?, gap_ms })
+    Ok(Takeover { killed_leader, new_leader: local.leader().await?, gap_ms })
 }
 
 fn in_words(summary: &Summary) -> String {
-    let Summary { handover, tasks, final_status, attempts, .. } = summary;
-    let Handover { killed_leader, new_leader, gap_ms } = handover;
+    let Summary { takeover, tasks, final_status, attempts, .. } = summary;
+    let Takeover { killed_leader, new_leader, gap_ms } = takeover;
     format!(
         "The leader, {killed_leader}, was killed with SIGKILL while {tasks} tasks ran.\n\
          {new_leader} took over. The next write was acknowledged {gap_ms} ms after the kill.\n\

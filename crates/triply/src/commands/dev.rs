@@ -7,7 +7,7 @@ use crate::output::{self, Table};
 use crate::{Global, signals, site};
 
 pub async fn run(options: Options, global: &Global) -> anyhow::Result<()> {
-    let mut stop = pin!(signals::termination()?);
+    let mut stop = pin!(signals::interruption()?);
     let cluster = tokio::select! {
         cluster = LocalCluster::start(&options) => cluster?,
         () = &mut stop => return Ok(()),

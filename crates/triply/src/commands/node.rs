@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::bail;
+use futures::TryStreamExt;
 use serde_json::{Value, json};
 use triply_failover::Failover;
 use triply_proto::v1::{ListNodesRequest, NodeMode, NodeReport, Resources, UpdateNodeRequest};
@@ -11,6 +12,7 @@ use triply_proto::v1::{ListNodesRequest, NodeMode, NodeReport, Resources, Update
 use crate::Global;
 use crate::figures::{self, age, count, facts};
 use crate::output::{self, Table};
+use crate::pages::{all_nodes, pages};
 
 const DRAIN_POLL: Duration = Duration::from_millis(250);
 
@@ -60,9 +62,8 @@ impl Command {
             |mode: NodeMode| UpdateNodeRequest { mode: Some(mode.into()), ..Default::default() };
         let node = match self {
             Self::List => {
-                let nodes = search(cluster, "").await?;
-                return global
-                    .print(&nodes.iter().map(summary).collect::<Vec<_>>(), |_| table(&nodes));
+                let pages = pages(cluster, ListNodesRequest::default()).map_ok(|page| page.nodes);
+                return global.print_list(pages, summary, HEADER, row).await;
             }
             Self::Labels { node: None, .. } => {
                 return print_labels(&search(cluster, "").await?, global);
@@ -85,7 +86,7 @@ impl Command {
 }
 
 async fn search(cluster: &Failover, part: &str) -> anyhow::Result<Vec<NodeReport>> {
-    Ok(cluster.call(ListNodesRequest { search: part.into(), ..Default::default() }).await?.nodes)
+    Ok(all_nodes(cluster, ListNodesRequest { search: part.into(), ..Default::default() }).await?)
 }
 
 async fn find(cluster: &Failover, name: &str) -> anyhow::Result<NodeReport> {
@@ -145,30 +146,20 @@ fn summary(node: &NodeReport) -> Value {
     })
 }
 
-fn table(nodes: &[NodeReport]) -> Table {
-    let mut table = Table::new([
-        "ID",
-        "STATE",
-        "RACK",
-        "LABEL",
-        "CONTAINERS",
-        "ALLOCATED",
-        "CAPACITY",
-        "HEARD",
-    ]);
-    for node in nodes {
-        table.row([
-            node.addresses.id.to_string(),
-            node.state().to_string(),
-            node.rack.clone(),
-            if node.partition.is_empty() { "-".into() } else { node.partition.clone() },
-            node.containers.to_string(),
-            node.allocated.to_string(),
-            node.capacity.to_string(),
-            last_heard(node).unwrap_or("-".into()),
-        ]);
-    }
-    table
+const HEADER: [&str; 8] =
+    ["ID", "STATE", "RACK", "LABEL", "CONTAINERS", "ALLOCATED", "CAPACITY", "HEARD"];
+
+fn row(node: &NodeReport) -> [String; 8] {
+    [
+        node.addresses.id.to_string(),
+        node.state().to_string(),
+        node.rack.clone(),
+        if node.partition.is_empty() { "-".into() } else { node.partition.clone() },
+        node.containers.to_string(),
+        node.allocated.to_string(),
+        node.capacity.to_string(),
+        last_heard(node).unwrap_or("-".into()),
+    ]
 }
 
 fn in_words(node: &NodeReport) -> String {

@@ -2,9 +2,10 @@
 
 use std::ffi::OsString;
 use std::future::pending;
+use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow, bail};
 use clap::value_parser;
 use serde_json::json;
 use tokio::sync::SetOnce;
@@ -12,7 +13,7 @@ use triply_client::{Application, ApplicationId, Client, Resources};
 use triply_config::Memory;
 
 use crate::figures::count;
-use crate::job::{self, Job};
+use crate::job::{self, Job, WatchOptions};
 use crate::{Global, output, signals};
 
 const NAME_CHARS: usize = 60;
@@ -47,12 +48,15 @@ pub struct Args {
     /// Copy this file into each task's working folder; may be repeated, up to 4 MiB in all
     #[arg(long = "file", value_name = "PATH")]
     files: Vec<PathBuf>,
-    /// How often to run a failed task again; one that was preempted or lost always is
+    /// How often to run a failed task again; preemption and the loss of a node do not count
     #[arg(long, value_name = "N", default_value_t = 0)]
     retries: u32,
     /// Start all tasks together or none, and stop them all if one fails
     #[arg(long)]
     gang: bool,
+    /// Print a task's standard output only when the task has ended, and only that of its last run
+    #[arg(long, conflicts_with = "detach")]
+    buffer: bool,
     /// Print the application's id and return, leaving the job to run
     #[arg(long)]
     detach: bool,
@@ -69,31 +73,35 @@ impl Args {
         let client = Client::from(cluster.clone());
         if self.detach {
             let id = client.submit(application).await?;
-            return global.print(&json!({ "id": id }), |_| id);
+            let printed = global.print(&json!({ "id": id }), |_| id);
+            return printed
+                .map_err(|error| anyhow!("{id} was submitted and runs on, but {error:#}"));
         }
 
+        let is_result = !global.json && !io::stdout().is_terminal();
+        // A task that is expected to fail would spoil a result that has part of its output.
+        let buffer = self.buffer || (self.retries > 0 && is_result);
+        let options = WatchOptions { json: global.json, buffer };
         let submitted = SetOnce::new();
         let work = async {
             let id = client.submit(application).await?;
             submitted.set(id)?;
             output::note(format!("{id}: submitted {}", count(job.tasks, "task")));
-            job::watch(&cluster, id, job.tasks, global.json).await
+            job::watch(&cluster, id, job.tasks, options).await
         };
         let watched = tokio::select! {
             biased;
             gave_up = kill_when_interrupted(&client, &submitted) => return gave_up,
             watched = work => watched,
         };
-        if let (Err(error), Some(&id)) = (&watched, submitted.get())
-            && error.is::<output::ClosedPipe>()
-        {
-            client.kill(id, "nothing reads its output any more").await?;
-        }
-        let report = watched?;
-        if global.json {
-            output::json(&super::app::summary(&report))?;
-        }
-        job::outcome(&report)
+        let ending = match (watched, submitted.get()) {
+            (Err(error), Some(&id)) => return Err(kill_unwatched(&client, id, &error).await),
+            (watched, _) => watched?,
+        };
+        let printed =
+            if global.json { output::json(&super::app::summary(&ending.report)) } else { Ok(()) };
+        // A closed pipe is a quiet success, so the job's failure must come first.
+        ending.check().and(printed)
     }
 
     fn job(&self) -> Job {
@@ -128,12 +136,28 @@ impl Args {
     }
 }
 
+/// Kills a job whose output can no longer be shown, and says what became of it.
+async fn kill_unwatched(
+    client: &Client,
+    id: ApplicationId,
+    cause: &anyhow::Error,
+) -> anyhow::Error {
+    let cause = output::describe(cause);
+    match client.kill(id, format!("`triply run` gave up: {cause}")).await {
+        Ok(()) => anyhow!("{cause}; {id} has been stopped"),
+        Err(error) => {
+            anyhow!("{cause}; {id} may still be running, as it cannot be killed: {error}")
+        }
+    }
+}
+
 /// After one interruption the job is killed, and watched to its end. This returns only on a second.
 async fn kill_when_interrupted(
     client: &Client,
     submitted: &SetOnce<ApplicationId>,
 ) -> anyhow::Result<()> {
-    signals::termination()?.await;
+    signals::interruption()?.await;
+    // A terminal that closes sends SIGHUP more than once, so that does not count as a second.
     let interrupted_again = signals::termination()?;
     output::note("killing the job; interrupt again to stop waiting");
     let kill = async {

@@ -1,6 +1,6 @@
 //! A cluster of real processes on loopback, for `dev` and `demo`.
 
-mod family;
+mod children;
 mod layout;
 mod options;
 mod ports;
@@ -23,11 +23,11 @@ use triply_proto::v1::{ApplyQueuesRequest, ListNodesRequest, NodeReport};
 use triply_queue_files::QueueFile;
 use triply_tls::{Role, Tls};
 
-use self::family::Family;
+use self::children::Children;
 use self::layout::Planned;
 pub use self::options::Options;
 use self::ports::Ports;
-use crate::{output, site};
+use crate::{output, pages, site};
 
 const MANIFEST: &str = "cluster.json";
 const START_TIMEOUT: Duration = Duration::from_secs(90);
@@ -51,7 +51,7 @@ pub struct LocalCluster {
     pub nodes: Vec<Daemon>,
     // Dropped in this order: the processes go before their ports and their folder.
     #[serde(skip)]
-    family: Family,
+    children: Children,
     #[serde(skip)]
     _ports: Ports,
     #[serde(skip)]
@@ -66,9 +66,9 @@ impl LocalCluster {
         let mut ports = Ports::open(&folder.path)?;
         let mut replicas = layout::write(&folder.path, options, &mut ports)?;
         let nodes = replicas.split_off(options.replicas);
-        let family = Family::found()?;
+        let children = Children::new()?;
         let mut cluster =
-            Self { replicas: Vec::new(), nodes: Vec::new(), family, _ports: ports, folder };
+            Self { replicas: Vec::new(), nodes: Vec::new(), children, _ports: ports, folder };
 
         let (admin, api) = cluster.connect()?;
         replicas.into_iter().try_for_each(|replica| cluster.launch(replica))?;
@@ -121,7 +121,7 @@ impl LocalCluster {
     fn launch(&mut self, planned: Planned) -> anyhow::Result<()> {
         let Planned { id, role, config, data_dir, api, http } = planned;
         let log = config.with_extension("log");
-        let pid = self.family.start(role, &config, &log)?.as_raw();
+        let pid = self.children.start(role, &config, &log)?.as_raw();
         let list = if role == Role::Replica { &mut self.replicas } else { &mut self.nodes };
         list.push(Daemon { id, pid, config, data_dir, log, api, http });
         Ok(())
@@ -135,7 +135,7 @@ impl LocalCluster {
         }
         loop {
             // A reused folder lists its nodes before they are back.
-            let listed = api.call(ListNodesRequest::default()).await?.nodes;
+            let listed = pages::all_nodes(api, ListNodesRequest::default()).await?;
             let heard = |node: &Daemon| {
                 let is_it = |report: &&NodeReport| report.addresses.api == node.api;
                 listed.iter().find(is_it).is_some_and(|report| report.last_heard_ms.is_some())
@@ -157,8 +157,8 @@ impl LocalCluster {
             result = step => result,
             dead = self.first_exit() => {
                 let log = fs::read_to_string(&dead.log).unwrap_or_default();
-                let last_words = log.rsplit_once("error: ").map_or(&*log, |(_, cause)| cause);
-                bail!("{} did not start: {}", dead.id, last_words.trim_end())
+                let cause = log.rsplit_once("error: ").map_or(&*log, |(_, cause)| cause);
+                bail!("{} did not start: {}", dead.id, cause.trim_end())
             }
             () = sleep(START_TIMEOUT) => {
                 bail!("waited {START_TIMEOUT:?} for {what}; with --dir D, the logs stay in D/*/*.log")
@@ -208,11 +208,11 @@ impl Folder {
             .with_context(|| format!("cannot create {}", path.display()))?;
         lock.try_lock().map_err(|_| anyhow!("another `triply dev` is using {}", path.display()))?;
         let folder = Self { path, _lock: lock, _temporary: temporary };
-        folder.withdraw_manifest();
+        folder.remove_manifest();
         Ok(folder)
     }
 
-    fn withdraw_manifest(&self) {
+    fn remove_manifest(&self) {
         // Usually there is none.
         let _ = fs::remove_file(self.path.join(MANIFEST));
     }
@@ -220,6 +220,6 @@ impl Folder {
 
 impl Drop for Folder {
     fn drop(&mut self) {
-        self.withdraw_manifest();
+        self.remove_manifest();
     }
 }

@@ -6,16 +6,17 @@ use triply_proto::v1::{
     GetClusterRequest, GetQueuesRequest, ListNodesRequest, NodeReport, Resources,
 };
 
-use super::{Job, master_size};
+use super::spec::{Job, master_size};
+use crate::pages;
 
 impl Job {
     pub async fn check_fit(&self, cluster: &Failover) -> anyhow::Result<()> {
         let (nodes, limits, queues) = tokio::try_join!(
-            cluster.call(ListNodesRequest::default()),
+            pages::all_nodes(cluster, ListNodesRequest::default()),
             cluster.call(GetClusterRequest::default()),
             cluster.call(GetQueuesRequest::default()),
         )?;
-        self.fits(&nodes.nodes, &limits.minimum_allocation, queues.config.count_vcores)
+        self.fits(&nodes, &limits.minimum_allocation, queues.config.count_vcores)
     }
 
     /// Gives the job the benefit of every doubt: nodes that are down may return, an empty cluster
@@ -25,8 +26,8 @@ impl Job {
             return Ok(());
         }
         let usable = |node: &&NodeReport| self.label.as_ref().is_none_or(|l| *l == node.partition);
-        let rooms: Vec<_> = nodes.iter().filter(usable).map(|node| &node.capacity).collect();
-        let Some(largest) = rooms.iter().max() else {
+        let capacities: Vec<_> = nodes.iter().filter(usable).map(|node| &node.capacity).collect();
+        let Some(largest) = capacities.iter().max() else {
             let label = self.label.as_deref().unwrap_or_default();
             bail!("no node has the label {label:?}; `triply node labels` lists those in use");
         };
@@ -36,11 +37,11 @@ impl Job {
             let counted = task.iter().filter(|(name, _)| vcores || *name != Resources::VCORES);
             counted.filter_map(|(name, each)| room.get(name).checked_div(each)).min().unwrap_or(1)
         };
-        let all: u64 = rooms.iter().map(|room| slots(room)).fold(0, u64::saturating_add);
+        let all: u64 = capacities.iter().map(|room| slots(room)).fold(0, u64::saturating_add);
         if all == 0 {
             bail!("no node can hold a task of {task}: the largest has {largest}");
         }
-        let displaced = rooms.iter().map(|room| slots(room) - slots(&(*room - &master))).min();
+        let displaced = capacities.iter().map(|room| slots(room) - slots(&(*room - &master))).min();
         match all - displaced.unwrap_or(0) {
             0 => bail!("no node can hold a task of {task} beside the job's master ({master})"),
             most if self.gang && most < self.tasks.into() => bail!(

@@ -12,8 +12,9 @@ use triply_client::{
 };
 use triply_proto::v1::Exit;
 
+use super::journal::{self, Journal};
+use super::spec::{JOB_FILE, Job, name_in_master, name_in_task};
 use super::tasks::{Tasks, Verdict};
-use super::{JOB_FILE, Job, name_in_master, name_in_task};
 use crate::output;
 
 /// Each start holds its own copy of the job's files, and the master's container is small.
@@ -25,8 +26,9 @@ struct TaskMaster {
     demand: Demand,
     launch: Launch,
     tasks: Tasks,
+    journal: Journal,
     starts: JoinSet<(ContainerId, Result<(), Error>)>,
-    start_turns: Arc<Semaphore>,
+    start_permits: Arc<Semaphore>,
 }
 
 pub async fn run() -> anyhow::Result<()> {
@@ -39,8 +41,10 @@ pub async fn run() -> anyhow::Result<()> {
         demand: if job.gang { demand.gang() } else { demand },
         launch,
         tasks: Tasks::new(&job),
+        journal: Journal::create()?,
         starts: JoinSet::new(),
-        start_turns: Semaphore::new((STARTING_BYTES / launch_bytes).clamp(1, MOST_STARTING)).into(),
+        start_permits: Semaphore::new((STARTING_BYTES / launch_bytes).clamp(1, MOST_STARTING))
+            .into(),
     };
     this.master.ask(&this.demand, job.tasks);
     let (status, diagnostics) = match this.work().await? {
@@ -95,7 +99,9 @@ impl TaskMaster {
             Event::Granted(container) => self.start(&container),
             Event::Completed(completion) => {
                 let exit = Exit::new(completion.exit_status, completion.diagnostics);
-                if let Verdict::Again(why) = self.tasks.ended(completion.id, &exit) {
+                let Some((task, verdict)) = self.tasks.ended(completion.id, &exit) else { return };
+                self.journal.record(task, verdict.event(), completion.id);
+                if let Verdict::Again(why) = verdict {
                     // A full log disk is no reason to fail the job.
                     let _ = output::line(format!("{why}; running it again"));
                     self.master.ask(&self.demand, 1);
@@ -110,10 +116,11 @@ impl TaskMaster {
     fn start(&mut self, container: &Container) {
         let id = container.id();
         let Some(index) = self.tasks.assign(id) else { return self.master.release(id) };
+        self.journal.record(index, journal::Event::Started, id);
         let launch = self.launch.clone().env("TRIPLY_TASK_INDEX", index.to_string());
-        let (start, turns) = (self.master.start(container, launch), self.start_turns.clone());
+        let (start, permits) = (self.master.start(container, launch), self.start_permits.clone());
         self.starts.spawn(async move {
-            let _turn = turns.acquire().await;
+            let _permit = permits.acquire().await;
             (id, start.await)
         });
     }

@@ -4,13 +4,19 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
 use triply_client::ContainerId;
+use triply_proto::exit_status::PREEMPTED;
 use triply_proto::v1::Exit;
 
-use super::Job;
+use super::journal::Event;
+use super::spec::Job;
 use crate::figures::count;
 
 /// A node also refuses a container that was just preempted, so one refusal proves nothing.
 const REFUSALS_ALLOWED: u32 = 2;
+/// A task may itself be why it is lost, as when it fills each disk that it is given.
+const LOSSES_ALLOWED: u32 = 20;
+/// Preemption is routine for a long task on borrowed capacity.
+const PREEMPTIONS_ALLOWED: u32 = 1000;
 const FAILURES_NAMED: usize = 10;
 
 pub struct Tasks {
@@ -30,15 +36,29 @@ struct Task {
     index: u32,
     failures: u32,
     refusals: u32,
+    losses: u32,
+    preemptions: u32,
     /// Why its present container's node would not start it.
     refusal: Option<String>,
 }
 
+/// What the end of a container means for its task.
 #[derive(Debug, PartialEq)]
 pub enum Verdict {
-    Settled,
+    Succeeded,
+    Failed,
     /// It needs another container, for this reason.
     Again(String),
+}
+
+impl Verdict {
+    pub fn event(&self) -> Event {
+        match self {
+            Self::Succeeded => Event::Succeeded,
+            Self::Failed => Event::Failed,
+            Self::Again(_) => Event::Abandoned,
+        }
+    }
 }
 
 impl Tasks {
@@ -67,18 +87,30 @@ impl Tasks {
         self.running.entry(container).and_modify(|task| task.refusal = Some(why));
     }
 
-    pub fn ended(&mut self, container: ContainerId, exit: &Exit) -> Verdict {
-        let Some(mut task) = self.running.remove(&container) else { return Verdict::Settled };
+    /// The index of the container's task, if it had one, and what becomes of that task.
+    pub fn ended(&mut self, container: ContainerId, exit: &Exit) -> Option<(u32, Verdict)> {
+        let task = self.running.remove(&container)?;
+        Some((task.index, self.decide(task, container, exit)))
+    }
+
+    fn decide(&mut self, mut task: Task, container: ContainerId, exit: &Exit) -> Verdict {
         let (what, again) = match task.refusal.take() {
             _ if exit.status == 0 => {
                 self.succeeded += 1;
-                return Verdict::Settled;
+                return Verdict::Succeeded;
             }
             Some(why) => {
                 task.refusals += 1;
                 (format!("could not be started ({why})"), task.refusals <= REFUSALS_ALLOWED)
             }
-            None if exit.is_blameless() => (format!("was lost ({})", cause(exit)), true),
+            None if exit.status == PREEMPTED => {
+                task.preemptions += 1;
+                (format!("was lost ({})", cause(exit)), task.preemptions <= PREEMPTIONS_ALLOWED)
+            }
+            None if exit.is_blameless() => {
+                task.losses += 1;
+                (format!("was lost ({})", cause(exit)), task.losses <= LOSSES_ALLOWED)
+            }
             None => {
                 task.failures += 1;
                 (format!("failed ({})", cause(exit)), task.failures <= self.retries)
@@ -93,7 +125,7 @@ impl Tasks {
         if self.first_failures.len() < FAILURES_NAMED {
             self.first_failures.push(news);
         }
-        Verdict::Settled
+        Verdict::Failed
     }
 
     pub fn progress(&self) -> f32 {
@@ -128,7 +160,7 @@ fn cause(exit: &Exit) -> String {
 
 #[cfg(test)]
 mod tests {
-    use triply_proto::exit_status::{ABORTED, PREEMPTED};
+    use triply_proto::exit_status::ABORTED;
 
     use super::*;
 
@@ -142,8 +174,9 @@ mod tests {
 
     /// Runs the next task to this status, and gives its index and whether it will run again.
     fn run(tasks: &mut Tasks, status: i32) -> (u32, bool) {
-        let index = tasks.assign(CONTAINER).unwrap();
-        (index, tasks.ended(CONTAINER, &Exit::new(status, "")) != Verdict::Settled)
+        tasks.assign(CONTAINER).unwrap();
+        let (index, verdict) = tasks.ended(CONTAINER, &Exit::new(status, "")).unwrap();
+        (index, matches!(verdict, Verdict::Again(_)))
     }
 
     #[test]
@@ -166,6 +199,16 @@ mod tests {
             tasks.ended(CONTAINER, &Exit::new(ABORTED, "released"));
         }
         assert!(tasks.result().unwrap().unwrap_err().contains("(no such user)"));
+    }
+
+    #[test]
+    fn a_task_that_is_always_lost_fails_in_the_end() {
+        for (status, allowed) in [(ABORTED, LOSSES_ALLOWED), (PREEMPTED, PREEMPTIONS_ALLOWED)] {
+            let mut tasks = Tasks::new(&Job { tasks: 1, ..Job::default() });
+            assert!((0..allowed).all(|_| run(&mut tasks, status) == (0, true)));
+            assert_eq!(run(&mut tasks, status), (0, false));
+            assert!(tasks.result().unwrap().unwrap_err().contains("task 0 was lost"));
+        }
     }
 
     #[test]

@@ -1,8 +1,8 @@
 //! Logs that nodes have uploaded. They are read with the caller's own rights, as `yarn logs` does.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
-use std::io::{self, Seek};
+use std::io::{self, Read, Seek};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
@@ -10,16 +10,17 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use triply_proto::v1::{ApplicationId, NodeId};
-use triply_storage::{Archive, locate};
+use triply_storage::{Archive, INCOMPLETE, locate};
 
-use super::{Log, LogKey, Selection};
+use super::log::{Contents, Log, LogKey, Selection};
 
 const READ_BYTES: u64 = 1 << 20;
+/// A node that leaves files out of an upload says why, in a file named [`INCOMPLETE`].
+const OMISSION_BYTES: u64 = 1 << 10;
 
 /// One node's chosen logs, copied out of its file, in which one cannot seek to a line.
 pub struct Unpacked {
-    pub node: NodeId,
-    pub logs: Vec<Log>,
+    pub contents: Contents,
     spool: Arc<File>,
     starts: BTreeMap<LogKey, u64>,
 }
@@ -31,16 +32,19 @@ pub struct Search {
     pub owner: Option<String>,
     pub selection: Selection,
     /// Nodes whose logs are at hand already.
-    pub except: Vec<NodeId>,
+    pub except: BTreeSet<NodeId>,
 }
 
+/// Each node that has a file. One damaged file does not hide the others.
+type Found = Vec<(NodeId, Result<Unpacked>)>;
+
 impl Search {
-    pub async fn run(self) -> Result<Vec<Unpacked>> {
+    pub async fn run(self) -> Result<Found> {
         let context = format!("cannot read the archive {}", self.archive);
         tokio::task::spawn_blocking(move || self.unpack_all()).await?.context(context)
     }
 
-    fn unpack_all(&self) -> Result<Vec<Unpacked>> {
+    fn unpack_all(&self) -> Result<Found> {
         let archive = Archive::open(&locate(&self.archive, Path::new("."))?, None)?;
         let files = match &self.owner {
             Some(owner) => archive.files(owner, self.application)?,
@@ -50,37 +54,38 @@ impl Search {
             }
         };
         let spool = Arc::new(tempfile::tempfile().context("cannot make a temporary file")?);
-        let wanted = files.into_iter().filter(|(node, _)| !self.except.contains(node));
-        wanted
-            .map(|(node, file)| self.unpack(&archive, &file, node, &spool).context(file))
-            .collect()
+        let unpack = |(node, file): (NodeId, String)| {
+            let unpacked = self.unpack(&archive, &file, &node, &spool);
+            (node, unpacked.with_context(|| format!("cannot read {file}")))
+        };
+        Ok(files.into_iter().filter(|(node, _)| !self.except.contains(node)).map(unpack).collect())
     }
 
     fn unpack(
         &self,
         archive: &Archive,
         file: &str,
-        node: NodeId,
+        node: &NodeId,
         spool: &Arc<File>,
     ) -> Result<Unpacked> {
-        let (mut logs, mut starts) = (Vec::new(), BTreeMap::new());
+        let (mut contents, mut starts) = (Contents::default(), BTreeMap::new());
         let wanted = |container| self.selection.includes_container(container);
         triply_hadoop::logs::read(archive.read(file)?, wanted, |container, stored| {
-            let log = Log {
-                container,
-                name: stored.name,
-                node: node.clone(),
-                size: stored.size,
-                finished: true,
-            };
-            if self.selection.includes(&log) {
+            let omission = contents.containers.entry(container).or_default();
+            if stored.name == INCOMPLETE {
+                let mut why = Vec::new();
+                stored.content.take(OMISSION_BYTES).read_to_end(&mut why)?;
+                *omission = Some(String::from_utf8_lossy(&why).trim_end().to_owned());
+            } else if self.selection.includes_file(&stored.name) {
+                let (name, size, node) = (stored.name, stored.size, node.clone());
+                let log = Log { container, name, node, size, modified_ms: 0, finished: true };
                 starts.insert(log.key(), (&**spool).stream_position()?);
                 io::copy(stored.content, &mut &**spool)?;
-                logs.push(log);
+                contents.logs.push(log);
             }
             Ok(())
         })?;
-        Ok(Unpacked { node, logs, spool: spool.clone(), starts })
+        Ok(Unpacked { contents, spool: spool.clone(), starts })
     }
 }
 

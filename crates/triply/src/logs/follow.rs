@@ -1,6 +1,7 @@
-//! Following an application's logs to its end, giving each byte once.
+//! Following an application's logs on all of its nodes, until it ends.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
 use std::time::{Duration, Instant};
 
 use futures::StreamExt;
@@ -8,48 +9,74 @@ use futures::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, timeout};
-use tonic::Status;
+use tonic::{Code, Status};
 use triply_failover::{Failover, is_passing};
-use triply_proto::v1::{ApplicationId, ApplicationReport, GetApplicationRequest, NodeAddresses};
+use triply_proto::v1::{
+    ApplicationId, ApplicationReport, GetApplicationRequest, NodeAddresses, NodeId,
+};
 
-use super::{Log, Offsets, Selection, Source, Viewer};
+use super::log::{Log, LogKey, Offsets, Selection};
+use super::source::Source;
+use super::tail::{Rewritten, Tail};
+use super::viewer::Viewer;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(25);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 /// How long after the application's end its containers get to stop writing.
-const LAST_WORDS: Duration = Duration::from_secs(20);
-/// An unfinished line is held back, so that lines of different logs stay whole, up to this length.
-const LONGEST_LINE: usize = 1 << 20;
+const STOP_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// What following an application came to.
+#[derive(Default)]
+pub struct Followed {
+    /// The application's last report.
+    pub report: ApplicationReport,
+    pub offsets: Offsets,
+    /// Each node whose logs could not be read to their end, and why.
+    pub unread: BTreeMap<NodeId, String>,
+    /// A sentence for each log that was truncated or replaced.
+    pub rewritten: BTreeSet<String>,
+}
 
 struct Follower<'a, V> {
     cluster: Failover,
     id: ApplicationId,
     selection: &'a Selection,
-    offsets: Mutex<Offsets>,
     viewer: Mutex<&'a mut V>,
+    result: Mutex<Followed>,
     ended: watch::Sender<Option<Instant>>,
     began: Instant,
 }
 
-/// Shows what lies beyond `offsets`, through any outage of the replicas, and returns the last report.
+struct Node {
+    id: NodeId,
+    source: Source,
+    tails: BTreeMap<LogKey, Tail>,
+    /// The logs of the latest listing of which the viewer may take more.
+    pending: Vec<Log>,
+}
+
+/// Shows what lies beyond `offsets`, through any outage of the replicas.
 pub async fn follow(
     cluster: &Failover,
     id: ApplicationId,
     selection: &Selection,
     offsets: Offsets,
     viewer: &mut impl Viewer,
-) -> anyhow::Result<ApplicationReport> {
+) -> anyhow::Result<Followed> {
     let follower = Follower {
         cluster: cluster.with_patience(Duration::MAX),
         id,
         selection,
-        offsets: Mutex::new(offsets),
         viewer: Mutex::new(viewer),
+        result: Mutex::new(Followed { offsets, ..Followed::default() }),
         ended: watch::Sender::new(None),
         began: Instant::now(),
     };
     let (found, new_nodes) = mpsc::channel(1);
-    Ok(tokio::try_join!(follower.follow_reports(found), follower.follow_nodes(new_nodes))?.0)
+    let (report, nodes) =
+        tokio::try_join!(follower.follow_reports(found), follower.follow_nodes(new_nodes))?;
+    follower.drain(nodes).await?;
+    Ok(Followed { report, ..follower.result.into_inner() })
 }
 
 impl<V: Viewer> Follower<'_, V> {
@@ -59,8 +86,10 @@ impl<V: Viewer> Follower<'_, V> {
     ) -> anyhow::Result<ApplicationReport> {
         let mut known = BTreeSet::new();
         loop {
+            // Of the details, only the nodes are needed, and they come with the first page.
+            let (id, page_size) = (self.id, 1);
             let request =
-                GetApplicationRequest { id: self.id, detailed: true, ..Default::default() };
+                GetApplicationRequest { id, detailed: true, page_size, ..Default::default() };
             let answer = self.cluster.call(request).await?;
             self.viewer.lock().report(&answer.application);
             for node in answer.nodes.into_iter().filter(|node| known.insert(node.id.clone())) {
@@ -74,35 +103,40 @@ impl<V: Viewer> Follower<'_, V> {
         }
     }
 
-    /// Side by side, so that a dead node holds up no other.
-    async fn follow_nodes(&self, mut new: mpsc::Receiver<NodeAddresses>) -> anyhow::Result<()> {
-        let mut nodes = FuturesUnordered::new();
+    /// Follows the nodes side by side, so that a dead one holds up no other.
+    async fn follow_nodes(
+        &self,
+        mut new: mpsc::Receiver<NodeAddresses>,
+    ) -> anyhow::Result<Vec<Node>> {
+        let (mut following, mut followed) = (FuturesUnordered::new(), Vec::new());
         loop {
             tokio::select! {
-                Some(node) = new.recv() => nodes.push(self.follow_or_warn(node)),
-                Some(result) = nodes.next() => result?,
-                else => return Ok(()),
+                Some(node) = new.recv() => following.push(self.follow_node(node)),
+                Some(node) = following.next() => followed.extend(node?),
+                else => return Ok(followed),
             }
         }
     }
 
-    async fn follow_or_warn(&self, node: NodeAddresses) -> anyhow::Result<()> {
-        if let Err(error) = self.follow_node(&node).await {
-            let cause = error.downcast::<Status>()?;
-            let warning =
-                format!("warning: output on {} may be missing: {}", node.id, cause.message());
-            self.viewer.lock().note(&warning);
-        }
-        Ok(())
+    /// Gives the node back, unless it failed.
+    async fn follow_node(&self, addresses: NodeAddresses) -> anyhow::Result<Option<Node>> {
+        let id = addresses.id.clone();
+        let followed = async {
+            let source = Source::new(&self.cluster, &addresses)?;
+            let mut node =
+                Node { id: id.clone(), source, tails: BTreeMap::new(), pending: Vec::new() };
+            self.poll_until_finished(&mut node).await?;
+            Ok(Some(node))
+        };
+        followed.await.or_else(|error| self.give_up_on(&id, error).map(|()| None))
     }
 
-    async fn follow_node(&self, node: &NodeAddresses) -> anyhow::Result<()> {
-        let source = Source::new(&self.cluster, node)?;
+    async fn poll_until_finished(&self, node: &mut Node) -> anyhow::Result<()> {
         let (mut ending, mut failed_before) = (self.ended.subscribe(), false);
         loop {
             let ended = *ending.borrow_and_update();
-            let overdue = ended.is_some_and(|ended| ended.elapsed() > LAST_WORDS);
-            match self.catch_up(&source, overdue).await {
+            let overdue = ended.is_some_and(|ended| ended.elapsed() > STOP_TIMEOUT);
+            match self.poll(node).await {
                 Ok(finished) if ended.is_some() && (finished || overdue) => return Ok(()),
                 Ok(_) => failed_before = false,
                 Err(error) if !error.downcast_ref().is_some_and(is_passing) => return Err(error),
@@ -114,34 +148,71 @@ impl<V: Viewer> Follower<'_, V> {
         }
     }
 
-    /// Says whether every log is finished.
-    async fn catch_up(&self, source: &Source, last_time: bool) -> anyhow::Result<bool> {
-        let logs = source.list(self.id, self.selection).await?;
-        for log in &logs {
-            self.show_news(source, log, log.finished || last_time).await?;
-        }
-        Ok(logs.iter().all(|log| log.finished))
+    /// Says whether every log on the node is finished.
+    async fn poll(&self, node: &mut Node) -> anyhow::Result<bool> {
+        node.pending = node.source.list(self.id, self.selection).await?.logs;
+        let finished = node.pending.iter().all(|log| log.finished);
+        self.show_pending(node, false).await?;
+        Ok(finished)
     }
 
-    async fn show_news(&self, source: &Source, log: &Log, to_the_end: bool) -> anyhow::Result<()> {
-        loop {
-            let offset = self.offsets.lock().get(&log.key()).copied().unwrap_or(0);
-            let data = source.read(log, offset..log.size).await?;
-            let is_last = offset + data.len() as u64 == log.size;
-            let length = match data.iter().rposition(|&byte| byte == b'\n') {
-                _ if is_last && to_the_end => data.len(),
-                Some(newline) => newline + 1,
-                None if is_last && data.len() < LONGEST_LINE => 0,
-                None => data.len(),
-            };
-            if length > 0 {
-                self.viewer.lock().output(log, &data[..length])?;
-                self.offsets.lock().insert(log.key(), offset + length as u64);
-            }
-            if is_last || length == 0 {
-                return Ok(());
+    /// Once the application has ended, offers the viewer the logs that it put off.
+    async fn drain(&self, mut nodes: Vec<Node>) -> anyhow::Result<()> {
+        let pending = |nodes: &[Node]| nodes.iter().map(|node| node.pending.len()).sum::<usize>();
+        // Taking one log may make the viewer ready for another.
+        let mut before = usize::MAX;
+        while pending(&nodes) < before {
+            before = pending(&nodes);
+            self.offer_again(&mut nodes).await?;
+        }
+        self.viewer.lock().stop_waiting();
+        self.offer_again(&mut nodes).await
+    }
+
+    async fn offer_again(&self, nodes: &mut [Node]) -> anyhow::Result<()> {
+        for node in nodes {
+            if let Err(error) = self.show_pending(node, true).await {
+                self.give_up_on(&node.id, error)?;
+                node.pending.clear();
             }
         }
+        Ok(())
+    }
+
+    async fn show_pending(&self, node: &mut Node, last_time: bool) -> anyhow::Result<()> {
+        for log in mem::take(&mut node.pending) {
+            let tail = node.tails.entry(log.key()).or_insert_with_key(|key| {
+                Tail::at(self.result.lock().offsets.get(key).copied().unwrap_or(0))
+            });
+            if tail.is_done() {
+                continue;
+            }
+            let advanced = tail.advance(&node.source, &log, last_time, &self.viewer).await;
+            if advanced.as_ref().is_err_and(anyhow::Error::is::<Rewritten>) {
+                *tail = Tail::default();
+                self.note_rewritten(&log);
+            }
+            self.result.lock().offsets.insert(log.key(), tail.offset());
+            match advanced {
+                Err(error) if !error.is::<Rewritten>() && !is_removed(&error) => return Err(error),
+                _ if tail.is_done() => {}
+                _ => node.pending.push(log),
+            }
+        }
+        Ok(())
+    }
+
+    fn note_rewritten(&self, log: &Log) {
+        let sentence = format!("{} of {} {Rewritten}", log.name, log.container);
+        self.viewer.lock().note(&format!("warning: {sentence}; reading it from its start"));
+        self.result.lock().rewritten.insert(sentence);
+    }
+
+    /// Records a node's failure. Any other error, such as a closed pipe, is passed on.
+    fn give_up_on(&self, node: &NodeId, error: anyhow::Error) -> anyhow::Result<()> {
+        let cause = error.downcast::<Status>()?;
+        self.result.lock().unread.insert(node.clone(), cause.message().to_owned());
+        Ok(())
     }
 
     /// A short job is noticed promptly, and a long one costs little.
@@ -149,4 +220,9 @@ impl<V: Viewer> Follower<'_, V> {
         let since = self.ended.borrow().unwrap_or(self.began);
         (since.elapsed() / 20).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
     }
+}
+
+/// Whether a file went away after it was listed. The node's other logs can still be read.
+fn is_removed(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<Status>().is_some_and(|status| status.code() == Code::NotFound)
 }

@@ -7,14 +7,15 @@ use bytes::Bytes;
 use tonic::{Code, Status};
 use triply_failover::Failover;
 use triply_proto::v1::{
-    ApplicationId, ContainerLogs, ListLogsRequest, NodeAddresses, NodeId, ReadLogRequest,
+    ApplicationId, ContainerLogs, ListLogsRequest, ListLogsResponse, LogFile, NodeAddresses,
+    NodeId, ReadLogRequest,
 };
 
 use super::archived::Unpacked;
-use super::{Log, Selection};
+use super::log::{Contents, Log, Selection};
 
 /// Long enough for a node to restart.
-const PATIENCE: Duration = Duration::from_secs(10);
+const NODE_TIMEOUT: Duration = Duration::from_secs(10);
 const TAIL_STEP: u64 = 1 << 20;
 
 pub enum Source {
@@ -31,35 +32,42 @@ impl Source {
         }
         let link = Failover::node(&node.api, cluster.tls().clone())
             .map_err(|error| Status::invalid_argument(error.to_string()))?;
-        Ok(Self::Node { node: node.id.clone(), link: link.with_patience(PATIENCE) })
+        Ok(Self::Node { node: node.id.clone(), link: link.with_patience(NODE_TIMEOUT) })
     }
 
+    /// A node that knows nothing of the application gives an empty list.
     pub async fn list(
         &self,
         application: ApplicationId,
         selection: &Selection,
-    ) -> Result<Vec<Log>, Status> {
+    ) -> Result<Contents, Status> {
         let (node, link) = match self {
             Self::Node { node, link } => (node, link),
-            Self::Archive(unpacked) => return Ok(unpacked.logs.clone()),
+            Self::Archive(unpacked) => return Ok(unpacked.contents.clone()),
         };
-        let containers =
-            match link.call(ListLogsRequest { application, ..Default::default() }).await {
-                // A node learns of an application only when it starts one of its containers.
-                Err(status) if status.code() == Code::NotFound => Vec::new(),
-                listed => listed?.containers,
+        let request = ListLogsRequest { application, files: selection.files.clone() };
+        let listed = match link.call(request).await {
+            // A node learns of an application only when it starts one of its containers.
+            Err(status) if status.code() == Code::NotFound => ListLogsResponse::default(),
+            listed => listed?,
+        };
+        let reason = |text: String| Some(text).filter(|text| !text.is_empty());
+        let mut contents = Contents { omission: reason(listed.incomplete), ..Contents::default() };
+        for ContainerLogs { id, finished, files, incomplete } in listed.containers {
+            contents.containers.insert(id, reason(incomplete));
+            let is_chosen = |file: &LogFile| {
+                selection.includes_container(id) && selection.includes_file(&file.name)
             };
-        let logs =
-            containers.into_iter().flat_map(|ContainerLogs { id, finished, files, .. }| {
-                files.into_iter().map(move |file| Log {
-                    container: id,
-                    name: file.name,
-                    node: node.clone(),
-                    size: file.size,
-                    finished,
-                })
-            });
-        Ok(logs.filter(|log| selection.includes(log)).collect())
+            contents.logs.extend(files.into_iter().filter(is_chosen).map(|file| Log {
+                container: id,
+                name: file.name,
+                node: node.clone(),
+                size: file.size,
+                modified_ms: file.modified_ms,
+                finished,
+            }));
+        }
+        Ok(contents)
     }
 
     /// The first part of `range`. Empty only if the range is, or if the file has shrunk.

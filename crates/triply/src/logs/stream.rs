@@ -1,8 +1,8 @@
 //! Several logs on one standard stream.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 
-use super::{Log, LogKey};
+use super::log::LogKey;
 use crate::output;
 
 /// Passes bytes on exactly, except that two logs never share a line, and that nothing can steer a
@@ -20,19 +20,18 @@ impl Stream {
     }
 
     pub fn stderr() -> Self {
-        let put = |bytes: &[u8]| {
-            // As with any note, there is nowhere left to report a failure.
-            let _ = io::stderr().write_all(bytes);
-            Ok(())
-        };
-        Self { put, terminal: io::stderr().is_terminal(), open_line: None }
+        Self { put: output::raw_to_stderr, terminal: io::stderr().is_terminal(), open_line: None }
     }
 
-    pub fn write(&mut self, log: &Log, bytes: &[u8]) -> anyhow::Result<()> {
-        if self.open_line.as_ref().is_some_and(|key| *key != log.key()) {
+    pub fn is_terminal(&self) -> bool {
+        self.terminal
+    }
+
+    pub fn write(&mut self, log: LogKey, bytes: &[u8]) -> anyhow::Result<()> {
+        if self.open_line.as_ref().is_some_and(|open| *open != log) {
             self.end_line()?;
         }
-        self.open_line = (!bytes.ends_with(b"\n")).then(|| log.key());
+        self.open_line = (!bytes.ends_with(b"\n")).then_some(log);
         if !self.terminal {
             return (self.put)(bytes);
         }

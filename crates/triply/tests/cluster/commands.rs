@@ -1,9 +1,14 @@
 //! `triply app`, `triply node` and `triply logs`.
 
-use serde_json::{Value, json};
-use triply_testkit::wait_until;
+use std::path::{Path, PathBuf};
+use std::{fs, thread};
 
-use crate::jobs::{Gate, small_cluster, status};
+use serde_json::{Value, json};
+use triply_proto::limits::PAGE_ITEMS;
+use triply_testkit::wait_until;
+use triply_tls::{Authority, DEFAULT_VALIDITY, Identity, Role};
+
+use crate::jobs::{Gate, id_of, small_cluster, status};
 use crate::triply;
 
 const TWO_QUEUES: &str = r#"<allocations><queue name="a"/><queue name="b"/></allocations>"#;
@@ -100,6 +105,98 @@ fn logs_are_read_while_a_job_runs_and_after_it() {
     cluster.run(&["logs", id, "--container", &absent]).fails(1, "has no such logs");
     cluster.kill("nm1");
     cluster.run(&["logs", id]).fails(1, "could not be read");
+}
+
+#[test]
+fn logs_names_a_node_that_has_lost_its_part_and_an_archive_that_is_damaged() {
+    let cluster = crate::cluster().replicas(1).node_resources("memory=2G,vcores=4");
+    let cluster = cluster.set("nm.logs.archive=../../archive").start();
+    let run = cluster.spawn(&["run", "--gang", "-n", "3", "--", "echo", "result"]);
+    run.wait().ok();
+    let id = &id_of(&run);
+    wait_until("the uploads", || status(&cluster, id)["log_aggregation"] == "SUCCEEDED");
+    let results = |printed: &str| printed.lines().filter(|line| *line == "result").count();
+
+    cluster.kill("nm2");
+    fs::remove_dir_all(cluster.daemon("nm2").data_dir).unwrap();
+    cluster.restart("nm2");
+    assert_eq!(results(&cluster.run(&["logs", id]).ok()), 3, "from the archive");
+
+    let node = cluster.daemon("nm2");
+    let nodes = cluster.json(&["node", "list"]);
+    let listed = nodes.as_array().unwrap().iter().find(|each| each["http"] == *node.http);
+    let node_id = text(&listed.unwrap()["id"]);
+    let uploads = walk(&cluster.scratch("archive"));
+    let upload = uploads.iter().find(|path| path.ends_with(node_id.replace(':', "_"))).unwrap();
+    fs::write(upload, "damaged").unwrap();
+    for options in [&[][..], &["--archive", "archive"]] {
+        let partial = cluster.run(&[&["logs", id], options].concat());
+        partial.fails(1, node_id);
+        assert!((1..3).contains(&results(&partial.stdout)), "{partial}");
+    }
+    fs::remove_file(upload).unwrap();
+    cluster.run(&["logs", id]).fails(1, node_id).fails(1, "has no logs of them");
+}
+
+/// Every file under `path`.
+fn walk(path: &Path) -> Vec<PathBuf> {
+    match fs::read_dir(path) {
+        Ok(entries) => entries.flat_map(|entry| walk(&entry.unwrap().path())).collect(),
+        Err(_) => vec![path.to_owned()],
+    }
+}
+
+#[test]
+fn a_folder_with_too_many_files_spares_run_and_is_named_by_logs() {
+    let cluster = small_cluster();
+    let script = "cd $LOG_DIRS; seq 10001 | xargs touch; echo result";
+    let run = cluster.spawn(&["run", "--", "sh", "-c", script]);
+    assert_eq!(run.wait().ok(), "result\n");
+    let id = &id_of(&run);
+    cluster.run(&["logs", id]).fails(1, "_01_000002: ");
+    assert!(cluster.run(&["logs", id, "--file", "stdout"]).ok().contains("result"));
+}
+
+#[test]
+fn logs_says_when_access_is_denied() {
+    let queues = r#"<allocations><queue name="root"><aclAdministerApps> </aclAdministerApps>
+        <queue name="a"/></queue></allocations>"#;
+    let cluster =
+        crate::cluster().replicas(1).nodes(0).queues("fair-scheduler.xml", queues).start();
+    let id = cluster.submit(&["--queue", "a", "--", "true"]);
+    let authority = Authority::load(&cluster.dir().join("authority")).unwrap();
+    let issued = authority.issue(&Identity::new("bob", Role::User), &[], DEFAULT_VALIDITY).unwrap();
+    let tls = issued.write(&cluster.scratch("bob"), "bob").unwrap();
+    let config = triply_client::Config::new(vec![cluster.daemon("rm1").api], tls);
+    fs::write(cluster.scratch("bob.toml"), toml::to_string(&config).unwrap()).unwrap();
+    cluster.run(&["logs", &id, "--config", "bob.toml"]).fails(1, "access denied");
+}
+
+#[test]
+fn lists_of_several_pages_come_whole_and_in_order() {
+    let cluster = crate::cluster().replicas(1).nodes(0).start();
+    let (api, http) = (cluster.api(), cluster.http("rm1"));
+    // Side by side, so that they share commits.
+    let mut submitted: Vec<_> = thread::scope(|scope| {
+        let submit = || Vec::from_iter((0..PAGE_ITEMS / 10).map(|_| api.submit(None)));
+        let submitters = Vec::from_iter((0..11).map(|_| scope.spawn(submit)));
+        submitters.into_iter().flat_map(|submitter| submitter.join().unwrap()).collect()
+    });
+    submitted.sort_unstable();
+    let ids: Vec<_> = submitted.iter().rev().map(ToString::to_string).collect();
+    let ids_in = |list: &Value| -> Vec<_> {
+        list.as_array().unwrap().iter().map(|each| text(&each["id"]).to_owned()).collect()
+    };
+
+    assert_eq!(ids_in(&cluster.json(&["app", "list"])), ids);
+    let table = cluster.run(&["app", "list"]).ok();
+    assert!(table.lines().skip(1).map(|line| line.split(' ').next().unwrap()).eq(&ids));
+    let rest = |query: &str| {
+        ids_in(&http.get(&format!("/ws/v1/cluster/apps{query}")).json()["apps"]["app"])
+    };
+    assert_eq!(rest(""), ids);
+    assert_eq!(rest("?limit=1050"), ids[..1050]);
+    assert_eq!(rest("?limit=2"), ids[..2]);
 }
 
 #[test]

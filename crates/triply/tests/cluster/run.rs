@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::process::Command;
 
 use serde_json::Value;
-use triply_testkit::{Process, Signal, wait_until};
+use triply_testkit::{Cluster, Finished, Process, Signal, wait_until};
 
 use crate::jobs::{Gate, id_of, small_cluster, sorted_lines, status, wait_until_idle};
 
@@ -33,15 +33,15 @@ fn the_exit_code_and_the_output_are_the_tasks() {
 }
 
 #[test]
-fn a_failed_task_runs_again_only_as_often_as_asked() {
+fn a_failed_task_runs_again_only_as_often_as_asked_and_only_its_last_run_is_printed() {
     let cluster = small_cluster();
     let passes_third_time = |retries, name| {
         let tally = cluster.scratch(name).display().to_string();
-        let script = r#"echo try; echo >> "$0"; [ $(wc -l < "$0") = 3 ]"#;
+        let script = r#"echo >> "$0"; echo try $(wc -l < "$0"); [ $(wc -l < "$0") = 3 ]"#;
         cluster.run(&["run", "--retries", retries, "--", "sh", "-c", script, &tally])
     };
-    assert_eq!(passes_third_time("1", "a").fails(1, "running it again").stdout, "try\n".repeat(2));
-    assert_eq!(passes_third_time("5", "b").ok(), "try\n".repeat(3));
+    assert_eq!(passes_third_time("1", "a").fails(1, "running it again").stdout, "try 2\n");
+    assert_eq!(passes_third_time("5", "b").ok(), "try 3\n");
 }
 
 #[test]
@@ -144,8 +144,85 @@ fn the_job_is_killed_by_ctrl_c_and_by_a_closed_pipe() {
     let mut pipeline = Command::new("sh");
     let script = r#""$0" run -- sh -c 'while echo y; do sleep 0.1; done' | head -n 1"#;
     pipeline.args(["-c", script, crate::TRIPLY]).env("TRIPLY_CONFIG", cluster.client_config());
-    assert_eq!(Process::spawn(pipeline).wait().ok(), "y\n");
+    let piped = Process::spawn(pipeline).wait();
+    assert!(piped.stderr.contains("has been stopped"), "{piped}");
+    assert_eq!(piped.ok(), "y\n");
     wait_until_idle(&cluster);
+}
+
+/// Runs a shell script in which `$0` is `triply`, and `$1` a task's script.
+fn in_shell(cluster: &Cluster, script: &str, task: &str) -> Process {
+    let mut shell = Command::new("sh");
+    shell.args(["-c", script, crate::TRIPLY, task]).env("TRIPLY_CONFIG", cluster.client_config());
+    Process::spawn(shell)
+}
+
+#[test]
+fn the_job_is_killed_by_a_hangup_and_by_a_full_disk_but_not_under_nohup() {
+    let cluster = small_cluster();
+    let gate = Gate::new(&cluster, "gate");
+    let task = format!("echo out; {}", gate.script());
+    let run = in_shell(&cluster, r#"exec env --default-signal=HUP "$0" run -- sh -c "$1""#, &task);
+    gate.wait_for_arrivals(1);
+    run.signal(Signal::SIGHUP);
+    run.wait().fails(1, "was killed");
+    assert_eq!(cluster.application(&id_of(&run))["state"], "KILLED");
+
+    let run = in_shell(&cluster, r#"exec "$0" run -- sh -c "$1" > /dev/full"#, &task);
+    run.wait().fails(1, "No space left").fails(1, "has been stopped");
+    assert_eq!(cluster.application(&id_of(&run))["state"], "KILLED");
+    gate.wait_until_all_are_dead();
+
+    let run = in_shell(&cluster, r#"exec nohup "$0" run -- sh -c "$1""#, &task);
+    wait_until("the task's output", || run.stdout() == "out\n");
+    run.signal(Signal::SIGHUP);
+    gate.open();
+    assert_eq!(run.wait().ok(), "out\n");
+
+    let detached = in_shell(&cluster, r#"exec "$0" run --detach -- true > /dev/full"#, "");
+    detached.wait().fails(1, "was submitted and runs on");
+}
+
+#[test]
+fn output_that_is_replaced_or_removed_fails_the_run() {
+    let cluster = small_cluster();
+    let changes = [
+        "cd $LOG_DIRS; seq 100 200 > new; mv new stdout",
+        "cd $LOG_DIRS; echo x > new; mv new stdout",
+        "rm $LOG_DIRS/stdout",
+    ];
+    for (index, change) in changes.into_iter().enumerate() {
+        let gate = Gate::new(&cluster, &format!("gate{index}"));
+        let script = format!("echo first line; {}; {change}", gate.script());
+        let run = cluster.spawn(&["run", "--", "sh", "-c", &script]);
+        wait_until("the first line", || run.stdout() == "first line\n");
+        gate.open();
+        run.wait().fails(1, "1 task succeeded, but what was printed is not");
+    }
+}
+
+#[test]
+fn lines_longer_than_one_read_stay_whole() {
+    let cluster = crate::cluster().replicas(1).node_resources("memory=2G,vcores=4").start();
+    let script = r#"for half in 1 2; do
+        head -c 1500000 /dev/zero | tr '\0' $TRIPLY_TASK_INDEX; sleep 0.5; done; echo"#;
+    let printed = cluster.run(&["run", "-n", "3", "--", "sh", "-c", script]).ok();
+    assert!(sorted_lines(&printed) == ["0", "1", "2"].map(|digit| digit.repeat(3_000_000)));
+}
+
+#[test]
+fn output_that_is_lost_with_a_node_fails_the_run() {
+    let cluster = crate::cluster().replicas(1).nodes(1).start();
+    let gate = Gate::new(&cluster, "gate");
+    let script = format!("echo first; {}; echo last", gate.script());
+    let run = cluster.spawn(&["run", "--", "sh", "-c", &script]);
+    wait_until("the first line", || run.stdout() == "first\n");
+    run.signal(Signal::SIGSTOP);
+    gate.open();
+    cluster.wait_for_state(&id_of(&run), "FINISHED");
+    cluster.kill("nm1");
+    run.signal(Signal::SIGCONT);
+    run.wait().fails(1, "the output of task 0 could not be read to its end");
 }
 
 #[test]
@@ -154,8 +231,10 @@ fn a_task_on_a_lost_node_runs_again_without_a_retry() {
     let cluster = cluster.set("rm.cluster.node_expiry=8s").start();
     let gate = Gate::new(&cluster, "gate");
     // The task fills a node, so it cannot share the master's.
-    let run = cluster.spawn(&["run", "--memory", "2g", "--", "sh", "-c", &gate.script()]);
+    let script = format!("echo before; printf half; {}; echo ' a line'", gate.script());
+    let run = cluster.spawn(&["run", "--memory", "2g", "--", "sh", "-c", &script]);
     gate.wait_for_arrivals(1);
+    wait_until("the first line", || run.stdout() == "before\n");
     let containers = status(&cluster, &id_of(&run))["containers"].take();
     let task = containers.as_array().unwrap().iter().find(|each| each["size"]["memory_mb"] == 2048);
     let node = || cluster.json(&["node", "status", task.unwrap()["node"].as_str().unwrap()]);
@@ -168,6 +247,7 @@ fn a_task_on_a_lost_node_runs_again_without_a_retry() {
     let run = run.wait();
     assert!(run.succeeded() && run.stderr.contains("task 0 was lost"), "{run}");
     assert!(run.stderr.contains("may be missing"), "{run}");
+    assert_eq!(run.stdout, "before\nhalf a line\n");
 }
 
 #[test]
@@ -186,17 +266,47 @@ fn output_stays_complete_through_a_restart_of_a_node_and_of_every_replica() {
     assert_eq!(cluster.application(&id_of(&run))["attempts"], 1);
 }
 
-#[test]
-fn a_job_whose_master_is_lost_starts_over_and_says_so() {
+/// Runs two tasks that print their process ids. Task 0 ends at once. Task 1 has printed
+/// `first_line` when the job loses its master.
+fn lose_the_master(options: &[&str], first_line: &str) -> Finished {
     let cluster = small_cluster();
     let gate = Gate::new(&cluster, "gate");
-    let run = cluster.spawn(&["run", "--", "sh", "-c", &gate.script()]);
+    let script = format!(
+        "[ $TRIPLY_TASK_INDEX = 0 ] && exec printf 'zero %s' $$; echo {first_line}; {}; echo one $$",
+        gate.script()
+    );
+    let run = cluster.spawn(&[&["run", "-n", "2"], options, &["--", "sh", "-c", &script]].concat());
     gate.wait_for_arrivals(1);
+    // An unfinished line is printed only when its task is known to have ended.
+    wait_until("the first output", || {
+        let printed = run.stdout();
+        printed.contains("zero") && (printed.contains("begun") || options.contains(&"--buffer"))
+    });
     let node = cluster.json(&["node", "list"])[0]["id"].take();
     cluster.run(&["node", "drain", node.as_str().unwrap(), "--evict", "--wait"]).ok();
     cluster.run(&["node", "resume", node.as_str().unwrap()]).ok();
     gate.wait_for_arrivals(2);
     gate.open();
     let run = run.wait();
-    assert!(run.succeeded() && run.stderr.contains("attempt 2 runs every task again"), "{run}");
+    assert!(run.stderr.contains("attempt 2 runs every task again"), "{run}");
+    run
+}
+
+fn first_words(printed: &str) -> Vec<&str> {
+    sorted_lines(printed).into_iter().map(|line| line.split(' ').next().unwrap()).collect()
+}
+
+#[test]
+fn a_job_whose_master_is_lost_starts_over_and_prints_each_line_once() {
+    assert_eq!(first_words(&lose_the_master(&[], "begun").ok()), ["begun", "one", "zero"]);
+}
+
+#[test]
+fn a_second_run_that_writes_something_else_fails_the_run_unless_output_is_buffered() {
+    let live = lose_the_master(&[], "begun $$");
+    live.fails(1, "task 1 ran again and wrote other output");
+    assert_eq!(first_words(&live.stdout), ["begun", "begun", "one", "zero"]);
+
+    let buffered = lose_the_master(&["--buffer"], "begun $$").ok();
+    assert_eq!(first_words(&buffered), ["begun", "one", "zero"]);
 }

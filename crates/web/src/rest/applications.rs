@@ -95,7 +95,7 @@ async fn list(visitor: Visitor, Query(filter): Query<Filter>) -> Result<Response
         let Some(mut reports) = page.map(|page| page.applications) else { return Ok(None) };
         reports.truncate(wanted);
         let still_wanted = wanted - reports.len();
-        Ok(Some((reports, (pages, still_wanted))))
+        Ok::<_, Status>(Some((reports, (pages, still_wanted))))
     });
     let shaped = limited.map_ok(move |reports| {
         reports.iter().map(|report| shapes::application(report, &address)).collect()

@@ -92,6 +92,7 @@ fn a_page_that_never_ends_takes_few_connections_and_holds_up_no_other() {
         let mut visitor = TcpStream::connect(cluster.daemon("rm1").http).unwrap();
         write!(visitor, "GET /proxy/{slow}/ HTTP/1.1\r\nHost: rm1\r\n\r\n").unwrap();
         let (mut page, _) = wait_for("the proxy to connect", || endless.accept().ok());
+        page.read_exact(&mut [0; 3]).unwrap();
         write!(page, "HTTP/1.0 200 OK\r\n\r\nthe beginning").unwrap();
         visitor.read_exact(&mut [0; 12]).unwrap();
         (visitor, page)

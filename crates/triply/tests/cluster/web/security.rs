@@ -158,8 +158,10 @@ impl Trial<'_> {
                 .await
         });
         match outcome {
+            // Like Hadoop, a refused submission wraps the cause in a `YarnException`.
             Err(ConnectionError::Refused(exception))
-                if exception.class == Exception::ACCESS_CONTROL =>
+                if exception.class == Exception::ACCESS_CONTROL
+                    || exception.message.starts_with(Exception::ACCESS_CONTROL) =>
             {
                 None
             }

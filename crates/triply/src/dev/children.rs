@@ -24,14 +24,14 @@ const NODE_GRACE: Duration = Duration::from_secs(3);
 /// Makes this process adopt its orphaned descendants, so that none can slip away, and collects
 /// their exit statuses. While it exists, nothing else in the process can wait for a child.
 /// Dropping it ends them all.
-pub struct Family {
+pub struct Children {
     program: PathBuf,
     nodes: Vec<(Pid, triply_nm::Config)>,
     _reaper: AbortOnDropHandle<()>,
 }
 
-impl Family {
-    pub fn found() -> io::Result<Self> {
+impl Children {
+    pub fn new() -> io::Result<Self> {
         prctl::set_child_subreaper(true)?;
         let mut exits = signal(SignalKind::child())?;
         let reaper = tokio::spawn(async move {
@@ -57,7 +57,7 @@ impl Family {
     }
 }
 
-impl Drop for Family {
+impl Drop for Children {
     fn drop(&mut self) {
         // A killed node's process id may be a stranger's by now.
         let mut nodes = processes::descendants();
@@ -68,7 +68,7 @@ impl Drop for Family {
             output::note(format!("warning: process {survivor} does not die"));
         }
         for (_, config) in &self.nodes {
-            // This fails for a node that someone has started again, which is theirs to stop.
+            // This fails if someone has started the node again by hand. They must then stop it.
             if let Err(error) = triply_nm::end_containers(config) {
                 output::note(format!("warning: {}", output::describe(&error)));
             }

@@ -1,0 +1,50 @@
+//! Reading lists that the cluster gives a page at a time.
+
+use futures::{Stream, TryStreamExt, stream};
+use tonic::Status;
+use triply_failover::{Failover, Rpc};
+use triply_proto::Paged;
+use triply_proto::v1::{
+    ApplicationId, GetApplicationRequest, GetApplicationResponse, ListNodesRequest, NodeReport,
+};
+
+/// Each page of the answer, asked for only when the one before has been taken.
+pub fn pages<R>(
+    cluster: &Failover,
+    mut request: R,
+) -> impl Stream<Item = Result<R::Response, Status>>
+where
+    R: Rpc + Paged<Page = R::Response>,
+{
+    request.first_page();
+    stream::try_unfold(Some(request), move |request| async move {
+        let Some(mut request) = request else { return Ok(None) };
+        let page = cluster.call(request.clone()).await?;
+        let next = request.turn_page(&page).then_some(request);
+        Ok(Some((page, next)))
+    })
+}
+
+pub async fn all_nodes(
+    cluster: &Failover,
+    request: ListNodesRequest,
+) -> Result<Vec<NodeReport>, Status> {
+    pages(cluster, request).map_ok(|page| page.nodes).try_concat().await
+}
+
+/// An application with all of its containers and nodes.
+pub async fn details(
+    cluster: &Failover,
+    id: ApplicationId,
+) -> Result<GetApplicationResponse, Status> {
+    let mut request = GetApplicationRequest { id, detailed: true, ..Default::default() };
+    request.first_page();
+    let mut whole = cluster.call(request.clone()).await?;
+    let mut has_more = request.turn_page(&whole);
+    while has_more {
+        let page = cluster.call(request.clone()).await?;
+        has_more = request.turn_page(&page);
+        whole.containers.extend(page.containers);
+    }
+    Ok(whole)
+}
