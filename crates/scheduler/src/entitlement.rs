@@ -6,7 +6,7 @@ use triply_proto::v1::{QueueShare, Resources, SchedulingPolicy};
 use triply_state::Queues;
 use triply_state::queues::{WHOLE, may_use, ratio_of};
 
-use crate::rank::Measure;
+use crate::measure::Measure;
 use crate::tree::{QueueId, ROOT, Tree};
 
 /// Stands in for a cluster where there is none, so that ratios can still be shown.

@@ -1,23 +1,26 @@
-//! The limits that can keep a want waiting although there is room for it.
+//! The limits that can keep an ask waiting although there is room for it.
 
 use triply_proto::v1::{Resources, SchedulingPolicy};
 use triply_state::Queues;
 use triply_state::queues::{WHOLE, portion, stays_within};
 
-use crate::claim::Want;
+use crate::asks::PendingAsk;
 use crate::entitlement::Entitlement;
-use crate::partition::{Partition, Turn, UserId, UserSeat, Wake};
+use crate::partition::{AskRef, Partition, Unblock};
+use crate::reservations::AppSlot;
 use crate::shape::UNCOMMON;
 use crate::tree::{QueueId, Tree};
+use crate::usage::UserUsage;
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Obstacle {
+pub enum Limit {
     /// The leaf, or a queue above it, runs as many applications as it may.
     Running(QueueId, u32),
     UserRunning(u32),
     MasterShare(Resources),
     Maximum(QueueId, Resources),
-    UserLimit(Resources),
+    /// The user holds the multiple of the leaf's guarantee that the user limit factor allows.
+    UserFactor(Resources),
     /// The user has its part of a leaf for which others compete.
     UserPart(Resources),
 }
@@ -28,114 +31,104 @@ pub struct Limits<'a> {
     queues: &'a Queues,
     partition: &'a Partition,
     entitlements: &'a [Entitlement],
-    user: &'a UserSeat,
+    user: &'a UserUsage,
 }
 
-impl Partition {
-    pub fn limits<'a>(&'a self, tree: &'a Tree, queues: &'a Queues, user: UserId) -> Limits<'a> {
-        let entitlements = self.entitlements(tree, queues);
-        Limits { tree, queues, partition: self, entitlements, user: &self.users[user] }
-    }
-
-    pub fn obstacle(&self, tree: &Tree, queues: &Queues, turn: Turn) -> Option<Obstacle> {
-        let entry = &self.entries[turn.entry];
-        self.limits(tree, queues, entry.user).obstacles(&entry.claim.wants[turn.want]).next()
-    }
-
-    /// How much more a user could be granted in a leaf now.
-    pub fn headroom(&self, tree: &Tree, queues: &Queues, queue: QueueId, name: &str) -> Resources {
-        let entitlements = self.entitlements(tree, queues);
-        let user = match self.queues[queue].users.get(name) {
-            Some(user) => &self.users[*user],
-            None => &UserSeat::new(tree, queue, name),
-        };
-        Limits { tree, queues, partition: self, entitlements, user }.headroom()
-    }
-
-    /// Masters hold half of the partition, so more of them could leave no room for any task.
-    pub fn is_crowded_by_masters(&self, tree: &Tree) -> bool {
-        !self.root().masters.times(2).fits_in(&self.total, tree.vcores)
-    }
-
-    /// Whether a gang would fit if nothing ran but the present masters.
-    pub fn could_ever_hold(&self, want: &Want, vcores: bool) -> bool {
-        let (size, count) = want.gang_members().unwrap_or((&want.size, 1));
-        (&want.batch_size() + &self.root().masters).fits_in(&self.total, vcores)
-            && self.nodes.places_for(size, |room| &room.capacity) >= count.into()
-    }
-
-    /// Passes over the want, and all others that the same obstacle must stop, for as long as it does.
-    pub fn yield_to(&mut self, tree: &Tree, turn: Turn, obstacle: &Obstacle) {
-        let entry = &self.entries[turn.entry];
-        let (user, leaf, shape) = (entry.user, entry.claim.queue, entry.shape(turn.want));
-        let is_gang = entry.claim.wants[turn.want].gang_members().is_some();
-        match obstacle {
-            _ if shape == UNCOMMON => self.defer(tree, turn),
-            Obstacle::Running(queue, _) => self.block_queue(tree, *queue, shape),
-            Obstacle::MasterShare(_) => self.block_queue(tree, leaf, shape),
-            Obstacle::UserRunning(_) => {
-                let name = self.users[user].name.clone();
-                self.block_user(tree, user, shape, Some(Wake::User(name)));
-            }
-            // One container of the gang's shape might pass where the whole gang does not.
-            _ if is_gang => self.defer(tree, turn),
-            Obstacle::Maximum(queue, _) => self.block_queue(tree, *queue, shape),
-            Obstacle::UserLimit(_) => self.block_user(tree, user, shape, None),
-            Obstacle::UserPart(_) => self.block_user(tree, user, shape, Some(Wake::Leaf(leaf))),
+/// Passes over all asks that the limit of this one must stop too, for as long as it does. Returns
+/// false, and does nothing, if the limit says nothing of the other asks of its shape.
+pub fn block(partition: &mut Partition, tree: &Tree, at: AskRef, limit: &Limit) -> bool {
+    let (app, shape) = (partition.app(at.app), partition.indexed(at).shape);
+    let (user, leaf) = (app.user, app.queue);
+    match limit {
+        _ if shape == UNCOMMON => return false,
+        Limit::Running(queue, _) => partition.block_queue(tree, *queue, shape),
+        Limit::MasterShare(_) => partition.block_queue(tree, leaf, shape),
+        Limit::UserRunning(_) => {
+            let name = partition.user(user).name.clone();
+            partition.block_user(tree, user, shape, Some(Unblock::User(name)));
         }
+        // One container of the gang's shape might pass where the whole gang does not.
+        _ if partition.ask(at).involves_gang() => return false,
+        Limit::Maximum(queue, _) => partition.block_queue(tree, *queue, shape),
+        Limit::UserFactor(_) => partition.block_user(tree, user, shape, None),
+        Limit::UserPart(_) => partition.block_user(tree, user, shape, Some(Unblock::Leaf(leaf))),
     }
+    true
 }
 
-impl Limits<'_> {
-    pub fn obstacles(&self, want: &Want) -> impl Iterator<Item = Obstacle> {
-        let of_master = want.is_master().then(|| self.master_obstacles(&want.size));
-        let size = want.batch_size();
-        let of_user = self.user_obstacle(want, &size);
+impl<'a> Limits<'a> {
+    pub fn new(
+        tree: &'a Tree,
+        queues: &'a Queues,
+        partition: &'a Partition,
+        user: &'a UserUsage,
+    ) -> Self {
+        Self { tree, queues, partition, entitlements: partition.entitlements(tree, queues), user }
+    }
+
+    pub fn of_app(
+        tree: &'a Tree,
+        queues: &'a Queues,
+        partition: &'a Partition,
+        app: AppSlot,
+    ) -> Self {
+        Self::new(tree, queues, partition, partition.user(partition.app(app).user))
+    }
+
+    pub fn first(&self, ask: &PendingAsk) -> Option<Limit> {
+        self.all(ask).next()
+    }
+
+    /// Each limit that the next grant for `ask` would pass.
+    pub fn all(&self, ask: &PendingAsk) -> impl Iterator<Item = Limit> {
+        let of_master = ask.is_master().then(|| self.master_limits(&ask.size));
+        let size = ask.batch_size();
+        let of_user = self.limit_of_user(ask, &size);
         let maximums = self.tree.lineage(self.user.queue).filter_map(move |id| {
-            let (ceiling, seat) =
-                (self.entitlements[id].ceiling.as_ref()?, &self.partition.queues[id].seat);
-            let stays = stays_within(&seat.used, &size, ceiling, self.tree.vcores);
-            (!stays).then(|| Obstacle::Maximum(id, ceiling.clone()))
+            let (ceiling, usage) =
+                (self.entitlements[id].ceiling.as_ref()?, &self.partition.queue(id).usage);
+            let stays = stays_within(&usage.used, &size, ceiling, self.tree.vcores);
+            (!stays).then(|| Limit::Maximum(id, ceiling.clone()))
         });
         of_master.into_iter().flatten().chain(maximums).chain(of_user)
     }
 
-    fn master_obstacles(&self, size: &Resources) -> impl Iterator<Item = Obstacle> {
+    fn master_limits(&self, size: &Resources) -> impl Iterator<Item = Limit> {
         let (tree, config, name) = (self.tree, self.queues.config(), &*self.user.name);
         let of_queues = tree.lineage(self.user.queue).filter_map(|id| {
             let limit = tree[id].settings.max_running.filter(|limit| tree[id].running >= *limit)?;
-            Some(Obstacle::Running(id, limit))
+            Some(Limit::Running(id, limit))
         });
         let user_limit =
             config.max_running_by_user.get(name).copied().or(config.max_running_per_user);
         let of_user = user_limit.filter(|limit| tree.running_of(name) >= *limit);
 
-        let masters = &self.partition.queues[self.user.queue].seat.masters;
+        let masters = &self.partition.queue(self.user.queue).usage.masters;
         let is_first = masters.is_zero() && !self.partition.is_crowded_by_masters(tree);
         let share = self.entitlements[self.user.queue].master_limit.as_ref();
         let share =
             share.filter(|limit| !is_first && !stays_within(masters, size, limit, tree.vcores));
         of_queues
-            .chain(of_user.map(Obstacle::UserRunning))
-            .chain(share.cloned().map(Obstacle::MasterShare))
+            .chain(of_user.map(Limit::UserRunning))
+            .chain(share.cloned().map(Limit::MasterShare))
     }
 
-    fn user_obstacle(&self, want: &Want, size: &Resources) -> Option<Obstacle> {
-        let seat = &self.user.seat;
+    fn limit_of_user(&self, ask: &PendingAsk, size: &Resources) -> Option<Limit> {
+        let usage = &self.user.usage;
         // However small the limit, a user may run one master and one task, and so gets on.
         let is_first =
-            if want.is_master() { seat.used.is_zero() } else { seat.used == seat.masters };
-        if is_first && want.gang_members().is_none() {
+            if ask.is_master() { usage.used.is_zero() } else { usage.used == usage.masters };
+        if is_first && !ask.involves_gang() {
             return None;
         }
         if let Some(limit) =
-            self.user_limit().filter(|l| !stays_within(&seat.used, size, l, self.tree.vcores))
+            self.user_limit().filter(|l| !stays_within(&usage.used, size, l, self.tree.vcores))
         {
-            return Some(Obstacle::UserLimit(limit));
+            return Some(Limit::UserFactor(limit));
         }
         let part = self.user_part(size)?;
-        let load = self.tree[self.user.queue].measure.load(&seat.used, &part);
-        (load >= Some(1.0)).then_some(Obstacle::UserPart(part))
+        let load = self.tree[self.user.queue].measure.load(&usage.used, &part);
+        (load >= Some(1.0)).then_some(Limit::UserPart(part))
     }
 
     fn user_limit(&self) -> Option<Resources> {
@@ -152,25 +145,27 @@ impl Limits<'_> {
         let (leaf, weight) = (self.user.queue, self.user.weight_ppm);
         let capacity = self.tree.policy == SchedulingPolicy::Capacity;
         let least = self.tree[leaf].settings.minimum_user_limit_ppm.filter(|_| capacity)?;
-        let queue = &self.partition.queues[leaf];
-        let all = queue.contention_ppm + if self.user.contending == 0 { weight.into() } else { 0 };
+        let queue = &self.partition.queue(leaf);
+        let all = queue.active_weight_ppm
+            + if self.user.active_applications == 0 { weight.into() } else { 0 };
         let even = (u128::from(weight) * u128::from(WHOLE)).div_ceil(all.max(1)) as u64;
         let whole =
-            self.entitlements[leaf].guaranteed.combine(&(&queue.seat.used + size), u64::max);
+            self.entitlements[leaf].guaranteed.combine(&(&queue.usage.used + size), u64::max);
         Some(whole.map(|amount| portion(amount, even.max(portion(least, weight))).max(1)))
     }
 
-    fn headroom(&self) -> Resources {
+    /// How much more the user could be granted in the leaf now.
+    pub fn headroom(&self) -> Resources {
         let least = |room: Resources, left: Resources| room.combine(&left, u64::min);
         let of_queues = self.tree.lineage(self.user.queue).filter_map(|id| {
-            Some(self.entitlements[id].ceiling.as_ref()? - &self.partition.queues[id].seat.used)
+            Some(self.entitlements[id].ceiling.as_ref()? - &self.partition.queue(id).usage.used)
         });
-        let mut free = self.partition.nodes.free.clone();
+        let mut free = self.partition.nodes().free().clone();
         if !self.tree.vcores {
-            free.vcores = self.partition.total.vcores;
+            free.vcores = self.partition.total().vcores;
         }
         let room = of_queues.fold(free, least);
         let of_user = self.user_limit().into_iter().chain(self.user_part(&room));
-        of_user.map(|limit| &limit - &self.user.seat.used).fold(room, least)
+        of_user.map(|limit| &limit - &self.user.usage.used).fold(room, least)
     }
 }

@@ -1,103 +1,137 @@
-//! Finding a node for a demand that names hosts or racks, or whose master has a blacklist.
+//! Finding a node for a demand that names hosts or racks (delay scheduling, as in Hadoop's
+//! `RegularContainerAllocator`).
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 
 use triply_proto::v1::QueueConfig;
-use triply_state::{Demand, NodeNumber};
+use triply_state::{Constraints, Demand, NodeNumber};
 
-use crate::nodes::{Nodes, Room, Scope};
+use crate::budget::Work;
+use crate::nodes::{Nodes, SchedulerNode, Scope};
+
+/// Why a search found no node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Miss {
+    /// It will take other nodes once it has waited this long in all.
+    Delayed(u64),
+    NoRoom,
+    /// It needs hosts or racks that the partition does not have.
+    NoSuchNode,
+}
 
 /// One demand's search, for the length of one pass. Room only shrinks during a pass, so a place
 /// that was found full is not tried again.
 pub struct Search<'a> {
-    demand: &'a Demand,
-    blacklist: &'a BTreeSet<String>,
+    /// Less what this pass has granted, so that it is what `apply` will see.
+    demand: Demand,
+    constraints: Constraints<'a>,
     hosts: Places<'a>,
     racks: Places<'a>,
+    names_a_node: bool,
 }
 
 #[derive(Default)]
 struct Places<'a> {
-    /// Each with the count that is still wanted there.
-    open: VecDeque<(&'a str, u32)>,
+    untried: VecDeque<&'a str>,
     /// One of them exists but is full, so waiting may pay.
     missed: bool,
 }
 
-pub enum Found {
-    Node(NodeNumber),
-    /// Nothing now, but it will look further afield once it has waited this long in all.
-    NotBefore(u64),
-    Nothing,
-}
-
 impl<'a> Places<'a> {
-    fn find(&mut self, find: impl Fn(&'a str) -> Option<NodeNumber>) -> Option<NodeNumber> {
-        loop {
-            if let Some(number) = find(self.open.front()?.0) {
+    fn find(
+        &mut self,
+        demand: &Demand,
+        work: &Work,
+        find: impl Fn(&'a str) -> Option<NodeNumber>,
+    ) -> Option<NodeNumber> {
+        while let Some(place) = self.untried.pop_front() {
+            work.add(1);
+            if !demand.places.contains_key(place) {
+                continue;
+            }
+            if let Some(number) = find(place) {
+                // It goes to the back, which spreads containers over all that were named.
+                self.untried.push_back(place);
                 return Some(number);
             }
-            self.open.pop_front();
             self.missed = true;
         }
-    }
-
-    /// The place goes to the back, which spreads containers over all that were named.
-    fn serve(&mut self, place: &str) {
-        let index = self.open.iter().position(|(name, _)| *name == place);
-        if let Some((name, count @ 2..)) = index.and_then(|index| self.open.remove(index)) {
-            self.open.push_back((name, count - 1));
-        }
+        None
     }
 }
 
 impl<'a> Search<'a> {
-    pub fn new(demand: &'a Demand, blacklist: &'a BTreeSet<String>, nodes: &Nodes) -> Self {
-        let (mut hosts, mut racks) = (Places::default(), Places::default());
-        for (place, wish) in demand.places.iter().filter(|(place, _)| !blacklist.contains(*place)) {
-            if nodes.has_host(place) {
-                hosts.open.push_back((place.as_str(), wish.count));
-            } else if nodes.has_rack(place) && !wish.strict {
-                racks.open.push_back((place.as_str(), wish.count));
+    pub fn new(
+        demand: &'a Demand,
+        constraints: Constraints<'a>,
+        nodes: &Nodes,
+        work: &Work,
+    ) -> Self {
+        // Going through the shorter list keeps an ask of any length within a look at each node.
+        let mut named: Vec<_> = if demand.places.len() <= nodes.count() {
+            demand.places.iter().collect()
+        } else {
+            nodes.places().filter_map(|place| demand.places.get_key_value(place)).collect()
+        };
+        named.sort_unstable_by_key(|(place, _)| *place);
+        work.add(demand.places.len().min(nodes.count()) as u64);
+
+        let (mut hosts, mut racks, mut names_a_node) =
+            (Places::default(), Places::default(), false);
+        for (place, request) in named {
+            let places = if nodes.has_host(place) {
+                &mut hosts
+            } else if nodes.has_rack(place) && !request.strict {
+                &mut racks
+            } else {
+                continue;
+            };
+            names_a_node = true;
+            if !constraints.blacklist.is_some_and(|blacklist| blacklist.contains(place)) {
+                places.untried.push_back(place.as_str());
             }
         }
-        Self { demand, blacklist, hosts, racks }
+        Self { demand: demand.clone(), constraints, hosts, racks, names_a_node }
     }
 
-    pub fn find(&mut self, nodes: &Nodes, config: &QueueConfig, waited_ms: u64) -> Found {
-        let Self { demand, blacklist, .. } = *self;
+    pub fn find(
+        &mut self,
+        nodes: &Nodes,
+        config: &QueueConfig,
+        waited_ms: u64,
+        work: &Work,
+    ) -> Result<NodeNumber, Miss> {
+        let demand = &self.demand;
+        let constraints = Constraints { locality: Some(demand), ..self.constraints };
         let find =
-            |scope| nodes.find(scope, &demand.size, false, |room| admits(demand, blacklist, room));
-        if let Some(number) = self.hosts.find(|host| find(Scope::Host(host))) {
-            return Found::Node(number);
+            |scope| nodes.find(scope, &demand.size, false, work, |node| node.meets(&constraints));
+        if let Some(number) = self.hosts.find(demand, work, |host| find(Scope::Host(host))) {
+            return Ok(number);
         }
         let mut delay_ms = if self.hosts.missed { config.node_delay_ms } else { 0 };
         if waited_ms >= delay_ms {
-            if let Some(number) = self.racks.find(|rack| find(Scope::Rack(rack))) {
-                return Found::Node(number);
+            if let Some(number) = self.racks.find(demand, work, |rack| find(Scope::Rack(rack))) {
+                return Ok(number);
             }
             let more_ms = if self.racks.missed { config.rack_delay_ms } else { 0 };
             delay_ms = delay_ms.saturating_add(more_ms);
         }
         if waited_ms < delay_ms {
-            Found::NotBefore(delay_ms)
-        } else if demand.anywhere.strict {
-            Found::Nothing
+            Err(Miss::Delayed(delay_ms))
+        } else if !demand.anywhere.strict {
+            find(Scope::Anywhere).ok_or(Miss::NoRoom)
+        } else if self.names_a_node {
+            Err(Miss::NoRoom)
         } else {
-            find(Scope::Anywhere).map_or(Found::Nothing, Found::Node)
+            Err(Miss::NoSuchNode)
         }
     }
 
-    pub fn serve(&mut self, room: &Room) {
-        self.hosts.serve(&room.host);
-        self.racks.serve(&room.rack);
+    pub fn allows(&self, node: &SchedulerNode) -> bool {
+        node.meets(&Constraints { locality: Some(&self.demand), ..self.constraints })
     }
-}
 
-/// Whether a container for `demand` may run there at all, however long it has waited.
-pub fn admits(demand: &Demand, blacklist: &BTreeSet<String>, room: &Room) -> bool {
-    let allowed = || !demand.places.get(&*room.rack).unwrap_or(&demand.anywhere).strict;
-    !blacklist.contains(&*room.host)
-        && !blacklist.contains(&*room.rack)
-        && (demand.places.contains_key(&*room.host) || allowed())
+    pub fn serve(&mut self, node: &SchedulerNode) {
+        self.demand.serve(&node.host, &node.rack);
+    }
 }

@@ -1,28 +1,53 @@
 //! The scheduler's own picture of the cluster.
 //!
 //! A plan changes the picture as it goes. Reading an application or a node again is all it takes to
-//! follow a change in the cluster, or to forget a decision that did not come about.
+//! follow a change in the cluster, or to forget a decision that did not come about. Only the demands
+//! that changed are read with an application.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::iter::once;
+use std::mem::take;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use triply_proto::v1::ApplicationId;
-use triply_state::{Application, Cluster, Node, NodeNumber, same_label};
+use slab::Slab;
+use triply_proto::store::DemandKey;
+use triply_proto::v1::{ApplicationId, AttemptId};
+use triply_state::{Application, Cluster, Demand, NodeNumber, same_label};
 
-use crate::claim::Claim;
-use crate::partition::{EntryId, Partition, Turn, Wake};
+use crate::asks::PendingAsk;
+use crate::bounds::{Account, Accounts, Bound, Bounds};
+use crate::partition::{AskRef, Partition, Unblock};
+use crate::reservations::AppSlot;
+use crate::summary::Summary;
 use crate::tree::{QueueId, Tree};
+
+pub type PartitionId = usize;
+/// The partition of the nodes without a label, which always exists.
+pub const UNLABELLED: PartitionId = 0;
 
 #[derive(Clone, Debug)]
 pub struct Mirror {
-    pub tree: Tree,
-    /// The unlabelled nodes first, then each label that some node has had.
-    pub partitions: Vec<Partition>,
-    pub members: HashMap<ApplicationId, Member>,
-    /// What a plan has changed, and so must be read again unless the plan is applied.
-    pub tentative_applications: BTreeSet<ApplicationId>,
-    pub tentative_nodes: BTreeSet<NodeNumber>,
+    tree: Tree,
+    /// One more for each label that a present node has.
+    partitions: Slab<Partition>,
+    labels: BTreeMap<String, Label>,
+    /// Of each present node, schedulable or not.
+    node_partitions: HashMap<NodeNumber, PartitionId>,
+    members: HashMap<ApplicationId, Member>,
+    accounts: Accounts,
+    /// A pass has met a bound, so it is news when a count falls.
+    awaits_lower_counts: bool,
+    /// What a plan has changed, and so must be read again whether or not the plan is applied.
+    tentative_applications: BTreeMap<ApplicationId, Vec<DemandKey>>,
+    tentative_nodes: BTreeSet<NodeNumber>,
+    demands_read: u64,
+}
+
+#[derive(Clone, Debug)]
+struct Label {
+    partition: PartitionId,
+    nodes: usize,
 }
 
 /// An application that is not retired.
@@ -30,157 +55,402 @@ pub struct Mirror {
 pub struct Member {
     pub queue: QueueId,
     user: Arc<str>,
+    account: Account,
     running: bool,
-    /// By partition.
-    entries: Vec<Option<EntryId>>,
+    /// The attempt whose demands are mirrored.
+    asking: Option<AttemptId>,
+    /// In each partition where it holds or asks for anything.
+    slots: Vec<(PartitionId, AppSlot)>,
+}
+
+/// Why an application's demands are read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Cause {
+    /// Its master changed them.
+    Asked,
+    /// They were served, in fact or in a plan.
+    Served,
 }
 
 impl Member {
-    pub fn entry(&self, partition: usize) -> Option<EntryId> {
-        self.entries.get(partition).copied().flatten()
+    pub fn slot_in(&self, partition: PartitionId) -> Option<AppSlot> {
+        self.slots.iter().find(|(each, _)| *each == partition).map(|(_, slot)| *slot)
     }
 }
 
 impl Mirror {
-    pub fn new(cluster: &Cluster) -> Self {
+    pub fn new(cluster: &Cluster, bounds: Bounds) -> Self {
         let tree = Tree::new(cluster.queues());
         let mut mirror = Self {
-            partitions: vec![Partition::new("", &tree)],
+            partitions: Slab::from_iter([(UNLABELLED, Partition::new("", &tree))]),
             tree,
+            labels: BTreeMap::new(),
+            node_partitions: HashMap::default(),
             members: HashMap::default(),
-            tentative_applications: BTreeSet::new(),
+            accounts: Accounts::new(bounds),
+            awaits_lower_counts: false,
+            tentative_applications: BTreeMap::new(),
             tentative_nodes: BTreeSet::new(),
+            demands_read: 0,
         };
-        cluster.nodes().for_each(|node| mirror.read_node(cluster, node.number));
-        cluster.live_applications().for_each(|app| _ = mirror.read_application(cluster, app.id));
+        for node in cluster.nodes() {
+            mirror.read_node(cluster, node.number);
+        }
+        for app in cluster.live_applications() {
+            mirror.read_application(cluster, app.id, Vec::new(), Cause::Asked);
+        }
         mirror
     }
 
-    pub fn partition_index(&self, label: &str) -> Option<usize> {
-        self.partitions.iter().position(|partition| same_label(&partition.label, label))
+    pub fn tree(&self) -> &Tree {
+        &self.tree
     }
 
+    pub fn partitions(&self) -> impl Iterator<Item = (PartitionId, &Partition)> {
+        self.partitions.iter()
+    }
+
+    pub fn partition_ids(&self) -> Vec<PartitionId> {
+        self.partitions.iter().map(|(id, _)| id).collect()
+    }
+
+    pub fn partition(&self, id: PartitionId) -> &Partition {
+        &self.partitions[id]
+    }
+
+    /// With the tree, which most changes of a partition need.
+    pub fn partition_mut(&mut self, id: PartitionId) -> (&mut Partition, &Tree) {
+        (&mut self.partitions[id], &self.tree)
+    }
+
+    pub fn partition_labelled(&self, label: &str) -> Option<PartitionId> {
+        if label.is_empty() {
+            Some(UNLABELLED)
+        } else {
+            self.labels.get(label).map(|each| each.partition)
+        }
+    }
+
+    pub fn member(&self, id: ApplicationId) -> Option<&Member> {
+        self.members.get(&id)
+    }
+
+    pub fn demands_read(&self) -> u64 {
+        self.demands_read
+    }
+
+    /// The bound, if any, that the next grant for an ask would pass.
+    pub fn bound(&self, id: PartitionId, at: AskRef) -> Option<Bound> {
+        let partition = &self.partitions[id];
+        self.accounts.bound(partition.app(at.app).account, partition.ask(at).batch_count())
+    }
+
+    pub fn await_lower_counts(&mut self) {
+        self.awaits_lower_counts = true;
+    }
+
+    /// Counts `count` containers as granted for an ask, whose room on the nodes is already taken.
+    /// The ask must have been marked as tentative.
+    pub fn serve(&mut self, id: PartitionId, at: AskRef, count: u32) {
+        let partition = &mut self.partitions[id];
+        partition.serve(&self.tree, at, count);
+        let app = partition.app(at.app);
+        self.accounts.grant(app.account, count);
+        if partition.ask(at).is_master() {
+            let application = app.summary.attempt.application;
+            self.set_running(application, true);
+        }
+    }
+
+    pub fn mark_application(&mut self, id: ApplicationId, demand: Option<DemandKey>) {
+        self.tentative_applications.entry(id).or_default().extend(demand);
+    }
+
+    pub fn mark_node(&mut self, number: NodeNumber) {
+        self.tentative_nodes.insert(number);
+    }
+
+    /// Undoes whatever was planned and has not come about. Returns whether there was any.
+    pub fn forget_tentative(&mut self, cluster: &Cluster) -> bool {
+        let mut changed = false;
+        for number in take(&mut self.tentative_nodes) {
+            changed |= self.read_room(cluster, number);
+        }
+        for (id, keys) in take(&mut self.tentative_applications) {
+            changed |= self.read_application(cluster, id, keys, Cause::Served);
+        }
+        changed
+    }
+}
+
+/// Following the nodes.
+impl Mirror {
     /// Reads everything about a node.
     pub fn read_node(&mut self, cluster: &Cluster, number: NodeNumber) {
-        let node = cluster.node(number);
-        if let Some(label) = node.map(Node::partition).filter(|l| self.partition_index(l).is_none())
-        {
-            self.partitions.push(Partition::new(label, &self.tree));
-            cluster.live_applications().for_each(|app| _ = self.read_application(cluster, app.id));
+        let old = self.node_partitions.remove(&number);
+        if let Some(id) = old {
+            self.partitions[id].nodes_mut().remove(number);
         }
-        for partition in &mut self.partitions {
-            partition.nodes.remove(number);
-            if let Some(node) =
-                node.filter(|n| n.is_schedulable() && n.partition() == partition.label)
-            {
-                partition.nodes.add(node);
+        if let Some(node) = cluster.node(number).filter(|node| node.is_present()) {
+            let id = self.join_label(cluster, node.partition());
+            self.node_partitions.insert(number, id);
+            self.partitions[id].set_total(cluster.partition_total(node.partition()));
+            if node.is_schedulable() {
+                self.partitions[id].add_node(node);
             }
-            partition.set_total(cluster.partition_total(&partition.label));
+        }
+        // Last, so that a partition outlasts a change to its only node.
+        if let Some(id) = old {
+            self.leave_label(cluster, id);
         }
     }
 
     /// Reads a node's free room. Returns whether that differed.
     pub fn read_room(&mut self, cluster: &Cluster, number: NodeNumber) -> bool {
         self.tentative_nodes.remove(&number);
-        let Some(node) = cluster.node(number) else { return false };
-        let Some(index) = self.partition_index(node.partition()) else { return false };
-        self.partitions[index].nodes.update(number, |_| node.free())
+        let Some((node, id)) = cluster.node(number).zip(self.node_partitions.get(&number)) else {
+            return false;
+        };
+        self.partitions[*id].nodes_mut().update(number, |_| node.free())
     }
 
-    /// Reads an application that is new, or in the same queue as before. Says if anything differed.
-    pub fn read_application(&mut self, cluster: &Cluster, id: ApplicationId) -> bool {
-        self.tentative_applications.remove(&id);
-        let app = cluster.application(id).filter(|app| !app.is_retired());
-        if let Some(app) = app.filter(|_| !self.members.contains_key(&id)) {
+    fn join_label(&mut self, cluster: &Cluster, label: &str) -> PartitionId {
+        if label.is_empty() {
+            return UNLABELLED;
+        }
+        if let Some(known) = self.labels.get_mut(label) {
+            known.nodes += 1;
+            return known.partition;
+        }
+        let partition = self.partitions.insert(Partition::new(label, &self.tree));
+        self.labels.insert(label.to_owned(), Label { partition, nodes: 1 });
+        // Asks for this label had no partition to wait in.
+        for app in cluster.live_applications() {
+            let waiting = app.demands().filter(|(_, demand)| demand.partition == label);
+            let keys: Vec<_> = waiting.map(|(key, _)| key.clone()).collect();
+            let is_concerned = !keys.is_empty()
+                || app.master_partition() == label
+                || app.held.get(label).is_some();
+            if is_concerned && self.members.contains_key(&app.id) {
+                self.read_application(cluster, app.id, keys, Cause::Asked);
+            }
+        }
+        partition
+    }
+
+    fn leave_label(&mut self, cluster: &Cluster, id: PartitionId) {
+        let partition = &mut self.partitions[id];
+        partition.set_total(cluster.partition_total(partition.label()));
+        let Some(label) = self.labels.get_mut(partition.label()) else { return };
+        label.nodes -= 1;
+        if label.nodes == 0 {
+            let partition = self.partitions.remove(id);
+            self.labels.remove(partition.label());
+            for app in partition.apps() {
+                let member = self.members.entry(app.summary.attempt.application);
+                member.and_modify(|member| member.slots.retain(|(each, _)| *each != id));
+            }
+        }
+    }
+}
+
+/// Following the applications and their queues.
+impl Mirror {
+    /// Reads an application with these of its demands, and says whether anything differed. If it has
+    /// retired or moved, [`Self::read_queues`] must come first.
+    pub fn read_application(
+        &mut self,
+        cluster: &Cluster,
+        id: ApplicationId,
+        mut keys: Vec<DemandKey>,
+        cause: Cause,
+    ) -> bool {
+        keys.extend(self.tentative_applications.remove(&id).unwrap_or_default());
+        let Some(app) = live(cluster, id) else { return false };
+        if !self.members.contains_key(&id) {
             self.admit(cluster, app);
         }
-        let Some((app, member)) = app.zip(self.members.get_mut(&id)) else { return false };
-        member.entries.resize(self.partitions.len(), None);
-        let mut changed = false;
-        for (partition, entry) in self.partitions.iter_mut().zip(&mut member.entries) {
-            match (*entry, Claim::read(cluster, app, member.queue, &partition.label)) {
-                (None, None) => continue,
-                (Some(id), Some(claim)) if partition.entries[id].claim == claim => continue,
-                (Some(id), Some(claim)) => partition.replace(&self.tree, id, claim),
-                (None, Some(claim)) => {
-                    *entry = Some(partition.insert(&self.tree, &app.user, claim))
-                }
-                (Some(id), None) => {
-                    partition.remove(&self.tree, id);
-                    *entry = None;
-                }
+        let member = self.members.get_mut(&id).expect("it has been admitted");
+        let mut changed =
+            self.accounts.read(member.account, app) && take(&mut self.awaits_lower_counts);
+
+        let asking = (app.session.is_some() && app.outcome.is_none()).then_some(app.attempt.id);
+        if member.asking != asking {
+            member.asking = asking;
+            for (partition, slot) in &member.slots {
+                self.partitions[*partition].clear_asks(&self.tree, *slot);
             }
+            keys = app.demands().map(|(key, _)| key.clone()).collect();
             changed = true;
         }
+        keys.sort_unstable();
+        keys.dedup();
+        self.demands_read += keys.len() as u64;
+        let demand_of = |key: &DemandKey| {
+            app.session.as_ref()?.demands.get(key).filter(|demand| demand.count() > 0)
+        };
+        let demands: Vec<_> = keys.iter().map(|key| (key, demand_of(key))).collect();
+        changed |= self.read_partitions(cluster, app, &demands, cause);
+
         let running = app.session.is_some() && !app.wants_master();
-        if member.running != running {
-            self.set_running(id, running);
-            changed = true;
-        }
-        changed
+        changed | self.set_running(id, running)
     }
 
-    /// Undoes whatever was planned and has not come about. Returns whether there was any.
-    pub fn forget_tentative(&mut self, cluster: &Cluster) -> bool {
+    /// Follows these applications out of their queues or into others, and the queues' configuration
+    /// if it `may_differ`.
+    pub fn read_queues(&mut self, cluster: &Cluster, edited: &[ApplicationId], may_differ: bool) {
+        let mut moved = Vec::new();
+        for id in edited {
+            let Some(member) = self.members.get(id) else { continue };
+            match live(cluster, *id) {
+                None => self.dismiss(cluster, *id),
+                Some(app) if app.queue != self.tree[member.queue].path => moved.push(app),
+                Some(_) => {}
+            }
+        }
+        if may_differ && !self.tree.is_of(cluster.queues()) {
+            return self.replace_tree(cluster);
+        }
+        // All leave before any joins: an automatic leaf can give way to a parent of its name.
+        for app in &moved {
+            self.set_running(app.id, false);
+            let member = &self.members[&app.id];
+            for (partition, slot) in &member.slots {
+                self.partitions[*partition].detach(&self.tree, *slot);
+            }
+            self.leave_queue(cluster, member.queue);
+        }
+        moved.iter().for_each(|app| self.attach(cluster, app));
+    }
+
+    /// Brings the application up to date in each partition that it has to do with.
+    fn read_partitions(
+        &mut self,
+        cluster: &Cluster,
+        app: &Application,
+        demands: &[(&DemandKey, Option<&Demand>)],
+        cause: Cause,
+    ) -> bool {
+        let Self { tree, partitions, labels, members, .. } = self;
+        let member = members.get_mut(&app.id).expect("it has been admitted");
+        let master = PendingAsk::of_master(app);
+
+        let of_demands =
+            demands.iter().filter_map(|(_, demand)| demand.map(|each| each.partition.as_str()));
+        let of_master = master.is_some().then(|| app.master_partition());
+        for label in app.held.iter().map(|(label, _)| label).chain(of_master).chain(of_demands) {
+            let id = if label.is_empty() {
+                Some(UNLABELLED)
+            } else {
+                labels.get(label).map(|each| each.partition)
+            };
+            if let Some(id) = id.filter(|id| member.slot_in(*id).is_none()) {
+                let slot = partitions[id].insert(tree, member.queue, &member.user, member.account);
+                member.slots.push((id, slot));
+            }
+        }
+
         let mut changed = false;
-        while let Some(number) = self.tentative_nodes.pop_first() {
-            changed |= self.read_room(cluster, number);
-        }
-        while let Some(id) = self.tentative_applications.pop_first() {
-            changed |= self.read_application(cluster, id);
-        }
-        changed
-    }
+        member.slots.retain(|&(id, slot)| {
+            let partition = &mut partitions[id];
+            let label = partition.label().to_owned();
+            let master = master.clone().filter(|_| same_label(app.master_partition(), &label));
+            let tasks = demands.iter().map(|&(key, demand)| {
+                let here = demand.filter(|demand| same_label(&demand.partition, &label));
+                (Some(key.clone()), here.map(|demand| PendingAsk::of_demand(key, demand)))
+            });
+            let (summary, asks) =
+                (Summary::read(cluster, app, &label), once((None, master)).chain(tasks));
+            changed |= partition.refresh(tree, slot, summary, asks, cause == Cause::Asked);
 
-    /// Counts `count` containers as granted for a want, whose room on the nodes is already taken.
-    pub fn serve(&mut self, index: usize, turn: Turn, count: u32) {
-        let partition = &mut self.partitions[index];
-        let claim = &partition.entries[turn.entry].claim;
-        let (id, is_master) = (claim.attempt.application, claim.wants[turn.want].is_master());
-        partition.serve(&self.tree, turn, count);
-        self.tentative_applications.insert(id);
-        if is_master {
-            self.set_running(id, true);
-        }
+            let stays =
+                !partition.app(slot).summary.held.is_zero() || !partition.app(slot).asks.is_empty();
+            if !stays {
+                partition.remove(tree, slot);
+            }
+            stays
+        });
+        changed
     }
 
     fn admit(&mut self, cluster: &Cluster, app: &Application) {
+        let (queue, user) = (self.join_queue(cluster, app), app.user.as_str().into());
+        let account = self.accounts.open(&user);
+        let member =
+            Member { queue, user, account, running: false, asking: None, slots: Vec::new() };
+        self.members.insert(app.id, member);
+    }
+
+    fn dismiss(&mut self, cluster: &Cluster, id: ApplicationId) {
+        self.set_running(id, false);
+        let Some(member) = self.members.remove(&id) else { return };
+        for (partition, slot) in member.slots {
+            self.partitions[partition].remove(&self.tree, slot);
+        }
+        self.accounts.close(member.account);
+        self.leave_queue(cluster, member.queue);
+    }
+
+    /// Counts a member, which is in no queue now, in the queue that the cluster gives it.
+    fn attach(&mut self, cluster: &Cluster, app: &Application) {
+        let queue = self.join_queue(cluster, app);
+        let Some(member) = self.members.get_mut(&app.id) else { return };
+        member.queue = queue;
+        for (partition, slot) in &member.slots {
+            self.partitions[*partition].attach(&self.tree, *slot, queue, &member.user);
+        }
+    }
+
+    /// Moves every application to a new tree. No ask is read again, and no reservation is lost.
+    fn replace_tree(&mut self, cluster: &Cluster) {
+        let counted_vcores = self.tree.vcores;
+        self.tree = Tree::new(cluster.queues());
+        self.partitions.iter_mut().for_each(|(_, partition)| partition.replace_tree(&self.tree));
+        for app in cluster.live_applications() {
+            let Some(member) = self.members.get_mut(&app.id) else { continue };
+            let was_running = take(&mut member.running);
+            self.attach(cluster, app);
+            self.set_running(app.id, was_running);
+        }
+        if self.tree.vcores != counted_vcores {
+            cluster.nodes().for_each(|node| _ = self.read_room(cluster, node.number));
+        }
+    }
+
+    fn join_queue(&mut self, cluster: &Cluster, app: &Application) -> QueueId {
         let is_new = self.tree.id(app.queue.as_str()).is_none();
         let queue = self.tree.ensure(cluster.queues(), app.queue.as_str());
         self.tree.join(queue);
         if is_new {
-            self.partitions.iter_mut().for_each(|partition| partition.reshape(&self.tree));
+            self.partitions.iter_mut().for_each(|(_, each)| each.queues_changed(&self.tree));
         }
-        let user = app.user.as_str().into();
-        self.members.insert(app.id, Member { queue, user, running: false, entries: Vec::new() });
+        queue
     }
 
-    /// Forgets an application that has retired, or moved to another queue.
-    pub fn dismiss_if_gone(&mut self, cluster: &Cluster, id: ApplicationId) {
-        let queue = cluster.application(id).filter(|app| !app.is_retired()).map(|app| &app.queue);
-        if self.members.get(&id).is_none_or(|member| Some(&self.tree[member.queue].path) == queue) {
-            return;
-        }
-        self.set_running(id, false);
-        let Some(member) = self.members.remove(&id) else { return };
-        for (partition, entry) in self.partitions.iter_mut().zip(member.entries) {
-            entry.into_iter().for_each(|entry| partition.remove(&self.tree, entry));
-        }
-        if self.tree.leave(cluster.queues(), member.queue) {
-            self.partitions.iter_mut().for_each(|partition| partition.reshape(&self.tree));
+    fn leave_queue(&mut self, cluster: &Cluster, queue: QueueId) {
+        if self.tree.leave(cluster.queues(), queue) {
+            self.partitions.iter_mut().for_each(|(_, each)| each.queues_changed(&self.tree));
         }
     }
 
-    fn set_running(&mut self, id: ApplicationId, running: bool) {
+    /// Returns whether that differed.
+    fn set_running(&mut self, id: ApplicationId, running: bool) -> bool {
         let Some(member) = self.members.get_mut(&id).filter(|member| member.running != running)
         else {
-            return;
+            return false;
         };
         member.running = running;
         self.tree.count_running(member.queue, &member.user, if running { 1 } else { -1 });
-        for partition in self.partitions.iter_mut().filter(|_| !running) {
-            partition.unblock_lineage(&self.tree, member.queue);
-            partition.wake(&self.tree, &Wake::User(member.user.clone()));
+        if !running {
+            for (_, partition) in &mut self.partitions {
+                partition.unblock_lineage(&self.tree, member.queue);
+                partition.unblock_users(&self.tree, &Unblock::User(member.user.clone()));
+            }
         }
+        true
     }
+}
+
+fn live(cluster: &Cluster, id: ApplicationId) -> Option<&Application> {
+    cluster.application(id).filter(|app| !app.is_retired())
 }

@@ -1,121 +1,89 @@
-//! The free room on a partition's nodes, indexed so that a search need not look at each.
+//! A partition's schedulable nodes: their free room, and which of them are reserved.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
-use std::iter::from_fn;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use triply_proto::v1::Resources;
-use triply_state::{Node, NodeNumber};
+use triply_state::{Constraints, Node, NodeNumber, NodeTraits, feasible};
+
+use crate::budget::Work;
+use crate::node_index::{NodeIndex, Score};
+use crate::reservations::{AppSlot, Closed, Owner, Purpose, Reservation};
 
 #[derive(Clone, Debug, Default)]
 pub struct Nodes {
-    vcores: bool,
-    /// Those that may be granted containers.
-    rooms: HashMap<NodeNumber, Room>,
+    counts_vcores: bool,
+    score: Score,
+    nodes: HashMap<NodeNumber, SchedulerNode>,
     by_host: HashMap<Arc<str>, BTreeSet<NodeNumber>>,
-    by_rack: HashMap<Arc<str>, RoomIndex>,
-    all: RoomIndex,
-    /// How many holds there are on each node, of each [`Closed`] kind.
+    by_rack: HashMap<Arc<str>, Rack>,
+    /// This index and the racks' leave out the nodes that are closed to all.
+    open: NodeIndex,
+    reservations: BTreeMap<Owner, Reservation>,
+    /// How many reservations close each node in each way.
     closed: HashMap<(NodeNumber, Closed), u32>,
     /// On all of them together.
-    pub free: Resources,
+    free: Resources,
 }
 
 #[derive(Clone, Debug)]
-pub struct Room {
+pub struct SchedulerNode {
+    pub number: NodeNumber,
     pub host: Arc<str>,
     pub rack: Arc<str>,
-    /// It is Hadoop's own NodeManager.
-    pub stock: bool,
+    label: String,
+    stock: bool,
     pub capacity: Resources,
+    /// Without vcores unless they count.
     pub free: Resources,
 }
 
-/// Whom a node turns away while it is kept for someone.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Closed {
-    ToAll,
-    ToMasters,
-}
-
-/// The nodes that are open, emptiest last.
 #[derive(Clone, Debug, Default)]
-struct RoomIndex {
-    /// By free vcores (if they count), then by free memory.
-    plain: BTreeSet<(u64, u64, Reverse<NodeNumber>)>,
-    named: BTreeMap<String, BTreeSet<(u64, Reverse<NodeNumber>)>>,
-    /// Closed ones too.
+struct Rack {
+    open: NodeIndex,
     nodes: usize,
 }
 
-impl RoomIndex {
-    fn set(&mut self, number: NodeNumber, free: &Resources, listed: bool) {
-        fn toggle<T: Ord>(set: &mut BTreeSet<T>, item: T, listed: bool) {
-            _ = if listed { set.insert(item) } else { set.remove(&item) };
-        }
-        let key = (free.vcores, free.memory_mb, Reverse(number));
-        toggle(&mut self.plain, key, listed);
-        for (name, amount) in &free.named {
-            toggle(self.named.entry(name.clone()).or_default(), (*amount, Reverse(number)), listed);
-        }
+#[derive(Clone, Copy)]
+pub enum Scope<'a> {
+    Host(&'a str),
+    Rack(&'a str),
+    Anywhere,
+}
+
+impl SchedulerNode {
+    pub fn traits(&self) -> NodeTraits<'_> {
+        NodeTraits { host: &self.host, rack: &self.rack, label: &self.label, stock: self.stock }
     }
 
-    /// The emptiest node that may fit `size`, and that `accepts`.
-    fn find(
-        &self,
-        size: &Resources,
-        vcores: bool,
-        accepts: impl Fn(&NodeNumber) -> bool,
-    ) -> Option<NodeNumber> {
-        let scarcity = |(name, _): &(&String, &u64)| self.named.get(*name).map_or(0, BTreeSet::len);
-        if let Some((name, amount)) = size.named.iter().min_by_key(scarcity) {
-            let enough = self.named.get(name)?.iter().rev().take_while(|(free, _)| free >= amount);
-            return enough.map(|(_, number)| number.0).find(accepts);
-        }
-        let mut rest = self.plain.range(..);
-        let mut candidates = from_fn(|| {
-            loop {
-                let &(cores, memory_mb, Reverse(number)) = rest.next_back()?;
-                if vcores && cores < size.vcores {
-                    return None;
-                } else if memory_mb >= size.memory_mb {
-                    return Some(number);
-                }
-                // The others with as many free vcores have even less memory.
-                rest = self.plain.range(..(cores, 0, Reverse(NodeNumber(u32::MAX))));
-            }
-        });
-        candidates.find(accepts)
+    pub fn meets(&self, constraints: &Constraints) -> bool {
+        feasible(constraints, &self.traits()).is_ok()
     }
 }
 
 impl Nodes {
-    pub fn new(vcores: bool) -> Self {
-        Self { vcores, ..Self::default() }
+    /// If `counts_vcores` changes, each node's room must be read again.
+    pub fn configure(&mut self, counts_vcores: bool, score: Score) {
+        (self.counts_vcores, self.score) = (counts_vcores, score);
     }
 
     pub fn count(&self) -> usize {
-        self.rooms.len()
+        self.nodes.len()
     }
 
-    pub fn get(&self, number: NodeNumber) -> Option<&Room> {
-        self.rooms.get(&number)
+    pub fn free(&self) -> &Resources {
+        &self.free
+    }
+
+    pub fn get(&self, number: NodeNumber) -> Option<&SchedulerNode> {
+        self.nodes.get(&number)
     }
 
     /// In no particular order.
-    pub fn rooms(&self) -> impl Iterator<Item = &Room> {
-        self.rooms.values()
-    }
-
-    /// How many containers of `size` would fit, if each node had the room that `room` gives it.
-    pub fn places_for(&self, size: &Resources, room: impl Fn(&Room) -> &Resources) -> u64 {
-        let counted = || size.iter().filter(|(name, _)| self.vcores || *name != Resources::VCORES);
-        let places = |room: &Resources| {
-            counted().filter_map(|(name, amount)| room.get(name).checked_div(amount)).min()
-        };
-        self.rooms().filter_map(|each| places(room(each))).sum()
+    pub fn iter(&self) -> impl Iterator<Item = &SchedulerNode> {
+        self.nodes.values()
     }
 
     pub fn has_host(&self, host: &str) -> bool {
@@ -126,115 +94,269 @@ impl Nodes {
         self.by_rack.contains_key(rack)
     }
 
+    /// The name of each host and rack, in no particular order.
+    pub fn places(&self) -> impl Iterator<Item = &str> {
+        self.by_host.keys().chain(self.by_rack.keys()).map(|name| &**name)
+    }
+
+    pub fn fits(&self, size: &Resources, room: &Resources) -> bool {
+        size.fits_in(room, self.counts_vcores)
+    }
+
+    /// How many containers of `size` would fit, if each node had the room that `room` gives it.
+    pub fn how_many_fit(
+        &self,
+        size: &Resources,
+        room: impl Fn(&SchedulerNode) -> Option<&Resources>,
+    ) -> u64 {
+        let counted =
+            || size.iter().filter(|(name, _)| self.counts_vcores || *name != Resources::VCORES);
+        let fit = |room: &Resources| {
+            counted()
+                .filter_map(|(name, amount)| room.get(name).checked_div(amount))
+                .min()
+                .unwrap_or(u64::MAX)
+        };
+        self.iter().filter_map(room).map(fit).fold(0, u64::saturating_add)
+    }
+
+    /// The best open node in `scope` that has room for `size`, and that `accepts`.
+    pub fn find(
+        &self,
+        scope: Scope,
+        size: &Resources,
+        master: bool,
+        work: &Work,
+        accepts: impl Fn(&SchedulerNode) -> bool,
+    ) -> Option<NodeNumber> {
+        let suits = |number: &NodeNumber| {
+            work.add(1);
+            let node = &self.nodes[number];
+            self.fits(size, &node.free)
+                && accepts(node)
+                && !(master && self.is_closed(*number, Closed::ToMasters))
+        };
+        let index = match scope {
+            Scope::Anywhere => &self.open,
+            Scope::Rack(rack) => &self.by_rack.get(rack)?.open,
+            Scope::Host(host) => {
+                let on_host = self.by_host.get(host)?.iter().copied();
+                let suitable =
+                    on_host.filter(|number| !self.is_closed(*number, Closed::ToAll)).filter(suits);
+                let free_mb = |number: &NodeNumber| self.nodes[number].free.memory_mb;
+                return match self.score {
+                    Score::Spread => suitable.min_by_key(|number| Reverse(free_mb(number))),
+                    Score::Pack => suitable.min_by_key(free_mb),
+                };
+            }
+        };
+        index.find(size, self.counts_vcores, self.score, suits)
+    }
+
     pub fn add(&mut self, node: &Node) {
-        let (host, rack) = (Arc::from(node.id.host.as_str()), Arc::from(node.spec.rack.as_str()));
-        self.by_host.entry(Arc::clone(&host)).or_default().insert(node.number);
-        self.by_rack.entry(Arc::clone(&rack)).or_default().nodes += 1;
-        let (capacity, free) = (node.capacity().clone(), counted(node.free(), self.vcores));
-        let room = Room { host, rack, stock: node.is_stock(), capacity, free };
-        self.free += &room.free;
-        self.rooms.insert(node.number, room);
-        self.list(node.number, true);
+        let NodeTraits { host, rack, label, stock } = node.traits();
+        let added = SchedulerNode {
+            number: node.number,
+            host: host.into(),
+            rack: rack.into(),
+            label: label.to_owned(),
+            stock,
+            capacity: node.capacity().clone(),
+            free: self.counted(node.free()),
+        };
+        self.by_host.entry(added.host.clone()).or_default().insert(node.number);
+        self.by_rack.entry(added.rack.clone()).or_default().nodes += 1;
+        self.free += &added.free;
+        self.nodes.insert(node.number, added);
+        self.each_index(node.number, NodeIndex::insert);
     }
 
     pub fn remove(&mut self, number: NodeNumber) {
-        self.list(number, false);
-        let Some(Room { host, rack, free, .. }) = self.rooms.remove(&number) else { return };
+        self.each_index(number, NodeIndex::remove);
+        let Some(SchedulerNode { host, rack, free, .. }) = self.nodes.remove(&number) else {
+            return;
+        };
         self.free -= &free;
-        if self.by_host.get_mut(&host).is_some_and(|all| all.remove(&number) && all.is_empty()) {
-            self.by_host.remove(&host);
+        if let Some(on_host) = self.by_host.get_mut(&host) {
+            on_host.remove(&number);
+            if on_host.is_empty() {
+                self.by_host.remove(&host);
+            }
         }
         match self.by_rack.get_mut(&rack) {
-            Some(RoomIndex { nodes: nodes @ 2.., .. }) => *nodes -= 1,
+            Some(Rack { nodes: nodes @ 2.., .. }) => *nodes -= 1,
             _ => drop(self.by_rack.remove(&rack)),
         }
     }
 
     /// Sets a node's free room to what `change` makes of it. Returns whether that differs.
     pub fn update(&mut self, number: NodeNumber, change: impl Fn(&Resources) -> Resources) -> bool {
-        let Some(room) = self.rooms.get_mut(&number) else { return false };
-        let free = counted(change(&room.free), self.vcores);
-        if free == room.free {
+        let Some(node) = self.nodes.get(&number) else { return false };
+        let new = self.counted(change(&node.free));
+        if new == node.free {
             return false;
         }
-        if !self.closed.contains_key(&(number, Closed::ToAll)) {
-            for index in self.by_rack.get_mut(&room.rack).into_iter().chain([&mut self.all]) {
-                index.set(number, &room.free, false);
-                index.set(number, &free, true);
-            }
-        }
-        self.free = &(&self.free + &free) - &room.free;
-        room.free = free;
+        self.free = &(&self.free + &new) - &node.free;
+        self.each_index(number, |index, number, old| {
+            index.remove(number, old);
+            index.insert(number, &new);
+        });
+        self.nodes.entry(number).and_modify(|node| node.free = new);
         true
     }
 
-    pub fn close(&mut self, number: NodeNumber, how: Closed) {
-        self.list(number, false);
-        *self.closed.entry((number, how)).or_default() += 1;
-        self.list(number, true);
+    /// Vcores that do not count can be overdrawn, and would then not add up again.
+    fn counted(&self, free: Resources) -> Resources {
+        if self.counts_vcores { free } else { Resources { vcores: 0, ..free } }
     }
 
-    pub fn reopen(&mut self, number: NodeNumber, how: Closed) {
-        match self.closed.get_mut(&(number, how)) {
-            Some(holds @ 2..) => *holds -= 1,
-            _ => drop(self.closed.remove(&(number, how))),
+    /// Calls `change` with each index in which the node belongs, and with its free room.
+    fn each_index(
+        &mut self,
+        number: NodeNumber,
+        change: impl Fn(&mut NodeIndex, NodeNumber, &Resources),
+    ) {
+        let is_open = !self.is_closed(number, Closed::ToAll);
+        let Some(node) = self.nodes.get(&number).filter(|_| is_open) else { return };
+        change(&mut self.open, number, &node.free);
+        if let Some(rack) = self.by_rack.get_mut(&node.rack) {
+            change(&mut rack.open, number, &node.free);
         }
-        self.list(number, true);
+    }
+}
+
+/// Reservations.
+impl Nodes {
+    pub fn reservations(&self) -> &BTreeMap<Owner, Reservation> {
+        &self.reservations
     }
 
     pub fn is_closed(&self, number: NodeNumber, how: Closed) -> bool {
         self.closed.contains_key(&(number, how))
     }
 
-    pub fn closed_count(&self) -> usize {
+    pub fn reserved_count(&self) -> usize {
         self.closed.len()
     }
 
-    pub fn fits(&self, number: NodeNumber, size: &Resources) -> bool {
-        self.get(number).is_some_and(|room| size.fits_in(&room.free, self.vcores))
+    pub fn reserve(&mut self, owner: &Owner, number: NodeNumber, how: Closed, now_ms: u64) {
+        self.reservation_of(owner, now_ms).nodes.push((number, how));
+        self.close(number, how);
     }
 
-    /// The emptiest open node in `scope` that has room for `size`, and that `accepts`.
-    pub fn find(
-        &self,
-        scope: Scope,
-        size: &Resources,
-        master: bool,
-        accepts: impl Fn(&Room) -> bool,
-    ) -> Option<NodeNumber> {
-        let suits = |number: &NodeNumber| {
-            self.get(*number).is_some_and(|r| size.fits_in(&r.free, self.vcores) && accepts(r))
-                && !(master && self.is_closed(*number, Closed::ToMasters))
+    /// Reserves the nodes on which containers are being killed for `owner`.
+    pub fn reserve_preempted(&mut self, owner: &Owner, numbers: &[NodeNumber], now_ms: u64) {
+        let reservation = self.reservation_of(owner, now_ms);
+        reservation.by_preemption = true;
+        // These go first: should it have more nodes than it needs, it gives up the last.
+        reservation.nodes.splice(..0, numbers.iter().rev().map(|number| (*number, Closed::ToAll)));
+        numbers.iter().for_each(|number| self.close(*number, Closed::ToAll));
+    }
+
+    /// Takes out a reservation, and opens its nodes.
+    pub fn cancel(&mut self, owner: &Owner) -> Option<Reservation> {
+        let reservation = self.reservations.remove(owner)?;
+        reservation.nodes.iter().for_each(|(number, how)| self.reopen(*number, *how));
+        Some(reservation)
+    }
+
+    /// Undoes [`Self::cancel`].
+    pub fn reinstate(&mut self, owner: Owner, reservation: Reservation) {
+        reservation.nodes.iter().for_each(|(number, how)| self.close(*number, *how));
+        self.reservations.insert(owner, reservation);
+    }
+
+    pub fn cancel_all(&mut self) -> Vec<(Owner, Reservation)> {
+        let owners: Vec<_> = self.reservations.keys().cloned().collect();
+        owners
+            .into_iter()
+            .filter_map(|owner| self.cancel(&owner).map(|each| (owner, each)))
+            .collect()
+    }
+
+    pub fn cancel_all_of(&mut self, app: AppSlot) {
+        let own =
+            Owner { app, purpose: Purpose::Single(None) }..=Owner { app, purpose: Purpose::Gang };
+        let owners: Vec<_> = self.reservations.range(own).map(|(owner, _)| owner.clone()).collect();
+        for owner in owners {
+            self.cancel(&owner);
+        }
+    }
+
+    /// Gives up the nodes at these places in a reservation's list, which must be in order.
+    pub fn release(&mut self, owner: &Owner, places: &[usize]) {
+        let Some(reservation) = self.reservations.get_mut(owner).filter(|_| !places.is_empty())
+        else {
+            return;
         };
-        match scope {
-            Scope::Anywhere => self.all.find(size, self.vcores, suits),
-            Scope::Rack(rack) => self.by_rack.get(rack)?.find(size, self.vcores, suits),
-            Scope::Host(host) => {
-                let open = self.by_host.get(host)?.iter().copied();
-                let open = open.filter(|number| !self.is_closed(*number, Closed::ToAll));
-                open.filter(suits).min_by_key(|number| Reverse(self.rooms[number].free.memory_mb))
+        let mut released = Vec::new();
+        for (place, node) in std::mem::take(&mut reservation.nodes).into_iter().enumerate() {
+            match places.binary_search(&place) {
+                Ok(_) => released.push(node),
+                Err(_) => reservation.nodes.push(node),
             }
         }
+        reservation.most_free_mb = 0;
+        if reservation.nodes.is_empty() {
+            self.reservations.remove(owner);
+        }
+        released.into_iter().for_each(|(number, how)| self.reopen(number, how));
     }
 
-    /// Enters an open node in the indexes, or takes it out.
-    fn list(&mut self, number: NodeNumber, listed: bool) {
-        let open = !self.is_closed(number, Closed::ToAll);
-        let Some(room) = self.rooms.get(&number).filter(|_| open) else { return };
-        for index in self.by_rack.get_mut(&room.rack).into_iter().chain([&mut self.all]) {
-            index.set(number, &room.free, listed);
+    /// Takes these nodes from whoever else has reserved them, unless that was by preemption too.
+    pub fn give_way(&mut self, to: &Owner, numbers: &[NodeNumber]) {
+        let is_reserved = |number: &NodeNumber| {
+            self.is_closed(*number, Closed::ToAll) || self.is_closed(*number, Closed::ToMasters)
+        };
+        let contested: BTreeSet<_> = numbers.iter().copied().filter(is_reserved).collect();
+        if contested.is_empty() {
+            return;
+        }
+        let others =
+            self.reservations.iter().filter(|(owner, each)| *owner != to && !each.by_preemption);
+        let losses = others.map(|(owner, each)| {
+            let places =
+                (0..each.nodes.len()).filter(|place| contested.contains(&each.nodes[*place].0));
+            (owner.clone(), places.collect::<Vec<_>>())
+        });
+        for (owner, places) in losses.collect::<Vec<_>>() {
+            self.release(&owner, &places);
         }
     }
-}
 
-/// Vcores that do not count can be overdrawn, and would then not add up again.
-fn counted(free: Resources, vcores: bool) -> Resources {
-    if vcores { free } else { Resources { vcores: 0, ..free } }
-}
+    /// Notes whether more room has come free on a reservation's nodes, or `was_served` there.
+    /// Returns when it last made progress.
+    pub fn note_progress(&mut self, owner: &Owner, was_served: bool, now_ms: u64) -> Option<u64> {
+        let reservation = self.reservations.get_mut(owner)?;
+        let nodes = reservation.nodes.iter().filter_map(|(number, _)| self.nodes.get(number));
+        let free_mb = nodes.map(|node| node.free.memory_mb).sum();
+        if was_served || free_mb > reservation.most_free_mb {
+            (reservation.most_free_mb, reservation.progressed_ms) = (free_mb, now_ms);
+        }
+        Some(reservation.progressed_ms)
+    }
 
-#[derive(Clone, Copy)]
-pub enum Scope<'a> {
-    Host(&'a str),
-    Rack(&'a str),
-    Anywhere,
+    fn reservation_of(&mut self, owner: &Owner, now_ms: u64) -> &mut Reservation {
+        self.reservations.entry(owner.clone()).or_insert(Reservation {
+            nodes: Vec::new(),
+            by_preemption: false,
+            most_free_mb: 0,
+            progressed_ms: now_ms,
+        })
+    }
+
+    fn close(&mut self, number: NodeNumber, how: Closed) {
+        if how == Closed::ToAll {
+            self.each_index(number, NodeIndex::remove);
+        }
+        *self.closed.entry((number, how)).or_default() += 1;
+    }
+
+    fn reopen(&mut self, number: NodeNumber, how: Closed) {
+        match self.closed.get_mut(&(number, how)) {
+            Some(reservations @ 2..) => *reservations -= 1,
+            _ => drop(self.closed.remove(&(number, how))),
+        }
+        self.each_index(number, NodeIndex::insert);
+    }
 }

@@ -5,7 +5,8 @@ use std::cmp::Reverse;
 use triply_proto::v1::{QueueOrdering, Resources, SchedulingPolicy};
 use triply_state::queues::WHOLE;
 
-use crate::claim::Claim;
+use crate::measure::Measure;
+use crate::summary::Summary;
 use crate::tree::{QueueId, Tree};
 
 /// The lowest is served first.
@@ -15,6 +16,7 @@ pub struct Rank {
     pub priority: Reverse<i32>,
     /// The bits of a non-negative `f64`, which sort as the number does.
     pub load: u64,
+    /// For applications, the order of submission. For queues, the larger first.
     pub tie: (u64, u32),
     /// Who it is, which also makes each rank unique.
     pub slot: usize,
@@ -29,41 +31,20 @@ pub enum Need {
     Unentitled,
 }
 
-/// What a comparison of two amounts looks at.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Measure {
-    Memory,
-    /// Whichever counted resource gives the highest ratio.
-    Dominant {
-        vcores: bool,
-    },
-}
-
-impl Measure {
-    /// `used` as a multiple of `whole`, unless `whole` has nothing to measure by.
-    pub fn load(self, used: &Resources, whole: &Resources) -> Option<f64> {
-        let ratio = |used: u64, whole: u64| (whole > 0).then(|| used as f64 / whole as f64);
-        let memory = ratio(used.memory_mb, whole.memory_mb);
-        let Self::Dominant { vcores } = self else { return memory };
-        let vcores = ratio(used.vcores, whole.vcores).filter(|_| vcores);
-        let named = whole.named.iter().filter_map(|(name, whole)| ratio(used.get(name), *whole));
-        memory.into_iter().chain(vcores).chain(named).reduce(f64::max)
-    }
-}
-
 pub fn of_queue(
     tree: &Tree,
     id: QueueId,
     used: &Resources,
-    (guaranteed, weight_ppm): &(Resources, u64),
+    guaranteed: &Resources,
+    weight_ppm: u64,
     total: &Resources,
 ) -> Rank {
     let queue = &tree[id];
     let of_total = || queue.measure.load(used, total).unwrap_or(0.0);
     let (need, load) = match (queue.measure.load(used, guaranteed), tree.policy) {
         (Some(load @ ..1.0), _) => (Need::BelowGuarantee, load),
-        (_, SchedulingPolicy::Fair) if *weight_ppm > 0 => {
-            (Need::Satisfied, of_total() * WHOLE as f64 / *weight_ppm as f64)
+        (_, SchedulingPolicy::Fair) if weight_ppm > 0 => {
+            (Need::Satisfied, of_total() * WHOLE as f64 / weight_ppm as f64)
         }
         (Some(load), SchedulingPolicy::Capacity | SchedulingPolicy::Fifo) => {
             (Need::Satisfied, load)
@@ -72,23 +53,29 @@ pub fn of_queue(
     };
     let priority = if tree.policy == SchedulingPolicy::Fair { 0 } else { queue.settings.priority };
     // Of two equally loaded queues, the larger goes first.
-    let tie = (!guaranteed.memory_mb, !u32::try_from(*weight_ppm).unwrap_or(u32::MAX));
+    let tie = (!guaranteed.memory_mb, !u32::try_from(weight_ppm).unwrap_or(u32::MAX));
     Rank { need, priority: Reverse(priority), load: load.to_bits(), tie, slot: id }
 }
 
-pub fn of_application(tree: &Tree, claim: &Claim, slot: usize, total: &Resources) -> Rank {
-    let load = match tree[claim.queue].settings.ordering() {
-        QueueOrdering::Fair => claim.held.memory_mb as f64,
+pub fn of_application(
+    tree: &Tree,
+    queue: QueueId,
+    app: &Summary,
+    slot: usize,
+    total: &Resources,
+) -> Rank {
+    let load = match tree[queue].settings.ordering() {
+        QueueOrdering::Fair => app.held.memory_mb as f64,
         QueueOrdering::Drf => {
-            Measure::Dominant { vcores: tree.vcores }.load(&claim.held, total).unwrap_or(0.0)
+            Measure::Dominant { vcores: tree.vcores }.load(&app.held, total).unwrap_or(0.0)
         }
         QueueOrdering::Fifo | QueueOrdering::Unspecified => 0.0,
     };
     Rank {
         need: Need::default(),
-        priority: Reverse(claim.priority),
+        priority: Reverse(app.priority),
         load: load.to_bits(),
-        tie: (claim.submitted_ms, claim.attempt.application.sequence),
+        tie: (app.submitted_ms, app.attempt.application.sequence),
         slot,
     }
 }

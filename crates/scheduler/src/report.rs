@@ -1,4 +1,4 @@
-//! The queues as `triply queue list` and the other front doors show them.
+//! The queues as `triply queue list` and the other endpoints show them.
 
 use std::collections::BTreeMap;
 
@@ -9,44 +9,42 @@ use triply_state::Cluster;
 use triply_state::queues::{WHOLE, may_use};
 
 use crate::entitlement::to_ppm;
-use crate::holds::Purpose;
-use crate::mirror::Mirror;
+use crate::mirror::{Mirror, UNLABELLED};
+use crate::reservations::Purpose;
 use crate::tree::QueueId;
 
 pub fn queue_reports(mirror: &Mirror, cluster: &Cluster) -> Vec<QueueReport> {
-    let tree = &mirror.tree;
+    let tree = mirror.tree();
     let mut reports = vec![QueueReport::default(); tree.id_limit()];
     let order = tree.top_down();
     order.iter().for_each(|id| reports[*id] = report(mirror, cluster, *id));
 
     for app in cluster.live_applications() {
-        let lineage = mirror.members.get(&app.id).into_iter().flat_map(|m| tree.lineage(m.queue));
+        let lineage = mirror.member(app.id).into_iter().flat_map(|m| tree.lineage(m.queue));
         for id in lineage {
             reports[id].containers += app.containers.len() as u32;
             reports[id].waiting_applications += u32::from(app.wants_master());
         }
     }
-    for partition in &mirror.partitions {
-        for ((entry, purpose), hold) in &partition.holds.0 {
-            let claim = &partition.entries[*entry].claim;
-            let Some(want) = purpose.want_in(claim).map(|index| &claim.wants[index]) else {
-                continue;
-            };
-            let batches = if *purpose == Purpose::Gang { 1 } else { hold.nodes.len() as u64 };
-            let reserved = want.batch_size().times(batches);
-            tree.lineage(claim.queue).for_each(|id| reports[id].reserved += &reserved);
+    for (_, partition) in mirror.partitions() {
+        for (owner, reservation) in partition.nodes().reservations() {
+            let app = partition.app(owner.app);
+            let Some(slot) = owner.purpose.ask_in(&app.asks) else { continue };
+            let batches = if owner.purpose == Purpose::Gang { 1 } else { reservation.nodes.len() };
+            let reserved = app.asks[slot].ask.batch_size().times(batches as u64);
+            tree.lineage(app.queue).for_each(|id| reports[id].reserved += &reserved);
         }
     }
     order.into_iter().map(|id| std::mem::take(&mut reports[id])).collect()
 }
 
 fn report(mirror: &Mirror, cluster: &Cluster, id: QueueId) -> QueueReport {
-    let (tree, queues, plain) = (&mirror.tree, cluster.queues(), &mirror.partitions[0]);
+    let (tree, queues, plain) = (mirror.tree(), cluster.queues(), mirror.partition(UNLABELLED));
     let (queue, entitlements) = (&tree[id], plain.entitlements(tree, queues));
-    let (own, seat) = (&entitlements[id], &plain.queues[id].seat);
+    let (own, usage) = (&entitlements[id], &plain.queue(id).usage);
     let (path, settings) = (queue.path.as_str(), &queue.settings);
     let of_cluster =
-        |amount: &Resources| to_ppm(queue.measure.load(amount, &plain.total).unwrap_or(0.0));
+        |amount: &Resources| to_ppm(queue.measure.load(amount, plain.total()).unwrap_or(0.0));
     let above = queue.parent.map_or(own.steady, |parent| entitlements[parent].steady);
     let state = match (settings.stopped, queues.applications(path)) {
         (false, _) => QueueState::Running,
@@ -65,17 +63,17 @@ fn report(mirror: &Mirror, cluster: &Cluster, id: QueueId) -> QueueReport {
         guaranteed: own.guaranteed.clone(),
         maximum: own.maximum.clone(),
         fair_share: own.due.clone(),
-        allocated: seat.used.clone(),
-        pending: seat.pending.clone(),
-        masters: seat.masters.clone(),
+        allocated: usage.used.clone(),
+        pending: usage.pending.clone(),
+        masters: usage.masters.clone(),
         master_limit: own.master_limit.as_ref().map(shown),
         guaranteed_ppm: to_ppm(own.steady),
         capacity_ppm: if above > 0.0 { to_ppm(own.steady / above) } else { 0 },
-        maximum_ppm: match plain.total.memory_mb {
+        maximum_ppm: match plain.total().memory_mb {
             0 => WHOLE,
             total => to_ppm(own.maximum.memory_mb as f64 / total as f64),
         },
-        allocated_ppm: of_cluster(&seat.used),
+        allocated_ppm: of_cluster(&usage.used),
         weight_ppm: settings.share.weight_ppm.or(is_fair.then_some(WHOLE)),
         running_applications: queue.running,
         max_applications: settings.max_applications,
@@ -90,29 +88,32 @@ fn report(mirror: &Mirror, cluster: &Cluster, id: QueueId) -> QueueReport {
 }
 
 fn users(mirror: &Mirror, cluster: &Cluster, id: QueueId) -> Vec<QueueUser> {
-    let users = cluster.queues().users(mirror.tree[id].path.as_str());
+    let users = cluster.queues().users(mirror.tree()[id].path.as_str());
     let user = |(name, applications): (&str, u32)| {
-        let seats = mirror.partitions.iter().filter_map(|partition| {
-            Some(&partition.users[*partition.queues[id].users.get(name)?].seat.used)
-        });
-        QueueUser { name: name.to_owned(), applications, allocated: seats.sum() }
+        let each = mirror.partitions().filter_map(|(_, partition)| partition.user_named(id, name));
+        let used = each.map(|user| &user.usage.used);
+        QueueUser { name: name.to_owned(), applications, allocated: used.sum() }
     };
     users.map(user).collect()
 }
 
 fn by_label(mirror: &Mirror, cluster: &Cluster, id: QueueId) -> BTreeMap<String, QueueLabelReport> {
-    let labelled = mirror.partitions.iter().skip(1).filter(|partition| !partition.total.is_zero());
-    let usable = labelled.filter(|partition| may_use(&mirror.tree[id].settings, &partition.label));
+    let labelled = mirror
+        .partitions()
+        .filter(|(id, each)| *id != UNLABELLED && !each.total().is_zero())
+        .map(|(_, each)| each);
+    let usable =
+        labelled.filter(|partition| may_use(&mirror.tree()[id].settings, partition.label()));
     let each = usable.map(|partition| {
-        let own = &partition.entitlements(&mirror.tree, cluster.queues())[id];
-        let seat = &partition.queues[id].seat;
+        let own = &partition.entitlements(mirror.tree(), cluster.queues())[id];
+        let usage = &partition.queue(id).usage;
         let report = QueueLabelReport {
             guaranteed: own.guaranteed.clone(),
             maximum: own.maximum.clone(),
-            allocated: seat.used.clone(),
-            pending: seat.pending.clone(),
+            allocated: usage.used.clone(),
+            pending: usage.pending.clone(),
         };
-        (partition.label.clone(), report)
+        (partition.label().to_owned(), report)
     });
     each.collect()
 }

@@ -28,7 +28,7 @@ impl Default for Sandbox {
             Self { scheduler: Scheduler::new(&cluster), cluster, now_ms: 1, sequence: 0 };
         let settings = Settings {
             default_attempts: 2,
-            max_attempts: 2,
+            max_attempts: 10,
             max_live_applications: u32::MAX,
             finished_applications: 100,
             ..Settings::default()

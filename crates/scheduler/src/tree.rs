@@ -8,7 +8,8 @@ use slab::Slab;
 use triply_proto::v1::{QueueOrdering, QueueSettings, SchedulingPolicy};
 use triply_state::{QueuePath, Queues};
 
-use crate::rank::Measure;
+use crate::measure::Measure;
+use crate::node_index::Score;
 
 pub type QueueId = usize;
 pub const ROOT: QueueId = 0;
@@ -18,6 +19,9 @@ pub struct Tree {
     pub policy: SchedulingPolicy,
     /// Whether vcores count.
     pub vcores: bool,
+    pub score: Score,
+    /// What it was made from.
+    source: Queues,
     queues: Slab<Queue>,
     ids: BTreeMap<QueuePath, QueueId>,
     running_by_user: HashMap<String, u32>,
@@ -49,6 +53,8 @@ impl Tree {
         let mut tree = Self {
             policy: queues.config().policy(),
             vcores: queues.counts_vcores(),
+            score: if queues.config().pack { Score::Pack } else { Score::Spread },
+            source: queues.clone(),
             queues: Slab::new(),
             ids: BTreeMap::new(),
             running_by_user: HashMap::new(),
@@ -57,6 +63,11 @@ impl Tree {
             tree.ensure(queues, &spec.path);
         }
         tree
+    }
+
+    /// Whether it was made from the same configuration.
+    pub fn is_of(&self, queues: &Queues) -> bool {
+        self.source.config() == queues.config()
     }
 
     pub fn id(&self, path: &str) -> Option<QueueId> {

@@ -2,34 +2,56 @@
 
 use triply_proto::v1::{NodeState, Resources, SchedulingPolicy};
 use triply_state::queues::{Factor, Percent};
-use triply_state::{Application, Cluster, Node};
+use triply_state::{Application, Cluster, Constraints, Infeasible, MAX_GANG, Node, feasible};
 
-use crate::claim::{self, Want};
-use crate::holds::Purpose;
-use crate::limits::Obstacle;
+use crate::asks::PendingAsk;
+use crate::bounds::Bound;
+use crate::budget::Work;
+use crate::failures::{self, AVOIDANCE_TIMEOUT_MS, NodeFailures, Suspicion};
+use crate::limits::{Limit, Limits};
 use crate::mirror::Mirror;
-use crate::nodes::{Room, Scope};
-use crate::partition::{Entry, EntryId, Partition};
+use crate::nodes::{SchedulerNode, Scope};
+use crate::partition::{AskRef, Partition};
+use crate::reservations::Owner;
 use crate::tree::{QueueId, Tree};
 
-/// An application may have thousands of demands; those that are served first say enough.
-const WANTS_EXPLAINED: usize = 8;
+/// An application may have thousands of asks; those that are served first say enough.
+const ASKS_EXPLAINED: usize = 8;
 
-pub fn explain(mirror: &Mirror, cluster: &Cluster, app: &Application) -> Vec<String> {
+pub fn explain(
+    cluster: &Cluster,
+    mirror: &Mirror,
+    failures: &NodeFailures,
+    app: &Application,
+) -> Vec<String> {
+    let master = PendingAsk::of_master(app).map(|ask| (ask, None));
+    let tasks =
+        app.demands().map(|(key, demand)| (PendingAsk::of_demand(key, demand), Some(demand)));
     let mut reasons = Vec::new();
-    for (label, want) in claim::wants(app).take(WANTS_EXPLAINED) {
-        let seated = mirror.partition_index(label).and_then(|index| {
-            let partition = Some(&mirror.partitions[index]).filter(|p| p.nodes.count() > 0)?;
-            Some((partition, mirror.members.get(&app.id)?.entry(index)?))
+    for (ask, demand) in master.into_iter().chain(tasks).take(ASKS_EXPLAINED) {
+        let constraints = cluster.constraints(app, demand);
+        let inquiry = mirror.partition_labelled(constraints.label).and_then(|id| {
+            let partition = Some(mirror.partition(id)).filter(|each| each.nodes().count() > 0)?;
+            let slot = mirror.member(app.id)?.slot_in(id)?;
+            let at = AskRef { app: slot, ask: partition.app(slot).asks.slot_of(&ask.key)? };
+            let (tree, bound) = (mirror.tree(), mirror.bound(id, at));
+            Some(Inquiry {
+                cluster,
+                tree,
+                partition,
+                failures,
+                app,
+                at,
+                ask: &ask,
+                constraints,
+                bound,
+            })
         });
-        let causes = match seated {
-            Some((partition, id)) => {
-                let entry = &partition.entries[id];
-                Inquiry { cluster, tree: &mirror.tree, partition, id, entry, want: &want }.causes()
-            }
-            None => vec![no_nodes(cluster, label)],
+        let causes = match inquiry {
+            Some(inquiry) => inquiry.causes(),
+            None => vec![no_nodes(cluster, constraints.label)],
         };
-        for reason in causes.iter().map(|cause| format!("{}: {cause}", subject(&want))) {
+        for reason in causes.iter().map(|cause| format!("{}: {cause}", subject(&ask))) {
             if !reasons.contains(&reason) {
                 reasons.push(reason);
             }
@@ -38,12 +60,12 @@ pub fn explain(mirror: &Mirror, cluster: &Cluster, app: &Application) -> Vec<Str
     reasons
 }
 
-fn subject(want: &Want) -> String {
-    match (want.is_master(), want.gang, want.count) {
-        (true, _, _) => format!("the ApplicationMaster ({}) waits", want.size),
-        (_, true, count) => format!("a gang of {count} ({} each) waits", want.size),
-        (_, _, 1) => format!("1 container ({}) waits", want.size),
-        (_, _, count) => format!("{count} containers ({} each) wait", want.size),
+fn subject(ask: &PendingAsk) -> String {
+    match (ask.is_master(), ask.gang, ask.count) {
+        (true, _, _) => format!("the ApplicationMaster ({}) waits", ask.size),
+        (_, true, count) => format!("a gang of {count} ({} each) waits", ask.size),
+        (_, _, 1) => format!("1 container ({}) waits", ask.size),
+        (_, _, count) => format!("{count} containers ({} each) wait", ask.size),
     }
 }
 
@@ -77,26 +99,59 @@ fn no_nodes(cluster: &Cluster, label: &str) -> String {
     format!("0 of {} {those} are usable ({counts}){report}", nodes.len())
 }
 
-/// The question of why one want waits.
+/// The question of why one ask waits.
 struct Inquiry<'a> {
     cluster: &'a Cluster,
     tree: &'a Tree,
     partition: &'a Partition,
-    id: EntryId,
-    entry: &'a Entry,
-    want: &'a Want,
+    failures: &'a NodeFailures,
+    app: &'a Application,
+    at: AskRef,
+    ask: &'a PendingAsk,
+    constraints: Constraints<'a>,
+    bound: Option<Bound>,
 }
 
 impl Inquiry<'_> {
     fn causes(&self) -> Vec<String> {
-        let limits = self.partition.limits(self.tree, self.cluster.queues(), self.entry.user);
-        let mut causes: Vec<_> =
-            limits.obstacles(self.want).map(|each| self.limit(&each)).collect();
+        if !self.constraints.may_use_label {
+            let (queue, label) = (&self.app.queue, self.constraints.label);
+            return vec![format!(
+                "{queue} may not use the nodes labelled {label} (labels or accessible-node-labels)"
+            )];
+        }
+        let limits = Limits::of_app(self.tree, self.cluster.queues(), self.partition, self.at.app);
+        let mut causes = Vec::from_iter(self.bound.map(|bound| self.bound(bound)));
+        causes.extend(limits.all(self.ask).map(|each| self.limit(&each)));
         causes.extend(self.lack_of_room());
+        if causes.is_empty() {
+            causes.extend(self.pause().into_iter().chain(self.avoidance()));
+        }
         if causes.is_empty() {
             causes.push(self.despite_room());
         }
         causes
+    }
+
+    fn bound(&self, bound: Bound) -> String {
+        let user = &self.app.user;
+        match bound {
+            Bound::Gang => format!("a gang may have at most {MAX_GANG} containers"),
+            Bound::ApplicationContainers { live, limit } => format!(
+                "the application has {live} live containers, and may have {limit}; use larger ones"
+            ),
+            Bound::ApplicationEvents { waiting, limit } => format!(
+                "its master has {waiting} events to acknowledge, and is granted nothing beyond {limit}"
+            ),
+            Bound::UserContainers { live, left, limit } => format!(
+                "user {user} has {live} live containers, and may not have more than are left of the \
+                 cluster's {limit}, which is {left}"
+            ),
+            Bound::UserEvents { waiting, limit } => format!(
+                "the masters of user {user} have {waiting} events to acknowledge, and are granted \
+                 nothing beyond {limit}"
+            ),
+        }
     }
 
     /// `used` of `limit`, in the resources that both count and are limited.
@@ -118,17 +173,17 @@ impl Inquiry<'_> {
         )
     }
 
-    fn limit(&self, obstacle: &Obstacle) -> String {
-        let (tree, user) = (self.tree, &self.partition.users[self.entry.user]);
+    fn limit(&self, limit: &Limit) -> String {
+        let (tree, user) = (self.tree, self.partition.user(self.partition.app(self.at.app).user));
         let (leaf, name) = (&tree[user.queue], &user.name);
-        let seat = |queue: QueueId| &self.partition.queues[queue].seat;
+        let usage = |queue: QueueId| &self.partition.queue(queue).usage;
         let running = self.setting("max_running", "max-parallel-apps", "maxRunningApps");
-        match obstacle {
-            Obstacle::Running(queue, limit) => format!(
+        match limit {
+            Limit::Running(queue, limit) => format!(
                 "{} is at its limit of running applications, {} of {limit} ({running})",
                 tree[*queue].path, tree[*queue].running
             ),
-            Obstacle::UserRunning(limit) => format!(
+            Limit::UserRunning(limit) => format!(
                 "user {name} is at the limit of running applications, {} of {limit} ({})",
                 tree.running_of(name),
                 self.setting(
@@ -137,109 +192,140 @@ impl Inquiry<'_> {
                     "userMaxAppsDefault"
                 )
             ),
-            Obstacle::MasterShare(limit) => format!(
+            Limit::MasterShare(limit) => format!(
                 "the ApplicationMasters of {} are at their limit, using {} ({}: {})",
                 leaf.path,
-                self.figures(&seat(user.queue).masters, limit),
+                self.figures(&usage(user.queue).masters, limit),
                 self.setting("master_share", "maximum-am-resource-percent", "maxAMShare"),
                 Percent(leaf.settings.master_share_ppm.unwrap_or(0))
             ),
-            Obstacle::Maximum(queue, limit) => format!(
+            Limit::Maximum(queue, limit) => format!(
                 "{} is at its maximum, using {} ({})",
                 tree[*queue].path,
-                self.figures(&seat(*queue).used, limit),
+                self.figures(&usage(*queue).used, limit),
                 self.setting("maximum", "maximum-capacity", "maxResources")
             ),
-            Obstacle::UserLimit(limit) => format!(
+            Limit::UserFactor(limit) => format!(
                 "user {name} is at the user limit of {}, using {} (user-limit-factor: {})",
                 leaf.path,
-                self.figures(&user.seat.used, limit),
+                self.figures(&user.usage.used, limit),
                 Factor(leaf.settings.user_limit_factor_ppm.unwrap_or(0))
             ),
-            Obstacle::UserPart(part) => format!(
+            Limit::UserPart(part) => format!(
                 "other users compete for {}, and {name} is using {} (minimum-user-limit-percent: {})",
                 leaf.path,
-                self.figures(&user.seat.used, part),
+                self.figures(&user.usage.used, part),
                 Percent(leaf.settings.minimum_user_limit_ppm.unwrap_or(0))
             ),
         }
     }
 
-    fn admits(&self, room: &Room) -> bool {
-        let claim = &self.entry.claim;
-        let index = claim.wants.iter().position(|want| want.key == self.want.key);
-        index.is_none_or(|index| claim.admits(self.cluster, index, room))
+    /// Whether a node that `accepts` has room for one container.
+    fn has_room(&self, accepts: impl Fn(&SchedulerNode) -> bool) -> bool {
+        let (nodes, ask) = (self.partition.nodes(), self.ask);
+        nodes.find(Scope::Anywhere, &ask.size, ask.is_master(), &Work::default(), accepts).is_some()
     }
 
     fn lack_of_room(&self) -> Option<String> {
-        let (Partition { nodes, total, .. }, want) = (self.partition, self.want);
-        let queue = self.entry.claim.queue;
-        let usage = format!(
-            "the cluster is using {}, of which {} holds {}",
-            self.figures(&self.partition.root().used, total),
-            self.tree[queue].path,
-            self.partition.queues[queue].seat.used
-        );
-        if let Some((size, count)) = want.gang_members() {
-            let now = nodes.places_for(size, |room| &room.free);
-            if now < count.into() || !want.batch_size().fits_in(&nodes.free, self.tree.vcores) {
-                let ever = nodes.places_for(size, |room| &room.capacity);
-                let beside = if want.is_master() { " beside the master" } else { "" };
+        let (nodes, ask) = (self.partition.nodes(), self.ask);
+        if let Some((size, count)) = ask.gang_members() {
+            let now = nodes
+                .how_many_fit(size, |node| node.meets(&self.constraints).then_some(&node.free));
+            if now < count.into() || !nodes.fits(&ask.batch_size(), nodes.free()) {
+                let ever = nodes.how_many_fit(size, |node| {
+                    node.meets(&self.constraints).then_some(&node.capacity)
+                });
+                let beside = if ask.is_master() { " beside the master" } else { "" };
                 return Some(format!(
                     "the gang needs room for {count} × ({size}) at once{beside}; the nodes have room \
                      for {now} now, and for {ever} when empty"
                 ));
             }
         }
-        let fits = |room: &Resources| want.size.fits_in(room, self.tree.vcores);
-        if nodes
-            .find(Scope::Anywhere, &want.size, want.is_master(), |room| self.admits(room))
-            .is_some()
-        {
+        if self.has_room(|node| node.meets(&self.constraints)) {
             None
-        } else if !nodes.rooms().any(|room| fits(&room.capacity)) {
-            let largest = nodes.rooms().map(|room| &room.capacity).max()?;
+        } else if !nodes.iter().any(|node| nodes.fits(&ask.size, &node.capacity)) {
+            let largest = nodes.iter().map(|node| &node.capacity).max()?;
             Some(format!("no usable node is that large; the largest has {largest}"))
-        } else if nodes.find(Scope::Anywhere, &want.size, want.is_master(), |_| true).is_some() {
-            let allowed = nodes.rooms().filter(|room| self.admits(room)).count();
-            let cause = match self.entry.claim.native && nodes.rooms().any(|room| room.stock) {
-                true => "it cannot run on Hadoop's NodeManagers, which leaves",
-                false => "its locality and blacklist allow",
+        } else if self.has_room(|_| true) {
+            let verdicts = || nodes.iter().map(|node| feasible(&self.constraints, &node.traits()));
+            let cause = if verdicts().any(|verdict| verdict == Err(Infeasible::StockNode)) {
+                "it cannot run on Hadoop's NodeManagers, which leaves"
+            } else {
+                "its locality and blacklist allow"
             };
+            let allowed = verdicts().filter(Result::is_ok).count();
             Some(format!(
                 "{cause} {allowed} of {} nodes, and none of those has room",
                 nodes.count()
             ))
         } else {
-            Some(format!("no node has that much free{}; {usage}", self.kept_nodes()))
+            let queue = self.partition.app(self.at.app).queue;
+            Some(format!(
+                "no node has that much free{}; the cluster is using {}, of which {} holds {}",
+                self.reserved_nodes(),
+                self.figures(&self.partition.root().used, self.partition.total()),
+                self.tree[queue].path,
+                self.partition.queue(queue).usage.used
+            ))
         }
     }
 
-    fn kept_nodes(&self) -> String {
-        let Partition { holds, entries, .. } = self.partition;
-        let own = holds.0.get_key_value(&(self.id, Purpose::of(self.want)));
-        let Some(((owner, _), hold)) = own.or(holds.0.first_key_value()) else {
+    fn reserved_nodes(&self) -> String {
+        let reservations = self.partition.nodes().reservations();
+        let own = reservations.get_key_value(&Owner::of(self.at.app, self.ask));
+        let Some((owner, reservation)) = own.or(reservations.first_key_value()) else {
             return String::new();
         };
-        let first = hold.nodes.first().and_then(|(number, _)| self.cluster.node(*number));
-        let nodes = match (first, hold.nodes.len()) {
+        let first = reservation.nodes.first().and_then(|(number, _)| self.cluster.node(*number));
+        let nodes = match (first, reservation.nodes.len()) {
             (Some(node), 1) => format!("{} is", node.id),
             (_, count) => format!("{count} nodes are"),
         };
+        let other = self.partition.app(owner.app).summary.attempt.application;
         match own {
-            Some(_) => format!(" yet, and {nodes} kept for it"),
-            None => format!(", and {nodes} kept for {}", entries[*owner].claim.attempt.application),
+            Some(_) => format!(" yet, and {nodes} reserved for it"),
+            None => format!(", and {nodes} reserved for {other}"),
         }
+    }
+
+    fn pause(&self) -> Option<String> {
+        let pause_ms = failures::pause_ms(self.app);
+        (self.ask.is_master() && pause_ms > 0).then(|| {
+            let (failures, seconds) = (failures::quick_failures(self.app), pause_ms as f64 / 1000.0);
+            format!("its last {failures} attempts failed quickly, so this one begins with a pause of {seconds} s")
+        })
+    }
+
+    fn avoidance(&self) -> Option<String> {
+        if !self.ask.is_master() {
+            return None;
+        }
+        let (nodes, work) = (self.partition.nodes(), Work::default());
+        let best = self.failures.best_node(nodes, self.app, &self.constraints, &work)?;
+        if !best.is_worth_passing_up {
+            return None;
+        }
+        let whose = match best.suspicion {
+            Suspicion::FailedToStart => "an earlier master of its own",
+            _ => "the latest masters",
+        };
+        Some(format!(
+            "it could run on {}, but {whose} failed to start there; it waits up to {} s for another node",
+            self.cluster.node(best.number)?.id,
+            AVOIDANCE_TIMEOUT_MS / 1000
+        ))
     }
 
     fn despite_room(&self) -> String {
         let config = self.cluster.queues().config();
-        if self.want.choosy {
+        if self.ask.has_locality {
             let delay_ms = config.node_delay_ms.saturating_add(config.rack_delay_ms);
             format!("the hosts that it prefers are full; it takes others within {delay_ms} ms")
         } else {
             // Only the leader knows which.
-            "there is room, which is being granted now or is kept for a larger container".to_owned()
+            "there is room, which is being granted now or is reserved for a larger container"
+                .to_owned()
         }
     }
 }

@@ -1,8 +1,9 @@
 //! An application, its attempts, and what its present master has asked for.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 
+use imbl::OrdSet;
 use triply_proto::store::{Accrued, DemandKey};
 use triply_proto::time::ClusterTime;
 use triply_proto::v1::{
@@ -11,7 +12,7 @@ use triply_proto::v1::{
 };
 
 use crate::{
-    ByLabel, Containers, Demand, Ended, Mailbox, NodeNumber, QueuePath, RanNodes, sequence,
+    ByLabel, Containers, Demand, Demands, Ended, Mailbox, NodeNumber, QueuePath, RanNodes, sequence,
 };
 
 /// An application gets an `outcome`, then loses its `session`, and is retired to the history once
@@ -51,14 +52,14 @@ pub struct Application {
     pub containers: Containers,
     /// Containers whose end its master has been told of, though their node has yet to confirm it.
     /// Invariant: each is in `containers`, and is stopping.
-    pub reported_lost: imbl::OrdSet<ContainerId>,
+    pub reported_lost: OrdSet<ContainerId>,
     /// The latest few containers that ended, oldest first.
     pub ended: VecDeque<Arc<Ended>>,
 
     /// Invariant: the sum of its containers' sizes, by the label of their nodes.
     pub held: ByLabel,
     /// Its containers that have been warned of preemption.
-    pub warned: imbl::OrdSet<ContainerId>,
+    pub warned: OrdSet<ContainerId>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -78,10 +79,9 @@ pub struct Attempt {
 /// The conversation with the present attempt's master.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Session {
-    /// In the order in which they are served.
-    pub demands: BTreeMap<DemandKey, Demand>,
+    pub demands: Demands,
     /// Hosts and racks.
-    pub blacklist: BTreeSet<String>,
+    pub blacklist: OrdSet<String>,
     pub mailbox: Mailbox,
     /// The sequence number of the newest call in the log. A call that is not newer is a late copy.
     pub sequence: Option<u32>,
@@ -127,7 +127,7 @@ impl Application {
 
     /// Its master's open demands, in the order in which they are served.
     pub fn demands(&self) -> impl Iterator<Item = (&DemandKey, &Demand)> {
-        let all = self.session.iter().flat_map(|session| &session.demands);
+        let all = self.session.iter().flat_map(|session| session.demands.iter());
         all.filter(|(_, demand)| demand.count() > 0)
     }
 
@@ -135,6 +135,19 @@ impl Application {
     pub fn pending(&self) -> impl Iterator<Item = (&Resources, u32)> {
         let master = self.wants_master().then_some((&self.submission.master_size, 1));
         master.into_iter().chain(self.demands().map(|(_, demand)| (&demand.size, demand.count())))
+    }
+
+    /// How many containers it waits for, the master's too.
+    pub fn pending_containers(&self) -> u64 {
+        let tasks = self.session.as_ref().map_or(0, |session| session.demands.pending_containers());
+        tasks + u64::from(self.wants_master())
+    }
+
+    /// What those containers add up to.
+    pub fn pending_resources(&self) -> Resources {
+        let master = self.wants_master().then_some(&self.submission.master_size);
+        let tasks = self.session.as_ref().map(|session| session.demands.pending_resources());
+        master.into_iter().chain(tasks).sum()
     }
 
     pub fn allocated(&self) -> Resources {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use triply_proto::store::DemandKey;
 use triply_proto::v1::{ApplicationId, ContainerId};
 
 use crate::{Container, NodeNumber};
@@ -11,8 +12,15 @@ use crate::{Container, NodeNumber};
 pub enum Change {
     /// The queue configuration or the settings.
     Configuration,
-    /// An application's state, attempt, queue, priority, demands or blacklist.
+    /// An application's state, attempt, queue, priority or blacklist. All its demands go with its
+    /// attempt or its outcome; any other change of a demand is reported by key.
     Application(ApplicationId),
+    /// A master made, changed or withdrew this demand.
+    Asked(ApplicationId, DemandKey),
+    /// Containers were granted for this demand.
+    Served(ApplicationId, DemandKey),
+    /// Events left this application's mailbox.
+    Acknowledged(ApplicationId),
     /// A node's capacity, label, rack or readiness.
     Node(NodeNumber),
     /// A container took its resources, from its node, application and queue.

@@ -12,12 +12,8 @@ use triply_proto::v1::{
 use crate::node_table::NodeTable;
 use crate::recent_writes::RecentWrites;
 use crate::{
-    Application, ByLabel, Container, HostLists, Keys, Node, NodeNumber, QueuePath, Queues,
-    Rejection, Session,
+    Application, ByLabel, Container, HostLists, Keys, Node, NodeNumber, Queues, Rejection, Session,
 };
-
-/// The maximum allocation while neither the settings nor any node give one.
-const UNBOUNDED: (u64, u64) = (1 << 20, 1 << 10);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Cluster {
@@ -206,38 +202,6 @@ impl Cluster {
     /// Oldest first.
     pub fn containers_of(&self, id: ApplicationId) -> impl DoubleEndedIterator<Item = &Container> {
         self.application(id).into_iter().flat_map(|application| application.containers.iter())
-    }
-
-    /// The largest container that may be asked for, in `queue` if one is given.
-    pub fn maximum_allocation(&self, queue: Option<&QueuePath>) -> Resources {
-        let mut maximum = self.cluster_maximum().0;
-        let of_queue = queue.and_then(|queue| self.queues.maximum_allocation(queue));
-        for (name, amount) in of_queue.iter().flat_map(Resources::iter) {
-            maximum.set(name, maximum.get(name).min(amount));
-        }
-        maximum
-    }
-
-    /// The largest container in any queue, and what sets that limit.
-    pub(crate) fn cluster_maximum(&self) -> (Resources, &'static str) {
-        // Lost nodes count too, so that a master is not refused for as long as one is away.
-
-        match (&self.settings.maximum_allocation, self.largest_node.clone()) {
-            (Some(set), largest) => {
-                let mut named = largest.unwrap_or_default().named;
-                named.extend(set.named.clone());
-                (Resources { named, ..set.clone() }, "the setting `cluster.maximum_allocation`")
-            }
-            (None, Some(largest)) => (largest, "the largest node"),
-            (None, None) => (Resources::new(UNBOUNDED.0, UNBOUNDED.1), "the limit without nodes"),
-        }
-    }
-
-    /// Rounds a size up to a multiple of the minimum allocation, as YARN does.
-    pub fn round(&self, size: &Resources) -> Resources {
-        size.combine(&self.settings.minimum_allocation, |amount, step| {
-            amount.checked_next_multiple_of(step).unwrap_or(amount).max(step)
-        })
     }
 
     pub fn is_administrator(&self, caller: &Caller) -> bool {

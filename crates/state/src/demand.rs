@@ -1,24 +1,29 @@
 //! What an ApplicationMaster still wants.
 
-use std::collections::BTreeMap;
-
-use triply_proto::store::Wish;
+use imbl::OrdMap;
+use triply_proto::store::{DemandKey, LocationRequest};
 use triply_proto::v1::Resources;
-
-use crate::Node;
 
 /// The location that stands for any node.
 pub const ANYWHERE: &str = "*";
 
-/// The asks that share a priority, a request id and a size.
+/// The most asks and blacklist entries that one master may have outstanding.
+pub const MAX_OPEN_ASKS: usize = 200_000;
+/// The most containers in one gang, all of which one plan must place.
+pub const MAX_GANG: u32 = 20_000;
+
+/// One demand counts for at most this much of a resource, so that sums stay exact.
+const PENDING_CAP: u64 = 1 << 44;
+
+/// The asks that share a priority, a request id and a size (Hadoop's `AppPlacementAllocator`).
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Demand {
     /// The size of each container, rounded as it will be granted.
     pub size: Resources,
     /// The total. Nothing is granted beyond it, whatever `places` says.
-    pub anywhere: Wish,
+    pub anywhere: LocationRequest,
     /// Where part of the total would best run, by host or by rack.
-    pub places: BTreeMap<String, Wish>,
+    pub places: OrdMap<String, LocationRequest>,
     pub partition: String,
     pub gang: bool,
 }
@@ -28,33 +33,128 @@ impl Demand {
         self.anywhere.count
     }
 
-    /// Whether YARN's locality rules let one of these containers run on `node`.
-    pub fn admits(&self, node: &Node) -> bool {
-        let rack = self.places.get(&node.spec.rack);
-        self.places.contains_key(&node.id.host) || !rack.unwrap_or(&self.anywhere).strict
+    /// Whether it prefers or needs certain nodes.
+    pub fn has_locality(&self) -> bool {
+        self.anywhere.strict || !self.places.is_empty()
     }
 
-    pub(crate) fn set(&mut self, location: &str, wish: Wish) {
-        if location == ANYWHERE {
-            self.anywhere = wish;
-        } else if wish.count == 0 {
-            self.places.remove(location);
-        } else {
-            self.places.insert(location.to_owned(), wish);
-        }
-    }
-
-    /// Counts one container as granted on `node`.
-    pub(crate) fn serve(&mut self, node: &Node) {
+    /// Counts one container as granted on a node with this host and rack.
+    pub fn serve(&mut self, host: &str, rack: &str) {
         self.anywhere.count = self.anywhere.count.saturating_sub(1);
-        for location in [&node.id.host, &node.spec.rack] {
-            if let Some(&wish) = self.places.get(location) {
-                self.set(location, Wish { count: wish.count.saturating_sub(1), ..wish });
+        for location in [host, rack] {
+            if let Some(&request) = self.places.get(location) {
+                self.set(
+                    location,
+                    LocationRequest { count: request.count.saturating_sub(1), ..request },
+                );
             }
         }
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
+    pub(crate) fn set(&mut self, location: &str, request: LocationRequest) {
+        if location == ANYWHERE {
+            self.anywhere = request;
+        } else if request.count == 0 {
+            self.places.remove(location);
+        } else {
+            self.places.insert(location.to_owned(), request);
+        }
+    }
+
+    fn is_empty(&self) -> bool {
         self.count() == 0 && self.places.is_empty()
+    }
+}
+
+/// What `count` containers of `size` add to a sum of pending resources.
+pub fn pending_amount(size: &Resources, count: u32) -> Resources {
+    size.map(|amount| amount.saturating_mul(count.into()).min(PENDING_CAP))
+}
+
+/// One master's demands, in the order in which they are served. A copy shares its memory with the
+/// original, and no change or sum needs a look at all of them.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Demands {
+    by_key: OrdMap<DemandKey, Demand>,
+    totals: Totals,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Totals {
+    /// One for each demand, and one for each place that it names.
+    asks: usize,
+    containers: u64,
+    resources: Resources,
+}
+
+impl Totals {
+    fn add(&mut self, demand: &Demand) {
+        self.asks += 1 + demand.places.len();
+        self.containers += u64::from(demand.count());
+        self.resources += &pending_amount(&demand.size, demand.count());
+    }
+
+    fn subtract(&mut self, demand: &Demand) {
+        self.asks -= 1 + demand.places.len();
+        self.containers -= u64::from(demand.count());
+        self.resources -= &pending_amount(&demand.size, demand.count());
+    }
+}
+
+impl Demands {
+    pub fn get(&self, key: &DemandKey) -> Option<&Demand> {
+        self.by_key.get(key)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&DemandKey, &Demand)> {
+        self.by_key.iter()
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &DemandKey> {
+        self.by_key.keys()
+    }
+
+    /// How many asks it would take to state them all again.
+    pub fn asks(&self) -> usize {
+        self.totals.asks
+    }
+
+    pub fn pending_containers(&self) -> u64 {
+        self.totals.containers
+    }
+
+    pub fn pending_resources(&self) -> &Resources {
+        &self.totals.resources
+    }
+
+    /// Changes a demand, which starts empty if it is new, and is removed if it ends empty.
+    pub(crate) fn edit(&mut self, key: &DemandKey, change: impl FnOnce(&mut Demand)) {
+        let demand = match self.by_key.get_mut(key) {
+            Some(demand) => {
+                self.totals.subtract(demand);
+                demand
+            }
+            None => self.by_key.entry(key.clone()).or_default(),
+        };
+        change(demand);
+        if demand.is_empty() {
+            self.by_key.remove(key);
+        } else {
+            self.totals.add(demand);
+        }
+    }
+
+    pub(crate) fn clear(&mut self) {
+        *self = Self::default();
+    }
+}
+
+impl FromIterator<(DemandKey, Demand)> for Demands {
+    fn from_iter<I: IntoIterator<Item = (DemandKey, Demand)>>(all: I) -> Self {
+        let mut demands = Self::default();
+        for (key, demand) in all {
+            demands.edit(&key, |empty| *empty = demand);
+        }
+        demands
     }
 }

@@ -6,6 +6,7 @@
 //!
 //! Cloning a cluster takes constant time, so a snapshot or a long report never holds up the log.
 
+mod allocation;
 mod application;
 mod apply;
 #[cfg(feature = "audit")]
@@ -15,6 +16,7 @@ mod change;
 mod cluster;
 mod container;
 mod demand;
+mod feasibility;
 mod host_lists;
 pub mod invariant;
 mod keys;
@@ -37,7 +39,8 @@ pub use by_label::{ByLabel, same_label};
 pub use change::Change;
 pub use cluster::Cluster;
 pub use container::{Container, Containers, Ended};
-pub use demand::{ANYWHERE, Demand};
+pub use demand::{ANYWHERE, Demand, Demands, MAX_GANG, MAX_OPEN_ASKS, pending_amount};
+pub use feasibility::{Constraints, Infeasible, NATIVE_KIND, NodeTraits, feasible};
 pub use host_lists::HostLists;
 pub use keys::Keys;
 pub use level::{FEATURE_LEVEL, Unreadable, entry, level_of_queues};

@@ -1,8 +1,8 @@
 //! An ApplicationMaster's events, numbered so that each arrives exactly once.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
+use imbl::Vector;
 use triply_proto::store::DemandKey;
 use triply_proto::v1::Completion;
 
@@ -20,7 +20,7 @@ pub enum Event {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Mailbox {
     pub(crate) acknowledged: u64,
-    pub(crate) events: VecDeque<Event>,
+    pub(crate) events: Vector<Event>,
 }
 
 impl Mailbox {
@@ -34,8 +34,13 @@ impl Mailbox {
         self.acknowledged + self.events.len() as u64
     }
 
+    /// How many events it still keeps.
+    pub fn unacknowledged(&self) -> usize {
+        self.events.len()
+    }
+
     pub fn beyond(&self, cursor: u64) -> impl ExactSizeIterator<Item = &Event> {
-        self.events.range(self.handled_at(cursor)..)
+        (self.handled_at(cursor)..self.events.len()).map(|index| &self.events[index])
     }
 
     pub(crate) fn post(&mut self, event: Event) {
@@ -44,8 +49,11 @@ impl Mailbox {
 
     pub(crate) fn acknowledge(&mut self, cursor: u64) {
         let handled = self.handled_at(cursor);
-        self.events.drain(..handled);
-        self.events.shrink_to(self.events.len() * 2);
+        if handled == self.events.len() {
+            self.events = Vector::new();
+        } else if handled > 0 {
+            self.events = self.events.split_off(handled);
+        }
         self.acknowledged += handled as u64;
     }
 

@@ -31,6 +31,10 @@ pub enum Rejection {
     Denied { user: String, action: &'static str, id: ApplicationId, owner: String },
     #[error("a container of {wanted} can never be granted: {holder} is {limit}; ask for less")]
     ImpossibleSize { wanted: Box<Resources>, limit: Box<Resources>, holder: &'static str },
+    #[error(
+        "no node has the label {0:?}, and the queue's settings do not name it; `triply node list` shows the labels"
+    )]
+    UnknownLabel(String),
     #[error("{what} takes {size}, and the limit is {limit}; {remedy}")]
     TooLarge { what: &'static str, size: usize, limit: usize, remedy: &'static str },
     #[error("the cluster is full: it holds its limit of {limit} {what}; try again later")]

@@ -13,6 +13,7 @@ mod sharing;
 mod soak;
 mod startup;
 mod stock_master;
+mod tenant;
 mod versus;
 
 use crate::{Bench, Figure};
@@ -47,6 +48,7 @@ pub const ALL: &[Benchmark] = &[
     stock_master::BENCHMARK,
     scale::BENCHMARK,
     overload::BENCHMARK,
+    tenant::BENCHMARK,
     versus::BENCHMARK,
     versus::ALONE,
     versus::HEAPS,

@@ -63,6 +63,7 @@ pub(super) fn refusal(rejection: Rejection) -> Status {
         Rejection::QueuesChanged { .. } | Rejection::Superseded(_) => Code::Aborted,
         Rejection::UnissuedId(_)
         | Rejection::ImpossibleSize { .. }
+        | Rejection::UnknownLabel(_)
         | Rejection::TooLarge { .. }
         | Rejection::Malformed(_)
         | Rejection::Queue(_) => Code::InvalidArgument,

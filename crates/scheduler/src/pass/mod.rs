@@ -1,228 +1,244 @@
-//! One round of placement in one partition: serve whoever is next, until nobody can be served.
+//! One pass of placement in one partition: serve whoever is next, until nobody can be served or the
+//! budget is spent.
 
-mod keeping;
+mod placing;
+mod reserving;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use triply_proto::store::{Plan, PlannedGrant};
-use triply_proto::v1::Resources;
 use triply_state::{Cluster, NodeNumber};
 
-use crate::claim::Want;
-use crate::locality::{Found, Search};
-use crate::mirror::Mirror;
-use crate::nodes::Scope;
-use crate::partition::{Partition, Turn};
+use crate::asks::PendingAsk;
+use crate::bounds::Bound;
+use crate::budget::{self, VISIT, Work};
+use crate::failures::{self, NodeFailures};
+use crate::limits::{self, Limits};
+use crate::locality::{Miss, Search};
+use crate::mirror::{Mirror, PartitionId};
+use crate::nodes::{Nodes, Scope};
+use crate::parking::Until;
+use crate::partition::{AskRef, Partition};
 use crate::shape::{Shapes, UNCOMMON};
 use crate::tree::ROOT;
 
-pub struct Pass<'a> {
+/// The grants of one pass. A gang is never split, and so may go beyond this.
+const GRANTS_PER_PASS: usize = 4096;
+const COSTLY_VISIT: u64 = 4 * VISIT;
+/// The rest between passes that only go through a backlog of asks, and grant nothing.
+const BACKLOG_REST_MS: u64 = 10;
+
+struct Pass<'a> {
     cluster: &'a Cluster,
     mirror: &'a mut Mirror,
-    index: usize,
+    failures: &'a NodeFailures,
+    id: PartitionId,
     now_ms: u64,
+    work: &'a Work,
     plan: &'a mut Plan,
-    /// How many more containers it may grant.
-    budget: usize,
+    /// How many containers it has granted.
+    grants: usize,
     /// The shapes for which there may still be room.
     viable: Shapes,
-    /// Wants that found no room, in order. Whoever is served from now on overtakes them.
-    overtaken: Vec<Turn>,
-    searches: HashMap<Turn, Search<'a>>,
-    /// Each want's place in `plan.grants`.
-    granted: HashMap<Turn, usize>,
+    /// Asks that found no room, in order. Whoever is served from now on overtakes them.
+    overtaken: Vec<AskRef>,
+    /// Busy nodes that are known to be of no use to one of those.
+    useless: HashSet<(AskRef, NodeNumber)>,
+    searches: HashMap<AskRef, Search<'a>>,
+    /// Each ask's place in `plan.grants`.
+    granted: HashMap<AskRef, usize>,
     /// When another pass is due even if nothing changes.
     next_ms: Option<u64>,
 }
 
-/// Adds up to `budget` grants to `plan`. Returns when the next pass is due, if time alone decides.
+/// Adds grants to `plan`. Returns when the next pass is due, if time alone decides.
 pub fn run(
     cluster: &Cluster,
     mirror: &mut Mirror,
-    index: usize,
+    failures: &NodeFailures,
+    id: PartitionId,
     now_ms: u64,
+    work: &Work,
     plan: &mut Plan,
-    budget: usize,
 ) -> Option<u64> {
-    let partition = &mut mirror.partitions[index];
-    if partition.root().pending.is_zero() && partition.holds.0.is_empty() {
+    let (partition, tree) = mirror.partition_mut(id);
+    if partition.root().pending.is_zero() && partition.nodes().reservations().is_empty() {
         return None;
     }
-    partition.prepare(&mirror.tree, cluster.queues());
-    let mut pass = Pass {
+    partition.begin_pass(tree, cluster.queues(), now_ms);
+    let pass = Pass {
         cluster,
         mirror,
-        index,
+        failures,
+        id,
         now_ms,
+        work,
         plan,
-        budget,
+        grants: 0,
         viable: Shapes::MAX,
         overtaken: Vec::new(),
+        useless: HashSet::default(),
         searches: HashMap::default(),
         granted: HashMap::default(),
         next_ms: None,
     };
-    pass.review_holds();
-    pass.serve_holds();
-    while pass.budget > 0
-        && let Some(turn) = pass.partition().next(ROOT, pass.viable)
-    {
-        pass.visit(turn);
-    }
-    if pass.review_holds() || pass.budget == 0 {
-        pass.come_back_at(now_ms);
-    }
-    pass.next_ms
+    pass.run()
 }
 
 impl Pass<'_> {
+    fn run(mut self) -> Option<u64> {
+        self.review_reservations();
+        self.serve_reservations();
+        let work_limit = self.work.done() + budget::plan_limit(self.nodes().count());
+        while self.grants < GRANTS_PER_PASS
+            && self.work.done() < work_limit
+            && let Some(at) = self.partition().next(ROOT, self.viable)
+        {
+            self.visit_and_charge(at);
+        }
+        let is_unfinished = self.grants < GRANTS_PER_PASS && self.work.done() >= work_limit;
+        let has_released = self.review_reservations();
+
+        let (partition, _) = self.mirror.partition_mut(self.id);
+        partition.end_pass(is_unfinished);
+        let has_backlog = partition.has_backlog();
+        if has_released || self.grants > 0 {
+            partition.wake_parked();
+        }
+        if let Some(ends_ms) = partition.delay_ends_ms() {
+            self.come_back_at(ends_ms);
+        }
+        let can_go_on = self.grants >= GRANTS_PER_PASS || (has_backlog && self.grants > 0);
+        if has_released || is_unfinished || can_go_on {
+            self.come_back_at(self.now_ms);
+        } else if has_backlog {
+            self.come_back_at(self.now_ms + BACKLOG_REST_MS);
+        }
+        self.next_ms
+    }
+
     fn partition(&self) -> &Partition {
-        &self.mirror.partitions[self.index]
+        self.mirror.partition(self.id)
     }
 
-    fn partition_mut(&mut self) -> &mut Partition {
-        &mut self.mirror.partitions[self.index]
+    fn nodes(&self) -> &Nodes {
+        self.partition().nodes()
     }
 
-    fn want(&self, turn: Turn) -> &Want {
-        &self.partition().entries[turn.entry].claim.wants[turn.want]
+    fn nodes_mut(&mut self) -> &mut Nodes {
+        self.mirror.partition_mut(self.id).0.nodes_mut()
+    }
+
+    fn ask(&self, at: AskRef) -> &PendingAsk {
+        self.partition().ask(at)
     }
 
     fn come_back_at(&mut self, at_ms: u64) {
         self.next_ms = Some(self.next_ms.map_or(at_ms, |next_ms| next_ms.min(at_ms)));
     }
 
-    fn defer(&mut self, turn: Turn) {
-        self.mirror.partitions[self.index].defer(&self.mirror.tree, turn);
+    fn visit_and_charge(&mut self, at: AskRef) {
+        let (work_before, grants_before) = (self.work.done(), self.grants);
+        self.work.add(VISIT);
+        self.visit(at);
+        let unpaid = budget::unpaid(self.work.done() - work_before, self.grants - grants_before);
+        // Whatever stopped it, the next pass should get further rather than pay for this again.
+        let was_in_vain = self.grants == grants_before;
+        if was_in_vain && unpaid > COSTLY_VISIT && self.partition().indexed(at).parked.is_none() {
+            self.park(at, Until::AnyChange);
+        }
+        if unpaid > 0 {
+            let (partition, tree) = self.mirror.partition_mut(self.id);
+            partition.charge(tree, at.app, unpaid);
+        }
     }
 
-    fn visit(&mut self, turn: Turn) {
-        let Mirror { tree, partitions, .. } = &mut *self.mirror;
-        let partition = &mut partitions[self.index];
-        if let Some(obstacle) = partition.obstacle(tree, self.cluster.queues(), turn) {
-            return partition.yield_to(tree, turn, &obstacle);
+    /// Grants what the ask needs next, or sees to it that this pass does not meet the ask again.
+    fn visit(&mut self, at: AskRef) {
+        if let Some(bound) = self.mirror.bound(self.id, at) {
+            return self.stop_at_bound(at, bound);
         }
-        if self.want(turn).gang_members().is_some() {
-            if !self.try_gang(turn) {
-                self.note_no_room(turn);
+        if let Some(pause_ms) = self.unfinished_pause_ms(at) {
+            return self.delay(at, pause_ms);
+        }
+        let (partition, tree) = self.mirror.partition_mut(self.id);
+        let limit =
+            Limits::of_app(tree, self.cluster.queues(), partition, at.app).first(partition.ask(at));
+        if let Some(limit) = limit {
+            if !limits::block(partition, tree, at, &limit) {
+                partition.park(tree, at, Until::AnyChange);
             }
             return;
         }
-        let (size, master) = (self.want(turn).size.clone(), self.want(turn).is_master());
-        match self.take_room(turn, &size, master, self.waited_ms(turn)) {
-            Found::Node(number) => self.grant(turn, &[number]),
-            Found::NotBefore(delay_ms) if self.has_room_for(turn) => {
-                self.wait_for_locality(turn, delay_ms)
-            }
-            Found::NotBefore(_) | Found::Nothing => self.note_no_room(turn),
+        let placed =
+            if self.ask(at).involves_gang() { self.place_gang(at) } else { self.place_one(at) };
+        match placed {
+            Ok(()) => {}
+            Err(Miss::NoSuchNode) => self.park(at, Until::NodeJoins),
+            Err(Miss::Delayed(delay_ms)) if self.has_room_for(at) => self.delay(at, delay_ms),
+            Err(Miss::Delayed(_) | Miss::NoRoom) => self.note_no_room(at),
         }
     }
 
-    fn has_room_for(&self, turn: Turn) -> bool {
-        let want = self.want(turn);
-        self.partition()
-            .nodes
-            .find(Scope::Anywhere, &want.size, want.is_master(), |_| true)
+    fn stop_at_bound(&mut self, at: AskRef, bound: Bound) {
+        self.mirror.await_lower_counts();
+        let (partition, tree) = self.mirror.partition_mut(self.id);
+        match bound {
+            // One container might pass where a whole gang does not.
+            _ if partition.ask(at).involves_gang() => partition.park(tree, at, Until::AnyChange),
+            Bound::UserContainers { .. } | Bound::UserEvents { .. } => {
+                partition.suspend_user_of(tree, at.app)
+            }
+            _ => partition.suspend_app(tree, at.app),
+        }
+    }
+
+    /// The length of the pause before a master's attempt, unless it is over.
+    fn unfinished_pause_ms(&self, at: AskRef) -> Option<u64> {
+        let pause_ms =
+            failures::pause_ms(self.partition().application_if_master(self.cluster, at)?);
+        (self.partition().delayed_ms(at, self.now_ms) < pause_ms).then_some(pause_ms)
+    }
+
+    fn park(&mut self, at: AskRef, until: Until) {
+        let (partition, tree) = self.mirror.partition_mut(self.id);
+        partition.park(tree, at, until);
+    }
+
+    fn delay(&mut self, at: AskRef, delay_ms: u64) {
+        let (partition, tree) = self.mirror.partition_mut(self.id);
+        partition.delay(tree, at, delay_ms, self.now_ms);
+    }
+
+    /// Whether any node has room for one container of the ask, whatever its constraints.
+    fn has_room_for(&self, at: AskRef) -> bool {
+        let ask = self.ask(at);
+        self.nodes()
+            .find(Scope::Anywhere, &ask.size, ask.is_master(), self.work, |_| true)
             .is_some()
     }
 
-    fn note_no_room(&mut self, turn: Turn) {
-        self.note_overtaken(turn);
-        let shape = self.partition().entries[turn.entry].shape(turn.want);
-        if shape == UNCOMMON || self.has_room_for(turn) {
-            self.defer(turn);
+    fn note_no_room(&mut self, at: AskRef) {
+        self.note_overtaken(at);
+        let shape = self.partition().indexed(at).shape;
+        if shape == UNCOMMON || self.has_room_for(at) {
+            self.park(at, Until::AnyChange);
         } else {
             self.viable &= !shape;
         }
     }
 
-    fn waited_ms(&self, turn: Turn) -> u64 {
-        let timers = &self.partition().entries[turn.entry].choosy_since_ms;
-        let since_ms = self.want(turn).key.as_ref().and_then(|key| timers.get(key));
-        since_ms.map_or(0, |since_ms| self.now_ms.saturating_sub(*since_ms))
-    }
-
-    fn wait_for_locality(&mut self, turn: Turn, delay_ms: u64) {
-        let (now_ms, key) = (self.now_ms, self.want(turn).key.clone().unwrap_or_default());
-        let timers = &mut self.partition_mut().entries[turn.entry].choosy_since_ms;
-        let since_ms = *timers.entry(key).or_insert(now_ms);
-        self.come_back_at(since_ms.saturating_add(delay_ms));
-        self.defer(turn);
-    }
-
-    /// Finds a node that nobody ahead needs, and takes `size` of it.
-    fn take_room(&mut self, turn: Turn, size: &Resources, master: bool, waited_ms: u64) -> Found {
-        let number = loop {
-            match self.find(turn, size, master, waited_ms) {
-                Found::Node(number) if self.keep_for_overtaken(number, master) => {}
-                Found::Node(number) => break number,
-                other => return other,
-            }
-        };
-        self.occupy(turn, number, size);
-        Found::Node(number)
-    }
-
-    fn occupy(&mut self, turn: Turn, number: NodeNumber, size: &Resources) {
-        let nodes = &mut self.mirror.partitions[self.index].nodes;
-        nodes.update(number, |free| free - size);
-        self.mirror.tentative_nodes.insert(number);
-        if let Some((search, room)) = self.searches.get_mut(&turn).zip(nodes.get(number)) {
-            search.serve(room);
-        }
-    }
-
-    fn find(&mut self, turn: Turn, size: &Resources, master: bool, waited_ms: u64) -> Found {
-        let Partition { nodes, entries, .. } = &self.mirror.partitions[self.index];
-        let claim = &entries[turn.entry].claim;
-        let Some((demand, blacklist)) = claim.preferences(self.cluster, turn.want) else {
-            return nodes
-                .find(Scope::Anywhere, size, master, |room| claim.can_run_on(room))
-                .map_or(Found::Nothing, Found::Node);
-        };
-        let search =
-            self.searches.entry(turn).or_insert_with(|| Search::new(demand, blacklist, nodes));
-        search.find(nodes, self.cluster.queues().config(), waited_ms)
-    }
-
-    /// Grants a gang, or a master whose gang fits beside it, or else leaves all as it was.
-    fn try_gang(&mut self, turn: Turn) -> bool {
-        let want = self.want(turn).clone();
-        if !want.batch_size().fits_in(&self.partition().nodes.free, self.mirror.tree.vcores) {
-            return false;
-        }
-        let mut taken = Vec::new();
-        let fits = want.batch().all(|size| {
-            let master = want.is_master() && taken.is_empty();
-            // A gang takes its preferred nodes if they are free, but does not wait for them.
-            let Found::Node(number) = self.take_room(turn, size, master, u64::MAX) else {
-                return false;
-            };
-            taken.push(number);
-            true
-        });
-        // The escort's room is given back: its master has yet to ask for it.
-        let granted = if fits { want.count as usize } else { 0 };
-        for (number, size) in taken.iter().zip(want.batch()).skip(granted) {
-            self.partition_mut().nodes.update(*number, |free| free + size);
-        }
-        self.searches.remove(&turn);
-        if fits {
-            self.grant(turn, &taken[..granted]);
-        }
-        fits
-    }
-
     /// Records containers whose room has been taken.
-    fn grant(&mut self, turn: Turn, nodes: &[NodeNumber]) {
-        let claim = &self.mirror.partitions[self.index].entries[turn.entry].claim;
-        let grants = &mut self.plan.grants;
-        let place = *self.granted.entry(turn).or_insert_with(|| {
-            let demand = claim.wants[turn.want].key.clone();
-            grants.push(PlannedGrant { attempt: claim.attempt, demand, nodes: Vec::new() });
-            grants.len() - 1
+    fn grant(&mut self, at: AskRef, nodes: &[NodeNumber]) {
+        let place = *self.granted.entry(at).or_insert_with(|| {
+            let partition = self.mirror.partition(self.id);
+            let (attempt, demand) =
+                (partition.app(at.app).summary.attempt, partition.ask(at).key.clone());
+            self.mirror.mark_application(attempt.application, demand.clone());
+            self.plan.grants.push(PlannedGrant { attempt, demand, nodes: Vec::new() });
+            self.plan.grants.len() - 1
         });
-        grants[place].nodes.extend(nodes.iter().map(|number| number.0));
-        self.budget = self.budget.saturating_sub(nodes.len());
-        self.mirror.serve(self.index, turn, nodes.len() as u32);
+        self.plan.grants[place].nodes.extend(nodes.iter().map(|number| number.0));
+        self.grants += nodes.len();
+        self.mirror.serve(self.id, at, nodes.len() as u32);
     }
 }

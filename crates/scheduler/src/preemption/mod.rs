@@ -1,13 +1,13 @@
 //! Taking containers back for a queue that is below its guarantee.
 //!
-//! Each round works out afresh which containers would have to go, preferring those that have been
+//! Each rehearsal works out afresh which containers would have to go, preferring those that have been
 //! warned already. Newly chosen ones are warned, those chosen throughout the grace period are killed,
 //! and those no longer chosen are reprieved. The warnings are replicated, so a new leader carries on.
 //!
 //! A queue gains only while it stays within its due, and loses only while it is above its due. So
 //! no loser can claim back what it lost, and preemption does not flap.
 
-mod round;
+mod rehearsal;
 mod victims;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,13 +17,14 @@ use triply_proto::v1::{ContainerId, PreemptionSettings, Resources, SchedulingPol
 use triply_state::queues::{WHOLE, portion};
 use triply_state::{Cluster, NodeNumber, QueuePath};
 
-use self::round::{Eviction, Round};
-use crate::mirror::Mirror;
+use self::rehearsal::{Eviction, Rehearsal};
+use crate::budget::Work;
+use crate::measure::Measure;
+use crate::mirror::{Mirror, PartitionId};
 use crate::partition::Partition;
-use crate::rank::Measure;
 use crate::tree::QueueId;
 
-const ROUND_INTERVAL_MS: u64 = 500;
+const REHEARSAL_INTERVAL_MS: u64 = 500;
 
 #[derive(Clone, Debug, Default)]
 pub struct Preemption {
@@ -31,9 +32,9 @@ pub struct Preemption {
     warned: BTreeMap<ContainerId, Option<u64>>,
     /// When each leaf that is short, in some partition and by some standard, may start to preempt.
     deadlines: BTreeMap<(String, QueuePath, Standard), u64>,
-    /// This leader has run a round. Before that, warnings mean that the old leader's timers ran out.
+    /// This leader has run a rehearsal. Before that, warnings mean that the old leader's timers ran out.
     has_run: bool,
-    next_round_ms: u64,
+    next_rehearsal_ms: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -61,30 +62,37 @@ impl Preemption {
             Self { warned: self.warned.keys().map(|id| (*id, None)).collect(), ..Self::default() };
     }
 
-    /// Runs a round if one is due, and returns when the next one is.
+    /// Runs a rehearsal if one is due, and returns when the next one is.
     pub fn plan(
         &mut self,
         cluster: &Cluster,
         mirror: &mut Mirror,
         now_ms: u64,
+        work: &Work,
         plan: &mut Plan,
     ) -> Option<u64> {
         let settings = cluster.queues().config().preemption;
-        let anyone_waits = mirror.partitions.iter().any(|each| !each.root().pending.is_zero());
+        let anyone_waits = mirror.partitions().any(|(_, each)| !each.root().pending.is_zero());
         if self.warned.is_empty() && !(settings.is_some() && anyone_waits) {
             self.deadlines.clear();
             return None;
         }
-        if now_ms >= self.next_round_ms {
+        if now_ms >= self.next_rehearsal_ms {
             self.warned.values_mut().for_each(|since_ms| _ = since_ms.get_or_insert(now_ms));
             let mut chosen = BTreeSet::new();
             if let Some(settings) = &settings {
                 let mut deadlines = BTreeMap::new();
-                for index in 0..mirror.partitions.len() {
-                    let short = self.short_leaves(cluster, mirror, index, now_ms, &mut deadlines);
-                    for eviction in self.evictions(cluster, mirror, index, settings, &short) {
+                for id in mirror.partition_ids() {
+                    let short = self.short_leaves(cluster, mirror, id, now_ms, &mut deadlines);
+                    if short.is_empty() || !is_busy_enough(mirror, id, settings) {
+                        continue;
+                    }
+                    let rehearsal = Rehearsal::new(cluster, mirror, id, now_ms, work);
+                    for eviction in
+                        rehearsal.run(&short, settings.tolerance_ppm, self.warned_nodes(cluster))
+                    {
                         chosen.extend(eviction.victims.iter().copied());
-                        self.pursue(cluster, &mut mirror.partitions[index], eviction, now_ms, plan);
+                        self.pursue(cluster, mirror.partition_mut(id).0, eviction, now_ms, plan);
                     }
                 }
                 self.deadlines = deadlines;
@@ -92,9 +100,9 @@ impl Preemption {
             let spared =
                 self.warned.keys().filter(|id| !chosen.contains(*id) && is_running(cluster, **id));
             plan.reprieves.extend(spared);
-            (self.has_run, self.next_round_ms) = (true, now_ms + ROUND_INTERVAL_MS);
+            (self.has_run, self.next_rehearsal_ms) = (true, now_ms + REHEARSAL_INTERVAL_MS);
         }
-        Some(self.next_round_ms)
+        Some(self.next_rehearsal_ms)
     }
 
     /// The leaves that have been short for long enough, neediest first, each with what it may claim.
@@ -102,16 +110,16 @@ impl Preemption {
         &self,
         cluster: &Cluster,
         mirror: &Mirror,
-        index: usize,
+        partition: PartitionId,
         now_ms: u64,
         deadlines: &mut BTreeMap<(String, QueuePath, Standard), u64>,
     ) -> Vec<(QueueId, Resources)> {
-        let (tree, partition) = (&mirror.tree, &mirror.partitions[index]);
+        let (tree, partition) = (mirror.tree(), mirror.partition(partition));
         let entitlements = partition.entitlements(tree, cluster.queues());
         let takes_over = !self.has_run && !self.warned.is_empty();
         let mut short = Vec::new();
         for id in tree.top_down().into_iter().filter(|id| tree[*id].children.is_empty()) {
-            let (queue, seat, own) = (&tree[id], &partition.queues[id].seat, &entitlements[id]);
+            let (queue, usage, own) = (&tree[id], &partition.queue(id).usage, &entitlements[id]);
             let settings = &queue.settings;
             let fair_ms =
                 settings.fair_share_timeout_ms.filter(|_| tree.policy == SchedulingPolicy::Fair);
@@ -122,12 +130,12 @@ impl Preemption {
                 (Standard::FairShare, fair_ms, threshold, &own.due),
             ] {
                 let load =
-                    queue.measure.load(&seat.used, &target.map(|amount| portion(amount, level)));
-                let is_short = |load: &f64| *load < 1.0 && !seat.pending.is_zero();
+                    queue.measure.load(&usage.used, &target.map(|amount| portion(amount, level)));
+                let is_short = |load: &f64| *load < 1.0 && !usage.pending.is_zero();
                 let Some((load, timeout_ms)) = load.filter(is_short).zip(timeout_ms) else {
                     continue;
                 };
-                let key = (partition.label.clone(), queue.path.clone(), standard);
+                let key = (partition.label().to_owned(), queue.path.clone(), standard);
                 let fresh_ms = if takes_over { now_ms } else { now_ms.saturating_add(timeout_ms) };
                 let deadline_ms = self.deadlines.get(&key).copied().unwrap_or(fresh_ms);
                 deadlines.insert(key, deadline_ms);
@@ -141,25 +149,9 @@ impl Preemption {
         short.into_iter().map(|(_, id, target)| (id, target)).collect()
     }
 
-    fn evictions(
-        &self,
-        cluster: &Cluster,
-        mirror: &mut Mirror,
-        index: usize,
-        settings: &PreemptionSettings,
-        short: &[(QueueId, Resources)],
-    ) -> Vec<Eviction> {
-        let partition = &mirror.partitions[index];
-        let measure = Measure::Dominant { vcores: mirror.tree.vcores };
-        let utilization = measure.load(&partition.root().used, &partition.total).unwrap_or(0.0);
-        if short.is_empty()
-            || utilization * (WHOLE as f64) < settings.utilization_threshold_ppm as f64
-        {
-            return Vec::new();
-        }
-        let warned = self.warned.keys().filter_map(|id| Some(cluster.container(*id)?.node));
-        let warned: BTreeSet<NodeNumber> = warned.collect();
-        Round::new(cluster, mirror, index, settings.tolerance_ppm, warned).run(short)
+    /// The nodes that have warned containers.
+    fn warned_nodes(&self, cluster: &Cluster) -> BTreeSet<NodeNumber> {
+        self.warned.keys().filter_map(|id| Some(cluster.container(*id)?.node)).collect()
     }
 
     /// Warns an eviction's victims or, once all have had their time, kills them.
@@ -180,13 +172,19 @@ impl Preemption {
             return;
         }
         // A guarantee goes before a large container that merely waits its turn.
-        let Partition { holds, nodes, .. } = partition;
-        holds.give_way(&eviction.owner, &eviction.nodes, nodes);
+        partition.nodes_mut().give_way(&eviction.owner, &eviction.nodes);
         if !running.is_empty() {
-            holds.add_preempted(&eviction.owner, &eviction.nodes, nodes, now_ms);
+            partition.nodes_mut().reserve_preempted(&eviction.owner, &eviction.nodes, now_ms);
             plan.kills.extend(running);
         }
     }
+}
+
+fn is_busy_enough(mirror: &Mirror, id: PartitionId, settings: &PreemptionSettings) -> bool {
+    let (partition, measure) =
+        (mirror.partition(id), Measure::Dominant { vcores: mirror.tree().vcores });
+    let utilization = measure.load(&partition.root().used, partition.total()).unwrap_or(0.0);
+    utilization * WHOLE as f64 >= settings.utilization_threshold_ppm as f64
 }
 
 fn is_running(cluster: &Cluster, id: ContainerId) -> bool {

@@ -4,4 +4,5 @@ mod checked;
 mod properties;
 mod queue_files;
 mod scenarios;
+mod tenants;
 mod words;

@@ -27,7 +27,7 @@ fn settings() -> ProptestConfig {
     }
 }
 
-fn parse(toml: &str) -> QueueConfig {
+pub fn parse(toml: &str) -> QueueConfig {
     triply_queue_files::parse(toml, "queues.toml".as_ref()).unwrap().config
 }
 
@@ -53,6 +53,7 @@ fn queue_file() -> impl Strategy<Value = String> {
     let top = vec![
         optional("policy", &["'fair'"]),
         optional("count_vcores", &["false"]),
+        optional("placement", &["'pack'"]),
         optional("max_running_per_user", &["2"]),
         optional("preemption.grace", &["'1s'"]),
     ];
@@ -211,7 +212,7 @@ fn settle_down(sandbox: &mut Sandbox) {
     panic!("the scheduler never rests");
 }
 
-/// Whatever waits has a reason, and "there is room" is true only of a node that is kept.
+/// Whatever waits has a reason, and "there is room" is true only of a node that is reserved.
 fn assert_reasons(sandbox: &Sandbox) {
     let Sandbox { cluster, scheduler, .. } = sandbox;
     for app in cluster.live_applications().filter(|app| app.pending().next().is_some()) {

@@ -5,8 +5,9 @@
 //! | `queue PATH key=value…`, `drop PATH`, `set key=value…` | Edits `capacity-scheduler.xml`, or `yarn-site.xml` for `yarn.*` keys |
 //! | `\| text` | A line of a `fair-scheduler.xml` or a TOML file |
 //! | `node NAME memory= vcores= gpu= disk= rack= label= unhealthy= stock` | Adds or changes a node |
-//! | `app NAME queue= user= groups= priority= label= lifetime= master= gang= kind=` | Submits; unmanaged without `master` |
-//! | `ask APP count= memory= vcores= gpu= rank= on= strict gang shun=` | Asks, once its master runs; submits if need be |
+//! | `app NAME queue= user= groups= priority= label= lifetime= master= gang= kind= attempts=` | Submits; unmanaged without `master` |
+//! | `ask APP count= memory= vcores= gpu= rank= on= strict gang blacklist=` | Asks, once its master runs; submits if need be |
+//! | `fail APP status=` | Its master exits, with 127 by default |
 //! | `finish APP count= on=`, `kill APP`, `move APP queue= by=`, `priority APP to=` | |
 //! | `schedule`, `wait 5s` | Plans until quiet, and shows what happened; `why` adds what waits |
 //! | `failover`, `queues`, `status APP` | |
@@ -129,6 +130,7 @@ impl Story {
             "app" => _ = self.submit(words)?,
             "ask" => self.ask(words)?,
             "finish" => self.finish(words),
+            "fail" => self.fail(words)?,
             "kill" | "move" | "priority" => self.change(words)?,
             "schedule" => self.schedule(""),
             "wait" => {
@@ -164,6 +166,7 @@ impl Story {
             priority: words.take("priority"),
             partition: words.take("label"),
             lifetime_ms: words.take::<u64>("lifetime").map(|seconds| seconds * 1000),
+            max_attempts: words.take("attempts").unwrap_or(0),
             unmanaged: master.is_none(),
             master_size: master.unwrap_or_default(),
             gang,
@@ -188,8 +191,11 @@ impl Story {
         };
         let place = |location| Ask { location, strict: false, ..anywhere.clone() };
         let asks = words.list("on").into_iter().map(place).chain([anywhere.clone()]).collect();
-        let request =
-            AllocateRequest { asks, blacklist_additions: words.list("shun"), ..Default::default() };
+        let request = AllocateRequest {
+            asks,
+            blacklist_additions: words.list("blacklist"),
+            ..Default::default()
+        };
         self.unsent.push((id, request));
         self.send()
     }
@@ -208,6 +214,18 @@ impl Story {
         });
         let tasks: Vec<_> = tasks.map(|task| task.id).take(count).collect();
         end(&mut self.sandbox, tasks);
+    }
+
+    fn fail(&mut self, words: &mut Words) -> Result<(), Rejection> {
+        let app = self.sandbox.cluster.application(self.apps[words.name]).unwrap();
+        let (master, _) = app.attempt.master.expect("its master has been granted");
+        let Some(Kind::NodeNews(mut news)) = self.sandbox.exit_of(master) else {
+            panic!("{master} has ended already")
+        };
+        news.finished[0].exit.status = words.take("status").unwrap_or(127);
+        self.sandbox.run(Kind::NodeNews(news))?;
+        confirm_stops(&mut self.sandbox);
+        Ok(())
     }
 
     fn change(&mut self, words: &mut Words) -> Result<(), Rejection> {

@@ -2,65 +2,93 @@
 //!
 //! The planner saw an older cluster, so every decision is checked again here.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use triply_proto::exit_status::PREEMPTED;
-use triply_proto::store::{DemandKey, Plan, PlannedGrant};
+use triply_proto::store::{Plan, PlannedGrant};
 use triply_proto::v1::{AttemptState, ContainerId, Exit, Resources};
 
 use super::{Step, ledger};
-use crate::{Change, Cluster, Container, Event, Holding, Node, NodeNumber, Session, same_label};
+use crate::{
+    Change, Cluster, Constraints, Container, Event, Holding, Node, NodeNumber, always, feasible,
+};
 
-/// What a planned grant may have now, wherever there is room for it.
-struct Allowance {
+/// The part of a planned grant that may still be made.
+struct Approved {
     size: Resources,
     partition: String,
-    count: u32,
-}
-
-impl Allowance {
-    fn suits(&self, node: &Node, session: &Session, counts_vcores: bool) -> bool {
-        node.is_schedulable()
-            && same_label(node.partition(), &self.partition)
-            && !session.blacklist.contains(&node.id.host)
-            && !session.blacklist.contains(&node.spec.rack)
-            && self.size.fits_in(&node.free(), counts_vcores)
-    }
+    /// One container on each.
+    nodes: Vec<NodeNumber>,
 }
 
 impl Cluster {
-    fn allowance(&self, planned: &PlannedGrant) -> Option<Allowance> {
+    /// Checks a planned grant, node by node. Of a gang, all is approved or nothing.
+    fn approve(&self, planned: &PlannedGrant) -> Option<Approved> {
         let (application, session) = self.session(planned.attempt).ok()?;
-        let (size, partition, wanted) = match &planned.demand {
-            None if application.wants_master() => {
-                (&application.submission.master_size, application.master_partition(), 1)
-            }
+        let demand = match &planned.demand {
+            Some(key) => Some(session.demands.get(key)?),
+            None if application.wants_master() => None,
             None => return None,
-            Some(key) => {
-                let demand = session.demands.get(key)?;
-                (&demand.size, demand.partition.as_str(), demand.count())
-            }
         };
+        let size = demand.map_or(&application.submission.master_size, |demand| &demand.size);
+        let wanted = demand.map_or(1, |demand| demand.count());
+        let is_gang = demand.is_some_and(|demand| demand.gang);
+        if is_gang && planned.nodes.len() != wanted as usize {
+            return None;
+        }
+
+        let mut constraints = self.constraints(application, demand);
+        if !self.is_at_level(2) {
+            // Such entries were applied with a check of the label and the blacklist alone.
+            constraints.may_use_label = true;
+            constraints.needs_native_node = false;
+            constraints.locality = None;
+        }
+        let partition = constraints.label;
         let holding = Holding { queue: &application.queue, partition, size };
-        let wanted = wanted.min(planned.nodes.len() as u32);
-        let count = self.queues.room_for(&holding, wanted, self.partitions.get(partition)?);
-        Some(Allowance { size: size.clone(), partition: partition.to_owned(), count })
+        let most = wanted.min(planned.nodes.len() as u32);
+        let most = self.queues.room_for(&holding, most, self.partitions.get(partition)?);
+
+        // Each container counts against the places that it serves, and so narrows the next one's.
+        let mut locality = constraints.locality.filter(|demand| demand.has_locality()).cloned();
+        let mut earlier = BTreeMap::<NodeNumber, u64>::new();
+        let mut nodes = Vec::with_capacity(most as usize);
+        for node in planned.nodes.iter().filter_map(|number| self.node(NodeNumber(*number))) {
+            if nodes.len() == most as usize {
+                break;
+            }
+            let earlier_here = earlier.entry(node.number).or_default();
+            let constraints = Constraints { locality: locality.as_ref(), ..constraints };
+            if self.may_place(&constraints, &size.times(*earlier_here + 1), node) {
+                *earlier_here += 1;
+                nodes.push(node.number);
+                if let Some(demand) = &mut locality {
+                    demand.serve(&node.id.host, &node.spec.rack);
+                }
+            }
+        }
+        let needed = if is_gang { wanted.max(1) as usize } else { 1 };
+        (nodes.len() >= needed).then(|| Approved {
+            size: size.clone(),
+            partition: partition.to_owned(),
+            nodes,
+        })
     }
 
-    /// How many containers the demand needs at once, if it is a gang.
-    fn gang_size(&self, planned: &PlannedGrant) -> Option<usize> {
-        let demand = self.session(planned.attempt).ok()?.1.demands.get(planned.demand.as_ref()?)?;
-        demand.gang.then_some(demand.count() as usize)
+    fn may_place(&self, constraints: &Constraints, size: &Resources, node: &Node) -> bool {
+        node.is_schedulable()
+            && feasible(constraints, &node.traits()).is_ok()
+            && size.fits_in(&node.free(), self.queues.counts_vcores())
     }
 }
 
 impl Step<'_> {
     pub(super) fn carry_out(&mut self, plan: Plan) {
         for planned in &plan.grants {
-            match self.cluster.gang_size(planned) {
-                Some(size) if size == planned.nodes.len() => self.grant_all_or_none(planned),
-                Some(_) => {}
-                None => _ = self.grant(planned),
+            if let Some(approved) = self.cluster.approve(planned) {
+                let granted = self.grant(planned, &approved);
+                always!(granted.is_some(), "what was approved has gone: {planned:?}");
             }
         }
         for id in plan.warnings {
@@ -75,35 +103,20 @@ impl Step<'_> {
         }
     }
 
-    fn grant_all_or_none(&mut self, planned: &PlannedGrant) {
-        let (before, changes) = (self.cluster.clone(), self.changes.len());
-        if self.grant(planned) != Some(planned.nodes.len() as u32) {
-            *self.cluster = before;
-            self.changes.truncate(changes);
-        }
-    }
-
-    /// Grants a container on each planned node that may have one, and returns their count.
-    /// The application and its queue are looked up once for all of them.
-    fn grant(&mut self, planned: &PlannedGrant) -> Option<u32> {
-        let allowance = self.cluster.allowance(planned)?;
+    /// Makes the approved containers. The application and its queue are looked up once for all.
+    fn grant(&mut self, planned: &PlannedGrant, approved: &Approved) -> Option<()> {
         let Cluster { applications, nodes, queues, container_epoch, .. } = &mut *self.cluster;
         let id = planned.attempt.application;
         let application = Arc::make_mut(applications.get_mut(&id)?);
-        let (accrued, mut count) = (application.accrued_at(self.clock), 0);
-        for &number in &planned.nodes {
-            let Some(session) = application.session.as_mut().filter(|_| count < allowance.count)
-            else {
-                break;
-            };
-            let suits = |node: &&mut Node| allowance.suits(node, session, queues.counts_vcores());
-            let Some(node) = nodes.get_mut(NodeNumber(number)).filter(suits) else { continue };
+        application.accrued = application.accrued_at(self.clock);
+        for &number in &approved.nodes {
+            let (session, node) = (application.session.as_mut()?, nodes.get_mut(number)?);
             session.last_serial += 1;
             let container = Arc::new(Container {
                 id: planned.attempt.container(*container_epoch, session.last_serial),
-                node: node.number,
+                node: number,
                 node_record: node.spec.record_id,
-                size: allowance.size.clone(),
+                size: approved.size.clone(),
                 priority: planned.demand.as_ref().map_or(0, |key| key.priority),
                 request_id: planned.demand.as_ref().map_or(0, |key| key.request_id),
                 master: planned.demand.is_none(),
@@ -114,26 +127,25 @@ impl Step<'_> {
                 warned_ms: None,
             });
             if let Some(key) = &planned.demand {
-                deliver(session, key, node, container.clone());
+                session.demands.edit(key, |demand| demand.serve(&node.id.host, &node.spec.rack));
+                session.mailbox.post(Event::Granted(container.clone(), key.clone()));
             } else {
                 application.attempt.state = AttemptState::Allocated;
-                application.attempt.master = Some((container.id, node.number));
-                self.changes.extend([Change::Application(id), Change::Orders(node.number)]);
+                application.attempt.master = Some((container.id, number));
+                self.changes.extend([Change::Application(id), Change::Orders(number)]);
             }
-            if application.nodes.add(node.number) {
+            if application.nodes.add(number) {
                 node.applications.insert(id);
             }
             ledger::place(container.clone(), application, node);
             self.changes.push(Change::Granted(container));
-            count += 1;
         }
-        if count > 0 {
-            application.accrued = accrued;
-            let (partition, size) = (&allowance.partition, &allowance.size.times(count.into()));
-            queues.charge(&Holding { queue: &application.queue, partition, size });
-            self.changes.extend(planned.demand.is_some().then_some(Change::Mail(id)));
+        let size = &approved.size.times(approved.nodes.len() as u64);
+        queues.charge(&Holding { queue: &application.queue, partition: &approved.partition, size });
+        if let Some(key) = &planned.demand {
+            self.changes.extend([Change::Served(id, key.clone()), Change::Mail(id)]);
         }
-        Some(count)
+        Some(())
     }
 
     fn set_warning(&mut self, id: ContainerId, warned_ms: Option<u64>) {
@@ -150,15 +162,4 @@ impl Step<'_> {
         }
         self.changes.extend([Change::Warning(id), Change::Mail(id.application())]);
     }
-}
-
-/// Counts `container` against the demand that it serves, and tells the master.
-fn deliver(session: &mut Session, key: &DemandKey, node: &Node, container: Arc<Container>) {
-    if let Some(demand) = session.demands.get_mut(key) {
-        demand.serve(node);
-        if demand.is_empty() {
-            session.demands.remove(key);
-        }
-    }
-    session.mailbox.post(Event::Granted(container, key.clone()));
 }

@@ -1,22 +1,20 @@
 //! What ApplicationMasters do: register, ask, release and finish.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use prost::Message;
 use triply_proto::exit_status::ABORTED;
 use triply_proto::limits::{self, DIAGNOSTICS_BYTES, REMARK_BYTES};
-use triply_proto::store::{DemandKey, Wish};
+use triply_proto::store::{DemandKey, LocationRequest};
 use triply_proto::v1::{
     AllocateRequest, ApplicationState, Ask, AttemptId, AttemptState, Exit, FinishMasterRequest,
     RegisterMasterRequest, Resources,
 };
 
 use super::Step;
-use crate::{ANYWHERE, Application, Cluster, Event, Rejection, Session};
+use crate::{ANYWHERE, Application, Change, Cluster, Event, MAX_OPEN_ASKS, Rejection, Session};
 
 const ALLOCATE_BYTES: usize = 4 << 20;
-/// Asks and blacklist entries that one master may have outstanding.
-const OPEN_ASKS: usize = 200_000;
 /// Part of an ask is copied into each of its grants.
 const ASK_BYTES: usize = 1 << 10;
 /// A master that leaves this many events uncollected may ask for nothing more.
@@ -81,7 +79,6 @@ impl Cluster {
         if request.asks.is_empty() && request.blacklist_additions.is_empty() {
             return Ok(Vec::new());
         }
-        let open = session.demands.values().map(|demand| 1 + demand.places.len()).sum::<usize>();
         let added = request.asks.iter().filter(|ask| ask.count > 0).count()
             + request.blacklist_additions.len();
         if added > 0 {
@@ -96,11 +93,16 @@ impl Cluster {
                 ("in entries, what the master has asked for", "ask for fewer at a time");
             Rejection::unless_within(
                 what,
-                open + session.blacklist.len() + added,
-                OPEN_ASKS,
+                session.demands.asks() + session.blacklist.len() + added,
+                MAX_OPEN_ASKS,
                 remedy,
             )?;
         }
+
+        let wanted = || request.asks.iter().filter(|ask| ask.count > 0);
+        let labels: BTreeSet<_> = wanted().filter_map(|ask| ask.partition.as_deref()).collect();
+        labels.iter().try_for_each(|label| self.check_label_exists(label, &application.queue))?;
+        wanted().filter(|ask| ask.gang).try_for_each(|ask| self.check_gang(ask.count))?;
 
         let unseen = self.unseen_grants(session, request);
         let check = |ask: &'a Ask| {
@@ -128,10 +130,16 @@ impl Cluster {
         session: &'a Session,
         request: &AllocateRequest,
     ) -> BTreeMap<(&'a DemandKey, &'a str), u32> {
+        let mut asked: Vec<_> =
+            request.asks.iter().map(|ask| (ask.priority, ask.request_id)).collect();
+        asked.sort_unstable();
         let names_places = request.asks.iter().any(|ask| location_of(ask) != ANYWHERE);
         let mut unseen = BTreeMap::new();
         for event in session.mailbox.beyond(request.cursor) {
             let Event::Granted(container, key) = event else { continue };
+            if asked.binary_search(&(key.priority, key.request_id)).is_err() {
+                continue;
+            }
             let node = names_places.then(|| self.node(container.node)).flatten();
             let places = node.map(|node| [&*node.id.host, &*node.spec.rack]);
             for location in places.into_iter().flatten().chain([ANYWHERE]) {
@@ -201,12 +209,14 @@ impl Step<'_> {
             return Err(Rejection::Malformed(format!("{foreign} is not for {id} to release")));
         }
 
-        if !(asks.is_empty()
-            && request.blacklist_additions.is_empty()
-            && request.blacklist_removals.is_empty())
-        {
-            self.edit(id);
+        if request.cursor > session.mailbox.acknowledged() {
+            self.changes.push(Change::Acknowledged(id));
         }
+        if !request.blacklist_additions.is_empty() || !request.blacklist_removals.is_empty() {
+            self.changes.push(Change::Application(id));
+        }
+        let by_demand = asks.chunk_by(|one, next| one.key == next.key);
+        self.changes.extend(by_demand.map(|asks| Change::Asked(id, asks[0].key.clone())));
         if let Some(session) = self.cluster.session_mut(id) {
             session.sequence = Some(request.sequence);
             session.mailbox.acknowledge(request.cursor);
@@ -258,13 +268,11 @@ impl Step<'_> {
 
 fn record(session: &mut Session, checked: Checked) {
     let Checked { ask, key, location, partition, size, count } = checked;
-    let demand = session.demands.entry(key.clone()).or_default();
-    demand.size = size;
-    demand.set(location, Wish { count, strict: ask.strict });
-    if location == ANYWHERE {
-        (demand.partition, demand.gang) = (partition, ask.gang);
-    }
-    if demand.is_empty() {
-        session.demands.remove(&key);
-    }
+    session.demands.edit(&key, |demand| {
+        demand.size = size;
+        demand.set(location, LocationRequest { count, strict: ask.strict });
+        if location == ANYWHERE {
+            (demand.partition, demand.gang) = (partition, ask.gang);
+        }
+    });
 }

@@ -8,8 +8,7 @@ use triply_proto::limits::{self, LAUNCH_BYTES, REMARK_BYTES};
 use triply_proto::store::Accrued;
 use triply_proto::v1::local_resource::Source;
 use triply_proto::v1::{
-    ApplicationId, Caller, KillApplicationRequest, Launch, Resources, Submission,
-    SubmitApplicationRequest,
+    ApplicationId, Caller, KillApplicationRequest, Launch, Submission, SubmitApplicationRequest,
 };
 
 use super::Step;
@@ -44,33 +43,6 @@ impl Cluster {
             return Err(Rejection::Malformed(problem.to_owned()));
         }
         Ok(())
-    }
-
-    /// The size as it would be granted, unless it never could be.
-    pub(super) fn grantable(
-        &self,
-        asked: &Resources,
-        queue: &QueuePath,
-        partition: &str,
-    ) -> Result<Resources, Rejection> {
-        let size = self.round(asked);
-        let (limit, holder) = self.cluster_maximum();
-        if !size.fits_in(&limit, self.queues.counts_vcores()) {
-            return Err(Rejection::ImpossibleSize {
-                wanted: size.into(),
-                limit: limit.into(),
-                holder,
-            });
-        }
-        // Uncounted vcores meet no other limit, and their sums must stay exact.
-        Rejection::unless_within(
-            "in vcores, a container",
-            size.vcores as usize,
-            1 << 20,
-            "ask for less",
-        )?;
-        self.queues.check_ask(queue, &size, partition)?;
-        Ok(size)
     }
 
     fn check_room_for(&self, launch: &Launch) -> Result<(), Rejection> {
@@ -208,12 +180,15 @@ fn settle_sizes(
     queue: &QueuePath,
     partition: &str,
 ) -> Result<(), Rejection> {
+    cluster.check_label_exists(partition, queue)?;
     if !submission.unmanaged {
         let partition = submission.master_partition.as_deref().unwrap_or(partition);
-        submission.master_size = cluster.grantable(&submission.master_size, queue, partition)?;
+        cluster.check_label_exists(partition, queue)?;
+        submission.master_size = cluster.admissible(&submission.master_size, queue, partition)?;
     }
     if let Some(gang) = &mut submission.gang {
-        gang.size = cluster.grantable(&gang.size, queue, partition)?;
+        cluster.check_gang(gang.count)?;
+        gang.size = cluster.admissible(&gang.size, queue, partition)?;
     }
     Ok(())
 }

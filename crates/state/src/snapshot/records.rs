@@ -249,6 +249,7 @@ impl From<&Session> for StoredSession {
     fn from(session: &Session) -> Self {
         let stored = |(key, demand): (&DemandKey, &Demand)| {
             let Demand { size, anywhere, places, partition, gang } = demand.clone();
+            let places = places.into_iter().collect();
             StoredDemand { key: key.clone(), size, anywhere, places, partition, gang }
         };
         Self {
@@ -267,8 +268,9 @@ impl TryFrom<StoredSession> for Session {
     type Error = Unreadable;
 
     fn try_from(session: StoredSession) -> Result<Self, Unreadable> {
-        let demand = |StoredDemand { key, size, anywhere, places, partition, gang }| {
-            (key, Demand { size, anywhere, places, partition, gang })
+        let demand = |stored: StoredDemand| {
+            let StoredDemand { key, size, anywhere, places, partition, gang } = stored;
+            (key, Demand { size, anywhere, places: places.into_iter().collect(), partition, gang })
         };
         let events = session.events.into_iter().map(TryInto::try_into).collect::<Result<_, _>>()?;
         Ok(Self {

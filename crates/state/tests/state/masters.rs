@@ -1,8 +1,9 @@
 use triply_proto::exit_status::ABORTED;
-use triply_proto::store::Register;
 use triply_proto::store::command::Kind;
+use triply_proto::store::expire::What;
+use triply_proto::store::{Register, Settings};
 use triply_proto::v1::*;
-use triply_state::Rejection;
+use triply_state::{MAX_GANG, Rejection};
 
 use crate::world::*;
 
@@ -110,4 +111,98 @@ fn a_registration_may_be_repeated_but_not_by_another_master() {
     let endpoint = MasterEndpoint { host: "elsewhere".into(), ..Default::default() };
     let request = RegisterMasterRequest { endpoint, stock: true };
     assert!(world.apply(Kind::Register(Register { attempt: world.attempt(id), request })).is_err());
+}
+
+fn world_with_maximum(level: u32, maximum_gib: u64) -> World {
+    let mut world = World::at_level(level);
+    let maximum_allocation = Some(Resources::new(maximum_gib * 1024, 64));
+    world.ok(Kind::Configure(Settings { maximum_allocation, ..settings() }));
+    world
+}
+
+#[test]
+fn the_maximum_allocation_is_the_lower_of_the_setting_and_the_largest_node() {
+    let submit =
+        |world: &mut World, size| world.try_submit(|submission| submission.master_size = gib(size));
+    let mut world = world_with_maximum(2, 32);
+    assert_eq!(world.cluster.maximum_allocation(None), spec().capacity);
+    assert!(matches!(submit(&mut world, 21), Err(Rejection::ImpossibleSize { .. })));
+    let (id, _) = world.running();
+    let refusal = world.allocate(id, |request| request.asks.push(Ask { size: gib(21), ..ask(1) }));
+    assert!(refusal.unwrap_err().to_string().contains("the largest node is 20 GiB"));
+
+    assert!(submit(&mut world_with_maximum(2, 8), 9).is_err());
+    assert!(submit(&mut world_with_maximum(1, 32), 21).is_ok(), "as its entries were applied");
+}
+
+#[test]
+fn a_label_that_does_not_exist_is_refused() {
+    let submit = |world: &mut World| {
+        world.try_submit(|submission| submission.partition = Some("gpu".into()))
+    };
+    let (mut world, unknown) = (World::new(), Rejection::UnknownLabel("gpu".into()));
+    let (id, _) = world.running();
+    let on_gpu = |count| Ask { partition: Some("gpu".into()), ..ask(count) };
+    assert_eq!(submit(&mut world), Err(unknown.clone()));
+    assert_eq!(world.allocate(id, |request| request.asks.push(on_gpu(1))), Err(unknown));
+    world.allocate(id, |request| request.asks.push(on_gpu(0))).expect("a withdrawal is taken");
+
+    // Its only node may be unhealthy for now.
+    world.report(|news| {
+        news.spec = Some(NodeSpec { partition: "gpu".into(), ..spec() });
+        news.unhealthy = Some("disks".into());
+    });
+    submit(&mut world).unwrap();
+    assert!(submit(&mut World::at_level(1)).is_ok(), "as its entries were applied");
+}
+
+#[test]
+fn a_gang_beyond_the_limit_is_refused() {
+    let mut world = World::new();
+    let (id, _) = world.running();
+    let mut ask_for =
+        |count| world.allocate(id, |request| request.asks.push(Ask { gang: true, ..ask(count) }));
+    assert!(matches!(ask_for(MAX_GANG + 1), Err(Rejection::TooLarge { .. })));
+    ask_for(MAX_GANG).unwrap();
+    let gang = Some(Gang { count: MAX_GANG + 1, size: gib(1) });
+    assert!(matches!(world.try_submit(|each| each.gang = gang), Err(Rejection::TooLarge { .. })));
+}
+
+#[test]
+fn a_grant_is_checked_against_strict_locality_container_by_container() {
+    for (level, granted) in [(1, 3), (2, 2)] {
+        let mut world = World::at_level(level);
+        let (id, _) = world.running();
+        let asks =
+            vec![Ask { location: node_id(1).host, ..ask(2) }, Ask { strict: true, ..ask(3) }];
+        world.allocate(id, |request| request.asks = asks).unwrap();
+        assert_eq!(world.grant(id, Some(demand()), 3).len(), granted, "at level {level}");
+    }
+}
+
+#[test]
+fn what_is_pending_is_known_without_a_look_at_each_demand() {
+    let mut world = World::new();
+    let (id, _) = world.running();
+    let asks = vec![ask(5), Ask { size: gib(2), request_id: 1, ..ask(2) }];
+    world.allocate(id, |request| request.asks = asks).unwrap();
+    world.grant(id, Some(demand()), 2);
+    let application = world.application(id);
+    assert_eq!(application.pending_containers(), 5);
+    assert_eq!(application.pending_resources(), Resources::new(7 * 1024, 5));
+}
+
+#[test]
+fn a_lost_node_no_longer_sets_the_maximum_but_a_running_master_may_wait_for_it() {
+    let mut world = World::new();
+    let (id, _) = world.running();
+    let large = NodeSpec { capacity: Resources::new(64 * 1024, 20), ..spec() };
+    world.report(|news| (news.node, news.spec) = (node_id(2), Some(large.clone())));
+    assert_eq!(world.cluster.maximum_allocation(None), large.capacity);
+
+    let number = world.cluster.node_named(&node_id(2)).unwrap().number;
+    world.ok(expire(What::Node(number.0)));
+    assert_eq!(world.cluster.maximum_allocation(None), spec().capacity);
+    assert!(world.try_submit(|submission| submission.master_size = gib(30)).is_err());
+    world.allocate(id, |request| request.asks.push(Ask { size: gib(30), ..ask(1) })).unwrap();
 }

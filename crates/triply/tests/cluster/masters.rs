@@ -194,3 +194,43 @@ async fn another_clusters_certificate_fails_without_waiting() {
         "{error}"
     );
 }
+
+#[test]
+fn a_node_on_which_masters_die_fails_no_application() {
+    let cluster = crate::cluster().replicas(1).set("nm1.environment.BROKEN=yes").start();
+    let (api, gate) = (cluster.api(), Gate::new(&cluster, "gate"));
+    let script = format!("[ -z \"$BROKEN\" ] || exit 127; {}", gate.script());
+    let attempts: Vec<_> = (1..=5)
+        .map(|started| {
+            let id = api.submit(Some(&script));
+            gate.wait_for_arrivals(started);
+            api.details(id).attempts.len()
+        })
+        .collect();
+    // The broken node stays the emptiest. It is tried twice, and then no more.
+    assert_eq!(attempts.iter().filter(|count| **count == 2).count(), 2, "{attempts:?}");
+    assert_eq!(attempts[3..], [1, 1]);
+}
+
+#[test]
+fn a_master_with_many_hopeless_asks_stops_nobody_even_after_a_failover() {
+    let cluster = crate::cluster().nodes(1).set("rm.cluster.master_expiry=1h").start();
+    let api = cluster.api();
+    let (id, token) = api.become_master();
+    let pair = |request_id| {
+        let ask = Ask { request_id, size: small(), count: 1, ..Ask::default() };
+        [
+            Ask { location: format!("absent{request_id}"), ..ask.clone() },
+            Ask { strict: true, ..ask },
+        ]
+    };
+    let asks = (0..20_000).flat_map(pair).collect();
+    api.call_as(&token, AllocateRequest { sequence: 1, asks, ..Default::default() }).unwrap();
+    cluster.run(&["run", "--", "true"]).ok();
+
+    cluster.kill(&cluster.leader());
+    cluster.run(&["run", "--", "true"]).ok();
+    let why = cluster.run(&["app", "why", &id.to_string()]).ok();
+    assert!(why.contains("allow 0 of 1 nodes"), "{why}");
+    cluster.run(&["app", "kill", &id.to_string()]).ok();
+}

@@ -1,4 +1,5 @@
-//! Those who wait, in order, with a quick way to the first who wants one of certain shapes.
+//! The order of service among siblings (Hadoop's `OrderingPolicy`), with a quick way to the first
+//! that asks for one of certain shapes.
 //!
 //! It is a treap in which each node knows the shapes wanted in its subtree.
 
@@ -8,19 +9,19 @@ use crate::rank::Rank;
 use crate::shape::Shapes;
 
 #[derive(Clone, Debug, Default)]
-pub struct Line(Option<Box<Member>>);
+pub struct Order(Option<Box<Member>>);
 
 #[derive(Clone, Debug)]
 struct Member {
     rank: Rank,
     own: Shapes,
     subtree: Shapes,
-    before: Line,
-    after: Line,
+    before: Order,
+    after: Order,
 }
 
-/// How someone stands in a line: nowhere, while it wants nothing.
-pub type Standing = Option<(Rank, Shapes)>;
+/// A member's rank, and the shapes that it asks for. It has no position while it asks for nothing.
+pub type Position = Option<(Rank, Shapes)>;
 
 impl Member {
     /// The treap's heap order: unrelated to the rank, and the same on every run.
@@ -29,31 +30,32 @@ impl Member {
         (mixed ^ (mixed >> 31)).wrapping_mul(0xBF58_476D_1CE4_E5B9)
     }
 
-    fn summed(mut self: Box<Self>) -> Line {
+    /// Works out `subtree` again, after a change below.
+    fn summed(mut self: Box<Self>) -> Order {
         self.subtree = self.own | self.before.shapes() | self.after.shapes();
-        Line(Some(self))
+        Order(Some(self))
     }
 }
 
-impl Line {
+impl Order {
     /// Every shape that anyone here wants.
     pub fn shapes(&self) -> Shapes {
         self.0.as_ref().map_or(0, |member| member.subtree)
     }
 
-    /// Moves someone from `standing` to `new`.
-    pub fn restand(&mut self, standing: &mut Standing, new: Standing) {
-        if *standing == new {
+    /// Moves someone from `position` to `new`.
+    pub fn reorder(&mut self, position: &mut Position, new: Position) {
+        if *position == new {
             return;
         }
-        if let Some((rank, _)) = standing {
+        if let Some((rank, _)) = position {
             self.remove(rank);
         }
         if let Some((rank, own)) = new {
             let (before, after) = Default::default();
             self.insert(Box::new(Member { rank, own, subtree: own, before, after }));
         }
-        *standing = new;
+        *position = new;
     }
 
     /// The first who wants one of `shapes`, of those behind `behind`.
@@ -73,7 +75,7 @@ impl Line {
                 if new.rank < top.rank { top.before.insert(new) } else { top.after.insert(new) }
             }
             _ => {
-                (new.before, new.after) = Line(self.0.take()).split(&new.rank);
+                (new.before, new.after) = Order(self.0.take()).split(&new.rank);
                 *self = new.summed();
             }
         }
@@ -84,7 +86,10 @@ impl Line {
         match rank.cmp(&top.rank) {
             Ordering::Less => top.before.remove(rank),
             Ordering::Greater => top.after.remove(rank),
-            Ordering::Equal => return *self = top.before.join(top.after),
+            Ordering::Equal => {
+                *self = top.before.join(top.after);
+                return;
+            }
         }
         *self = top.summed();
     }
@@ -92,11 +97,11 @@ impl Line {
     fn split(self, rank: &Rank) -> (Self, Self) {
         let Some(mut top) = self.0 else { return Default::default() };
         if top.rank < *rank {
-            let (middle, after) = Line(top.after.0.take()).split(rank);
+            let (middle, after) = Order(top.after.0.take()).split(rank);
             top.after = middle;
             (top.summed(), after)
         } else {
-            let (before, middle) = Line(top.before.0.take()).split(rank);
+            let (before, middle) = Order(top.before.0.take()).split(rank);
             top.before = middle;
             (before, top.summed())
         }
@@ -105,14 +110,14 @@ impl Line {
     fn join(self, after: Self) -> Self {
         match (self.0, after.0) {
             (Some(mut first), Some(second)) if first.height() > second.height() => {
-                first.after = Line(first.after.0.take()).join(Line(Some(second)));
+                first.after = Order(first.after.0.take()).join(Order(Some(second)));
                 first.summed()
             }
             (first @ Some(_), Some(mut second)) => {
-                second.before = Line(first).join(Line(second.before.0.take()));
+                second.before = Order(first).join(Order(second.before.0.take()));
                 second.summed()
             }
-            (first, second) => Line(first.or(second)),
+            (first, second) => Order(first.or(second)),
         }
     }
 }
@@ -127,14 +132,14 @@ mod tests {
     proptest! {
         #[test]
         fn it_agrees_with_a_plain_search(moves in vec((0..24usize, 0..8u64, 0..16u128), 0..200)) {
-            let (mut line, mut standings) = (Line::default(), [None; 24]);
+            let (mut order, mut positions) = (Order::default(), [None; 24]);
             for (slot, load, shapes) in moves {
                 let rank = Rank { load, slot, ..Rank::default() };
-                line.restand(&mut standings[slot], (shapes != 0).then_some((rank, shapes)));
+                order.reorder(&mut positions[slot], (shapes != 0).then_some((rank, shapes)));
                 for (wanted, behind) in [(1, None), (6, None), (8, Some(&rank))] {
-                    let all = standings.iter().flatten();
+                    let all = positions.iter().flatten();
                     let fit = all.filter(|(rank, own)| own & wanted != 0 && Some(rank) > behind);
-                    prop_assert_eq!(line.first(wanted, behind), fit.map(|(rank, _)| rank).min());
+                    prop_assert_eq!(order.first(wanted, behind), fit.map(|(rank, _)| rank).min());
                 }
             }
         }
