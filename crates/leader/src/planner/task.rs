@@ -21,8 +21,6 @@ use crate::view::{Version, View};
 
 /// The longest that a leader's planner sleeps, and its pause after a plan that was lost.
 const TICK_MS: u64 = 100;
-/// Its sleep when the scheduler has more to do.
-const SOON_MS: u64 = 10;
 /// A follower's planner takes the log in batches of this long.
 const FOLLOWER_BATCH: Duration = Duration::from_millis(20);
 /// A scheduler that nobody consults follows grants and exits in batches of this long.
@@ -108,8 +106,8 @@ impl Planner {
                 if let Some(plan) = work.plan(now_ms) {
                     let proposal = host.propose(Kind::Plan(plan));
                     in_flight = Some(Box::pin(proposal.map(move |done| (version, done.is_ok()))));
-                } else if work.scheduler.wants_to_plan(now_ms + SOON_MS) {
-                    idle_ms = SOON_MS;
+                } else if let Some(due_ms) = work.scheduler.due_ms() {
+                    idle_ms = due_ms.saturating_sub(now_ms).clamp(1, TICK_MS);
                 }
             }
 

@@ -23,7 +23,9 @@ impl BadAsk {
         match rejection {
             Rejection::ImpossibleSize { .. }
             | Rejection::Queue(QueueRejection::TooLarge { .. }) => Some(Self::Size),
-            Rejection::Queue(QueueRejection::LabelDenied { .. }) => Some(Self::Label),
+            Rejection::UnknownLabel(_) | Rejection::Queue(QueueRejection::LabelDenied { .. }) => {
+                Some(Self::Label)
+            }
             _ => None,
         }
     }

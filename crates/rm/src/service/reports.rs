@@ -35,7 +35,7 @@ pub(super) fn application(
         attempt: attempt(cluster, &application.attempt),
         allocated: application.allocated(),
         running_containers: application.containers.len() as u32,
-        pending_containers: application.pending().map(|(_, count)| u64::from(count)).sum(),
+        pending_containers: application.pending_containers(),
         memory_mb_seconds: accrued.memory_mb_ms / 1000,
         vcore_seconds: accrued.vcore_ms / 1000,
         preempted_containers: application.preempted,

@@ -61,10 +61,8 @@ fn totals(cluster: &Cluster) -> GetClusterResponse {
         totals.applications.accepted +=
             u64::from(application.state() == ApplicationState::Accepted);
         totals.applications.running += u64::from(application.state() == ApplicationState::Running);
-        for (size, count) in application.pending() {
-            totals.pending += &size.times(count.into());
-            totals.pending_containers += u64::from(count);
-        }
+        totals.pending += &application.pending_resources();
+        totals.pending_containers += application.pending_containers();
     }
     totals
 }
