@@ -17,7 +17,7 @@ use tonic::{Request, Status};
 use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_client::HealthClient;
 use triply_proto::limits::WAIT_MS;
-use triply_proto::v1::{GetClusterRequest, TOKEN_METADATA, Token};
+use triply_proto::v1::{GetClusterRequest, REQUEST_ID_METADATA, TOKEN_METADATA, Token};
 use triply_tls::{Role, Tls, TlsError};
 
 use crate::Rpc;
@@ -165,8 +165,14 @@ impl Failover {
         token: Option<&Token>,
         message: R,
     ) -> Result<R::Response, Status> {
+        let request_id = R::HAS_REQUEST_ID.then(rand::random::<[u8; 16]>);
         let send = |channel| {
             let mut request = Request::new(message.clone());
+            if let Some(id) = &request_id {
+                request
+                    .metadata_mut()
+                    .insert_bin(REQUEST_ID_METADATA, MetadataValue::from_bytes(id));
+            }
             if let Some(token) = token {
                 let token = MetadataValue::from_bytes(&token.encode_to_vec());
                 request.metadata_mut().insert_bin(TOKEN_METADATA, token);

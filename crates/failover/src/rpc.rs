@@ -17,6 +17,8 @@ use triply_proto::v1::*;
 /// A request of `triply.v1`.
 pub trait Rpc: Clone + Send + Sync + 'static {
     type Response: Send;
+    /// Whether every try carries one request id, so that a late one cannot undo a newer change.
+    const HAS_REQUEST_ID: bool = false;
 
     /// Makes one try, on one server.
     fn send(
@@ -53,6 +55,9 @@ macro_rules! methods {
             $($(methods!($extra);)*)?
         }
     )*};
+    (has_request_id) => {
+        const HAS_REQUEST_ID: bool = true;
+    };
     (held) => {
         fn hold(&self) -> Duration {
             Duration::from_millis(self.wait_ms.min(WAIT_MS).into())
@@ -75,12 +80,16 @@ methods! {
     ApplicationsClient.get_application(GetApplicationRequest) -> GetApplicationResponse;
     ApplicationsClient.list_applications(ListApplicationsRequest) -> ListApplicationsResponse;
     ApplicationsClient.kill_application(KillApplicationRequest) -> Done;
-    ApplicationsClient.update_application(UpdateApplicationRequest) -> Done;
+    ApplicationsClient.update_application(UpdateApplicationRequest) -> Done [has_request_id];
     ClusterClient.get_cluster(GetClusterRequest) -> GetClusterResponse [names_replicas];
     ClusterClient.list_nodes(ListNodesRequest) -> ListNodesResponse;
-    ClusterClient.update_node(UpdateNodeRequest) -> Done;
+    ClusterClient.update_node(UpdateNodeRequest) -> Done [has_request_id];
     ClusterClient.get_queues(GetQueuesRequest) -> GetQueuesResponse;
-    ClusterClient.apply_queues(ApplyQueuesRequest) -> ApplyQueuesResponse;
+    ClusterClient.apply_queues(ApplyQueuesRequest) -> ApplyQueuesResponse [has_request_id];
+    ClusterClient.get_settings(GetSettingsRequest) -> GetSettingsResponse;
+    ClusterClient.apply_settings(ApplySettingsRequest) -> ApplySettingsResponse [has_request_id];
+    ClusterClient.refresh_nodes(RefreshNodesRequest) -> RefreshNodesResponse [has_request_id];
+    ClusterClient.refresh_queues(RefreshQueuesRequest) -> ApplyQueuesResponse [has_request_id];
     MastersClient.register_master(RegisterMasterRequest) -> RegisterMasterResponse;
     MastersClient.allocate(AllocateRequest) -> AllocateResponse [held, names_replicas];
     MastersClient.finish_master(FinishMasterRequest) -> Done;

@@ -8,6 +8,7 @@ mod ids;
 pub mod limits;
 mod paged;
 mod resources;
+mod settings;
 pub mod time;
 mod words;
 

@@ -1,6 +1,6 @@
 //! The ResourceManager's TOML file.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use triply_config::{ConfigError, Memory, duration};
 use triply_consensus::Tuning;
 use triply_proto::store::Settings;
-use triply_proto::v1::{Acl, Resources};
+use triply_proto::v1::{self, Acl, Resources};
 use triply_tls::TlsFiles;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -23,8 +23,13 @@ pub struct Config {
     pub host: Option<String>,
     /// The queues that a new cluster starts with. From then on, `triply queue apply` changes them.
     pub initial_queues: Option<PathBuf>,
-    /// Hadoop's exclude file, which only `yarn rmadmin -refreshNodes` reads.
+    /// Hadoop's include and exclude files. A new cluster starts with them, and from then on
+    /// `triply node refresh` applies the leader's.
+    pub included_nodes: Option<PathBuf>,
     pub excluded_nodes: Option<PathBuf>,
+    /// Hadoop's topology script or table, for the racks of nodes that name none. At most one is set.
+    pub topology_script: Option<PathBuf>,
+    pub topology_table: Option<PathBuf>,
     /// Hosts and networks, besides loopback, whose word is taken for a user's name.
     #[serde(default)]
     pub trusted_hosts: Vec<String>,
@@ -54,7 +59,8 @@ pub struct Listen {
     pub stock_node_port: Option<u16>,
 }
 
-/// Settings of the whole cluster. The leader writes its own to the log, so keep them alike.
+/// Settings of the whole cluster. A new cluster starts with them, and from then on
+/// `triply settings apply` changes them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ClusterSettings {
@@ -81,6 +87,9 @@ pub struct ClusterSettings {
     /// For a container that is granted but never launched.
     #[serde(with = "duration")]
     pub grant_expiry: Duration,
+    /// How long a node may be unhealthy before its containers are given up.
+    #[serde(with = "duration")]
+    pub unhealthy_grace: Duration,
     /// How often the key that signs tokens is replaced.
     #[serde(with = "duration")]
     pub key_roll: Duration,
@@ -100,7 +109,10 @@ impl Config {
             data_dir,
             host: None,
             initial_queues: None,
+            included_nodes: None,
             excluded_nodes: None,
+            topology_script: None,
+            topology_table: None,
             trusted_hosts: Vec::new(),
             stock_log_archive: None,
             tls,
@@ -115,11 +127,18 @@ impl Config {
     pub fn load(path: &Path) -> Result<Self, ConfigError> {
         let config: Self = triply_config::load(path)?;
         config.cluster.check().map_err(|problem| ConfigError::invalid(path, problem))?;
+        if config.topology_script.is_some() && config.topology_table.is_some() {
+            let problem = "`topology_script` and `topology_table` are both set; keep one";
+            return Err(ConfigError::invalid(path, problem));
+        }
         let folder = triply_config::folder_of(path);
         Ok(Self {
             data_dir: folder.join(config.data_dir),
             initial_queues: config.initial_queues.map(|file| folder.join(file)),
             excluded_nodes: config.excluded_nodes.map(|file| folder.join(file)),
+            included_nodes: config.included_nodes.map(|file| folder.join(file)),
+            topology_script: config.topology_script.map(|file| folder.join(file)),
+            topology_table: config.topology_table.map(|file| folder.join(file)),
             tls: config.tls.relative_to(&folder),
             ..config
         })
@@ -127,32 +146,68 @@ impl Config {
 }
 
 impl ClusterSettings {
-    fn check(&self) -> Result<(), String> {
-        let counts = [
-            ("default_attempts", self.default_attempts),
-            ("max_attempts", self.max_attempts),
-            ("max_live_applications", self.max_live_applications),
-            ("finished_applications", self.finished_applications),
-        ];
-        if let Some((key, _)) = counts.iter().find(|(_, count)| *count == 0) {
-            return Err(format!("`cluster.{key}` is 0; it must be at least 1"));
+    /// Reads the `[cluster]` table of a file, which may hold that alone or be a whole `rm.toml`.
+    pub fn load(path: &Path) -> Result<Self, ConfigError> {
+        #[derive(Deserialize)]
+        struct File {
+            cluster: Option<ClusterSettings>,
         }
-        let times = [
-            ("node_expiry", self.node_expiry),
-            ("master_expiry", self.master_expiry),
-            ("stock_expiry", self.stock_expiry),
-            ("grant_expiry", self.grant_expiry),
-            ("key_roll", self.key_roll),
-        ];
-        if let Some((key, time)) = times.iter().find(|(_, time)| *time < Duration::from_secs(1)) {
-            return Err(format!("`cluster.{key}` is {time:?}; it must be at least 1s"));
-        }
-        let minimum = Resources::from(&self.minimum_allocation);
-        match self.maximum_allocation.as_ref().map(Resources::from) {
-            Some(maximum) if !minimum.fits_in(&maximum, true) => Err(format!(
-                "`cluster.maximum_allocation` is {maximum}; it must be at least the minimum, {minimum}"
-            )),
-            _ => Ok(()),
+
+        let no_table = "it has no `[cluster]` table; `triply settings show` prints one to edit";
+        let file: File = triply_config::load(path)?;
+        let settings = file.cluster.ok_or_else(|| ConfigError::invalid(path, no_table))?;
+        settings.check().map_err(|problem| ConfigError::invalid(path, problem))?;
+        Ok(settings)
+    }
+
+    /// Each key in which `new` differs, such as `max_attempts: 10 -> 20`.
+    pub fn changes_to(&self, new: &Self) -> Vec<String> {
+        let (old, new) = (self.as_stored(), new.as_stored());
+        let keys: BTreeSet<_> = old.keys().chain(new.keys()).collect();
+        let text = |value: Option<&toml::Value>| value.map_or("unset".into(), ToString::to_string);
+        let changed = keys.into_iter().filter(|key| old.get(*key) != new.get(*key));
+        changed
+            .map(|key| format!("{key}: {} -> {}", text(old.get(key)), text(new.get(key))))
+            .collect()
+    }
+
+    /// The table as the cluster would give it back, so that two spellings of a value are equal.
+    fn as_stored(&self) -> toml::Table {
+        let stored = Self::from(v1::ClusterSettings::from(self));
+        // Only an amount beyond TOML's integers can fail, and such a table differs from any other.
+        toml::Table::try_from(stored).unwrap_or_default()
+    }
+
+    fn check(&self) -> Result<(), triply_state::Rejection> {
+        triply_state::limits::check_settings(&Settings::from(self))
+    }
+}
+
+impl From<&ClusterSettings> for v1::ClusterSettings {
+    fn from(settings: &ClusterSettings) -> Self {
+        Settings::from(settings).into()
+    }
+}
+
+impl From<v1::ClusterSettings> for ClusterSettings {
+    fn from(settings: v1::ClusterSettings) -> Self {
+        let allocation =
+            |size: Resources| Allocation { memory: Memory(size.memory_mb), vcores: size.vcores };
+        Self {
+            admin_users: settings.administrators.users,
+            admin_groups: settings.administrators.groups,
+            minimum_allocation: allocation(settings.minimum_allocation),
+            maximum_allocation: settings.maximum_allocation.map(allocation),
+            default_attempts: settings.default_attempts,
+            max_attempts: settings.max_attempts,
+            max_live_applications: settings.max_live_applications,
+            finished_applications: settings.finished_applications,
+            node_expiry: Duration::from_millis(settings.node_expiry_ms),
+            master_expiry: Duration::from_millis(settings.master_expiry_ms),
+            stock_expiry: Duration::from_millis(settings.stock_expiry_ms),
+            grant_expiry: Duration::from_millis(settings.grant_expiry_ms),
+            unhealthy_grace: Duration::from_millis(settings.unhealthy_grace_ms),
+            key_roll: Duration::from_millis(settings.key_roll_ms),
         }
     }
 }
@@ -182,7 +237,7 @@ impl From<&ClusterSettings> for Settings {
             master_expiry_ms: ms(settings.master_expiry),
             stock_expiry_ms: ms(settings.stock_expiry),
             grant_expiry_ms: ms(settings.grant_expiry),
-            unhealthy_grace_ms: triply_state::UNHEALTHY_GRACE_MS,
+            unhealthy_grace_ms: ms(settings.unhealthy_grace),
             key_roll_ms: ms(settings.key_roll),
         }
     }
@@ -216,6 +271,7 @@ impl Default for ClusterSettings {
             master_expiry: Duration::from_secs(60),
             stock_expiry: Duration::from_secs(600),
             grant_expiry: Duration::from_secs(600),
+            unhealthy_grace: Duration::from_millis(triply_state::UNHEALTHY_GRACE_MS),
             key_roll: Duration::from_secs(24 * 3600),
         }
     }

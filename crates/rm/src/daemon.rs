@@ -2,17 +2,21 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::path::Path;
+use std::time::Duration;
 
 use tokio::net::TcpListener;
+use triply_config::ConfigError;
 use triply_consensus::{Fatal, Options};
 use triply_hadoop::trust::TrustedHosts;
 use triply_leader::InitialConfig;
-use triply_proto::v1::{QueueConfig, ReplicaAddresses};
+use triply_proto::store::StoredHostLists;
+use triply_proto::v1::{Caller, GetSettingsRequest, ReplicaAddresses};
 use triply_queue_files::QueueFileError;
 use triply_tls::{Role, Tls, TlsError};
 
+use crate::config::ClusterSettings;
 use crate::service::Setup;
+use crate::site::{Locator, SiteFiles, Topology, read_queues};
 use crate::{Config, Service, grpc, hadoop, stock};
 
 #[derive(Debug, thiserror::Error)]
@@ -23,6 +27,8 @@ pub enum Error {
     HostName(nix::Error),
     #[error("`initial_queues`: {0}")]
     Queues(#[from] QueueFileError),
+    #[error("the racks cannot be found: {0}")]
+    Topology(ConfigError),
     #[error(transparent)]
     Tls(#[from] TlsError),
     #[error(transparent)]
@@ -38,12 +44,26 @@ pub async fn run<W: Future<Output = ()>>(
     shutdown: impl Future<Output = ()>,
 ) -> Result<(), Error> {
     let tls = Tls::load_as(&config.tls, Role::Replica)?;
-    let initial_queues = config.initial_queues.as_deref().map(read_queues).transpose()?;
+    let files = SiteFiles {
+        queues: config.initial_queues,
+        included_nodes: config.included_nodes,
+        excluded_nodes: config.excluded_nodes,
+    };
+    // As in Hadoop, a replica starts without them: a running cluster has its lists already.
+    let host_lists = files.read_host_lists().inspect_err(|cause| {
+        tracing::warn!(
+            "cannot read the host lists, so a new cluster would start with none: {cause}"
+        );
+    });
+    let host_lists = host_lists.ok().filter(|_| files.has_host_lists());
     let initial = InitialConfig {
         settings: (&config.cluster).into(),
-        queues: initial_queues,
-        ..Default::default()
+        queues: files.queues.as_deref().map(read_queues).transpose()?,
+        host_lists: host_lists.clone().unwrap_or_default(),
     };
+    let topology = config.topology_script.map(Topology::script);
+    let topology = topology.or_else(|| config.topology_table.map(Topology::table));
+    let locator = Locator::new(topology.transpose().map_err(Error::Topology)?);
     let host = match config.host {
         Some(host) => host,
         None => nix::unistd::gethostname().map_err(Error::HostName)?.to_string_lossy().into_owned(),
@@ -78,12 +98,15 @@ pub async fn run<W: Future<Output = ()>>(
         http: format!("{host}:{}", ports.http_port),
     };
     let trusted = TrustedHosts::resolve(&config.trusted_hosts);
-    let setup = Setup { addresses, tls: tls.clone(), trusted, groups: config.groups };
+    let setup =
+        Setup { addresses, tls: tls.clone(), trusted, groups: config.groups, files, locator };
     tracing::info!(api = raft.api_address, http = setup.addresses.http, "starting {}", raft.name);
     let (service, background) = Service::open(setup, raft, initial).await?;
-    let files =
-        hadoop::Files { queues: config.initial_queues, excluded_nodes: config.excluded_nodes };
-    let endpoint = hadoop::Endpoint { service: service.clone(), files };
+    let endpoint = hadoop::Endpoint { service: service.clone() };
+    let compare_files = async {
+        warn_of_differences(&service, &config.cluster, host_lists).await;
+        std::future::pending::<()>().await
+    };
 
     let stock_nodes = async {
         let Some(listener) = tracker else { return std::future::pending().await };
@@ -101,13 +124,43 @@ pub async fn run<W: Future<Output = ()>>(
         ended = grpc::serve(service.clone(), tls.incoming(api)) => Ok(ended?),
         () = triply_hadoop::ipc::serve(ipc, endpoint) => Ok(()),
         () = stock_nodes => Ok(()),
+        () = compare_files => Ok(()),
         () = web(service.clone(), http) => Ok(()),
         () = background.supervise() => Ok(()),
     }
 }
 
-pub(crate) fn read_queues(path: &Path) -> Result<QueueConfig, QueueFileError> {
-    let file = triply_queue_files::read(path)?;
-    file.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-    Ok(file.config)
+/// Says which of this replica's files have no effect, because the cluster holds something else.
+async fn warn_of_differences(
+    service: &Service,
+    own_settings: &ClusterSettings,
+    own_lists: Option<StoredHostLists>,
+) {
+    let caller = Caller {
+        name: service.addresses().name.clone(),
+        role: triply_proto::v1::Role::Replica.into(),
+        ..Caller::default()
+    };
+    let in_force = loop {
+        match service.call(&caller, GetSettingsRequest {}).await {
+            Ok(answer) => break answer,
+            // There is no leader yet.
+            Err(_) => tokio::time::sleep(Duration::from_secs(1)).await,
+        }
+    };
+    let differences = ClusterSettings::from(in_force.settings).changes_to(own_settings);
+    if !differences.is_empty() {
+        tracing::warn!(
+            "`[cluster]` in this replica's file is not in force, and differs from revision {}; `triply settings apply FILE` would change {}",
+            in_force.revision,
+            differences.join("; ")
+        );
+    }
+    let lists =
+        StoredHostLists { included: in_force.included_nodes, excluded: in_force.excluded_nodes };
+    if own_lists.is_some_and(|own| own != lists) {
+        tracing::warn!(
+            "this replica's `included_nodes` and `excluded_nodes` differ from the lists in force; `triply node refresh` applies the leader's"
+        );
+    }
 }

@@ -124,7 +124,10 @@ async fn origin_of(service: &Service, call: &Request<()>) -> Result<Origin, Stat
         (_, _, Some(token)) => {
             service.token_caller(&decode(token, "token")?).await.map(Origin::Direct)
         }
-        (Some(identity), ..) => Ok(Origin::Direct(caller_of(identity, call.remote_addr()))),
+        (Some(identity), ..) => {
+            let stamp = entry(REQUEST_ID_METADATA).map(stamp_of).transpose()?;
+            Ok(Origin::Direct(Caller { stamp, ..caller_of(identity, call.remote_addr()) }))
+        }
         (None, ..) => Err(Status::unauthenticated(
             "the call has neither a certificate nor a token; `triply cert issue` makes a certificate",
         )),
@@ -152,6 +155,17 @@ fn decode<M: Message + Default>(
 ) -> Result<M, Status> {
     let decoded = value.to_bytes().ok().and_then(|bytes| M::decode(bytes).ok());
     decoded.ok_or_else(|| Status::unauthenticated(format!("the {what} is malformed")))
+}
+
+fn stamp_of(request_id: &tonic::metadata::BinaryMetadataValue) -> Result<RequestStamp, Status> {
+    match request_id.to_bytes() {
+        Ok(id) if (1..=64).contains(&id.len()) => {
+            Ok(RequestStamp { id, ..RequestStamp::default() })
+        }
+        _ => Err(Status::invalid_argument(format!(
+            "`{REQUEST_ID_METADATA}` must hold 1 to 64 bytes"
+        ))),
+    }
 }
 
 fn caller_of(Identity { name, role }: Identity, peer: Option<SocketAddr>) -> Caller {
@@ -199,6 +213,10 @@ passed_through! {
         update_node(UpdateNodeRequest) -> Done;
         get_queues(GetQueuesRequest) -> GetQueuesResponse;
         apply_queues(ApplyQueuesRequest) -> ApplyQueuesResponse;
+        get_settings(GetSettingsRequest) -> GetSettingsResponse;
+        apply_settings(ApplySettingsRequest) -> ApplySettingsResponse;
+        refresh_nodes(RefreshNodesRequest) -> RefreshNodesResponse;
+        refresh_queues(RefreshQueuesRequest) -> ApplyQueuesResponse;
     }
     Leader {
         get_vitals(UtilizationRequest) -> Utilization;

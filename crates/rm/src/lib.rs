@@ -1,14 +1,15 @@
 //! Internal to Triply: the ResourceManager.
 //!
 //! A call goes one way: endpoint → [`Service`] → (forward to the leader) → log → `apply` →
-//! answer. An endpoint only translates, so no rule is written twice. This crate never starts a
-//! process.
+//! answer. An endpoint only translates, so no rule is written twice. The only process that this
+//! crate starts is the site's topology script.
 
 pub mod config;
 mod daemon;
 mod grpc;
 mod hadoop;
 mod service;
+mod site;
 mod stock;
 
 pub use config::Config;

@@ -1,6 +1,7 @@
 //! Which hosts may serve: Hadoop's include and exclude files, as `NodesListManager` reads them.
 
 use std::collections::BTreeSet;
+use std::net::{IpAddr, SocketAddr};
 
 use triply_proto::store::StoredHostLists;
 
@@ -10,13 +11,19 @@ use crate::Node;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct HostLists {
     /// Empty admits every host.
-    pub included: BTreeSet<String>,
-    pub excluded: BTreeSet<String>,
+    included: BTreeSet<String>,
+    excluded: BTreeSet<String>,
+    has_addresses: bool,
 }
 
 impl HostLists {
     pub fn is_empty(&self) -> bool {
         self.included.is_empty() && self.excluded.is_empty()
+    }
+
+    /// Whether any entry is an IP address, so that nodes' names must be looked up.
+    pub fn has_addresses(&self) -> bool {
+        self.has_addresses
     }
 
     /// Why `node` may not serve, if it may not.
@@ -42,7 +49,10 @@ impl HostLists {
 impl From<StoredHostLists> for HostLists {
     fn from(lists: StoredHostLists) -> Self {
         let set = |list: Vec<String>| list.iter().map(|entry| entry.to_ascii_lowercase()).collect();
-        Self { included: set(lists.included), excluded: set(lists.excluded) }
+        let is_address =
+            |entry: &String| entry.parse::<IpAddr>().is_ok() || entry.parse::<SocketAddr>().is_ok();
+        let has_addresses = lists.included.iter().chain(&lists.excluded).any(is_address);
+        Self { included: set(lists.included), excluded: set(lists.excluded), has_addresses }
     }
 }
 

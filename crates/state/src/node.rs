@@ -18,7 +18,7 @@ pub struct Node {
     /// The name in its certificate. Nobody else may speak for it while it is present.
     pub owner: String,
     pub spec: Arc<NodeSpec>,
-    /// The IP addresses of its host, as they were when it registered.
+    /// The IP addresses of its host, if they have been looked up.
     pub addresses: Arc<[String]>,
     /// With `sequence`, names its newest heartbeat in the log. One that does not sort after that is
     /// a late copy, and is ignored.

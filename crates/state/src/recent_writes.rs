@@ -5,10 +5,12 @@
 //! request id. If not, it is known by the count of changes that the replica had seen.
 
 use bytes::Bytes;
-use imbl::{OrdSet, Vector};
+use imbl::{OrdMap, Vector};
 use triply_proto::store::StoredWrite;
 use triply_proto::store::command::Kind;
 use triply_proto::v1::RequestStamp;
+
+use crate::sequence;
 
 const WRITES_KEPT: usize = 10_000;
 // Subjects are stored, so their wording is fixed.
@@ -19,9 +21,10 @@ const NODE_PREFIX: &str = "node ";
 pub(crate) struct RecentWrites {
     /// How many have ever been accepted. Invariant: `count >= order.len()`.
     count: u64,
-    /// Oldest first. Invariant: it holds the same writes as `index`.
-    order: Vector<Write>,
-    index: OrdSet<Write>,
+    /// Oldest first, each with the sequence number of its stamp.
+    order: Vector<(Write, u32)>,
+    /// Invariant: it gives the latest sequence number of each write in `order`.
+    index: OrdMap<Write, u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,7 +36,7 @@ struct Write {
 
 pub(crate) enum Arrival {
     InOrder,
-    /// Another copy of it has been applied.
+    /// Another copy of it has been applied, or a later try by the same client.
     Repeat,
     /// Its subject has changed since a replica received it.
     Late,
@@ -65,40 +68,47 @@ impl RecentWrites {
 
     pub fn arrival(&self, stamp: &RequestStamp, subject: &str) -> Arrival {
         let write = Write { request_id: stamp.id.clone(), subject: subject.to_owned() };
-        if self.index.contains(&write) {
+        if self.index.get(&write).is_some_and(|last| !sequence::is_newer(stamp.sequence, *last)) {
             return Arrival::Repeat;
         }
         let unseen = self.count.saturating_sub(stamp.writes_seen);
         let is_too_old_to_tell = unseen > self.order.len() as u64;
         let mut newer = self.order.iter().rev().take(unseen as usize);
-        if is_too_old_to_tell || newer.any(|newer| overlap(&newer.subject, subject)) {
+        if is_too_old_to_tell || newer.any(|(newer, _)| overlap(&newer.subject, subject)) {
             Arrival::Late
         } else {
             Arrival::InOrder
         }
     }
 
-    pub fn record(&mut self, request_id: &[u8], subject: String) {
+    pub fn record(&mut self, request_id: &[u8], sequence: u32, subject: String) {
         // Copied, because decoded bytes share the buffer of their whole entry.
         let write = Write { request_id: Bytes::copy_from_slice(request_id), subject };
         self.count += 1;
-        self.index.insert(write.clone());
-        self.order.push_back(write);
+        self.index.insert(write.clone(), sequence);
+        self.order.push_back((write, sequence));
         if self.order.len() > WRITES_KEPT
-            && let Some(oldest) = self.order.pop_front()
+            && let Some((oldest, sequence)) = self.order.pop_front()
+            && self.index.get(&oldest) == Some(&sequence)
         {
             self.index.remove(&oldest);
         }
     }
 
     pub fn stored(&self) -> Vec<StoredWrite> {
-        let writes = self.order.iter().cloned();
-        writes.map(|Write { request_id, subject }| StoredWrite { request_id, subject }).collect()
+        let stored = |(Write { request_id, subject }, sequence)| StoredWrite {
+            request_id,
+            subject,
+            sequence,
+        };
+        self.order.iter().cloned().map(stored).collect()
     }
 
     pub fn restored(count: u64, writes: Vec<StoredWrite>) -> Self {
         let mut restored = Self::default();
-        writes.into_iter().for_each(|write| restored.record(&write.request_id, write.subject));
+        for write in writes {
+            restored.record(&write.request_id, write.sequence, write.subject);
+        }
         Self { count, ..restored }
     }
 }

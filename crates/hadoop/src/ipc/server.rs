@@ -73,6 +73,8 @@ pub struct Call {
     pub method: String,
     /// Rises with each call that the client's process makes, and wraps from 2^31 - 1 to 0.
     pub id: u32,
+    /// Random, and the same on every connection of the client's process.
+    pub client_id: Option<[u8; 16]>,
     body: Bytes,
 }
 
@@ -228,7 +230,7 @@ async fn next_call(
             };
         let (mut frame, budget) =
             timeout(TRANSFER_TIMEOUT, read_within_budget(reader, length)).await??;
-        let call_id = frame.take::<RpcRequestHeader>()?.call_id;
+        let RpcRequestHeader { call_id, client_id, .. } = frame.take()?;
         if call_id == PING_CALL {
             continue;
         }
@@ -237,7 +239,11 @@ async fn next_call(
             .map_err(|_| Exception::protocol(format!("call {call_id} is out of place")))?;
         let header: RequestHeader = frame.take()?;
         let (protocol, method) = (header.declaring_class_protocol_name, header.method_name);
-        return Ok(Some((Call { protocol, method, id, body: frame.take_encoded()? }, budget)));
+        let client_id = client_id[..].try_into().ok();
+        return Ok(Some((
+            Call { protocol, method, id, client_id, body: frame.take_encoded()? },
+            budget,
+        )));
     }
 }
 

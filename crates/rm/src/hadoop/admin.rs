@@ -1,15 +1,14 @@
 //! The calls behind `yarn rmadmin`.
 
-use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::collections::BTreeMap;
 
+use tonic::Code;
 use triply_hadoop::ipc::{Call, Exception};
 use triply_hadoop::proto::common::{GetServiceStatusResponse, HaServiceState};
 use triply_hadoop::proto::yarn::{self, DecommissionType};
-use triply_hadoop::xml::Element;
-use triply_proto::v1::{self, NodeId, NodeMode, NodeState, UpdateNodeRequest};
+use triply_proto::v1::{self, NodeId, NodeState, UpdateNodeRequest};
 
-use super::{Answer, Session, exception};
+use super::{Answer, Session, exception, exception_among};
 
 impl Session<'_> {
     pub(super) async fn serve_high_availability(&self, call: &Call) -> Answer<Vec<u8>> {
@@ -23,7 +22,7 @@ impl Session<'_> {
     }
 
     pub(super) async fn serve_admin(&self, call: &Call) -> Answer<Vec<u8>> {
-        // Before any file is read, and even if the call turns out to change nothing.
+        // Even if the call turns out to change nothing.
         self.service.require_administrator(&self.caller).await.map_err(exception)?;
         match call.method.as_str() {
             "refreshQueues" => call.answer(|()| self.refresh_queues()).await,
@@ -62,53 +61,19 @@ impl Session<'_> {
     }
 
     async fn refresh_queues(&self) -> Answer<()> {
-        let path = self.leaders_file("initial_queues", &self.files.queues, "triply queue apply")?;
-        let config = read_file(path, crate::daemon::read_queues).await?;
-        self.ask(v1::ApplyQueuesRequest { config, ..Default::default() }).await.map(drop)
+        self.refresh(v1::RefreshQueuesRequest {}).await
     }
 
-    /// As in Hadoop the file has the last word, so this also returns nodes that were drained by hand.
     async fn refresh_nodes(&self, request: yarn::RefreshNodesRequest) -> Answer<()> {
-        let path =
-            self.leaders_file("excluded_nodes", &self.files.excluded_nodes, "triply node drain")?;
-        let excluded = read_file(path, read_hosts).await?;
         let graceful = request.decommission_type() == DecommissionType::Graceful;
-        for node in self.list_nodes().await? {
-            let leaving =
-                matches!(node.state(), NodeState::Decommissioning | NodeState::Decommissioned);
-            let id = node.addresses.id;
-            let mode = match excluded.contains(&id.host) || excluded.contains(&id.to_string()) {
-                true if graceful => NodeMode::Drain,
-                true => NodeMode::Evict,
-                false if leaving => NodeMode::Serve,
-                false => continue,
-            };
-            self.ask(UpdateNodeRequest { id, mode: Some(mode.into()), ..Default::default() })
-                .await?;
-        }
-        Ok(())
+        self.refresh(v1::RefreshNodesRequest { graceful }).await
     }
 
-    /// Hadoop's active reads its own copy of a file, and so that is the one that operators edit.
-    fn leaders_file(
-        &self,
-        key: &str,
-        path: &Option<PathBuf>,
-        alternative: &str,
-    ) -> Answer<PathBuf> {
-        let name = &self.service.addresses().name;
-        if !self.service.is_active() {
-            return Err(Exception::new(
-                Exception::STANDBY,
-                format!("{name} is not the leader, whose file counts"),
-            ));
-        }
-        let unset = || {
-            Exception::yarn(format!(
-                "{name} has no file to read: set `{key}`, or use `{alternative}`"
-            ))
-        };
-        path.clone().ok_or_else(unset)
+    async fn refresh(&self, request: impl crate::Call) -> Answer<()> {
+        // During an upgrade, an older leader takes these calls only from the client itself.
+        let classes = [(Code::Unimplemented, Exception::STANDBY)];
+        let answer = self.service.call(&self.caller, request).await;
+        answer.map(drop).map_err(|status| exception_among(&classes, status))
     }
 
     async fn draining_nodes(&self) -> Answer<yarn::CheckForDecommissioningNodesResponse> {
@@ -145,7 +110,7 @@ impl Session<'_> {
 
     async fn replace_labels(&self, request: yarn::ReplaceLabelsOnNodeRequest) -> Answer<()> {
         let nodes = self.list_nodes().await?;
-        let mut changes = Vec::new();
+        let mut changes = BTreeMap::new();
         for yarn::NodeIdToLabels { node_id, node_labels } in request.node_to_labels {
             let named = NodeId::from(node_id);
             // Port 0 stands for every node of the host.
@@ -181,40 +146,5 @@ fn add_labels(request: &yarn::AddToClusterNodeLabelsRequest) -> Answer<()> {
             label.name
         ))),
         None => Ok(()),
-    }
-}
-
-async fn read_file<T: Send + 'static, E: ToString + 'static>(
-    path: PathBuf,
-    read: fn(&Path) -> Result<T, E>,
-) -> Answer<T> {
-    let outcome =
-        tokio::task::spawn_blocking(move || read(&path).map_err(|cause| cause.to_string())).await;
-    outcome.map_err(Exception::yarn)?.map_err(Exception::yarn)
-}
-
-/// Reads Hadoop's exclude file: names between spaces with `#` comments, or `<hosts><host><name>`.
-fn read_hosts(path: &Path) -> Result<BTreeSet<String>, Box<dyn std::error::Error>> {
-    let mut text = triply_config::read_text(path)?;
-    if text.trim_start().starts_with('<') {
-        let hosts =
-            Element::parse(&text, path)?.children.into_iter().flat_map(|host| host.children);
-        text = hosts.filter(|field| field.name == "name").map(|name| name.text + "\n").collect();
-    }
-    let lines = text.lines().filter_map(|line| line.split('#').next());
-    let names = lines.flat_map(|line| line.split([' ', '\t', ',']));
-    Ok(names.filter(|name| !name.is_empty()).map(str::to_owned).collect())
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn both_kinds_of_exclude_file_are_read() {
-        let file = tempfile::NamedTempFile::new().unwrap();
-        let xml = "<hosts><host><name>a, b:1</name><timeout>9</timeout></host><host><name>c</name></host></hosts>";
-        for text in ["\u{feff}# old\r\na  b:1 # d\r\n\r\n\tc", xml] {
-            std::fs::write(&file, text).unwrap();
-            assert_eq!(Vec::from_iter(super::read_hosts(file.path()).unwrap()), ["a", "b:1", "c"]);
-        }
     }
 }

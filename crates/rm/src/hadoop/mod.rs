@@ -7,12 +7,11 @@ mod master;
 mod reports;
 
 use std::net::IpAddr;
-use std::path::PathBuf;
 
 use parking_lot::Mutex;
 use tonic::{Code, Status};
 use triply_hadoop::ipc::{Call, Credential, Exception, Handler, protocol};
-use triply_proto::v1::Caller;
+use triply_proto::v1::{Caller, RequestStamp};
 
 use crate::Service;
 use crate::service::BadAsk;
@@ -21,13 +20,6 @@ type Answer<T> = Result<T, Exception>;
 
 pub struct Endpoint {
     pub service: Service,
-    pub files: Files,
-}
-
-/// What `yarn rmadmin` reads again.
-pub struct Files {
-    pub queues: Option<PathBuf>,
-    pub excluded_nodes: Option<PathBuf>,
 }
 
 impl Handler for Endpoint {
@@ -47,9 +39,9 @@ impl Handler for Endpoint {
     }
 
     async fn call(&self, connection: &Mutex<Caller>, call: Call) -> Answer<Vec<u8>> {
-        let (Self { service, files }, caller) = (self, connection.lock().clone());
-        let session =
-            Session { service, files, http: &service.addresses().http, caller, connection };
+        let service = &self.service;
+        let caller = Caller { stamp: stamp_of(&call), ..connection.lock().clone() };
+        let session = Session { service, http: &service.addresses().http, caller, connection };
         match call.protocol.as_str() {
             protocol::CLIENT => session.serve_client(&call).await,
             protocol::MASTER => session.serve_master(&call).await,
@@ -60,10 +52,26 @@ impl Handler for Endpoint {
     }
 }
 
+/// YARN's clients give each try of a call a new, higher id. So a change yields to any later one that
+/// the same client made to the same thing, by the same method.
+fn stamp_of(call: &Call) -> Option<RequestStamp> {
+    const CHANGES: [&str; 7] = [
+        "moveApplicationAcrossQueues",
+        "updateApplicationPriority",
+        "refreshQueues",
+        "refreshNodes",
+        "updateNodeResource",
+        "removeFromClusterNodeLabels",
+        "replaceLabelsOnNodes",
+    ];
+    let client_id = call.client_id.filter(|_| CHANGES.contains(&call.method.as_str()))?;
+    let id = [&client_id[..], call.method.as_bytes()].concat().into();
+    Some(RequestStamp { id, sequence: call.id, ..RequestStamp::default() })
+}
+
 /// One call's view of the service.
 struct Session<'a> {
     service: &'a Service,
-    files: &'a Files,
     /// Where tracking URLs lead.
     http: &'a str,
     caller: Caller,

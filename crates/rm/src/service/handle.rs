@@ -17,6 +17,7 @@ use super::host::RaftHost;
 use super::machine::Machine;
 use super::proposer::Proposer;
 use super::router::Router;
+use crate::site::{Locator, SiteFiles};
 
 /// Answers any call, on any replica.
 #[derive(Clone)]
@@ -26,6 +27,8 @@ pub struct Parts {
     pub(super) addresses: ReplicaAddresses,
     pub(super) trusted: TrustedHosts,
     pub(super) groups: Groups,
+    pub(super) files: SiteFiles,
+    pub(super) locator: Locator,
     pub(super) replica: Replica<Machine>,
     pub(super) proposer: Proposer,
     pub(super) router: Router,

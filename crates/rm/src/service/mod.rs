@@ -17,6 +17,7 @@ mod refusal;
 mod reports;
 mod router;
 mod routing;
+mod stamps;
 mod startup;
 mod tokens;
 mod upkeep;

@@ -23,6 +23,7 @@ use super::machine::Machine;
 use super::proposer::Proposer;
 use super::router::Router;
 use super::upkeep;
+use crate::site::{Locator, SiteFiles};
 
 /// The one thread that recovers from a panic. On any other, the process should stop.
 pub const PLANNER_THREAD: &str = "planner";
@@ -34,6 +35,8 @@ pub(crate) struct Setup {
     pub tls: Tls,
     pub trusted: TrustedHosts,
     pub groups: BTreeMap<String, Vec<String>>,
+    pub files: SiteFiles,
+    pub locator: Locator,
 }
 
 /// The service's own tasks, which stop when this is dropped.
@@ -54,6 +57,8 @@ impl Service {
         let service = Self(Arc::new(Parts {
             addresses: setup.addresses,
             trusted: setup.trusted,
+            files: setup.files,
+            locator: setup.locator,
             groups: Groups::new(setup.groups),
             router: Router::new(setup.tls),
             replica,

@@ -10,8 +10,7 @@ use triply_proto::v1::{
 };
 use triply_state::{Application, Cluster};
 
-/// Hadoop's ResourceManager would ask a script of the site's.
-const RACK: &str = "/default-rack";
+use crate::site::DEFAULT_RACK;
 
 pub fn registration(
     request: yarn::RegisterNodeManagerRequest,
@@ -20,7 +19,7 @@ pub fn registration(
     let label = request.node_labels.node_labels.into_iter().next();
     let spec = NodeSpec {
         http_address: format!("{}:{}", request.node_id.host, request.http_port),
-        rack: RACK.into(),
+        rack: DEFAULT_RACK.into(),
         capacity: (&request.resource).into(),
         version: format!("Hadoop {}", request.nm_version),
         partition: label.map(|label| label.name).unwrap_or_default(),

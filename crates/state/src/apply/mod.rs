@@ -104,7 +104,7 @@ impl Step<'_> {
         match self.cluster.recent_writes.arrival(&stamp, &subject) {
             Arrival::InOrder => {
                 let answer = self.run(command)?;
-                self.cluster.recent_writes.record(&stamp.id, subject);
+                self.cluster.recent_writes.record(&stamp.id, stamp.sequence, subject);
                 Ok(answer)
             }
             Arrival::Repeat => Ok(match command {

@@ -9,7 +9,8 @@ use crate::world::*;
 
 /// As a replica would stamp it now.
 fn stamped(world: &World, id: &'static str, kind: Kind) -> Command {
-    let stamp = RequestStamp { id: id.into(), writes_seen: world.cluster.write_count() };
+    let stamp =
+        RequestStamp { id: id.into(), writes_seen: world.cluster.write_count(), sequence: 0 };
     Command { stamp: Some(stamp), ..kind.into() }
 }
 
@@ -69,6 +70,21 @@ fn a_change_that_was_held_up_is_refused_only_if_its_own_subject_changed() {
     let held_up = stamped(&world, "one", rivals[0][0].clone());
     world.apply_command(stamped(&world, "other", rivals.remove(2)[0].clone())).unwrap();
     world.apply_command(held_up).unwrap();
+}
+
+#[test]
+fn an_earlier_try_by_one_client_yields_to_its_later_one() {
+    let mut world = World::new();
+    let mut send = |client, sequence, mode| {
+        let mut command = stamped(&world, client, set_mode(1, mode));
+        command.stamp.as_mut().unwrap().sequence = sequence;
+        world.apply_command(command).unwrap();
+        world.cluster.node(NODE).unwrap().mode
+    };
+    assert_eq!(send("first", 8, NodeMode::Drain), NodeMode::Drain);
+    assert_eq!(send("second", 1, NodeMode::Serve), NodeMode::Serve);
+    assert_eq!(send("first", 7, NodeMode::Drain), NodeMode::Serve);
+    assert_eq!(send("first", 9, NodeMode::Drain), NodeMode::Drain);
 }
 
 #[test]

@@ -14,6 +14,7 @@ mod queue;
 mod raft;
 mod rm;
 mod run;
+mod settings;
 
 use std::process::{ExitCode, Termination};
 
@@ -38,6 +39,9 @@ pub enum Command {
     /// Look at queues, check a queue file and apply it
     #[command(subcommand)]
     Queue(queue::Command),
+    /// Show the cluster's settings, and change them
+    #[command(subcommand)]
+    Settings(settings::Command),
     /// Write a folder for each host of a new cluster
     Init(init::Args),
     /// Issue and renew certificates
@@ -69,6 +73,7 @@ impl Command {
             Self::Logs(args) => args.run(global).await?.report(),
             Self::Node(command) => command.run(global).await?.report(),
             Self::Queue(command) => command.run(global).await?.report(),
+            Self::Settings(command) => command.run(global).await?.report(),
             Self::Init(args) => args.run(global)?.report(),
             Self::Cert(args) => args.run(global)?.report(),
             Self::Rm(args) => args.run().await?.report(),

@@ -7,7 +7,9 @@ use anyhow::bail;
 use futures::TryStreamExt;
 use serde_json::{Value, json};
 use triply_failover::Failover;
-use triply_proto::v1::{ListNodesRequest, NodeMode, NodeReport, Resources, UpdateNodeRequest};
+use triply_proto::v1::{
+    ListNodesRequest, NodeMode, NodeReport, RefreshNodesRequest, Resources, UpdateNodeRequest,
+};
 
 use crate::Global;
 use crate::figures::{self, age, count, facts};
@@ -41,6 +43,12 @@ pub enum Command {
         /// Its id (host:port), or just its host
         node: String,
     },
+    /// Apply the leader's include and exclude files; every node that they admit returns to service
+    Refresh {
+        /// Stop the containers of barred nodes now, rather than let them finish
+        #[arg(long)]
+        evict: bool,
+    },
     /// List the labels in use, or set a node's label
     Labels {
         /// Its id (host:port), or just its host
@@ -68,6 +76,7 @@ impl Command {
             Self::Labels { node: None, .. } => {
                 return print_labels(&search(cluster, "").await?, global);
             }
+            Self::Refresh { evict } => return refresh(cluster, evict, global).await,
             Self::Status { node } => find(cluster, &node).await?,
             Self::Drain { node, evict, wait } => {
                 let mode = if evict { NodeMode::Evict } else { NodeMode::Drain };
@@ -114,6 +123,23 @@ async fn update(
     let id = find(cluster, name).await?.addresses.id;
     cluster.call(UpdateNodeRequest { id, ..change }).await?;
     find(cluster, name).await
+}
+
+async fn refresh(cluster: &Failover, evict: bool, global: &Global) -> anyhow::Result<()> {
+    let answer = cluster.call(RefreshNodesRequest { graceful: !evict }).await?;
+    for host in &answer.unresolved_hosts {
+        output::note(format!("warning: {host} has no address, so only its name was compared"));
+    }
+    let summary = json!({
+        "leader": answer.leader,
+        "included": answer.included,
+        "excluded": answer.excluded,
+        "unresolved_hosts": answer.unresolved_hosts,
+    });
+    global.print(&summary, |_| {
+        let (leader, included, excluded) = (&answer.leader, answer.included, answer.excluded);
+        format!("The files of {leader} are in force: {included} included, {excluded} excluded.")
+    })
 }
 
 async fn wait_until_empty(cluster: &Failover, mut node: NodeReport) -> anyhow::Result<NodeReport> {

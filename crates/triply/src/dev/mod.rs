@@ -19,8 +19,11 @@ use tokio::time::sleep;
 use triply_consensus::{Admin, AdminError};
 use triply_failover::Failover;
 use triply_local::processes;
-use triply_proto::v1::{ApplyQueuesRequest, ListNodesRequest, NodeReport};
+use triply_proto::v1::{
+    ApplyQueuesRequest, ApplySettingsRequest, GetSettingsRequest, ListNodesRequest, NodeReport,
+};
 use triply_queue_files::QueueFile;
+use triply_rm::config::ClusterSettings;
 use triply_tls::{Role, Tls};
 
 use self::children::Children;
@@ -73,6 +76,8 @@ impl LocalCluster {
         let (admin, api) = cluster.connect()?;
         replicas.into_iter().try_for_each(|replica| cluster.launch(replica))?;
         cluster.supervise("the replicas to elect a leader", bootstrap(&admin)).await?;
+        let settings = triply_rm::Config::load(&cluster.replicas[0].config)?.cluster;
+        cluster.supervise("the settings to apply", apply_settings(&api, &settings)).await?;
         if let Some(QueueFile { config, warnings, .. }) = queues {
             warnings.iter().for_each(|warning| output::note(format!("warning: {warning}")));
             let request = ApplyQueuesRequest { config, ..Default::default() };
@@ -175,6 +180,22 @@ impl LocalCluster {
             }
         }
     }
+}
+
+/// A folder that is used again holds the settings of its last run.
+async fn apply_settings(api: &Failover, settings: &ClusterSettings) -> anyhow::Result<()> {
+    let settings = settings.into();
+    let request = ApplySettingsRequest { settings, expected_revision: None };
+    while api.call(GetSettingsRequest {}).await?.settings != request.settings {
+        match api.call(request.clone()).await {
+            // A folder of an earlier version has yet to reach this one's feature level.
+            Err(status) if status.code() == tonic::Code::FailedPrecondition => {
+                sleep(Duration::from_millis(100)).await;
+            }
+            answer => _ = answer?,
+        }
+    }
+    Ok(())
 }
 
 async fn bootstrap(admin: &Admin) -> anyhow::Result<()> {

@@ -2,6 +2,7 @@
 
 mod nodes;
 
+mod administration;
 mod bad_input;
 mod callers;
 mod certificates;

@@ -8,6 +8,8 @@ use triply_testkit::{Api, Cluster, Port, RawMaster, wait_for, wait_until};
 /// Nothing listens at its own address.
 struct StockNode {
     api: Api,
+    host: &'static str,
+    is_healthy: bool,
     own: Port,
     trackers: Vec<Port>,
     /// Which of them it calls.
@@ -17,20 +19,35 @@ struct StockNode {
 }
 
 fn cluster_and_node(replicas: usize) -> (Cluster, StockNode) {
+    cluster_and_node_with(replicas, &[])
+}
+
+fn cluster_and_node_with(replicas: usize, settings: &[String]) -> (Cluster, StockNode) {
     let trackers: Vec<_> = (0..replicas).map(|_| Port::free().unwrap()).collect();
     let mut builder = crate::cluster().replicas(replicas).nodes(0);
+    for setting in settings {
+        builder = builder.set(setting);
+    }
     for (number, port) in (1..).zip(&trackers) {
         builder = builder.set(&format!("rm{number}.listen.stock_node_port={}", port.number()));
     }
     let (cluster, own) = (builder.start(), Port::free().unwrap());
-    let node =
-        StockNode { api: cluster.api(), own, trackers, replica: 0, response_id: 0, key: None };
+    let node = StockNode {
+        api: cluster.api(),
+        host: "127.0.0.1",
+        is_healthy: true,
+        own,
+        trackers,
+        replica: 0,
+        response_id: 0,
+        key: None,
+    };
     (cluster, node)
 }
 
 impl StockNode {
     fn id(&self) -> yarn::NodeId {
-        yarn::NodeId { host: "127.0.0.1".into(), port: self.own.number().into() }
+        yarn::NodeId { host: self.host.into(), port: self.own.number().into() }
     }
 
     /// Repeats the call until it is answered.
@@ -68,6 +85,10 @@ impl StockNode {
             node_id: self.id(),
             response_id: self.response_id,
             containers_statuses: statuses.collect(),
+            node_health_status: Some(yarn::NodeHealthStatus {
+                is_node_healthy: self.is_healthy,
+                ..Default::default()
+            }),
             ..Default::default()
         };
         let last_known_container_token_master_key = self.key.clone();
@@ -143,4 +164,49 @@ fn a_master_that_cannot_be_launched_fails_its_application() {
         Some(node.api.details(id).application).filter(|report| report.state().is_final())
     });
     assert!(report.diagnostics.contains("did not start it: Connection refused"), "{report:?}");
+}
+
+#[test]
+fn a_node_known_by_name_is_excluded_by_address_on_any_port_and_has_the_tables_rack() {
+    let files = tempfile::tempdir().unwrap();
+    let (excluded, table) = (files.path().join("exclude"), files.path().join("racks"));
+    std::fs::write(&excluded, "").unwrap();
+    std::fs::write(&table, "127.0.0.1 /left").unwrap();
+    let settings = [
+        format!("rm.excluded_nodes={}", excluded.display()),
+        format!("rm.topology_table={}", table.display()),
+    ];
+    let (cluster, mut node) = cluster_and_node_with(1, &settings);
+    node.host = "localhost";
+    node.register(&[]);
+    node.beat(&[]);
+    let report = node.api.nodes().remove(0);
+    assert_eq!((report.state(), &*report.rack), (NodeState::Running, "/left"));
+
+    std::fs::write(&excluded, "127.0.0.1").unwrap();
+    cluster.run(&["node", "refresh"]).ok();
+    assert_eq!(node.api.nodes()[0].state(), NodeState::Decommissioned);
+    // It restarts on another port, as by default it does.
+    node.own = Port::free().unwrap();
+    node.register(&[]);
+    let states: Vec<_> = node.api.nodes().iter().map(|node| node.state()).collect();
+    assert_eq!(states, [NodeState::Decommissioned; 2]);
+}
+
+#[test]
+fn the_containers_of_a_node_that_stays_unhealthy_are_lost_but_keep_their_room() {
+    let (cluster, mut node) = cluster_and_node_with(1, &["rm.cluster.unhealthy_grace=1s".into()]);
+    node.register(&[]);
+    let mut master = RawMaster::new(cluster.api());
+    let grant = master.grant(128);
+    node.is_healthy = false;
+    let stops = [grant.id.into()];
+    wait_until("the order to stop", || {
+        node.beat(&[(grant.id, None)]).containers_to_cleanup == stops
+    });
+    let exit = master.exit(&grant);
+    assert!(exit.status == -100 && exit.diagnostics.contains("unhealthy"), "{exit:?}");
+    assert_eq!(node.api.nodes()[0].containers, 1);
+    node.beat(&[(grant.id, Some(Exit::new(143, "")))]);
+    assert_eq!(node.api.nodes()[0].containers, 0);
 }

@@ -126,6 +126,10 @@ impl Call for UpdateNodeRequest {
         Some(self.change())
     }
 
+    async fn dispatch(self, service: &Service, caller: &Caller) -> Result<Done, Status> {
+        service.route_stamped(caller, &self).await
+    }
+
     async fn serve(&self, service: &Service, caller: &Caller) -> Result<Done, Status> {
         service.proposer.propose(caller, Kind::UpdateNode(self.clone())).await?;
         Ok(Done {})
@@ -154,6 +158,14 @@ impl Call for ApplyQueuesRequest {
 
     fn audited(&self) -> Option<String> {
         (!self.dry_run).then(|| self.change())
+    }
+
+    async fn dispatch(
+        self,
+        service: &Service,
+        caller: &Caller,
+    ) -> Result<ApplyQueuesResponse, Status> {
+        service.route_stamped(caller, &self).await
     }
 
     async fn serve(

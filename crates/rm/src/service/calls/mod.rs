@@ -1,5 +1,6 @@
 //! Each call of the API.
 
+mod administration;
 mod applications;
 mod cluster;
 mod masters;

@@ -96,6 +96,10 @@ impl Call for UpdateApplicationRequest {
         Some(self.change())
     }
 
+    async fn dispatch(self, service: &Service, caller: &Caller) -> Result<Done, Status> {
+        service.route_stamped(caller, &self).await
+    }
+
     async fn serve(&self, service: &Service, caller: &Caller) -> Result<Done, Status> {
         service
             .proposer

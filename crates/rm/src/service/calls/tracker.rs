@@ -3,13 +3,14 @@
 use tonic::Status;
 use triply_leader::{Orders, View};
 use triply_proto::time::WallTime;
-use triply_proto::v1::{Caller, HeartbeatRequest, HeartbeatResponse, LaunchOrder, StopOrder};
+use triply_proto::v1::{Caller, HeartbeatRequest, HeartbeatResponse, LaunchOrder, Role, StopOrder};
 use triply_state::{Cluster, Container, Node};
 
 use crate::service::access::Access;
 use crate::service::call::Call;
 use crate::service::clock::now;
 use crate::service::handle::Service;
+use crate::service::refusal::refusal;
 use crate::service::tokens;
 
 /// Their launch contexts may be megabytes each. The rest follow in the next answer.
@@ -19,10 +20,17 @@ impl Call for HeartbeatRequest {
     const ACCESS: Access = Access::Node;
 
     async fn dispatch(
-        self,
+        mut self,
         service: &Service,
         caller: &Caller,
     ) -> Result<HeartbeatResponse, Status> {
+        // Anyone else is refused where the call is served, and must cause no look-up.
+        if caller.role() == Role::Node {
+            let lookup = service.locator.prepare(&service.view(), &mut self).map_err(refusal)?;
+            if let Some(lookup) = lookup {
+                lookup.complete(&mut self).await;
+            }
+        }
         service.long_poll(caller, self).await
     }
 

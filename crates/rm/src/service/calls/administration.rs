@@ -1,0 +1,197 @@
+//! Calls about the settings, and those that make the leader read its files again.
+
+use std::collections::BTreeSet;
+
+use futures::{StreamExt, stream};
+use tokio::task::spawn_blocking;
+use tonic::Status;
+use triply_proto::store::command::Kind;
+use triply_proto::store::{ApplySettings, ResolvedNode, SetHostLists, StoredHostLists};
+use triply_proto::v1::{
+    ApplyQueuesRequest, ApplyQueuesResponse, ApplySettingsRequest, ApplySettingsResponse, Caller,
+    ClusterSettings, GetSettingsRequest, GetSettingsResponse, RefreshNodesRequest,
+    RefreshNodesResponse, RefreshQueuesRequest,
+};
+use triply_state::{Answer, HostLists, UNHEALTHY_GRACE_MS};
+
+use crate::service::access::Access;
+use crate::service::call::{Call, Place};
+use crate::service::handle::Service;
+use crate::service::refusal::refusal;
+use crate::site;
+
+const LOOKUPS_AT_ONCE: usize = 32;
+
+impl Call for GetSettingsRequest {
+    const ACCESS: Access = Access::Anyone;
+
+    fn place(&self) -> Place {
+        Place::Here { stale: false }
+    }
+
+    async fn serve(&self, service: &Service, _: &Caller) -> Result<GetSettingsResponse, Status> {
+        let cluster = service.view();
+        let mut settings = ClusterSettings::from(cluster.settings().clone());
+        if !cluster.is_at_level(2) {
+            settings.unhealthy_grace_ms = UNHEALTHY_GRACE_MS;
+        }
+        let lists = StoredHostLists::from(cluster.host_lists());
+        Ok(GetSettingsResponse {
+            settings,
+            revision: cluster.settings_revision(),
+            included_nodes: lists.included,
+            excluded_nodes: lists.excluded,
+        })
+    }
+}
+
+impl Call for ApplySettingsRequest {
+    const ACCESS: Access = Access::Administrator;
+
+    fn audited(&self) -> Option<String> {
+        Some("apply settings".to_owned())
+    }
+
+    async fn dispatch(
+        self,
+        service: &Service,
+        caller: &Caller,
+    ) -> Result<ApplySettingsResponse, Status> {
+        service.route_stamped(caller, &self).await
+    }
+
+    async fn serve(
+        &self,
+        service: &Service,
+        caller: &Caller,
+    ) -> Result<ApplySettingsResponse, Status> {
+        service.view().require_level(2, "changing the settings").map_err(refusal)?;
+        let Self { settings, expected_revision } = self.clone();
+        let command = ApplySettings { settings: settings.into(), expected_revision };
+        match service.proposer.propose(caller, Kind::ApplySettings(command)).await? {
+            Answer::SettingsRevision(revision) => Ok(ApplySettingsResponse { revision }),
+            _ => Err(Status::internal("the state gave no revision")),
+        }
+    }
+}
+
+// Hadoop's active ResourceManager reads its own copy of a file, so that is the copy that operators
+// edit. A follower therefore forwards these two calls, and never reads its own.
+
+impl Call for RefreshQueuesRequest {
+    const ACCESS: Access = Access::Administrator;
+
+    fn audited(&self) -> Option<String> {
+        Some("refresh queues".to_owned())
+    }
+
+    async fn dispatch(
+        self,
+        service: &Service,
+        caller: &Caller,
+    ) -> Result<ApplyQueuesResponse, Status> {
+        service.route_stamped(caller, &self).await
+    }
+
+    async fn serve(
+        &self,
+        service: &Service,
+        caller: &Caller,
+    ) -> Result<ApplyQueuesResponse, Status> {
+        let Some(path) = service.files.queues.clone() else {
+            return Err(no_file(service, "`initial_queues`, or use `triply queue apply`"));
+        };
+        let config = read(service, move || site::read_queues(&path)).await?;
+        let mut request = ApplyQueuesRequest { config, ..ApplyQueuesRequest::default() };
+        request.validate()?;
+        request.serve(service, caller).await
+    }
+}
+
+impl Call for RefreshNodesRequest {
+    const ACCESS: Access = Access::Administrator;
+
+    fn audited(&self) -> Option<String> {
+        Some("refresh nodes".to_owned())
+    }
+
+    async fn dispatch(
+        self,
+        service: &Service,
+        caller: &Caller,
+    ) -> Result<RefreshNodesResponse, Status> {
+        service.route_stamped(caller, &self).await
+    }
+
+    async fn serve(
+        &self,
+        service: &Service,
+        caller: &Caller,
+    ) -> Result<RefreshNodesResponse, Status> {
+        service.view().require_level(2, "refreshing the host lists").map_err(refusal)?;
+        let files = service.files.clone();
+        if !files.has_host_lists() {
+            let remedy = "`excluded_nodes` or `included_nodes`, or use `triply node drain`";
+            return Err(no_file(service, remedy));
+        }
+        let lists = read(service, move || files.read_host_lists()).await?;
+        let (resolved, unresolved_hosts) = match HostLists::from(lists.clone()).has_addresses() {
+            true => resolve_nodes(service).await,
+            false => Default::default(),
+        };
+        let response = RefreshNodesResponse {
+            leader: service.addresses.name.clone(),
+            included: lists.included.len() as u32,
+            excluded: lists.excluded.len() as u32,
+            unresolved_hosts,
+        };
+        let command = SetHostLists { lists, graceful: self.graceful, resolved };
+        service.proposer.propose(caller, Kind::SetHostLists(command)).await?;
+        Ok(response)
+    }
+}
+
+/// Looks up the present nodes that have no addresses yet. Also returns the hosts that have none.
+async fn resolve_nodes(service: &Service) -> (Vec<ResolvedNode>, Vec<String>) {
+    let nodes: Vec<(u32, String)> = service
+        .view()
+        .nodes()
+        .filter(|node| node.is_present() && node.addresses.is_empty())
+        .map(|node| (node.number.0, node.id.host.clone()))
+        .collect();
+    let look_up = |(node, host): (u32, String)| async move {
+        let addresses = site::addresses_of(&host).await;
+        (ResolvedNode { node, addresses }, host)
+    };
+    let answers: Vec<_> =
+        stream::iter(nodes).map(look_up).buffered(LOOKUPS_AT_ONCE).collect().await;
+    let (mut resolved, mut unresolved) = (Vec::new(), BTreeSet::new());
+    for (node, host) in answers {
+        if node.addresses.is_empty() {
+            tracing::warn!("{host} has no address, so the host lists can match only its name");
+            unresolved.insert(host);
+        } else {
+            resolved.push(node);
+        }
+    }
+    (resolved, unresolved.into_iter().collect())
+}
+
+async fn read<T: Send + 'static, E: ToString + 'static>(
+    service: &Service,
+    read: impl FnOnce() -> Result<T, E> + Send + 'static,
+) -> Result<T, Status> {
+    let outcome = spawn_blocking(|| read().map_err(|cause| cause.to_string())).await;
+    let outcome = outcome.map_err(|cause| Status::internal(cause.to_string()))?;
+    outcome.map_err(|mut cause| {
+        // The message travels in a header.
+        triply_proto::limits::cut(&mut cause, triply_proto::limits::REMARK_BYTES / 2);
+        let leader = &service.addresses.name;
+        Status::invalid_argument(format!("nothing changed; on the leader, {leader}: {cause}"))
+    })
+}
+
+fn no_file(service: &Service, remedy: &str) -> Status {
+    let leader = &service.addresses.name;
+    Status::failed_precondition(format!("the leader, {leader}, has no file to read: set {remedy}"))
+}
