@@ -144,7 +144,11 @@ impl Store {
                 fs::create_dir_all(path)?;
                 Ok(fs::set_permissions(path, Permissions::from_mode(0o1777 | PASSES_GROUP_ON))?)
             }
-            Self::Hdfs(client) => client.mkdirs(path, 0o1777, true).map_err(brief),
+            Self::Hdfs(client) => {
+                // `mkdirs` drops the sticky bit.
+                client.mkdirs(path, 0o777, true).map_err(brief)?;
+                client.set_permission(path, 0o1777).map_err(brief)
+            }
         }
     }
 
