@@ -74,6 +74,11 @@ impl Collector for Reading {
     fn encode(&self, encoder: DescriptorEncoder) -> std::fmt::Result {
         let mut out = Writer(encoder);
         self.raft(&mut out)?;
+        out.counter(
+            "broken_invariants",
+            "Broken invariants that this process has met; each is a bug, and is in its log",
+            [(vec![], triply_rm::broken_invariants())],
+        )?;
         self.work(&mut out)?;
         self.queues(&mut out)
     }

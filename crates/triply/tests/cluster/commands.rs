@@ -5,7 +5,7 @@ use std::{fs, thread};
 
 use serde_json::{Value, json};
 use triply_proto::limits::PAGE_ITEMS;
-use triply_testkit::wait_until;
+use triply_testkit::{RawMaster, wait_until};
 use triply_tls::{Authority, DEFAULT_VALIDITY, Identity, Role};
 
 use crate::jobs::{Gate, id_of, small_cluster, status};
@@ -136,6 +136,16 @@ fn logs_names_a_node_that_has_lost_its_part_and_an_archive_that_is_damaged() {
     }
     fs::remove_file(upload).unwrap();
     cluster.run(&["logs", id]).fails(1, node_id).fails(1, "has no logs of them");
+}
+
+#[test]
+fn logs_misses_nothing_on_a_node_whose_containers_never_started() {
+    let cluster = small_cluster();
+    let mut master = RawMaster::new(cluster.api());
+    let surplus = master.grant(128);
+    master.release(&surplus);
+    master.exit(&surplus);
+    assert_eq!(cluster.run(&["logs", &master.application.to_string()]).ok(), "");
 }
 
 /// Every file under `path`.

@@ -221,6 +221,8 @@ fn add_details(
         let archives: BTreeSet<_> =
             nodes.clone().filter_map(|node| node.spec.log_archive.as_ref()).collect();
         response.nodes = nodes.map(Node::addresses).collect();
+        let unstarted = application.nodes.unstarted().filter_map(|number| cluster.node(number));
+        response.unstarted_nodes = unstarted.map(|node| node.addresses().id).collect();
         response.log_archives = archives.into_iter().cloned().collect();
     }
     Ok(())

@@ -40,7 +40,11 @@ fn one_replica_shows_as_active_and_all_can_be_watched_without_a_leader() {
     wait_until("it to stop being ready", || http.get("/readyz").status == 503);
     assert_eq!((http.get("/livez").status, &beans(&leader, "RMNMInfo")[0]), (200, &Value::Null));
     let metrics = http.get("/metrics").body;
-    for line in ["triply_raft_has_leader 0", "triply_nodes{state=\"running\"} 2"] {
+    for line in [
+        "triply_raft_has_leader 0",
+        "triply_broken_invariants_total 0",
+        "triply_nodes{state=\"running\"} 2",
+    ] {
         assert!(metrics.lines().any(|each| each.replace("{}", "") == line), "{line} in {metrics}");
     }
 
