@@ -65,7 +65,7 @@ impl Service {
         })
     }
 
-    pub fn replica(&self) -> &Replica<Machine> {
+    pub(crate) fn replica(&self) -> &Replica<Machine> {
         &self.replica
     }
 

@@ -10,20 +10,20 @@ use triply_state::{Answer, Cluster, Rejection};
 use super::audit::{self, AuditLog};
 use super::clock::now;
 
-pub struct Machine {
+pub(crate) struct Machine {
     pub(super) publisher: Publisher,
     pub(super) audit_log: AuditLog,
 }
 
 /// What became of an entry.
-pub struct Outcome {
+pub(crate) struct Outcome {
     /// The first view that shows it.
     pub version: Version,
     /// One for each command, in order.
     pub results: Vec<Result<Answer, Rejection>>,
 }
 
-pub struct Image(Cluster);
+pub(crate) struct Image(Cluster);
 
 impl triply_consensus::Machine for Machine {
     type Output = Outcome;
