@@ -4,8 +4,8 @@ use std::env;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
-use triply_config::ConfigError;
 use triply_failover::Failover;
+use triply_text::ConfigError;
 use triply_tls::Tls;
 pub use triply_tls::TlsFiles;
 
@@ -31,12 +31,12 @@ impl Config {
     /// Reads a TOML file. Relative paths in it start at its folder.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
-        let Self { replicas, tls } = triply_config::load(path).map_err(Error::config)?;
+        let Self { replicas, tls } = triply_text::load(path).map_err(Error::config)?;
         if replicas.is_empty() {
             let reason = "`replicas` is empty; list at least one as \"host:port\"";
             return Err(Error::config(ConfigError::invalid(path, reason)));
         }
-        Ok(Self { replicas, tls: tls.relative_to(&triply_config::folder_of(path)) })
+        Ok(Self { replicas, tls: tls.relative_to(&triply_text::folder_of(path)) })
     }
 
     /// Reads the file that `TRIPLY_CONFIG` names. Nodes set this for every ApplicationMaster.

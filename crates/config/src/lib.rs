@@ -1,10 +1,11 @@
-//! Internal to Triply: reading the files and quantities that users write.
+//! Internal to Triply: the files that users write. This crate never talks to a cluster.
 //!
-//! This crate knows no setting by name: each daemon owns its own `Config`.
+//! What knows no setting by name is in `triply-text`, and is re-exported here: the readers of text,
+//! TOML, Hadoop's XML, sizes and durations. That crate is apart so that the client library, the node
+//! and consensus need not depend on the replicated state, whose checks a queue file must pass.
 
-pub mod duration;
-mod file;
-mod size;
+pub mod import;
+pub mod queues;
+mod values;
 
-pub use file::{ConfigError, MAX_FILE_SIZE, folder_of, load, parse, read_text};
-pub use size::{ByteSize, Memory, SizeError};
+pub use triply_text::*;

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use triply_config::ByteSize;
+use triply_text::ByteSize;
 
 use crate::member::{MAX_LAG, Member};
 use crate::v1::{MemberStatus, Members, Report, Role, SnapshotSummary};

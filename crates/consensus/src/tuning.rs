@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use openraft::SnapshotPolicy;
 use serde::{Deserialize, Serialize};
-use triply_config::ByteSize;
+use triply_text::ByteSize;
 
 use crate::error::Fatal;
 
@@ -13,7 +13,7 @@ use crate::error::Fatal;
 pub struct Tuning {
     /// A leader that falls silent is replaced after about twice this; one whose process ends is
     /// replaced at once.
-    #[serde(with = "triply_config::duration")]
+    #[serde(with = "triply_text::duration")]
     pub election_timeout: Duration,
     /// A snapshot is taken after this many entries...
     pub snapshot_entries: u64,

@@ -12,7 +12,8 @@ pub mod shuffle;
 pub mod tokens;
 pub mod trust;
 pub mod writable;
-pub mod xml;
+
+pub use triply_text::xml;
 
 /// The release whose protocols Triply speaks, for clients that compare versions.
 pub const VERSION: &str = "3.5.0";

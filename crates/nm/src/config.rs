@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use triply_config::{ByteSize, ConfigError, Memory, duration};
+use triply_text::{ByteSize, ConfigError, Memory, duration};
 use triply_tls::TlsFiles;
 
 use crate::script::is_variable_name;
@@ -242,8 +242,8 @@ impl Config {
     /// Relative paths are taken from the file's folder.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, ConfigError> {
         let path = path.as_ref();
-        let mut config: Self = triply_config::load(path)?;
-        let folder = triply_config::folder_of(path);
+        let mut config: Self = triply_text::load(path)?;
+        let folder = triply_text::folder_of(path);
         config.tls = config.tls.relative_to(&folder);
         let Disks { local_dirs, log_dirs, .. } = &mut config.disks;
         let paths = local_dirs.iter_mut().chain(log_dirs).chain(&mut config.health.script);

@@ -8,9 +8,9 @@ use anyhow::{Context, Result, bail};
 use nix::errno::Errno;
 use nix::sys::signal::Signal;
 use tokio_util::sync::CancellationToken;
-use triply_config::Memory;
 use triply_proto::exit_status::{ABORTED, DISKS_FAILED, EXCEEDED_PHYSICAL_MEMORY, INVALID};
 use triply_proto::v1::{ContainerId, Exit};
+use triply_text::Memory;
 
 use crate::account::Account;
 use crate::cache::Entry;

@@ -9,9 +9,9 @@ use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use triply_config::ByteSize;
 use triply_proto::v1::{ApplicationId, ContainerId, LogFile};
 use triply_storage::tree;
+use triply_text::ByteSize;
 
 use crate::clock::epoch_ms;
 use crate::disks::{Disks, entries_named};

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use procfs::process::Stat;
-use triply_config::Memory;
 use triply_proto::exit_status::EXCEEDED_VIRTUAL_MEMORY;
 use triply_proto::v1::{ContainerId, Exit, Usage};
+use triply_text::Memory;
 
 use crate::container::over_memory;
 use crate::logs::LogFolder;

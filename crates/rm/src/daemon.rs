@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use tokio::net::TcpListener;
 use triply_config::ConfigError;
+use triply_config::queues::QueueFileError;
 use triply_consensus::{Fatal, Options};
 use triply_hadoop::trust::TrustedHosts;
 use triply_leader::InitialConfig;
 use triply_proto::store::StoredHostLists;
 use triply_proto::v1::{Caller, GetSettingsRequest, ReplicaAddresses};
-use triply_queue_files::QueueFileError;
 use triply_tls::{Role, Tls, TlsError};
 
 use crate::config::ClusterSettings;

@@ -145,7 +145,7 @@ fn valid_for(validity: Duration) -> CertificateParams {
 /// Replaces the file in one step, since a daemon may be reading it.
 fn write(path: &Path, text: &str, mode: u32) -> Result<(), TlsError> {
     let replace = || -> io::Result<()> {
-        let dir = triply_config::folder_of(path);
+        let dir = triply_text::folder_of(path);
         fs::create_dir_all(&dir)?;
         let mut file = tempfile::NamedTempFile::new_in(dir)?;
         file.as_file().set_permissions(Permissions::from_mode(mode))?;

@@ -9,7 +9,7 @@ use crate::{Identity, Role};
 #[derive(Debug, thiserror::Error)]
 pub enum TlsError {
     #[error(transparent)]
-    Unreadable(triply_config::ConfigError),
+    Unreadable(triply_text::ConfigError),
     #[error("{path}: {reason}")]
     File { path: PathBuf, reason: String },
     #[error("the certificate {path} {cause}")]

@@ -147,7 +147,7 @@ fn host_of(name: &GeneralName<'_>) -> Option<String> {
 }
 
 pub(crate) fn read_pem(path: &Path) -> Result<String, TlsError> {
-    triply_config::read_text(path).map_err(TlsError::Unreadable)
+    triply_text::read_text(path).map_err(TlsError::Unreadable)
 }
 
 /// Never returns an empty list.

@@ -11,6 +11,7 @@ use anyhow::Context;
 use nix::unistd::{User, getuid};
 use serde::{Deserialize, Serialize};
 use toml::{Table, Value};
+use triply_config::merge;
 use triply_hadoop::client_conf;
 use triply_tls::{Authority, DEFAULT_VALIDITY, Identity, Role, TlsFiles};
 
@@ -119,16 +120,6 @@ fn write_config(path: &Path, reader: &str, config: &impl Serialize) -> anyhow::R
 
 pub fn write(path: &Path, text: &str) -> anyhow::Result<()> {
     fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))
-}
-
-/// Tables are merged key by key; anything else in `changes` replaces what was there.
-pub fn merge(settings: &mut Table, changes: Table) {
-    for (key, change) in changes {
-        match (settings.get_mut(&key), change) {
-            (Some(Value::Table(inner)), Value::Table(change)) => merge(inner, change),
-            (_, change) => _ = settings.insert(key, change),
-        }
-    }
 }
 
 pub fn address(host: &str, port: u16) -> String {

@@ -56,7 +56,7 @@ impl Busy {
             |queue| format!("[[queue]]\npath = '{}'\nweight = {}\n", path(queue), 1 + queue % 3);
         let file = format!("policy = '{policy}'\n{}", (0..queues).map(table).collect::<String>());
         let mut sandbox = Sandbox::default();
-        sandbox.configure(triply_queue_files::parse(&file, "generated".as_ref())?.config)?;
+        sandbox.configure(triply_config::queues::parse(&file, "generated".as_ref())?.config)?;
         for index in 0..nodes {
             let (capacity, rack) = (Resources::new(64 << 10, 32), format!("/r{}", index / 40));
             sandbox.register(

@@ -164,7 +164,7 @@ async fn a_replica_far_behind_catches_up_by_snapshot() {
 
 #[tokio::test]
 async fn bytes_bring_a_snapshot_too_and_a_restart_loses_nothing() {
-    let snapshot_bytes = triply_config::ByteSize::kib(1);
+    let snapshot_bytes = triply_text::ByteSize::kib(1);
     let mut cluster = Cluster::of_three(Tuning { snapshot_bytes, ..Cluster::tuning() }).await;
     cluster.write(vec![b'x'; 2000]).await;
     eventually(async || cluster.local("rm2").folder.snapshot.summary()).await;

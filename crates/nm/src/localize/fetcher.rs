@@ -16,9 +16,9 @@ use regex::Regex;
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Runtime;
 use tokio_util::io::{StreamReader, SyncIoBridge};
-use triply_config::ByteSize;
 use triply_proto::v1::LocalResource;
 use triply_proto::v1::local_resource::{Kind, Source};
+use triply_text::ByteSize;
 use url::Url;
 use walkdir::WalkDir;
 

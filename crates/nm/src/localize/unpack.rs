@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use flate2::read::MultiGzDecoder;
 use regex::Regex;
-use triply_config::ByteSize;
+use triply_text::ByteSize;
 use walkdir::WalkDir;
 
 const MAX_ENTRIES: u64 = 1_000_000;

@@ -5,10 +5,10 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use triply_config::ConfigError;
+use triply_config::queues::QueueFileError;
 use triply_hadoop::xml::Element;
 use triply_proto::store::StoredHostLists;
 use triply_proto::v1::QueueConfig;
-use triply_queue_files::QueueFileError;
 
 #[derive(Clone)]
 pub(crate) struct SiteFiles {
@@ -35,7 +35,7 @@ impl SiteFiles {
 }
 
 pub(crate) fn read_queues(path: &Path) -> Result<QueueConfig, QueueFileError> {
-    let file = triply_queue_files::read(path)?;
+    let file = triply_config::queues::read(path)?;
     file.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     Ok(file.config)
 }

@@ -28,7 +28,7 @@ fn settings() -> ProptestConfig {
 }
 
 pub fn parse(toml: &str) -> QueueConfig {
-    triply_queue_files::parse(toml, "queues.toml".as_ref()).unwrap().config
+    triply_config::queues::parse(toml, "queues.toml".as_ref()).unwrap().config
 }
 
 fn optional(key: &'static str, values: &'static [&'static str]) -> impl Strategy<Value = String> {

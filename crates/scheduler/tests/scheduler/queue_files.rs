@@ -55,6 +55,6 @@ impl QueueFiles {
         fs::write(folder.path().join("yarn-site.xml"), xml(true)).unwrap();
         fs::write(&file, if self.text.is_empty() { xml(false) } else { self.text.clone() })
             .unwrap();
-        triply_queue_files::read(file).unwrap_or_else(|error| panic!("{error}")).config
+        triply_config::queues::read(file).unwrap_or_else(|error| panic!("{error}")).config
     }
 }

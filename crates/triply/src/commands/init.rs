@@ -92,8 +92,8 @@ impl Args {
         let trusted = Vec::from_iter(all);
         let write_host = |host: &str, identity: Identity, own: Table| {
             let mut settings = imported.adopt(identity.role, &layout.dir.join(host))?;
-            site::merge(&mut settings, self.host_settings(host, identity.role, &trusted));
-            site::merge(&mut settings, own);
+            triply_config::merge(&mut settings, self.host_settings(host, identity.role, &trusted));
+            triply_config::merge(&mut settings, own);
             site.write_daemon(&layout.dir.join(host), &identity, host, settings)?;
             site.write_hadoop_conf(&layout.dir.join(host))
         };

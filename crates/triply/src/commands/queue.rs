@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use serde_json::{Value, json};
 use triply_config::Memory;
+use triply_config::queues::{QueueFile, write_amount};
 use triply_proto::v1::{
     ApplyQueuesRequest, GetQueuesRequest, QueueConfig, QueueReport, QueueSpec, Resources,
     SchedulingPolicy,
 };
-use triply_queue_files::{QueueFile, write_amount};
 use triply_state::Queues;
 use triply_state::queues::{Factor, Percent, WHOLE};
 
@@ -52,7 +52,7 @@ impl Command {
                     Some(file) => read(&file, global)?.config,
                     None => global.connect()?.call(GetQueuesRequest::default()).await?.config,
                 };
-                let toml = triply_queue_files::to_toml(&config)?;
+                let toml = triply_config::queues::to_toml(&config)?;
                 global.print(&json!({ "toml": toml }), |_| toml.trim_end())
             }
         }
@@ -60,7 +60,7 @@ impl Command {
 }
 
 fn read(path: &Path, global: &Global) -> anyhow::Result<QueueFile> {
-    let file = triply_queue_files::read(path)?;
+    let file = triply_config::queues::read(path)?;
     if !global.json {
         file.warnings.iter().for_each(|warning| output::note(format!("warning: {warning}")));
         if !file.site_keys.is_empty() {
@@ -74,7 +74,7 @@ async fn apply(path: &Path, dry_run: bool, global: &Global) -> anyhow::Result<()
     let QueueFile { config, warnings, .. } = read(path, global).context("nothing changed")?;
     let cluster = global.connect()?;
     let old = cluster.call(GetQueuesRequest::default()).await?;
-    let changes = triply_queue_files::differences(&old.config, &config)?;
+    let changes = triply_config::queues::differences(&old.config, &config)?;
     let mut summary = Declared::new(&config)?.summary(&warnings);
 
     // The revision makes sure that the difference shown is the one that is applied.

@@ -79,7 +79,7 @@ fn settings(id: &str, role: Role, options: &Options, ports: &Ports) -> anyhow::R
         data_dir = "data"
         listen = (Value::try_from(ports.of(id))?)
     };
-    site::merge(&mut settings, toml! { listen.address = HOST });
+    triply_config::merge(&mut settings, toml! { listen.address = HOST });
     settings.extend(match role {
         Role::Replica => toml! { name = id },
         _ => toml! {
@@ -92,7 +92,7 @@ fn settings(id: &str, role: Role, options: &Options, ports: &Ports) -> anyhow::R
         },
     });
     for set in options.overrides.iter().filter(|set| set.applies_to(id)) {
-        site::merge(&mut settings, set.settings.clone());
+        triply_config::merge(&mut settings, set.settings.clone());
     }
     Ok(settings)
 }

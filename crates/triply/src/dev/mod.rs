@@ -16,13 +16,13 @@ use serde::Serialize;
 use tempfile::TempDir;
 use tokio::net::TcpStream;
 use tokio::time::sleep;
+use triply_config::queues::QueueFile;
 use triply_consensus::{Admin, AdminError};
 use triply_failover::Failover;
 use triply_local::processes;
 use triply_proto::v1::{
     ApplyQueuesRequest, ApplySettingsRequest, GetSettingsRequest, ListNodesRequest, NodeReport,
 };
-use triply_queue_files::QueueFile;
 use triply_rm::config::ClusterSettings;
 use triply_tls::{Role, Tls};
 
@@ -64,7 +64,7 @@ pub struct LocalCluster {
 impl LocalCluster {
     /// Returns once there is a leader, and it has heard from every node.
     pub async fn start(options: &Options) -> anyhow::Result<Self> {
-        let queues = options.queues.as_deref().map(triply_queue_files::read).transpose()?;
+        let queues = options.queues.as_deref().map(triply_config::queues::read).transpose()?;
         let folder = Folder::open(options.dir.as_deref())?;
         let mut ports = Ports::open(&folder.path)?;
         let mut replicas = layout::write(&folder.path, options, &mut ports)?;

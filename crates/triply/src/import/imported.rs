@@ -5,10 +5,10 @@ use std::path::Path;
 
 use anyhow::Context;
 use toml::Table;
+use triply_config::import::QUEUES_FILE;
 use triply_rm::config::Listen;
 use triply_tls::Role;
 
-use super::QUEUES_FILE;
 use crate::site;
 
 /// The default changes nothing.

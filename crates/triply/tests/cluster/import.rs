@@ -1,15 +1,17 @@
 //! `triply config import`.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
 use serde_json::{Value, json};
+use triply_config::xml::{Configuration, Element};
 use triply_hadoop::client_conf::document;
-use triply_hadoop::xml::Configuration;
 use triply_testkit::Finished;
 
 use crate::triply;
 
+const FATES: [&str; 3] = ["used", "unneeded", "unsupported"];
 const SITE: [(&str, &str); 21] = [
     ("base", "/data"),
     ("yarn.acl.enable", "true"),
@@ -107,6 +109,173 @@ fn a_wrong_value_is_pointed_out_and_kerberos_is_named() {
     assert!(imported.stderr.contains("Kerberos, which Triply does not support"), "{imported}");
 }
 
+/// Imports a folder of these files, and returns the report and where the result is.
+fn import_folder(files: &[(&str, String)]) -> (Value, tempfile::TempDir) {
+    let (conf, out) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    files.iter().for_each(|(name, text)| fs::write(conf.path().join(name), text).unwrap());
+    (import(conf.path(), out.path(), &["--json"]).json(), out)
+}
+
+fn fate_of(report: &Value, key: &str) -> &'static str {
+    let lists = |fate: &&str| report[*fate].as_array().unwrap().contains(&json!(key));
+    let fates: Vec<_> = FATES.into_iter().filter(lists).collect();
+    assert_eq!(fates.len(), 1, "{key} is in {fates:?}");
+    fates[0]
+}
+
+#[test]
+fn every_key_of_every_file_is_accounted_for() {
+    const CORE: &str = "core-site.xml";
+    const YARN: &str = "yarn-site.xml";
+    const CAPACITY: &str = "capacity-scheduler.xml";
+    let keys = [
+        (CORE, "hadoop.user.group.static.mapping.overrides", "dr.who=;ann.lee=etl,staff", "used"),
+        (CORE, "net.topology.script.file.name", "/etc/hadoop/racks.sh", "used"),
+        (CORE, "net.topology.table.file.name", "/etc/hadoop/racks", "unneeded"),
+        (CORE, "hadoop.security.group.mapping", "a.b.LdapGroupsMapping", "unsupported"),
+        (CORE, "hadoop.rpc.protection", "privacy", "unsupported"),
+        (CORE, "hadoop.proxyuser.hive.hosts", "gateway", "unsupported"),
+        (CORE, "io.file.buffer.size", "65536", "unneeded"),
+        ("hdfs-site.xml", "dfs.replication", "3", "unneeded"),
+        ("mapred-site.xml", "mapreduce.shuffle.ssl.enabled", "true", "unsupported"),
+        ("mapred-site.xml", "yarn.nodemanager.resource.memory-mb", "1024", "unneeded"),
+        ("resource-types.xml", "yarn.resource-types.memory-mb.maximum-allocation", "2Gi", "used"),
+        ("resource-types.xml", "yarn.resource-types.disk.units", "G", "unsupported"),
+        ("node-resources.xml", "yarn.nodemanager.resource-type.disk", "5G", "unsupported"),
+        (YARN, "yarn.nodemanager.admin-env", "MALLOC_ARENA_MAX=2,LD_LIBRARY_PATH=/opt/lib", "used"),
+        (YARN, "yarn.nodemanager.container-executor.class", "a.b.LinuxContainerExecutor", "used"),
+        (YARN, "yarn.resourcemanager.nodes.include-path", "/etc/hadoop/include", "used"),
+        (CAPACITY, "yarn.scheduler.capacity.root.queues", "a", "used"),
+        (CAPACITY, "yarn.scheduler.capacity.root.a.capacity", "100", "used"),
+        (CAPACITY, "yarn.scheduler.capacity.root.a.reservable", "true", "unsupported"),
+    ];
+    let file = |name: &'static str| {
+        let own = keys.iter().filter(|(file, ..)| *file == name);
+        (name, document(own.map(|(_, key, value, _)| (key, value))))
+    };
+    let mut files = Vec::from_iter(keys.iter().map(|(name, ..)| file(name)));
+    let executor =
+        "min.user.id=500 # and up\r\nbanned.users=bin\r\n[docker]\r\n module.enabled=true";
+    files.push(("container-executor.cfg", executor.into()));
+    files.push(("yarn-env.sh", String::new()));
+    let (report, out) = import_folder(&files);
+
+    for (file, key, _, fate) in keys {
+        assert_eq!(fate_of(&report, key), fate, "{key}");
+        assert!(report["sources"][key].as_str().unwrap().contains(file), "{key}");
+    }
+    assert_eq!(fate_of(&report, "container-executor.banned.users"), "unsupported");
+    assert_eq!(fate_of(&report, "container-executor.docker.module.enabled"), "unsupported");
+    assert_eq!(report["unread_files"], json!(["yarn-env.sh"]));
+    assert_eq!(report["defaults"]["yarn.acl.enable"]["hadoop"], "false");
+
+    let [rm, nm] = settings_in(out.path());
+    assert_eq!(rm["groups"], json!({ "ann.lee": ["etl", "staff"] }));
+    assert_eq!(rm["topology_script"], "/etc/hadoop/racks.sh");
+    assert_eq!(rm["included_nodes"], "/etc/hadoop/include");
+    assert_eq!(rm["cluster"]["maximum_allocation"], json!({ "memory": "2 GiB", "vcores": 4 }));
+    assert_eq!(nm["environment"], json!({ "MALLOC_ARENA_MAX": "2" }));
+    assert_eq!(nm["admin_environment"], json!({ "LD_LIBRARY_PATH": "/opt/lib" }));
+    assert_eq!(nm["containers"]["run_as"], json!({ "user": "nobody" }));
+    assert_eq!(nm["containers"]["min_uid"], 500);
+    assert_eq!(nm["resources"]["memory"], Value::Null);
+    let queues = fs::read_to_string(out.path().join("queues.toml")).unwrap();
+    assert!(queues.contains("max_priority = 0"), "{queues}");
+}
+
+/// `rm.toml` and `nm.toml` as the daemons read them, with Triply's defaults filled in.
+fn settings_in(dir: &Path) -> [Value; 2] {
+    let rm = triply_rm::Config::load(&dir.join("rm.toml")).unwrap();
+    let nm = triply_nm::Config::load(dir.join("nm.toml")).unwrap();
+    [json!(rm), json!(nm)]
+}
+
+/// The keys and values of one of the files of defaults in Hadoop's jars.
+fn hadoop_defaults(artifact: &str, file: &str) -> Vec<(String, String)> {
+    let lib = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target/frameworks/hadoop/lib");
+    let jar = fs::File::open(lib.join(format!("{artifact}-3.5.0.jar"))).unwrap();
+    let mut jar = zip::ZipArchive::new(jar).unwrap();
+    let text = std::io::read_to_string(jar.by_name(file).unwrap()).unwrap();
+    let mut defaults = Configuration::default();
+    defaults.add(&Element::parse(&text, file.as_ref()).unwrap()).unwrap();
+    let pair = |name: &str| (name.to_owned(), defaults.written(name).unwrap().value.clone());
+    defaults.names().map(pair).collect()
+}
+
+/// A site that sets every key of Hadoop's three files of defaults, to what `value` makes of it.
+fn site_of_defaults(value: impl Fn(&str) -> String) -> (Vec<String>, Vec<(&'static str, String)>) {
+    let (mut keys, mut files) = (Vec::new(), Vec::new());
+    for (artifact, defaults, site) in [
+        ("hadoop-yarn-common", "yarn-default.xml", "yarn-site.xml"),
+        ("hadoop-common", "core-default.xml", "core-site.xml"),
+        ("hadoop-mapreduce-client-core", "mapred-default.xml", "mapred-site.xml"),
+    ] {
+        let defaults = hadoop_defaults(artifact, defaults);
+        keys.extend(defaults.iter().map(|(key, _)| key.clone()));
+        files.push((site, document(defaults.iter().map(|(key, default)| (key, value(default))))));
+    }
+    assert!(keys.len() > 1000);
+    (keys, files)
+}
+
+#[test]
+#[ignore = "scripts/test configs"]
+fn every_key_of_hadoops_defaults_is_known_and_only_harmless_ones_are_unneeded() {
+    // Each switch is turned, and each empty key is given a value.
+    let (keys, files) = site_of_defaults(|default| match default.trim() {
+        "true" => "false".into(),
+        "false" => "true".into(),
+        "" => "2".into(),
+        other => other.into(),
+    });
+    let (report, _) = import_folder(&files);
+    let is_unknown = |key: &&String| report["notes"][*key] == "Triply does not know this key";
+    assert_eq!(Vec::from_iter(keys.iter().filter(is_unknown)), [""; 0]);
+
+    // A key joins this list only after a look at what Hadoop does with it.
+    let of_daemons =
+        |key: &&String| key.starts_with("yarn.") && !key.starts_with("yarn.app.mapreduce.");
+    let unneeded = keys.iter().filter(of_daemons).filter(|key| fate_of(&report, key) == "unneeded");
+    let listed: String = unneeded.map(|key| format!("{key}\n")).collect();
+    expect_test::expect_file!["unneeded_keys.txt"].assert_eq(&listed);
+}
+
+#[test]
+#[ignore = "scripts/test configs"]
+fn every_key_of_hadoops_defaults_is_carried_or_reported_when_absent() {
+    let (keys, files) = site_of_defaults(str::to_owned);
+    let (written, written_out) = import_folder(&files);
+    let empty = ("yarn-site.xml", document([("yarn.is.minicluster", "false")]));
+    let (absent, absent_out) = import_folder(&[empty]);
+    let (with_keys, without) = (settings_in(written_out.path()), settings_in(absent_out.path()));
+
+    let mut compared = 0;
+    for key in keys.iter().filter(|key| fate_of(&written, key) == "used") {
+        let note = written["notes"][key].as_str().unwrap();
+        let Some((file, setting)) = note.split_once(".toml: ") else { continue };
+        let (daemon, pointer) =
+            (usize::from(file == "nm"), format!("/{}", setting.replace('.', "/")));
+        let [set, unset] = [&with_keys, &without].map(|all| all[daemon].pointer(&pointer));
+        assert!(set.is_some(), "{key}: {note}");
+        // One report is enough for a setting that several keys feed.
+        let mut reported = absent["defaults"].as_object().unwrap().keys();
+        let is_reported = reported.any(|other| written["notes"][other] == note);
+        assert!(set == unset || is_reported, "{key}: {set:?}, {unset:?}");
+        compared += 1;
+    }
+    assert!(compared > 20);
+
+    let defaults = BTreeMap::from_iter(hadoop_defaults("hadoop-yarn-common", "yarn-default.xml"));
+    for (key, reported) in absent["defaults"].as_object().unwrap() {
+        assert_eq!(reported["hadoop"], defaults[key].trim(), "{key}");
+    }
+    // What Triply cannot do must be reported too, if Hadoop does it by default.
+    for key in ["yarn.acl.enable", "yarn.admin.acl", "yarn.nodemanager.container-executor.class"] {
+        assert_eq!(fate_of(&written, key), "unsupported");
+        assert!(absent["defaults"].get(key).is_some(), "{key}");
+    }
+}
+
 #[test]
 #[ignore = "scripts/test configs"]
 fn every_shared_yarn_site_imports() {
@@ -116,8 +285,7 @@ fn every_shared_yarn_site_imports() {
     for file in files {
         let out = tempfile::tempdir().unwrap();
         let result = import(&file, out.path(), &["--json"]).json();
-        let lists =
-            ["used", "unneeded", "unsupported"].map(|fate| result[fate].as_array().unwrap());
+        let lists = FATES.map(|fate| result[fate].as_array().unwrap());
         let mut listed: Vec<_> = lists.into_iter().flatten().filter_map(Value::as_str).collect();
         listed.sort_unstable();
         assert_eq!(listed, Vec::from_iter(Configuration::read(&file).unwrap().names()), "{file:?}");

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
+use triply_config::import::{ChangedDefault, Fate, Translation, Verdict};
 
-use crate::import::{Fate, Import, Verdict};
+use crate::import::Import;
 use crate::output::{self, Table};
 use crate::{Global, site};
 
@@ -26,20 +27,30 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, global: &Global) -> anyhow::Result<()> {
-        let import = Import::read(&self.path)?;
+        let import = Translation::read(&self.path)?;
+        let files = Import::new(&import)?;
         let mut written = Vec::new();
         if !self.dry_run {
-            import.write(&self.dir)?;
-            written.extend(import.files.iter().map(|(name, _)| self.dir.join(name)));
+            files.write(&self.dir)?;
+            written.extend(files.files.iter().map(|(name, _)| self.dir.join(name)));
         }
         let keys = |fate| Vec::from_iter(with_fate(&import, fate).map(|verdict| &verdict.key));
         let notes: BTreeMap<_, _> =
             import.verdicts.iter().map(|each| (&each.key, &each.note)).collect();
+        let sources: BTreeMap<_, _> =
+            import.verdicts.iter().map(|each| (&each.key, each.origin.to_string())).collect();
+        let default = |each: &ChangedDefault| {
+            (each.key, json!({ "hadoop": each.hadoop, "triply": each.triply }))
+        };
+        let defaults: BTreeMap<_, _> = import.changed_defaults.iter().map(default).collect();
         let result = json!({
             "used": keys(Fate::Used),
             "unneeded": keys(Fate::Unneeded),
             "unsupported": keys(Fate::Unsupported),
             "notes": notes,
+            "sources": sources,
+            "defaults": defaults,
+            "unread_files": import.unread_files,
             "warnings": import.warnings,
             "files": written,
         });
@@ -52,11 +63,11 @@ impl Args {
     }
 }
 
-fn with_fate(import: &Import, fate: Fate) -> impl Iterator<Item = &Verdict> {
+fn with_fate(import: &Translation, fate: Fate) -> impl Iterator<Item = &Verdict> {
     import.verdicts.iter().filter(move |verdict| verdict.fate == fate)
 }
 
-fn in_words(import: &Import) -> String {
+fn in_words(import: &Translation) -> String {
     let mut used = Table::new(["USED", "AS"]);
     with_fate(import, Fate::Used).for_each(|each| _ = used.row([&each.key, &each.note]));
     let mut text = used.to_string();
@@ -67,11 +78,21 @@ fn in_words(import: &Import) -> String {
         }
         text.extend(by_note.iter().map(|(note, keys)| format!("\n\n{heading}: {note}{keys}")));
     }
+    if !import.changed_defaults.is_empty() {
+        text += "\n\nDIFFERENT: the site relies on these defaults of Hadoop's, but in Triply";
+    }
+    for ChangedDefault { key, hadoop, triply } in &import.changed_defaults {
+        text += &format!("\n  {key} = {hadoop}\n    {triply}");
+    }
+    if !import.unread_files.is_empty() {
+        text += "\n\nNOT READ: nothing in these files was imported";
+    }
+    text.extend(import.unread_files.iter().map(|name| format!("\n  {}", output::one_line(name))));
     text
 }
 
-fn next_step(import: &Import, dir: &Path) -> String {
-    let mut hosts = import.replica_hosts.clone();
+fn next_step(import: &Translation, dir: &Path) -> String {
+    let mut hosts = import.settings.replica_hosts.clone();
     hosts.extend((hosts.len()..FEWEST_REPLICAS).map(|index| format!("HOST{}", index + 1)));
     let hosts = site::quoted(hosts.join(",").as_ref());
     let dir = site::quoted(dir);

@@ -1,0 +1,121 @@
+//! Hadoop's properties, read so that those which were never looked at can be named afterwards.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use triply_state::queues::Setting;
+use triply_text::xml::{Configuration, Element, Origin, XmlError};
+
+use crate::queues::draft::Draft;
+use crate::values::{self, Parsed};
+
+pub const CAPACITY_PREFIX: &str = "yarn.scheduler.capacity.";
+
+/// The queue file's properties, laid over those of `yarn-site.xml`.
+#[derive(Default)]
+pub struct Keys {
+    pub draft: Draft,
+    own: Configuration,
+    site: Configuration,
+    /// `own` and `site` together, so that either may use the other's variables.
+    all: Configuration,
+    used: BTreeSet<String>,
+}
+
+impl Keys {
+    pub fn new(site: Option<&Element>, own: Option<&Element>) -> Result<Self, XmlError> {
+        let mut keys = Self::default();
+        for (root, part) in [(site, &mut keys.site), (own, &mut keys.own)] {
+            let Some(root) = root else { continue };
+            part.add(root)?;
+            keys.all.add(root)?;
+            keys.draft.account.files.extend(root.files());
+        }
+        Ok(keys)
+    }
+
+    pub fn get<T>(
+        &mut self,
+        name: &str,
+        parse: impl Fn(&str) -> Parsed<T>,
+    ) -> Result<Option<T>, XmlError> {
+        let Some(property) = self.all.get(name)? else { return Ok(None) };
+        self.used.insert(property.name);
+        if property.value.is_empty() {
+            return Ok(None);
+        }
+        parse(&property.value).map(Some).map_err(|reason| {
+            property.origin.error(format!("{name} = {}: {reason}", values::quoted(&property.value)))
+        })
+    }
+
+    /// Parses the file that the property names.
+    pub fn get_file<T>(
+        &mut self,
+        name: &str,
+        parse: impl Fn(&str) -> Parsed<T>,
+    ) -> Result<Option<T>, XmlError> {
+        let (Some(named), Some(origin)) = (self.get(name, values::text)?, self.origin(name)) else {
+            return Ok(None);
+        };
+        let path = locate(&origin.file, &named);
+        let text = triply_text::read_text(&path).map_err(|error| origin.error(error))?;
+        let parsed =
+            parse(&text).map_err(|reason| triply_text::ConfigError::invalid(&path, reason))?;
+        self.draft.account.files.insert(path);
+        Ok(Some(parsed))
+    }
+
+    pub fn max_priority(&mut self) -> Result<Option<i32>, XmlError> {
+        self.get("yarn.cluster.max-application-priority", values::whole)
+    }
+
+    /// Has the property quoted if `setting` of `queue` proves wrong.
+    pub fn note(&mut self, name: &str, queue: &str, setting: Setting) {
+        if let Some(property) = self.all.written(name) {
+            let text = format!("{name} = {}", values::quoted(&property.value));
+            self.draft.note(queue, setting, &property.origin, text);
+        }
+    }
+
+    pub fn origin(&self, name: &str) -> Option<Origin> {
+        Some(self.all.written(name)?.origin.clone())
+    }
+
+    /// What stands between `prefix` and `suffix`, in each key that has both.
+    pub fn between(&self, prefix: &str, suffix: &str) -> Vec<String> {
+        let middle = |name: &str| Some(name[prefix.len()..].strip_suffix(suffix)?.to_owned());
+        self.all.names_under(prefix).filter_map(middle).collect()
+    }
+
+    /// Warns of each key that had no effect: all in the queue file, and those in `yarn-site.xml`
+    /// that start with one of `site_prefixes`. `explain` gives the reason.
+    pub fn finish(mut self, site_prefixes: &[&str], explain: impl Fn(&str) -> String) -> Draft {
+        let variables: BTreeSet<_> = self.own.variables().collect();
+        let in_site = site_prefixes.iter().flat_map(|prefix| self.site.names_under(prefix));
+        for name in self.own.names().chain(in_site).collect::<BTreeSet<_>>() {
+            let Some(property) = self.all.written(name) else { continue };
+            if self.used.contains(name) || variables.contains(name) {
+                self.draft.account.used.insert(name.to_owned(), property.origin.clone());
+            } else {
+                self.draft.ignore(name, &property.origin, explain(name));
+            }
+        }
+        for lost in self.own.overridden() {
+            if let Some(winner) = self.origin(&lost.name) {
+                let text = format!("{} is ignored here: {winner} sets it too", lost.name);
+                self.draft.warn(&lost.origin, text);
+            }
+        }
+        let used_from_site = self.site.names().filter(|name| self.used.contains(*name));
+        self.draft.site_keys = used_from_site.map(String::from).collect();
+        self.draft
+    }
+}
+
+/// The file that `named` means in `file`. A folder that was copied from a cluster still names the
+/// paths that its files had there, so a file of the same name in that folder comes first.
+pub fn locate(file: &Path, named: &str) -> PathBuf {
+    let copy = file.with_file_name(named.rsplit('/').next().unwrap_or(named));
+    if copy.exists() { copy } else { file.with_file_name(named) }
+}

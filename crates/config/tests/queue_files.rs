@@ -1,0 +1,182 @@
+//! Whole files, in and out. What the settings then do is told in `triply-scheduler`'s scenarios.
+
+use std::fs;
+
+use expect_test::{expect, expect_file};
+use triply_config::queues::{QueueFile, differences, parse, to_toml};
+
+const EXAMPLE: &str = include_str!("../../../config/queues.toml");
+
+/// Reads the first of some files that share a folder, and checks that it survives an export.
+fn read(files: &[(&str, &str)]) -> Result<QueueFile, String> {
+    let folder = tempfile::tempdir().unwrap();
+    files.iter().for_each(|(name, text)| fs::write(folder.path().join(name), text).unwrap());
+    let shorten = |text: &str| text.replace(&format!("{}/", folder.path().display()), "");
+    let file = triply_config::queues::read(folder.path().join(files[0].0));
+    let mut file = file.map_err(|error| shorten(&error.to_string()))?;
+    file.warnings = file.warnings.iter().map(|warning| shorten(warning)).collect();
+    assert_eq!(parse(&to_toml(&file.config).unwrap(), "x".as_ref()).unwrap().config, file.config);
+    Ok(file)
+}
+
+/// One property on each line from the second, with `~` for the Capacity Scheduler's prefix.
+fn properties(lines: &[&str]) -> String {
+    let property = |line: &&str| match line.replace('~', "yarn.scheduler.capacity.").split_once('=')
+    {
+        Some((name, value)) if !line.starts_with('<') => {
+            format!("<property><name>{name}</name><value>{value}</value></property>\n")
+        }
+        _ => format!("{line}\n"),
+    };
+    let body: String = lines.iter().map(property).collect();
+    format!("<configuration xmlns:xi='http://www.w3.org/2001/XInclude'>\n{body}</configuration>")
+}
+
+fn shown(file: &QueueFile) -> String {
+    let warnings: String = file.warnings.iter().map(|warning| format!("# {warning}\n")).collect();
+    warnings + &to_toml(&file.config).unwrap()
+}
+
+#[test]
+fn a_capacity_file_takes_includes_variables_and_its_yarn_site() {
+    let main = properties(&[
+        "~root.queues=fixed,gpu,users",
+        "~root.fixed.capacity=[memory=10Gi,vcores=4]",
+        "~root.gpu.capacity=${gpu.weight}w",
+        "~root.gpu.accessible-node-labels=gpu",
+        "~root.gpu.accessible-node-labels.gpu.capacity=100",
+        "gpu.weight=3",
+        "<xi:include href='users.xml'/>",
+        "~root.gone.capacity=5",
+        "~root.users.user-limit-factor=2",
+        "~root.gpu.reservable=true",
+    ]);
+    let users = properties(&[
+        "~root.users.capacity=1w",
+        "~root.users.auto-queue-creation-v2.enabled=true",
+        "~root.users.auto-queue-creation-v2.leaf-template.max-parallel-apps=2",
+        "~mapping-rule-format=json",
+        r#"~mapping-rule-json={"rules": [
+            {"type": "user", "matches": "*", "policy": "user", "parentQueue": "root.users"}]}"#,
+    ]);
+    let site = properties(&[
+        "yarn.resourcemanager.scheduler.monitor.enable=true",
+        "yarn.resourcemanager.monitor.capacity.preemption.natural_termination_factor=1",
+        "yarn.nodemanager.resource.memory-mb=1024",
+    ]);
+    let file = read(&[("c.xml", &main), ("users.xml", &users), ("yarn-site.xml", &site)]).unwrap();
+    expect_file!["expected/capacity.toml"].assert_eq(&shown(&file));
+}
+
+#[test]
+fn a_fair_file_gets_its_defaults_wherever_they_stand() {
+    let fair = "<allocations>
+        <pool name='a' type='parent'>
+          <maxChildResources>50% cpu, 25% memory</maxChildResources>
+          <aclSubmitApps> ops</aclSubmitApps>
+          <minSharePreemptionTimeout>5</minSharePreemptionTimeout>
+        </pool>
+        <queue name='b'><weight>0.5</weight><reservation/></queue>
+        <queueMaxAppsDefault>7</queueMaxAppsDefault>
+        </allocations>";
+    expect_file!["expected/fair.toml"].assert_eq(&shown(&read(&[("f.xml", fair)]).unwrap()));
+}
+
+#[test]
+fn a_yarn_site_leads_to_the_queues_of_its_scheduler() {
+    let site =
+        |class: &str| properties(&[&format!("yarn.resourcemanager.scheduler.class=a.b.{class}")]);
+    let fair = ("fair-scheduler.xml", "<allocations><queue name='f'/></allocations>");
+    for (class, last) in [("FairScheduler", "root.f"), ("FifoScheduler", "root.default")] {
+        let file = read(&[("yarn-site.xml", &site(class)), fair]).unwrap();
+        assert_eq!(file.config.queues.last().unwrap().path, last);
+    }
+}
+
+fn two_queues_and(line: &str) -> String {
+    properties(&["~root.queues=a,b", "~root.a.capacity=75", "~root.b.capacity=25", line])
+}
+
+#[test]
+fn other_editors_give_the_same_queues() {
+    let plain = two_queues_and("~root.b.state=STOPPED");
+    let padded = plain.replace("<value>", "<value>\n  ").replace("</", " \n</").replace(',', " , ");
+    let windows = |text: &str| format!("\u{feff}{}", text.replace('\n', "\r\n"));
+    for (text, variant) in [
+        (&*plain, windows(&padded)),
+        (&plain, plain.replace("STOPPED", "stopped")),
+        (EXAMPLE, windows(EXAMPLE)),
+    ] {
+        let [clean, saved] = [text, &variant].map(|text| shown(&read(&[("q", text)]).unwrap()));
+        assert_eq!(clean, saved);
+    }
+}
+
+#[test]
+fn a_wrong_file_gets_its_line_and_the_reason() {
+    let capacity = [
+        "~root.b.capacity=35",
+        "~root.a.capacity=most",
+        "~root.a.maximum-capacity=120",
+        "~root.a.state=PAUSED",
+        "~root.queues=a,a",
+        "~root.ordering-policy=fifo",
+        "~queue-mappings=u:ann:c",
+        "~queue-mappings=ann:a",
+        "~root.a.accessible-node-labels.x.capacity=60",
+    ];
+    let others = [
+        "<configuration/>",
+        "<allocations>\n<queue name='a'><weight>-1</weight></queue></allocations>",
+        "<allocations><queue name='a' type='parent'>\n<schedulingPolicy>fifo</schedulingPolicy></queue></allocations>",
+        "<allocations><queuePlacementPolicy>\n<rule name='specified'/></queuePlacementPolicy></allocations>",
+        "<project/>",
+        "[[queue]]\npath = 'a'\nguaranteed = '70%'\n[[queue]]\npath = 'b'\nguaranteed = '20%'",
+        "[[queue]]\npath = 'a'\nmaximum = 'half'",
+        "[[queue]]\npath = 'a'\nguaranteed = 70",
+        "[[queue]]\npath = 'a'\n[[queue]]\npath = 'root.a'",
+        "policy = 'lottery'",
+        "",
+    ];
+    let files = capacity.map(two_queues_and).into_iter().chain(others.map(String::from));
+    let errors: String = files.map(|text| read(&[("q", &text)]).unwrap_err() + "\n").collect();
+    expect_file!["expected/errors.txt"].assert_eq(&errors);
+}
+
+#[test]
+fn placement_is_spread_unless_the_file_packs() {
+    let packs = |text: &str| read(&[("q", text)]).unwrap().config.pack;
+    assert!(!packs(EXAMPLE));
+    assert!(packs(&EXAMPLE.replace("#placement", "placement")));
+}
+
+#[test]
+fn toml_parents_come_before_their_children_in_any_notation() {
+    let inline = "queue = [{ path = 'a.b.c' }, { path = 'z' }, { path = 'a', weight = 3 }]";
+    let queues = read(&[("q", inline)]).unwrap().config.queues;
+    let paths: Vec<_> = queues.iter().map(|queue| queue.path.as_str()).collect();
+    assert_eq!(paths, ["root", "root.a", "root.a.b", "root.a.b.c", "root.z"]);
+    assert_eq!(queues[1].settings.share.weight_ppm, Some(3_000_000));
+}
+
+#[test]
+fn json_mappings_may_be_in_a_file_of_their_own() {
+    let main = two_queues_and("~mapping-rule-json-file=/etc/elsewhere/rules.json");
+    let site = properties(&["~mapping-rule-format=json"]);
+    let rules = r#"{"rules": [{"type": "user", "matches": "ann", "policy": "reject"}]}"#;
+    let file = read(&[("c.xml", &main), ("yarn-site.xml", &site), ("rules.json", rules)]).unwrap();
+    assert_eq!(file.config.rules[1].users, ["ann"]);
+}
+
+#[test]
+fn the_difference_names_each_queue_and_setting() {
+    let changed =
+        EXAMPLE.replace("root.etl", "root.batch").replace("12h", "1h").replace("15s", "5s");
+    let [old, new] = [EXAMPLE, &changed].map(|text| read(&[("q", text)]).unwrap().config);
+    assert_eq!(differences(&old, &old).unwrap(), [""; 0]);
+    expect![[r#"
+        + root.batch { guaranteed = "60%", preemptable = false, submit = ["loader", "@etl"] }
+        ~ root.default: max_lifetime "12h" -> "1h"
+        - root.etl
+        ~ scheduler: preemption { grace = "15s", tolerance = "0%", utilization_threshold = "0%" } -> { grace = "5s", tolerance = "0%", utilization_threshold = "0%" }"#]].assert_eq(&differences(&old, &new).unwrap().join("\n"));
+}
