@@ -5,6 +5,7 @@ use triply_jepsen::actors::{self, NODE_MB};
 use triply_jepsen::history::{Fact, Subject};
 use triply_proto::store::command::Kind;
 use triply_proto::v1::{ApplyQueuesRequest, NodeMode, UpdateNodeRequest};
+use triply_state::NodeNumber;
 
 use crate::host::COUNT;
 use crate::limits;
@@ -35,6 +36,7 @@ impl World {
                     ..Default::default()
                 }));
             }
+            40..140 => self.overtake_plan(),
             _ => {}
         }
     }
@@ -101,6 +103,21 @@ impl World {
         let mode = if self.rng.random_bool(0.2) { NodeMode::Drain } else { NodeMode::Serve };
         let memory_mb = self.rng.random_range(1..=NODE_MB);
         self.update_node(node, mode, memory_mb);
+    }
+
+    /// A node shrinks just before the plan in flight commits, so that its grants no longer fit.
+    fn overtake_plan(&mut self) {
+        let (view, mut raft) = (self.replicas.view(), self.replicas.raft());
+        let planned = raft.proposed.iter().enumerate().find_map(|(place, (command, _))| {
+            let Kind::Plan(plan) = command else { return None };
+            let number = NodeNumber(*plan.grants.first()?.nodes.first()?);
+            Some((place, view.node(number)?.id.clone()))
+        });
+        if let Some((place, id)) = planned.filter(|(_, id)| *id != actors::node_id(0)) {
+            let request =
+                UpdateNodeRequest { id, capacity: Some(actors::size(1)), ..Default::default() };
+            raft.proposed.insert(place, (Kind::UpdateNode(request), None));
+        }
     }
 
     fn update_node(&mut self, node: usize, mode: NodeMode, memory_mb: u64) {
