@@ -23,6 +23,8 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 const RETRY_MS: std::ops::Range<u64> = 200..1000;
 const STANDBY_INTERVAL: Duration = Duration::from_secs(30);
 const LAST_CALL_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long the node asks about no more grants, once the leader has called one dead.
+const GRANT_CHECK_PAUSE: Duration = Duration::from_secs(5);
 
 pub struct Heartbeat {
     node: Arc<Node>,
@@ -161,15 +163,22 @@ impl Node {
 
     /// `running` is what the call had reported.
     fn obey(self: &Arc<Self>, answer: HeartbeatResponse, running: &[ContainerId]) {
-        self.update(|ledger| {
+        let checks_paused = self.update(|ledger| {
             ledger.learn(&answer);
             answer.acknowledged.iter().for_each(|id| ledger.acknowledge(*id));
             answer.acknowledged_uploads.iter().for_each(|id| ledger.acknowledge_upload(*id));
             for stop in &answer.stops {
                 ledger.stop(stop.id, stop.exit.clone(), stop.refuse_until_ms);
             }
-            ledger.confirm_grants(running);
+            ledger.confirm_grants(running)
         });
+        if checks_paused {
+            let node = self.clone();
+            self.spawn(async move {
+                sleep(GRANT_CHECK_PAUSE).await;
+                node.update(|ledger| ledger.resume_grant_checks());
+            });
+        }
         for id in answer.finished_applications {
             if self.update(|ledger| ledger.finish_application(id)) {
                 self.spawn(upkeep::retire(self.clone(), id));

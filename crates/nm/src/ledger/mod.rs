@@ -64,6 +64,8 @@ pub struct Ledger {
     applications: BTreeMap<ApplicationId, Application>,
     containers: BTreeMap<ContainerId, Container>,
     grant_checks: BTreeMap<ContainerId, GrantCheck>,
+    /// While this is set, unconfirmed grants are left out of heartbeats.
+    grant_checks_paused: bool,
     /// Applications whose old files are being removed, each with the number of removals.
     removals: BTreeMap<ApplicationId, usize>,
     leaving: bool,
@@ -231,13 +233,27 @@ impl Ledger {
     }
 
     /// A heartbeat that listed these as running has been answered, and its stops are recorded.
-    pub fn confirm_grants(&mut self, running: &[ContainerId]) {
+    ///
+    /// Returns true if that pauses further checks, until [`Ledger::resume_grant_checks`]. The leader
+    /// takes a dead grant for an orphan, and places nothing on the node until the next heartbeat. So
+    /// without a pause, a master with many dead tokens could keep other users off the node.
+    pub fn confirm_grants(&mut self, running: &[ContainerId]) -> bool {
         for id in running {
             if let Some(check) = self.grant_checks.get_mut(id).filter(|check| !check.confirmed) {
                 check.confirmed = true;
                 self.version += 1;
             }
         }
+        let was_dead = |id: &ContainerId| self.container(*id).is_some_and(|known| !known.admitted);
+        let pauses = !self.grant_checks_paused && running.iter().any(was_dead);
+        self.grant_checks_paused |= pauses;
+        pauses
+    }
+
+    /// The next heartbeat asks about all the grants that have waited.
+    pub fn resume_grant_checks(&mut self) {
+        self.grant_checks_paused = false;
+        self.version += 1;
     }
 
     /// A supervisor has the container's order.
@@ -413,8 +429,11 @@ impl Ledger {
                 }
             }
         }
-        let in_doubt = self.grant_checks.keys().filter(|id| !self.containers.contains_key(id));
-        report.running.extend(in_doubt);
+        for (id, check) in &self.grant_checks {
+            if !self.containers.contains_key(id) && (check.confirmed || !self.grant_checks_paused) {
+                report.running.push(*id);
+            }
+        }
         for application in self.applications() {
             let id = application.id;
             if application.stage() == Stage::Running {

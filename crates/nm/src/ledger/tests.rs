@@ -71,6 +71,23 @@ fn a_token_that_looks_expired_needs_the_resource_managers_word() {
 }
 
 #[test]
+fn dead_grants_reach_the_leader_in_one_heartbeat_for_each_pause() {
+    let mut ledger = joined();
+    ledger.begin_grant_check(id(1));
+    assert!(!ledger.confirm_grants(&[id(1)]), "a live grant began a pause");
+    ledger.begin_grant_check(id(2));
+    ledger.stop(id(2), Exit::default(), 0);
+    assert!(ledger.confirm_grants(&[id(1), id(2)]));
+
+    ledger.begin_grant_check(id(3));
+    ledger.begin_grant_check(id(4));
+    // The leader thinks that the confirmed one runs, and would call it lost if it were left out.
+    assert_eq!(ledger.report().running, [id(1)]);
+    ledger.resume_grant_checks();
+    assert_eq!(ledger.report().running, [id(1), id(3), id(4)]);
+}
+
+#[test]
 fn logs_are_retained_by_uptime_and_a_reboot_starts_the_count_again() {
     let (mut ledger, application) = (joined(), id(1).application());
     admit(&mut ledger, 1, 0).unwrap();

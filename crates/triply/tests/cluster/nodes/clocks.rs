@@ -76,15 +76,18 @@ fn containers_start_whichever_clock_steps_and_whichever_way() {
 fn an_expired_grant_that_the_node_never_heard_of_is_refused() {
     let cluster = one_node().set("rm.cluster.node_expiry=3s").start();
     let mut master = master_on(&cluster);
-    let given_up = master.grant(128);
+    let given_up = [(); 2].map(|()| master.grant(128));
     cluster.freeze("nm1");
-    master.exit(&given_up);
+    given_up.iter().for_each(|grant| drop(master.exit(grant)));
     let node = Stepped::restart(&cluster, "nm1");
     node.set_offset(DAY_S);
 
-    let refusal = master.start(&given_up, RawMaster::script("true")).unwrap_err();
-    assert_eq!(refusal.code(), Code::FailedPrecondition, "{refusal:?}");
-    assert!(refusal.message().contains("given this container up"), "{refusal:?}");
+    // The second is checked only after the pause that the first one causes.
+    for grant in &given_up {
+        let refusal = master.start(grant, RawMaster::script("true")).unwrap_err();
+        assert_eq!(refusal.code(), Code::FailedPrecondition, "{refusal:?}");
+        assert!(refusal.message().contains("given this container up"), "{refusal:?}");
+    }
 }
 
 #[test]
