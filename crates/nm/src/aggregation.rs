@@ -22,7 +22,7 @@ use triply_storage::{Archive, INCOMPLETE, Output};
 use url::Url;
 
 use crate::account::Account;
-use crate::clock::now_ms;
+use crate::clock::{CautiousClock, Reading};
 use crate::config::Containers;
 use crate::helper::{Helper, complete};
 use crate::ledger::Application;
@@ -48,7 +48,7 @@ struct Job {
 #[derive(Serialize, Deserialize)]
 enum Work {
     Upload(Upload),
-    Sweep { interval_ms: u64, retain_ms: u64 },
+    Sweep { interval_ms: u64, retain_ms: u64, now_ms: u64 },
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -120,10 +120,13 @@ pub async fn sweep_regularly(node: Arc<Node>) {
     let logs = &node.config.logs;
     let (Some(archive), Some(retain)) = (&logs.archive, logs.retain_archived) else { return };
     let interval = (retain / 10).clamp(Duration::from_secs(1), LONGEST_SWEEP_INTERVAL);
+    let retain_ms = retain.as_millis().try_into().unwrap_or(u64::MAX);
+    // By the time that a step is believed, every log from before it is due to go anyway.
+    let mut clock = CautiousClock::new(retain, Reading::now());
     loop {
         sleep(interval.mul_f64(rand::random_range(0.0..2.0))).await;
-        let retain_ms = retain.as_millis().try_into().unwrap_or(u64::MAX);
-        let sweep = Work::Sweep { interval_ms: interval.as_millis() as u64, retain_ms };
+        let now_ms = clock.now_ms(Reading::now());
+        let sweep = Work::Sweep { interval_ms: interval.as_millis() as u64, retain_ms, now_ms };
         if let Err(error) = delegate(&node, archive, sweep, LONGEST_SWEEP_INTERVAL).await {
             tracing::warn!("cannot remove old logs from {archive}: {error:#}");
         }
@@ -154,9 +157,12 @@ pub fn serve() -> Result<()> {
             let archive = Archive::open(&url, Some(user))?;
             archive.publish(user, *application, node, |output| upload.write(output))
         }
-        Work::Sweep { interval_ms, retain_ms } => {
-            let Some(now_ms) = as_node.claim_sweep(interval_ms, now_ms())? else { return Ok(()) };
-            sweep(&url, &as_node.users()?, &accounts, now_ms.saturating_sub(retain_ms))
+        Work::Sweep { interval_ms, retain_ms, now_ms } => {
+            let claim = as_node.claim_sweep(interval_ms, rand::random())?;
+            let Some(archive_now_ms) = claim else { return Ok(()) };
+            // A clock that is ahead would make new logs look old, so the slower one judges.
+            let cutoff_ms = now_ms.min(archive_now_ms).saturating_sub(retain_ms);
+            sweep(&url, &as_node.users()?, &accounts, cutoff_ms)
         }
     }
 }

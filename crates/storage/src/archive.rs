@@ -11,7 +11,7 @@ use crate::store::{Entry, Input, Output, Store};
 
 /// A container's logs hold a file of this name if some were left out or cut. It says why.
 pub const INCOMPLETE: &str = "triply.incomplete";
-/// Its modification time says when old logs were last removed.
+/// A file whose name begins with this says, by its modification time, when old logs were removed.
 const SWEEP_MARK: &str = ".swept";
 
 pub struct Archive {
@@ -73,18 +73,31 @@ impl Archive {
         Ok(self.folders_in("")?.map(|folder| folder.name).collect())
     }
 
-    /// Claims the next sweep, unless a node has swept within `interval_ms`.
+    /// Claims the next sweep, unless a node has swept within `interval_ms`. Returns the present time
+    /// by the archive's clock.
     ///
-    /// Returns the present time by the slower of the caller's clock and the archive's, so that one
-    /// clock that is set forward cannot make new logs look old.
-    pub fn claim_sweep(&self, interval_ms: u64, now_ms: u64) -> Result<Option<u64>> {
-        let mark = self.path(SWEEP_MARK);
-        let is_recent = |mark: Entry| mark.modified_ms.abs_diff(now_ms) < interval_ms;
-        if self.store.find(&mark)?.is_some_and(is_recent) {
+    /// Any user can make files in the archive's folder. So the name of a mark ends in a `nonce` that
+    /// nobody can guess, and only the marks of the caller's own account count.
+    pub fn claim_sweep(&self, interval_ms: u64, nonce: u64) -> Result<Option<u64>> {
+        let name = format!("{SWEEP_MARK}-{nonce:016x}");
+        self.store.create(&self.path(&name), 0o644)?.close()?;
+        let own = self.store.find(&self.path(&name))?.context("its new mark was removed")?;
+
+        let mut marks = self.store.list(&self.path(""))?;
+        marks
+            .retain(|it| it.name.starts_with(SWEEP_MARK) && it.owner == own.owner && !it.is_folder);
+        let (recent, stale): (Vec<_>, Vec<_>) = marks
+            .into_iter()
+            .partition(|mark| mark.modified_ms.abs_diff(own.modified_ms) < interval_ms);
+        // Of nodes that claim at the same moment, the first sweeps.
+        if recent.iter().any(|mark| mark.name != name && mark.modified_ms <= own.modified_ms) {
+            self.store.remove(&self.path(&name))?;
             return Ok(None);
         }
-        self.store.create(&mark, 0o644)?.close()?;
-        Ok(self.store.find(&mark)?.map(|mark| mark.modified_ms.min(now_ms)))
+        for mark in stale {
+            self.store.remove(&self.path(&mark.name))?;
+        }
+        Ok(Some(own.modified_ms))
     }
 
     /// Removes those of a user's applications that have had no upload since `cutoff_ms`.
@@ -93,7 +106,7 @@ impl Archive {
             let bucket = format!("{user}/{BUCKETS}/{}", bucket.name);
             for Entry { name, modified_ms, .. } in self.folders_in(&bucket)? {
                 if modified_ms < cutoff_ms && name.parse::<ApplicationId>().is_ok() {
-                    self.store.remove_folder(&self.path(&format!("{bucket}/{name}")))?;
+                    self.store.remove(&self.path(&format!("{bucket}/{name}")))?;
                 }
             }
         }
@@ -167,7 +180,26 @@ mod tests {
     }
 
     #[test]
-    fn one_node_sweeps_and_only_old_applications_go() {
+    fn one_node_sweeps_in_each_interval_whatever_else_is_in_the_folder() {
+        let (parent, archive) = archive();
+        let root = parent.path().join("logs");
+        fs::create_dir(root.join(SWEEP_MARK)).unwrap();
+        let claims = |nonce| archive.claim_sweep(3_600_000, nonce).unwrap().is_some();
+        assert_eq!([1, 2].map(claims), [true, false]);
+
+        // A mark from the future is left by a clock that has since been set back.
+        let two_hours = Duration::from_secs(7200);
+        let times = [SystemTime::now() - two_hours, SystemTime::now() + two_hours];
+        for (last, time) in (1..).zip(times) {
+            let mark = File::open(root.join(format!("{SWEEP_MARK}-{last:016x}"))).unwrap();
+            mark.set_modified(time).unwrap();
+            assert!(claims(last + 1));
+        }
+        assert_eq!(fs::read_dir(root).unwrap().count(), 2, "only the folder and one mark stay");
+    }
+
+    #[test]
+    fn a_sweep_removes_only_old_applications() {
         let (parent, archive) = archive();
         let now_ms = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_millis() as u64;
         let day_ms = 86_400_000;
@@ -180,10 +212,6 @@ mod tests {
             File::open(old).unwrap().set_modified(UNIX_EPOCH + Duration::from_secs(1)).unwrap();
         }
 
-        let claims =
-            [0, 0, 2 * day_ms].map(|later| archive.claim_sweep(day_ms, now_ms + later).unwrap());
-        assert_eq!(claims.map(|claim| claim.is_some()), [true, false, true]);
-        assert!(claims[2].unwrap() < now_ms + day_ms, "a node's fast clock was believed");
         assert_eq!(archive.users().unwrap(), ["ann"]);
         archive.sweep("ann", now_ms - day_ms).unwrap();
         let left =

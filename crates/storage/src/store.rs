@@ -44,6 +44,8 @@ pub enum Store {
 pub struct Entry {
     pub name: String,
     pub is_folder: bool,
+    /// A name on HDFS, and a uid on a local file system.
+    pub owner: String,
     pub modified_ms: u64,
 }
 
@@ -130,7 +132,8 @@ impl Store {
         }
     }
 
-    pub(crate) fn remove_folder(&self, path: &str) -> Result<()> {
+    /// Removes a file, or a folder with all that it holds.
+    pub(crate) fn remove(&self, path: &str) -> Result<()> {
         match self {
             Self::Local => Ok(tree::remove(Path::new(path))?),
             Self::Hdfs(client) => client.delete(path, true).map(drop).map_err(brief),
@@ -174,6 +177,7 @@ impl Entry {
         Self {
             name: path.file_name().unwrap_or_default().to_string_lossy().into(),
             is_folder: metadata.is_dir(),
+            owner: metadata.uid().to_string(),
             modified_ms: modified_ms.try_into().unwrap_or(0),
         }
     }
@@ -182,7 +186,12 @@ impl Entry {
 impl From<FileStatus> for Entry {
     fn from(status: FileStatus) -> Self {
         let name = status.path.rsplit('/').next().unwrap_or_default().to_owned();
-        Self { name, is_folder: status.isdir, modified_ms: status.modification_time }
+        Self {
+            name,
+            is_folder: status.isdir,
+            owner: status.owner,
+            modified_ms: status.modification_time,
+        }
     }
 }
 

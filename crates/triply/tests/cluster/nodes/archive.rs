@@ -83,6 +83,8 @@ fn the_archive_serves_logs_that_the_node_has_dropped_until_their_time_is_up() {
     let config = cluster.daemon("nm1").config;
     let text = fs::read_to_string(&config).unwrap();
     fs::write(config, text.replace("[logs]\n", "[logs]\nretain_archived = '2s'\n")).unwrap();
+    // Any user can make this, and it must not pass for the mark of a node that has swept.
+    fs::create_dir(cluster.scratch("archive").join(".swept")).unwrap();
     cluster.restart("nm1");
     let from_archive = || cluster.run(&["logs", &id, "--archive", "archive"]);
     wait_until("the archive to drop the logs", || from_archive().stderr.contains("has no logs of"));

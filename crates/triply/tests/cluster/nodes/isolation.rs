@@ -209,6 +209,21 @@ fn a_node_is_unhealthy_while_a_folder_keeps_containers_out() {
     wait_for_health(&master, NodeState::Running, "");
 }
 
+#[test]
+#[ignore = "scripts/test isolation"]
+fn another_accounts_mark_does_not_hold_up_the_archives_sweeps() {
+    let cluster = super::archive::with_archive(one_node()).set("nm.logs.retain_archived=2s");
+    let cluster = cluster.start();
+    let logs = cluster.scratch("archive").join("ann/bucket-logs-tfile/0001/application_1_0001");
+    fs::create_dir_all(&logs).unwrap();
+    let mark = fs::File::create(cluster.scratch("archive").join(".swept")).unwrap();
+    std::os::unix::fs::fchown(&mark, Some(1), None).unwrap();
+    wait_until("the old logs to go", || {
+        mark.set_modified(std::time::SystemTime::now()).unwrap();
+        !logs.exists()
+    });
+}
+
 fn api_of(cluster: &Cluster, user: &str) -> Api {
     cluster.run(&["cert", "issue", user, "--authority", "dev/authority"]).ok();
     Api::new(&cluster.scratch(user).join("client.toml"))
