@@ -12,6 +12,7 @@ use triply_proto::exit_status::{ABORTED, DISKS_FAILED, EXCEEDED_PHYSICAL_MEMORY,
 use triply_proto::v1::{ContainerId, Exit};
 use triply_text::Memory;
 
+use crate::access::explain_closed_folder;
 use crate::account::Account;
 use crate::cache::Entry;
 use crate::disks::{NoDisk, application_folder, remove_tree};
@@ -19,7 +20,6 @@ use crate::launch::Workspace;
 use crate::ledger::Order;
 use crate::localize::Localizer;
 use crate::logs::LogFolder;
-use crate::machine::explain_closed_folder;
 use crate::node::Node;
 use crate::process::{LaunchSpec, Outcome, RunState, Supervisor, kill_leftovers};
 

@@ -14,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 use triply_hadoop::shuffle;
 use triply_tls::{Role, Tls};
 
+use crate::access::warn_of_closed_folders;
 use crate::cache::Cache;
 use crate::clock::now_ms;
 use crate::config::{Config, OnStop};
@@ -45,7 +46,7 @@ pub async fn run(mut config: Config, shutdown: impl Future<Output = ()>) -> Resu
     let node = Arc::new(spawn_blocking(|| assemble(config, tls, data_folder, ledger)).await??);
     let _halt = node.halt.clone().drop_guard();
     let mut heartbeat = Heartbeat::new(node.clone()).context("`replicas`")?;
-    machine::warn_of_closed_folders(&node.config);
+    warn_of_closed_folders(&node.config);
     recovery::resume(&node).await;
     node.blocking(health::check_folders).await;
     node.spawn(health::run(node.clone()));

@@ -1,15 +1,14 @@
 //! What the node finds out about the machine that it runs on.
 
-use std::collections::BTreeSet;
 use std::fs::{self, Permissions};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use procfs::{Current, Meminfo};
 use triply_proto::v1::{NodeId, Resources};
 
-use crate::account::Account;
+use crate::access::is_open_to_all;
 use crate::config::Config;
 use crate::process::{Cgroup, memory_limit_mb};
 use crate::script::Variables;
@@ -19,7 +18,6 @@ const OFFERED_MEMORY_PERCENT: u64 = 80;
 /// What Hadoop's start scripts give `MALLOC_ARENA_MAX`. glibc's own default is eight for each core,
 /// with which a JVM that was sized on Hadoop can outgrow its container.
 const MALLOC_ARENAS: &str = "4";
-const REMEDY: &str = "open it with `chmod o+x`, or move `data_dir` and `[disks]` out of it";
 
 pub fn node_id(config: &Config) -> Result<NodeId> {
     let host = match &config.host {
@@ -73,37 +71,6 @@ pub fn inherited(config: &Config) -> Variables {
     }
     variables.extend(config.environment.clone());
     variables
-}
-
-/// Only a warning, since a group or an ACL may let the containers' accounts through.
-pub fn warn_of_closed_folders(config: &Config) {
-    if !config.containers.switches_account() {
-        return;
-    }
-    for dir in folders_on_the_way(config).iter().filter(|dir| !is_open_to_all(dir)) {
-        tracing::warn!("containers fail unless their accounts can pass through {dir:?}: {REMEDY}");
-    }
-}
-
-/// Names the folder of the node's that keeps `user`'s containers out, if one does. This blocks.
-pub fn explain_closed_folder(config: &Config, user: &str) -> Option<String> {
-    if !config.containers.switches_account() {
-        return None;
-    }
-    let account = Account::for_user(user, &config.containers).ok()?;
-    let closed = folders_on_the_way(config).into_iter().find(|dir| !account.can_pass(dir))?;
-    Some(format!("Its account cannot pass through {closed:?}. An administrator must {REMEDY}."))
-}
-
-/// The folders that containers use, and all those above them, outermost first.
-fn folders_on_the_way(config: &Config) -> BTreeSet<PathBuf> {
-    let used = [vec![config.data_dir.clone()], config.local_dirs(), config.log_dirs()].concat();
-    let used: Vec<_> = used.iter().filter_map(|dir| dir.canonicalize().ok()).collect();
-    used.iter().flat_map(|dir| dir.ancestors()).map(Path::to_owned).collect()
-}
-
-fn is_open_to_all(path: &Path) -> bool {
-    path.metadata().is_ok_and(|metadata| metadata.mode() & 1 != 0)
 }
 
 /// This program's own path, or that of a copy if containers' accounts could not reach it.
