@@ -1,13 +1,17 @@
 //! Filling a container's working folder with its files, and with links to its resources.
 
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, ErrorKind, Write};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use nix::fcntl::OFlag;
 
 use super::spec::LaunchSpec;
+
+/// Larger files of one name are taken to differ.
+const MAX_COMPARED_BYTES: u64 = 1 << 30;
 
 /// The user can change everything on this path, so the caller must have only the user's rights.
 pub fn fill(spec: &LaunchSpec) -> Result<()> {
@@ -60,8 +64,7 @@ fn link(folder: &Path, name: &Path, target: &Path) -> Result<()> {
 }
 
 fn same_content(first: &Path, second: &Path) -> io::Result<bool> {
-    let mut first = BufReader::new(File::open(first)?);
-    let mut second = BufReader::new(File::open(second)?);
+    let (mut first, mut second) = (open_to_compare(first)?, open_to_compare(second)?);
     loop {
         let (left, right) = (first.fill_buf()?, second.fill_buf()?);
         let common = left.len().min(right.len());
@@ -71,4 +74,15 @@ fn same_content(first: &Path, second: &Path) -> io::Result<bool> {
         first.consume(common);
         second.consume(common);
     }
+}
+
+/// A container can put a pipe or a device in its cached resources. The supervisor must not wait on
+/// one, as it heeds no order to stop until the launch is done.
+fn open_to_compare(path: &Path) -> io::Result<impl BufRead + use<>> {
+    let file = File::options().read(true).custom_flags(OFlag::O_NONBLOCK.bits()).open(path)?;
+    let metadata = file.metadata()?;
+    if !metadata.is_file() || metadata.len() > MAX_COMPARED_BYTES {
+        return Err(ErrorKind::InvalidInput.into());
+    }
+    Ok(BufReader::new(file.take(metadata.len())))
 }

@@ -183,6 +183,27 @@ fn each_entry_of_a_wildcard_resource_gets_a_link() {
 }
 
 #[test]
+fn a_pipe_in_a_cached_resource_does_not_hang_the_next_launch() {
+    let cluster = one_node().start();
+    let mut master = master_on(&cluster);
+    let libjars = cluster.scratch("libjars");
+    fs::create_dir(&libjars).unwrap();
+    fs::write(libjars.join("a.jar"), "a").unwrap();
+    let resource = with_file("", &libjars, Visibility::Application).resources["data"].clone();
+    let mut run = |script| {
+        let mut launch = RawMaster::script(script);
+        launch.resources.insert("libjars/*".into(), resource.clone());
+        let grant = master.grant(128);
+        master.start(&grant, launch).unwrap();
+        master.exit(&grant)
+    };
+    // Each working folder has a `tmp` of its own.
+    let first = run("readlink a.jar | xargs dirname | xargs -I@ sh -c 'chmod u+w @; mkfifo @/tmp'");
+    assert_eq!(first.status, 0, "{first:?}");
+    assert!(run("true").diagnostics.contains(r#""tmp" clashes"#));
+}
+
+#[test]
 fn a_container_gets_few_malloc_arenas_and_the_administrators_variables() {
     let cluster = one_node()
         .set(r#"nm.containers.inherit=["PATH"]"#)
