@@ -2,6 +2,7 @@
 //!
 //! Hadoop's counterpart is `ShuffleHandler`.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Seek, SeekFrom};
 use std::os::unix::fs::MetadataExt;
@@ -15,6 +16,7 @@ use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use futures::{StreamExt, stream};
+use parking_lot::Mutex;
 use tokio::io::AsyncReadExt;
 use tokio::sync::{Semaphore, mpsc};
 use tokio_util::io::ReaderStream;
@@ -26,7 +28,9 @@ use super::extract::Shared;
 use crate::disks::application_folder;
 use crate::node::Node;
 
-static REPLIES: Semaphore = Semaphore::const_new(1024);
+/// How many replies each user has in progress. No count is zero.
+static REPLIES: Mutex<BTreeMap<String, usize>> = Mutex::new(BTreeMap::new());
+const MAX_REPLIES: usize = 1024;
 /// Each search for outputs takes one of the threads that all of the node's disk work shares.
 static SEARCHES: Semaphore = Semaphore::const_new(64);
 const MAX_MAPS: usize = 1000;
@@ -38,28 +42,57 @@ const STALL_TIMEOUT: Duration = Duration::from_secs(180);
 
 type Refusal = (StatusCode, String);
 
+/// One of [`MAX_REPLIES`], held for a user until it is dropped.
+struct ReplyPermit(String);
+
+impl ReplyPermit {
+    /// A user gets one only while holding fewer than are free, and so half at most. Reducers that
+    /// stall then leave room for other users' jobs.
+    fn acquire(user: &str) -> Option<Self> {
+        let mut replies = REPLIES.lock();
+        let free = MAX_REPLIES - replies.values().sum::<usize>();
+        if replies.get(user).copied().unwrap_or(0) >= free {
+            return None;
+        }
+        *replies.entry(user.to_owned()).or_default() += 1;
+        Some(Self(user.to_owned()))
+    }
+}
+
+impl Drop for ReplyPermit {
+    fn drop(&mut self) {
+        let mut replies = REPLIES.lock();
+        if let Some((user, held @ 2..)) = replies.remove_entry(&self.0) {
+            replies.insert(user, held - 1);
+        }
+    }
+}
+
 pub async fn map_output(State(node): Shared, uri: Uri, headers: HeaderMap) -> Response {
-    let Ok(permit) = REPLIES.try_acquire() else {
+    let proved = Request::parse(&uri, &headers).and_then(|request| {
+        Ok((authenticate(&node, request.application, &uri, &headers)?, request))
+    });
+    let ((user, reply_hash), request) = match proved {
+        Ok(proved) => proved,
+        Err((status, reason)) => return (status, VERSION_HEADERS, reason).into_response(),
+    };
+    let Some(permit) = ReplyPermit::acquire(&user) else {
         // Hadoop reads this header as milliseconds.
         return (StatusCode::TOO_MANY_REQUESTS, VERSION_HEADERS, [("retry-after", "1000")])
             .into_response();
     };
-    let prepare = async {
-        let request = Request::parse(&uri, &headers)?;
-        let (user, reply_hash) = authenticate(&node, request.application, &uri, &headers)?;
-        let permit = SEARCHES.acquire().await;
-        let search = move |node: &Node| {
-            // The search goes on even if the reducer hangs up, so it keeps the permit.
-            let _permit = permit;
-            request.find_outputs(node, &user)
-        };
-        let outputs = node.blocking(search).await;
-        let missing = |error| (StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}"));
-        Ok::<_, Refusal>((outputs.map_err(missing)?, reply_hash))
+    let search_permit = SEARCHES.acquire().await;
+    let search = move |node: &Node| {
+        // The search goes on even if the reducer hangs up, so it keeps the permit.
+        let _permit = search_permit;
+        request.find_outputs(node, &user)
     };
-    let (outputs, reply_hash) = match prepare.await {
-        Ok(prepared) => prepared,
-        Err((status, reason)) => return (status, VERSION_HEADERS, reason).into_response(),
+    let outputs = match node.blocking(search).await {
+        Ok(outputs) => outputs,
+        Err(error) => {
+            let reason = format!("{error:#}");
+            return (StatusCode::INTERNAL_SERVER_ERROR, VERSION_HEADERS, reason).into_response();
+        }
     };
 
     let length: u64 =
@@ -200,5 +233,19 @@ impl TaskFile {
         let owner = self.application_folder.metadata()?.uid();
         ensure!(file.metadata()?.uid() == owner, "it is not the job's own file");
         Ok(file)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_users_replies_leave_room_for_others() {
+        let take_all = |user| Vec::from_iter(std::iter::from_fn(|| ReplyPermit::acquire(user)));
+        let held = ["ann", "bob", "eve"].map(take_all);
+        assert_eq!(held.each_ref().map(Vec::len), [512, 256, 128]);
+        drop(held);
+        assert!(REPLIES.lock().is_empty());
     }
 }
