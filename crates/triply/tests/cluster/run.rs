@@ -142,10 +142,11 @@ fn the_job_is_killed_by_ctrl_c_and_by_a_closed_pipe() {
     gate.wait_until_all_are_dead();
 
     let mut pipeline = Command::new("sh");
-    let script = r#""$0" run -- sh -c 'while echo y; do sleep 0.1; done' | head -n 1"#;
+    let script = r#"{ "$0" run -- sh -c 'while echo y; do sleep 0.1; done'
+        echo "exit code $?" >&2; } | head -n 1"#;
     pipeline.args(["-c", script, crate::TRIPLY]).env("TRIPLY_CONFIG", cluster.client_config());
     let piped = Process::spawn(pipeline).wait();
-    assert!(piped.stderr.contains("has been stopped"), "{piped}");
+    assert!(piped.stderr.contains("has been stopped\nexit code 1\n"), "{piped}");
     assert_eq!(piped.ok(), "y\n");
     wait_until_idle(&cluster);
 }
