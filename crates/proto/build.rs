@@ -1,5 +1,8 @@
 //! Generates the messages and services of `proto/triply/{v1,store}`.
 
+#[path = "build/methods.rs"]
+mod methods;
+
 use std::error::Error;
 use std::path::PathBuf;
 use std::{env, fs};
@@ -26,6 +29,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut all =
         protox::compile([files_of("triply/v1")?, files_of("triply/store")?].concat(), [ROOT])?;
     all.file.iter_mut().flat_map(|file| &mut file.message_type).for_each(drop_needless_options);
+
+    fs::write(PathBuf::from(env::var("OUT_DIR")?).join("methods.rs"), methods::generate(&all))?;
 
     let mut config = prost_build::Config::new();
     // Ordered maps keep the encoding, and so the replicas' digests, deterministic.

@@ -16,9 +16,9 @@ use clap::Parser;
 use clap::builder::PossibleValuesParser;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use serde_json::{Value, json};
-use triply_failover::Failover;
+use triply_client::rpc::RpcClient;
+use triply_net::tls::Tls;
 use triply_testkit::{Builder, Cluster};
-use triply_tls::Tls;
 
 use crate::benchmarks::{ALL, Benchmark, SLOW};
 use crate::figure::Figure;
@@ -67,9 +67,9 @@ impl Bench {
 }
 
 /// An administrator's connection, for any call of the native API.
-pub fn connect(cluster: &Cluster) -> anyhow::Result<Failover> {
+pub fn connect(cluster: &Cluster) -> anyhow::Result<RpcClient> {
     let config = triply_client::Config::load(cluster.client_config())?;
-    Ok(Failover::new(&config.replicas, Tls::load(&config.tls)?)?)
+    Ok(RpcClient::new(&config.replicas, Tls::load(&config.tls)?)?)
 }
 
 /// Runs the asynchronous part of a benchmark, on a runtime that ends with it.
@@ -79,7 +79,7 @@ pub fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Res
 
 fn main() -> anyhow::Result<ExitCode> {
     let args = Args::parse();
-    triply_tls::install_provider();
+    triply_net::tls::install_provider();
     // Each simulated node holds a connection.
     let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;

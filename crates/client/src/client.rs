@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use crate::rpc::RpcClient;
 use tokio::time::sleep;
-use triply_failover::{Failover, Rpc};
+use triply_proto::Method;
 use triply_proto::v1::{
     GetApplicationRequest, GetApplicationResponse, KillApplicationRequest, NewApplicationRequest,
     SubmitApplicationRequest,
@@ -17,7 +18,7 @@ const SLOWEST_POLL: Duration = Duration::from_secs(1);
 /// Submits, watches and kills applications. Clones share their connections.
 #[derive(Clone, Debug)]
 pub struct Client {
-    replicas: Failover,
+    replicas: RpcClient,
 }
 
 impl Client {
@@ -32,7 +33,7 @@ impl Client {
     /// How long a call goes on trying while no replica answers. The default is 30 s.
     #[must_use]
     pub fn with_patience(&self, timeout: Duration) -> Self {
-        Self { replicas: self.replicas.with_patience(timeout) }
+        Self { replicas: self.replicas.with_timeout(timeout) }
     }
 
     /// Returns once the application is stored on a majority of the replicas. However many of them
@@ -85,15 +86,15 @@ impl Client {
         self.call(GetApplicationRequest { id, ..Default::default() }).await
     }
 
-    async fn call<R: Rpc>(&self, request: R) -> Result<R::Response, Error> {
+    async fn call<R: Method>(&self, request: R) -> Result<R::Response, Error> {
         self.replicas.call(request).await.map_err(Error::from_status)
     }
 }
 
 /// Not part of the API: lets Triply's own commands share one connection with their raw calls.
 #[doc(hidden)]
-impl From<Failover> for Client {
-    fn from(replicas: Failover) -> Self {
+impl From<RpcClient> for Client {
+    fn from(replicas: RpcClient) -> Self {
         Self { replicas }
     }
 }

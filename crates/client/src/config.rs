@@ -3,11 +3,11 @@
 use std::env;
 use std::path::Path;
 
+use crate::rpc::RpcClient;
 use serde::{Deserialize, Serialize};
-use triply_failover::Failover;
+use triply_net::tls::Tls;
+pub use triply_net::tls::TlsFiles;
 use triply_text::ConfigError;
-use triply_tls::Tls;
-pub use triply_tls::TlsFiles;
 
 use crate::{Error, ErrorKind};
 
@@ -47,9 +47,9 @@ impl Config {
 
     /// Not part of the API: raw calls, for Triply's own commands.
     #[doc(hidden)]
-    pub fn connect(&self) -> Result<Failover, Error> {
+    pub fn connect(&self) -> Result<RpcClient, Error> {
         let tls = Tls::load(&self.tls).map_err(Error::config)?;
-        Failover::new(&self.replicas, tls)
+        RpcClient::new(&self.replicas, tls)
             .map_err(|cause| Error::config(format!("`replicas`: {cause}")))
     }
 }

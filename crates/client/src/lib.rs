@@ -28,6 +28,9 @@ mod error;
 mod event;
 mod launch;
 mod master;
+// Not part of the API: it serves Triply's own commands and daemons.
+#[doc(hidden)]
+pub mod rpc;
 
 pub use application::{Application, FinalStatus, Report, State};
 pub use client::Client;

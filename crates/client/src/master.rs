@@ -5,9 +5,10 @@ use std::pin::Pin;
 use std::time::Duration;
 use std::{env, fmt, fs};
 
+use crate::rpc::RpcClient;
 use prost::Message;
 use tonic::{Code, Status};
-use triply_failover::{Failover, Rpc};
+use triply_proto::Method;
 use triply_proto::v1::{
     AllocateResponse, FinishMasterRequest, MasterEndpoint, NodeAddresses, RegisterMasterRequest,
     StartContainerRequest, StopContainerRequest, Token,
@@ -29,14 +30,14 @@ const NODE_TIMEOUT: Duration = Duration::from_secs(30);
 #[derive(Debug)]
 #[must_use]
 pub struct Registration {
-    replicas: Failover,
+    replicas: RpcClient,
     token: Token,
     endpoint: MasterEndpoint,
 }
 
 impl Registration {
-    pub(crate) fn new(replicas: &Failover, token: Token) -> Self {
-        let replicas = replicas.with_patience(REPLICA_TIMEOUT);
+    pub(crate) fn new(replicas: &RpcClient, token: Token) -> Self {
+        let replicas = replicas.with_timeout(REPLICA_TIMEOUT);
         Self { replicas, token, endpoint: MasterEndpoint::default() }
     }
 
@@ -85,7 +86,7 @@ impl Registration {
 /// awaited. That is also the heartbeat: a master that stays away from it for the cluster's expiry
 /// time (60 s by default) loses its attempt. Calls to the replicas wait out any outage.
 pub struct Master {
-    replicas: Failover,
+    replicas: RpcClient,
     token: Token,
     maximum_allocation: Resources,
     progress: f32,
@@ -95,7 +96,7 @@ pub struct Master {
     call: Option<AllocateCall>,
     node_tokens: BTreeMap<NodeId, Token>,
     /// By address.
-    nodes: BTreeMap<String, Failover>,
+    nodes: BTreeMap<String, RpcClient>,
 }
 
 type AllocateCall = Pin<Box<dyn Future<Output = Result<AllocateResponse, Status>> + Send>>;
@@ -202,7 +203,7 @@ impl Master {
         self.replicas.call_as(&self.token, request).await.map(drop).map_err(Error::from_status)
     }
 
-    fn call_node<R: Rpc>(
+    fn call_node<R: Method>(
         &mut self,
         node: &NodeAddresses,
         request: R,
@@ -214,7 +215,7 @@ impl Master {
         }
     }
 
-    fn access_to(&mut self, node: &NodeAddresses) -> Result<(Failover, Token), Error> {
+    fn access_to(&mut self, node: &NodeAddresses) -> Result<(RpcClient, Token), Error> {
         let rejected = |why: &str| Error::new(ErrorKind::Rejected, format!("{} {why}", node.id));
         if node.api.is_empty() {
             return Err(rejected("is a stock NodeManager, which only Hadoop's clients can call"));
@@ -222,9 +223,9 @@ impl Master {
         let token = self.node_tokens.get(&node.id);
         let token = token.ok_or_else(|| rejected("holds no container of this master"))?;
         if !self.nodes.contains_key(&node.api) {
-            let link = Failover::node(&node.api, self.replicas.tls().clone())
+            let link = RpcClient::node(&node.api, self.replicas.tls().clone())
                 .map_err(|cause| rejected(&format!("cannot be called: {cause}")))?;
-            self.nodes.insert(node.api.clone(), link.with_patience(NODE_TIMEOUT));
+            self.nodes.insert(node.api.clone(), link.with_timeout(NODE_TIMEOUT));
         }
         Ok((self.nodes[&node.api].clone(), token.clone()))
     }

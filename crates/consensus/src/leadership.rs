@@ -27,7 +27,7 @@ pub struct Leadership {
     pub role: Role,
     /// Rises whenever this replica becomes active, even after a lapse within one term. A watcher
     /// can miss a brief change of `role`, but not of this.
-    pub reign: u64,
+    pub epoch: u64,
     /// Raft's term in that epoch. If it is the same in two epochs, no other replica has led in
     /// between.
     pub term: u64,
@@ -112,12 +112,12 @@ impl LeadershipTracker {
     /// Runs `work` for as long as this replica stays active without a break.
     pub async fn while_leading<T>(&self, work: impl Future<Output = T>) -> Result<T, Unavailable> {
         let mut leadership = self.subscribe();
-        let epoch = leadership.borrow().reign;
+        let epoch = leadership.borrow().epoch;
         self.require_active()?;
         tokio::select! {
             biased;
             done = work => Ok(done),
-            _ = leadership.wait_for(|now| now.role != Role::Leading || now.reign != epoch) => {
+            _ = leadership.wait_for(|now| now.role != Role::Leading || now.epoch != epoch) => {
                 Err(Unavailable::Interrupted)
             }
         }
@@ -189,15 +189,10 @@ impl LeadershipTracker {
                 Role::Following(leader) => tracing::info!(term, "following {}", leader.name),
                 Role::Leaderless => tracing::info!(term, "no leader"),
             }
-            let epoch = old.reign + u64::from(became_active);
+            let epoch = old.epoch + u64::from(became_active);
             let term = if became_active { term } else { old.term };
-            *old = Leadership {
-                cluster_id,
-                role,
-                reign: epoch,
-                term,
-                members: members.cloned().collect(),
-            };
+            *old =
+                Leadership { cluster_id, role, epoch, term, members: members.cloned().collect() };
             true
         });
     }

@@ -8,7 +8,7 @@ use openraft::async_runtime::WatchReceiver;
 use tokio::sync::watch;
 use tokio::task::block_in_place;
 use tonic::Status;
-use triply_listener::RELEASE_TIMEOUT;
+use triply_net::listener::RELEASE_TIMEOUT;
 
 use crate::error::{Fatal, FileError, Halt};
 use crate::internal::Retirement;

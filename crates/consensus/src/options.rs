@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use triply_tls::Tls;
+use triply_net::tls::Tls;
 
 use crate::tuning::Tuning;
 

@@ -11,7 +11,7 @@ use prost::Message;
 use tokio::task::block_in_place;
 use tonic::service::interceptor::InterceptedService;
 use tonic::{Request, Response, Status, Streaming};
-use triply_tls::{Identity, Role};
+use triply_net::tls::{Identity, Role};
 
 use crate::barrier::confirm_commit_index;
 use crate::error::{Fatal, Unavailable};

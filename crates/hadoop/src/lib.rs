@@ -2,7 +2,6 @@
 
 pub mod client_conf;
 pub mod credentials;
-pub mod http;
 pub mod ipc;
 pub mod logs;
 pub mod proto;
@@ -11,9 +10,8 @@ pub mod rest;
 pub mod shuffle;
 pub mod tokens;
 pub mod trust;
+pub mod view;
 pub mod writable;
-
-pub use triply_text::xml;
 
 /// The release whose protocols Triply speaks, for clients that compare versions.
 pub const VERSION: &str = "3.5.0";

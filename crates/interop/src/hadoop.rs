@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use triply_hadoop::client_conf::document;
 use triply_testkit::{Cluster, Port, Process};
 
-use crate::{JVM_PATIENCE, java, project, wait_for_output, yarn_site};
+use crate::{JVM_TIMEOUT, java, project, wait_for_output, yarn_site};
 
 /// Not HDFS's superuser, so that every permission counts.
 pub const USER: &str = "ann";
@@ -64,7 +64,7 @@ pub fn program(conf: &Path, class: &str) -> Command {
 /// Runs `class` to its end as [`USER`], and returns what it printed.
 #[track_caller]
 pub fn run(cluster: &Cluster, class: &str, args: &[&str]) -> String {
-    spawn(cluster, class, args).wait_within(JVM_PATIENCE).ok()
+    spawn(cluster, class, args).wait_within(JVM_TIMEOUT).ok()
 }
 
 pub fn spawn(cluster: &Cluster, class: &str, args: &[&str]) -> Process {

@@ -7,7 +7,7 @@ use std::{env, fs};
 
 use triply_testkit::Process;
 
-use crate::{JVM_PATIENCE, framework, project};
+use crate::{JVM_TIMEOUT, framework, project};
 
 /// These JVMs are short-lived, so starting cheaply matters more than running fast.
 pub const CHEAP_FLAGS: [&str; 3] =
@@ -65,5 +65,5 @@ pub fn jar(name: &str, classpath: &str) -> PathBuf {
 fn tool<'a>(folder: &Path, name: &str, args: impl IntoIterator<Item = &'a str>) {
     let mut command = Command::new(home().join("bin").join(name));
     command.current_dir(folder).args(CHEAP_FLAGS.map(|flag| format!("-J{flag}"))).args(args);
-    Process::spawn(command).wait_within(JVM_PATIENCE).ok();
+    Process::spawn(command).wait_within(JVM_TIMEOUT).ok();
 }

@@ -17,11 +17,12 @@ use std::{env, fs};
 pub use flink::Flink;
 pub use scenario::Scenario;
 pub use spark::Spark;
-use triply_hadoop::{client_conf, xml::Configuration};
+use triply_hadoop::client_conf;
 use triply_testkit::{Builder, Cluster, Process, wait_until, wait_within};
+use triply_text::xml::Configuration;
 
 /// For one step of a JVM's work. Only a failing test ever waits it out.
-pub const JVM_PATIENCE: Duration = Duration::from_secs(600);
+pub const JVM_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// A path from the top of the repository.
 pub fn project(path: &str) -> PathBuf {
@@ -110,7 +111,7 @@ pub fn shell(cluster: &Cluster, script: &str) -> Command {
 /// Waits for `text` on either output of `process`, which must not end without printing it.
 #[track_caller]
 pub fn wait_for_output(process: &Process, text: &str) {
-    wait_within(JVM_PATIENCE, &format!("{text:?} to be printed"), || {
+    wait_within(JVM_TIMEOUT, &format!("{text:?} to be printed"), || {
         let running = process.is_running();
         let printed = process.stdout().contains(text) || process.stderr().contains(text);
         assert!(printed || running, "{text:?} was never printed: {}", process.wait());

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use triply_testkit::Process;
 
-use crate::{JVM_PATIENCE, java, wait_for_output};
+use crate::{JVM_TIMEOUT, java, wait_for_output};
 
 pub struct Scenario {
     process: Process,
@@ -32,6 +32,6 @@ impl Scenario {
     /// Waits for it to pass its own checks, and returns what it printed.
     #[track_caller]
     pub fn finish(self) -> String {
-        self.process.wait_within(JVM_PATIENCE).ok()
+        self.process.wait_within(JVM_TIMEOUT).ok()
     }
 }

@@ -135,13 +135,13 @@ pub async fn sweep_regularly(node: Arc<Node>) {
 
 async fn delegate(node: &Node, archive: &str, work: Work, limit: Duration) -> Result<()> {
     let job = Job { archive: archive.into(), accounts: node.config.containers.clone(), work };
-    let mut command = Helper::Archivist.command(Path::new("/"));
+    let mut command = Helper::LogUploader.command(Path::new("/"));
     command.envs(&node.inherited);
     let input = serde_json::to_vec(&job)?;
     timeout(limit, complete(command, &input)).await.context("it took too long")?
 }
 
-/// The work of [`Helper::Archivist`].
+/// The work of [`Helper::LogUploader`].
 pub fn serve() -> Result<()> {
     prctl::set_pdeathsig(Signal::SIGKILL)?;
     let Job { archive, accounts, work } = serde_json::from_reader(io::stdin().lock())?;

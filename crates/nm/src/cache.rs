@@ -162,7 +162,7 @@ mod tests {
     async fn entries_are_filled_once_and_dropped_oldest_first_unless_held() {
         let root = tempfile::tempdir().unwrap();
         let mut config =
-            Config::new(Vec::new(), root.path().into(), triply_tls::TlsFiles::named("nm"));
+            Config::new(Vec::new(), root.path().into(), triply_net::tls::TlsFiles::named("nm"));
         config.disks.max_used_percent = 100.0;
         let disks = Disks::new("local", config.local_dirs(), &config);
         let (cache, fills) = (Cache::default(), AtomicUsize::new(0));

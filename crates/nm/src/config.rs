@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use triply_net::tls::TlsFiles;
 use triply_text::{ByteSize, ConfigError, Memory, duration};
-use triply_tls::TlsFiles;
 
 use crate::script::is_variable_name;
 

@@ -12,7 +12,7 @@ use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 use triply_hadoop::shuffle;
-use triply_tls::{Role, Tls};
+use triply_net::tls::{Role, Tls};
 
 use crate::access::warn_of_closed_folders;
 use crate::cache::Cache;

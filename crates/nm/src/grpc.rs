@@ -6,6 +6,7 @@ use prost::Message;
 use tokio::net::TcpListener;
 use tonic::{Request, Response, Status};
 use triply_hadoop::tokens::NodeClaims;
+use triply_net::tls::{Identity, Role};
 use triply_proto::limits::LAUNCH_BYTES;
 use triply_proto::v1::containers_server::{Containers, ContainersServer};
 use triply_proto::v1::{
@@ -13,7 +14,6 @@ use triply_proto::v1::{
     ListLogsResponse, ReadLogRequest, ReadLogResponse, StartContainerRequest,
     StartContainerResponse, StopContainerRequest, TOKEN_METADATA, Token,
 };
-use triply_tls::{Identity, Role};
 
 use crate::logs::read_at;
 use crate::node::Node;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 use tonic::{Code, Status};
-use triply_failover::{Failover, idle_heartbeat_wait_ms};
+use triply_client::rpc::{RpcClient, idle_heartbeat_wait_ms};
 use triply_hadoop::tokens::{Claims, ContainerClaims};
 use triply_proto::exit_status::{ABORTED, INVALID};
 use triply_proto::limits::SEQUENCE_MODULUS;
@@ -28,7 +28,7 @@ const GRANT_CHECK_PAUSE: Duration = Duration::from_secs(5);
 
 pub struct Heartbeat {
     node: Arc<Node>,
-    replicas: Failover,
+    replicas: RpcClient,
     sequence: u32,
     /// Whether the last call was answered; unknown at first.
     was_answered: Option<bool>,
@@ -38,7 +38,7 @@ impl Heartbeat {
     pub fn new(node: Arc<Node>) -> anyhow::Result<Self> {
         let addresses = [node.replicas(), node.config.replicas.clone()].concat();
         let replicas =
-            Failover::for_heartbeats(&addresses, node.tls.clone())?.with_patience(CALL_TIMEOUT);
+            RpcClient::for_heartbeats(&addresses, node.tls.clone())?.with_timeout(CALL_TIMEOUT);
         Ok(Self { node, replicas, sequence: 0, was_answered: None })
     }
 
@@ -47,7 +47,7 @@ impl Heartbeat {
         let standby = async {
             loop {
                 sleep(STANDBY_INTERVAL.mul_f64(rand::random())).await;
-                replicas.warm_standby().await;
+                replicas.servers().warm_standby().await;
             }
         };
         tokio::join!(standby, self.beat());

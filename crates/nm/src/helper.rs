@@ -16,12 +16,12 @@ pub enum Helper {
     /// Opens the record first, so that a damaged file crashes this process and not the node.
     RecordCheck,
     /// Uploads a user's logs, or removes old ones, with that user's rights.
-    Archivist,
+    LogUploader,
 }
 
 impl Helper {
     pub const ALL: [Self; 4] =
-        [Self::Supervisor, Self::Fetcher, Self::RecordCheck, Self::Archivist];
+        [Self::Supervisor, Self::Fetcher, Self::RecordCheck, Self::LogUploader];
 
     /// Its `argv[0]`, by which a later version finds this version's supervisors.
     pub fn name(self) -> &'static str {
@@ -29,7 +29,7 @@ impl Helper {
             Self::Supervisor => "triply-supervisor",
             Self::Fetcher => "triply-fetcher",
             Self::RecordCheck => "triply-record-check",
-            Self::Archivist => "triply-archivist",
+            Self::LogUploader => "triply-log-uploader",
         }
     }
 

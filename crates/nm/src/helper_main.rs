@@ -16,7 +16,7 @@ pub fn run_helper() -> Option<ExitCode> {
     let done = match helper {
         Helper::Supervisor => crate::process::supervise(&folder),
         Helper::Fetcher => crate::localize::fetch(&folder),
-        Helper::Archivist => crate::aggregation::serve(),
+        Helper::LogUploader => crate::aggregation::serve(),
         Helper::RecordCheck => crate::record_check::serve(&folder),
     };
     if let Err(error) = done {

@@ -9,8 +9,8 @@ use base64::prelude::BASE64_STANDARD;
 use prost::Message;
 use rand::seq::IndexedRandom;
 use triply_hadoop::credentials::Credentials;
+use triply_net::tls::TlsFiles;
 use triply_proto::v1::{ContainerId, Resources, Token};
-use triply_tls::TlsFiles;
 
 use crate::account::Account;
 use crate::disks::{application_folder, user_folder};

@@ -9,8 +9,8 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
+use triply_net::tls::Tls;
 use triply_proto::v1::{ContainerId, NodeId, Resources, Usage};
-use triply_tls::Tls;
 
 use crate::cache::Cache;
 use crate::config::Config;

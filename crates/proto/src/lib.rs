@@ -6,6 +6,7 @@
 pub mod exit_status;
 mod ids;
 pub mod limits;
+mod method;
 mod paged;
 mod resources;
 mod settings;
@@ -13,6 +14,7 @@ pub mod time;
 mod words;
 
 pub use ids::ParseIdError;
+pub use method::Method;
 pub use paged::Paged;
 
 /// The public gRPC API.

@@ -8,9 +8,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use triply_config::{ConfigError, Memory, duration};
 use triply_consensus::Tuning;
+use triply_net::tls::TlsFiles;
 use triply_proto::store::Settings;
 use triply_proto::v1::{self, Acl, Resources};
-use triply_tls::TlsFiles;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]

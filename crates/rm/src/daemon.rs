@@ -10,9 +10,9 @@ use triply_config::queues::QueueFileError;
 use triply_consensus::{Fatal, Options};
 use triply_hadoop::trust::TrustedHosts;
 use triply_leader::InitialConfig;
+use triply_net::tls::{Role, Tls, TlsError};
 use triply_proto::store::StoredHostLists;
 use triply_proto::v1::{Caller, GetSettingsRequest, ReplicaAddresses};
-use triply_tls::{Role, Tls, TlsError};
 
 use crate::config::ClusterSettings;
 use crate::service::Setup;
@@ -72,7 +72,11 @@ pub async fn run<W: Future<Output = ()>>(
     let ports = &config.listen;
     let bind = async |key, port| {
         let address = SocketAddr::new(ports.address, port);
-        triply_listener::bind(address).await.map_err(|cause| Error::Listen { address, key, cause })
+        triply_net::listener::bind(address).await.map_err(|cause| Error::Listen {
+            address,
+            key,
+            cause,
+        })
     };
     let api = bind("api_port", ports.api_port).await?;
     let ipc = bind("hadoop_port", ports.hadoop_port).await?;

@@ -12,20 +12,20 @@ use tonic::transport::Server;
 use tonic::{Request, Response, Status};
 use tower::layer::layer_fn;
 use tower::{ServiceExt, service_fn};
+use triply_net::tls::{Identity, ServerStream};
 use triply_proto::limits::MESSAGE_BYTES;
-use triply_proto::store::leader_server::{Leader, LeaderServer};
-use triply_proto::store::{Utilization, UtilizationRequest};
-use triply_proto::v1::applications_server::{Applications, ApplicationsServer};
-use triply_proto::v1::cluster_server::{Cluster, ClusterServer};
-use triply_proto::v1::masters_server::{Masters, MastersServer};
-use triply_proto::v1::tracker_server::{Tracker, TrackerServer};
+use triply_proto::methods_of;
+use triply_proto::store::leader_server::LeaderServer;
+use triply_proto::v1::applications_server::ApplicationsServer;
+use triply_proto::v1::cluster_server::ClusterServer;
+use triply_proto::v1::masters_server::MastersServer;
+use triply_proto::v1::tracker_server::TrackerServer;
 use triply_proto::v1::*;
-use triply_tls::{Identity, ServerStream};
 
 use crate::service::CALLER_METADATA;
 use crate::{Call, Service};
 
-/// A follower forwards the held calls of all its nodes and masters over one connection, and
+/// A follower forwards the long polls of all its nodes and masters over one connection, and
 /// abandons many of them at once.
 const CALLS_PER_CONNECTION: u32 = 1 << 16;
 
@@ -115,7 +115,7 @@ where
 async fn origin_of(service: &Service, call: &Request<()>) -> Result<Origin, Status> {
     let entry = |key| call.metadata().get_bin(key);
     match (Identity::of(call), entry(CALLER_METADATA), entry(TOKEN_METADATA)) {
-        (Some(Identity { role: triply_tls::Role::Replica, .. }), Some(caller), _) => {
+        (Some(Identity { role: triply_net::tls::Role::Replica, .. }), Some(caller), _) => {
             decode(caller, "forwarded caller").map(Origin::Forwarded)
         }
         (_, Some(_), _) => {
@@ -170,55 +170,29 @@ fn stamp_of(request_id: &tonic::metadata::BinaryMetadataValue) -> Result<Request
 
 fn caller_of(Identity { name, role }: Identity, peer: Option<SocketAddr>) -> Caller {
     let role = match role {
-        triply_tls::Role::Replica => Role::Replica,
-        triply_tls::Role::Node => Role::Node,
-        triply_tls::Role::Admin => Role::Admin,
-        triply_tls::Role::User => Role::User,
+        triply_net::tls::Role::Replica => Role::Replica,
+        triply_net::tls::Role::Node => Role::Node,
+        triply_net::tls::Role::Admin => Role::Admin,
+        triply_net::tls::Role::User => Role::User,
     };
     let address = peer.map(|peer| peer.ip().to_canonical().to_string()).unwrap_or_default();
     Caller { name, role: role.into(), address, ..Caller::default() }
 }
 
-macro_rules! passed_through {
-    ($($service:ident { $($method:ident($request:ty) -> $response:ty;)* })*) => {$(
+/// Implements a service's server trait. Each of its requests must implement [`Call`].
+macro_rules! pass_through {
+    ($server:path { $($method:ident($request:ty) -> $response:ty;)* }) => {
         #[tonic::async_trait]
-        impl $service for Endpoint {$(
+        impl $server for Endpoint {$(
             async fn $method(&self, request: Request<$request>) -> Result<Response<$response>, Status> {
                 self.pass(request).await
             }
         )*}
-    )*};
+    };
 }
 
-passed_through! {
-    Applications {
-        new_application(NewApplicationRequest) -> NewApplicationResponse;
-        submit_application(SubmitApplicationRequest) -> Done;
-        get_application(GetApplicationRequest) -> GetApplicationResponse;
-        list_applications(ListApplicationsRequest) -> ListApplicationsResponse;
-        kill_application(KillApplicationRequest) -> Done;
-        update_application(UpdateApplicationRequest) -> Done;
-    }
-    Masters {
-        register_master(RegisterMasterRequest) -> RegisterMasterResponse;
-        allocate(AllocateRequest) -> AllocateResponse;
-        finish_master(FinishMasterRequest) -> Done;
-    }
-    Tracker {
-        heartbeat(HeartbeatRequest) -> HeartbeatResponse;
-    }
-    Cluster {
-        get_cluster(GetClusterRequest) -> GetClusterResponse;
-        list_nodes(ListNodesRequest) -> ListNodesResponse;
-        update_node(UpdateNodeRequest) -> Done;
-        get_queues(GetQueuesRequest) -> GetQueuesResponse;
-        apply_queues(ApplyQueuesRequest) -> ApplyQueuesResponse;
-        get_settings(GetSettingsRequest) -> GetSettingsResponse;
-        apply_settings(ApplySettingsRequest) -> ApplySettingsResponse;
-        refresh_nodes(RefreshNodesRequest) -> RefreshNodesResponse;
-        refresh_queues(RefreshQueuesRequest) -> ApplyQueuesResponse;
-    }
-    Leader {
-        get_vitals(UtilizationRequest) -> Utilization;
-    }
-}
+methods_of!(Applications => pass_through);
+methods_of!(Cluster => pass_through);
+methods_of!(Leader => pass_through);
+methods_of!(Masters => pass_through);
+methods_of!(Tracker => pass_through);

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow};
 use hdfs_native::HdfsError;
 use hdfs_native::sync::{Client, ClientBuilder};
-use triply_hadoop::xml::{Configuration, Element};
+use triply_text::xml::{Configuration, Element};
 use url::Url;
 
 type Settings = BTreeMap<String, String>;

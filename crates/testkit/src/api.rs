@@ -5,15 +5,16 @@ use std::path::Path;
 use tokio::runtime::{self, Runtime};
 use tonic::{Request, Status};
 use triply_client::Config;
-use triply_failover::{Failover, Rpc};
+use triply_client::rpc::RpcClient;
+use triply_net::tls::{Role, Tls};
+use triply_proto::Method;
 use triply_proto::v1::*;
-use triply_tls::{Role, Tls};
 
-use crate::{Cluster, PATIENCE};
+use crate::{Cluster, WAIT_TIMEOUT};
 
 /// An administrator's connection. Its calls block, so it is not for asynchronous tests.
 pub struct Api {
-    pub failover: Failover,
+    pub failover: RpcClient,
     pub runtime: Runtime,
 }
 
@@ -30,22 +31,22 @@ impl Api {
         let runtime = runtime.unwrap();
         let config = Config::load(client_config).unwrap();
         let _inside = runtime.enter();
-        let failover = Failover::new(&config.replicas, Tls::load(&config.tls).unwrap()).unwrap();
-        Api { failover: failover.with_patience(PATIENCE), runtime }
+        let failover = RpcClient::new(&config.replicas, Tls::load(&config.tls).unwrap()).unwrap();
+        Api { failover: failover.with_timeout(WAIT_TIMEOUT), runtime }
     }
 
     /// Moves to another replica, and repeats the call, until it gets a definite answer.
-    pub fn call<R: Rpc>(&self, request: R) -> Result<R::Response, Status> {
+    pub fn call<R: Method>(&self, request: R) -> Result<R::Response, Status> {
         self.runtime.block_on(self.failover.call(request))
     }
 
     /// As [`Api::call`], for an ApplicationMaster.
-    pub fn call_as<R: Rpc>(&self, token: &Token, request: R) -> Result<R::Response, Status> {
+    pub fn call_as<R: Method>(&self, token: &Token, request: R) -> Result<R::Response, Status> {
         self.runtime.block_on(self.failover.call_as(token, request))
     }
 
     /// Makes one try, at one replica.
-    pub fn call_at<R: Rpc>(&self, address: &str, request: R) -> Result<R::Response, Status> {
+    pub fn call_at<R: Method>(&self, address: &str, request: R) -> Result<R::Response, Status> {
         self.runtime.block_on(async {
             let channel = self.failover.tls().channel(address, Role::Replica).unwrap();
             R::send(channel, Request::new(request)).await

@@ -14,7 +14,7 @@ use nix::unistd::Pid;
 use serde::Deserialize;
 use serde_json::Value;
 use tempfile::TempDir;
-use triply_local::processes;
+use triply_net::local::processes;
 
 use crate::process::tail;
 use crate::{Finished, Process, wait_for, wait_until};

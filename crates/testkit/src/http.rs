@@ -5,7 +5,7 @@ use reqwest::redirect::Policy;
 use reqwest::{Client, Method};
 use serde_json::Value;
 
-use crate::{Cluster, PATIENCE};
+use crate::{Cluster, WAIT_TIMEOUT};
 
 #[derive(Clone)]
 pub struct Http {
@@ -45,12 +45,12 @@ impl Http {
     /// `Null` sends no body.
     #[track_caller]
     pub fn send(&self, method: &str, path: &str, body: &Value) -> HttpAnswer {
-        triply_tls::install_provider();
+        triply_net::tls::install_provider();
         let client = Client::builder()
             .no_proxy()
             .tls_certs_only([])
             .redirect(Policy::none())
-            .timeout(PATIENCE);
+            .timeout(WAIT_TIMEOUT);
         let method = Method::from_bytes(method.as_bytes()).unwrap();
         let mut request =
             client.build().unwrap().request(method, format!("http://{}{path}", self.address));

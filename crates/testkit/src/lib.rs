@@ -18,5 +18,5 @@ pub use master::RawMaster;
 pub use network::Network;
 pub use nix::sys::signal::Signal;
 pub use process::{Finished, Process};
-pub use triply_local::{Port, processes};
-pub use wait::{PATIENCE, wait_for, wait_until, wait_within};
+pub use triply_net::local::{Port, processes};
+pub use wait::{WAIT_TIMEOUT, wait_for, wait_until, wait_within};

@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Instant;
 
 use tonic::Status;
-use triply_failover::{Failover, Rpc};
+use triply_client::rpc::RpcClient;
+use triply_proto::Method;
 use triply_proto::v1::*;
 
-use crate::{Api, PATIENCE};
+use crate::{Api, WAIT_TIMEOUT};
 
 pub struct RawMaster {
     pub api: Api,
@@ -18,7 +19,7 @@ pub struct RawMaster {
     granted: VecDeque<Grant>,
     completed: BTreeMap<ContainerId, Exit>,
     node_tokens: BTreeMap<NodeId, Token>,
-    nodes: BTreeMap<NodeId, Failover>,
+    nodes: BTreeMap<NodeId, RpcClient>,
 }
 
 impl RawMaster {
@@ -78,7 +79,7 @@ impl RawMaster {
     }
 
     /// Calls the node that holds `grant`, showing `token`.
-    pub fn call_node<R: Rpc>(
+    pub fn call_node<R: Method>(
         &self,
         grant: &Grant,
         token: &Token,
@@ -125,7 +126,7 @@ impl RawMaster {
             if let Some(value) = probe(self) {
                 return value;
             }
-            assert!(began.elapsed() < PATIENCE, "gave up waiting for the master's next event");
+            assert!(began.elapsed() < WAIT_TIMEOUT, "gave up waiting for the master's next event");
             self.allocate(AllocateRequest { wait_ms: 1000, ..AllocateRequest::default() });
         }
     }
@@ -142,8 +143,8 @@ impl RawMaster {
         let native =
             answer.granted.iter().map(|grant| &grant.node).filter(|node| !node.api.is_empty());
         for NodeAddresses { id, api, .. } in native {
-            let connect = || Failover::node(api, self.api.failover.tls().clone()).unwrap();
-            self.nodes.entry(id.clone()).or_insert_with(|| connect().with_patience(PATIENCE));
+            let connect = || RpcClient::node(api, self.api.failover.tls().clone()).unwrap();
+            self.nodes.entry(id.clone()).or_insert_with(|| connect().with_timeout(WAIT_TIMEOUT));
         }
         self.granted.extend(answer.granted);
     }

@@ -10,9 +10,9 @@ use std::{fmt, thread};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::Value;
-use triply_local::processes;
+use triply_net::local::processes;
 
-use crate::{PATIENCE, wait_within};
+use crate::{WAIT_TIMEOUT, wait_within};
 
 const GRACE: Duration = Duration::from_secs(20);
 
@@ -70,7 +70,7 @@ impl Process {
 
     #[track_caller]
     pub fn wait(&self) -> Finished {
-        self.wait_within(PATIENCE)
+        self.wait_within(WAIT_TIMEOUT)
     }
 
     #[track_caller]

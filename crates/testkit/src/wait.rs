@@ -4,12 +4,12 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 /// Long enough for a badly overloaded machine. Only a failing test ever waits it out.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const WAIT_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Polls until `probe` gives a value. `what` completes "waiting for …".
 #[track_caller]
 pub fn wait_for<T>(what: &str, probe: impl FnMut() -> Option<T>) -> T {
-    wait_within(PATIENCE, what, probe)
+    wait_within(WAIT_TIMEOUT, what, probe)
 }
 
 #[track_caller]

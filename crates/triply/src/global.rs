@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use triply_client::Config;
-use triply_failover::Failover;
+use triply_client::rpc::RpcClient;
 
 /// Long enough for an election or a quick restart, and short enough for a person at a prompt.
 const CALL_TIMEOUT: Duration = Duration::from_secs(15);
@@ -32,7 +32,7 @@ impl Global {
         Ok(Config::load(self.config.as_ref().ok_or_else(|| Usage(REMEDY.into()))?)?)
     }
 
-    pub fn connect(&self) -> anyhow::Result<Failover> {
-        Ok(self.client_config()?.connect()?.with_patience(CALL_TIMEOUT))
+    pub fn connect(&self) -> anyhow::Result<RpcClient> {
+        Ok(self.client_config()?.connect()?.with_timeout(CALL_TIMEOUT))
     }
 }

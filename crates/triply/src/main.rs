@@ -39,7 +39,7 @@ fn main() -> ExitCode {
     }
     let Cli { command, global } = Cli::parse();
     start_logging(command.log_filter(), global.json);
-    triply_tls::install_provider();
+    triply_net::tls::install_provider();
     match run(command, &global) {
         Ok(code) => code,
         Err(error) if error.is::<output::ClosedPipe>() => ExitCode::SUCCESS,

@@ -2,7 +2,8 @@
 
 use futures::{Stream, TryStreamExt, stream};
 use tonic::Status;
-use triply_failover::{Failover, Rpc};
+use triply_client::rpc::RpcClient;
+use triply_proto::Method;
 use triply_proto::Paged;
 use triply_proto::v1::{
     ApplicationId, GetApplicationRequest, GetApplicationResponse, ListNodesRequest, NodeReport,
@@ -10,11 +11,11 @@ use triply_proto::v1::{
 
 /// Each page of the answer, asked for only when the one before has been taken.
 pub fn pages<R>(
-    cluster: &Failover,
+    cluster: &RpcClient,
     mut request: R,
 ) -> impl Stream<Item = Result<R::Response, Status>>
 where
-    R: Rpc + Paged<Page = R::Response>,
+    R: Method + Paged<Page = R::Response>,
 {
     request.first_page();
     stream::try_unfold(Some(request), move |request| async move {
@@ -26,7 +27,7 @@ where
 }
 
 pub async fn all_nodes(
-    cluster: &Failover,
+    cluster: &RpcClient,
     request: ListNodesRequest,
 ) -> Result<Vec<NodeReport>, Status> {
     pages(cluster, request).map_ok(|page| page.nodes).try_concat().await
@@ -34,7 +35,7 @@ pub async fn all_nodes(
 
 /// An application with all of its containers and nodes.
 pub async fn details(
-    cluster: &Failover,
+    cluster: &RpcClient,
     id: ApplicationId,
 ) -> Result<GetApplicationResponse, Status> {
     let mut request = GetApplicationRequest { id, detailed: true, ..Default::default() };

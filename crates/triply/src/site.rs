@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use toml::{Table, Value};
 use triply_config::merge;
 use triply_hadoop::client_conf;
-use triply_tls::{Authority, DEFAULT_VALIDITY, Identity, Role, TlsFiles};
+use triply_net::tls::{Authority, DEFAULT_VALIDITY, Identity, Role, TlsFiles};
 
 pub const AUTHORITY: &str = "authority";
 pub const HADOOP_CONF: &str = "hadoop-conf";

@@ -8,6 +8,7 @@ use axum::routing::get;
 use futures::TryStreamExt;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use triply_hadoop::view::{ClusterView, NodeView, QueueTree};
 use triply_proto::v1::{
     GetClusterRequest, GetClusterResponse, GetQueuesRequest, ListNodesRequest, ListNodesResponse,
     NodeReport, NodeState, QueueReport,
@@ -15,7 +16,6 @@ use triply_proto::v1::{
 
 use crate::context::{Reply, Routes};
 use crate::guard::Visitor;
-use crate::rest::shapes;
 
 const DOMAIN: &str = "Hadoop:service=ResourceManager,name=";
 
@@ -33,7 +33,8 @@ async fn beans(visitor: Visitor, Query(Selection { qry }): Query<Selection>) -> 
     let cluster = visitor.call(GetClusterRequest { stale: true }).await?;
     let queues = visitor.call(GetQueuesRequest { stale: true }).await?.queues;
     let mut beans = vec![cluster_bean(&cluster)];
-    beans.extend(queues.iter().map(|queue| queue_bean(queue, &cluster)));
+    let tree = QueueTree::new(&queues);
+    beans.extend(queues.iter().map(|queue| queue_bean(&tree, queue, &cluster)));
     beans.retain(|bean| bean["name"].as_str().is_some_and(wanted));
 
     // Monitors take this bean's presence to mean that the replica is the active one.
@@ -70,12 +71,12 @@ fn cluster_bean(cluster: &GetClusterResponse) -> Value {
     })
 }
 
-fn queue_bean(queue: &QueueReport, cluster: &GetClusterResponse) -> Value {
+fn queue_bean(tree: &QueueTree, queue: &QueueReport, cluster: &GetClusterResponse) -> Value {
     let mut kind = "QueueMetrics".to_owned();
     for (depth, part) in queue.path.split('.').enumerate() {
         _ = write!(kind, ",q{depth}={part}");
     }
-    let available = &queue.maximum - &queue.allocated;
+    let available = tree.view(queue).available;
     let mut bean = json!({
         "name": format!("{DOMAIN}{kind}"),
         "modelerType": kind,
@@ -97,7 +98,7 @@ fn queue_bean(queue: &QueueReport, cluster: &GetClusterResponse) -> Value {
     // These are counted for the cluster as a whole.
     if queue.path == "root" {
         let apps = cluster.applications;
-        bean["AppsSubmitted"] = shapes::submitted(apps).into();
+        bean["AppsSubmitted"] = ClusterView::new(cluster).submitted_applications.into();
         bean["AppsCompleted"] = apps.finished.into();
         bean["AppsFailed"] = apps.failed.into();
         bean["AppsKilled"] = apps.killed.into();
@@ -107,18 +108,19 @@ fn queue_bean(queue: &QueueReport, cluster: &GetClusterResponse) -> Value {
 }
 
 fn live_node(node: &NodeReport) -> Value {
+    let view = NodeView::new(node);
     json!({
         "HostName": node.addresses.id.host,
         "Rack": node.rack,
         "State": node.state().word(),
         "NodeId": node.addresses.id,
         "NodeHTTPAddress": node.addresses.http,
-        "LastHealthUpdate": node.last_heard_ms.unwrap_or(0),
+        "LastHealthUpdate": view.last_health_update_ms,
         "HealthReport": node.health_report,
         "NodeManagerVersion": node.version,
         "NumContainers": node.containers,
         "UsedMemoryMB": node.allocated.memory_mb,
-        "AvailableMemoryMB": (&node.capacity - &node.allocated).memory_mb,
+        "AvailableMemoryMB": view.available.memory_mb,
     })
 }
 

@@ -43,5 +43,5 @@ pub async fn serve(service: Service, listener: TcpListener) {
         web.leaders.record(leader, now_ms());
         ready(())
     });
-    tokio::join!(triply_hadoop::http::serve(listener, routes), record_leaders);
+    tokio::join!(triply_net::http::serve(listener, routes), record_leaders);
 }

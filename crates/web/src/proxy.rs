@@ -56,9 +56,7 @@ async fn relay(
         return Ok(Redirect::temporary(&format!("/proxy/{path}/{query}")).into_response());
     };
     let id = parse_id(id)?;
-    // Of the details, only the nodes are needed, and they come with the first page.
-    let request = GetApplicationRequest { id, detailed: true, page_size: 1, ..Default::default() };
-    let found = visitor.call(request).await?;
+    let found = visitor.call(GetApplicationRequest { id, ..Default::default() }).await?;
     let Some(page) = page_of(&found, rest, uri.query()) else {
         return Ok(Redirect::temporary(&format!("/cluster/app/{id}")).into_response());
     };
@@ -69,8 +67,11 @@ async fn relay(
     let outbound = &visitor.web.outbound;
     let permit = outbound.permits.acquire(&found.application)?;
     // It connects to the address that was checked, so that a name cannot resolve elsewhere in between.
-    let target =
-        format!("http://{}{}", own_address(&found, &page).await?, &page[Position::BeforePath..]);
+    let target = format!(
+        "http://{}{}",
+        own_address(&visitor, &found, &page).await?,
+        &page[Position::BeforePath..]
+    );
     let user: String =
         url::form_urlencoded::byte_serialize(visitor.caller.name.as_bytes()).collect();
     let request = outbound.client.request(method, target).headers(only(&headers, &TO_MASTER));
@@ -113,7 +114,11 @@ fn page_of(found: &GetApplicationResponse, rest: &str, query: Option<&str>) -> O
 }
 
 /// The application chooses its URL, so the proxy goes only to its nodes, or to its submitter's host.
-async fn own_address(found: &GetApplicationResponse, page: &Url) -> Result<SocketAddr, Status> {
+async fn own_address(
+    visitor: &Visitor,
+    found: &GetApplicationResponse,
+    page: &Url,
+) -> Result<SocketAddr, Status> {
     if page.scheme() != "http" {
         return Err(Status::failed_precondition(format!(
             "the proxy speaks only HTTP; open {page} directly"
@@ -121,13 +126,20 @@ async fn own_address(found: &GetApplicationResponse, page: &Url) -> Result<Socke
     }
     let (host, port) = (page.host_str().unwrap_or_default(), page.port().unwrap_or(80));
     let candidates = resolve(host).await;
-    // Its master's host is the likeliest, and a node that has the very name needs no look-up.
-    let master = found.application.attempt.master_node.iter().map(|node| &node.id.host);
-    let named = found.nodes.iter().map(|node| &node.id.host).find(|node| *node == host);
-    for own in master.chain(named).chain([&found.submitted_from]) {
+    let master = found.application.attempt.master_node.as_ref().map(|node| &node.id.host);
+    for own in master.into_iter().chain([&found.submitted_from]) {
         if let Some(ip) = resolve(own).await.into_iter().find(|ip| candidates.contains(ip)) {
             return Ok(SocketAddr::new(ip, port));
         }
+    }
+    // Listing its nodes is costly, and seldom needed. They come with the first page of details.
+    let id = found.application.id;
+    let details = GetApplicationRequest { id, detailed: true, page_size: 1, ..Default::default() };
+    let nodes = visitor.call(details).await?.nodes;
+    if nodes.iter().any(|node| node.id.host == host)
+        && let Some(ip) = candidates.first()
+    {
+        return Ok(SocketAddr::new(*ip, port));
     }
     Err(Status::permission_denied(format!(
         "{} names {host:?} as its page, but neither runs there nor was submitted from there",

@@ -13,7 +13,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
-use triply_testkit::{Network, PATIENCE, processes};
+use triply_testkit::{Network, WAIT_TIMEOUT, processes};
 
 use self::clock::Clock;
 use self::daemon::Daemon;
@@ -158,7 +158,10 @@ impl Bed {
     ) -> anyhow::Result<()> {
         let began = Instant::now();
         while !holds(self)? {
-            ensure!(began.elapsed() < PATIENCE, "gave up after {PATIENCE:?} of waiting for {what}");
+            ensure!(
+                began.elapsed() < WAIT_TIMEOUT,
+                "gave up after {WAIT_TIMEOUT:?} of waiting for {what}"
+            );
             self.check_for_crashes()?;
             sleep((began.elapsed() / 20).clamp(Duration::from_millis(20), Duration::from_secs(1)));
         }

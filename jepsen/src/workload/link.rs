@@ -6,7 +6,8 @@ use rand::prelude::*;
 use tokio::time::{sleep, timeout};
 use tonic::transport::Channel;
 use tonic::{Code, Request};
-use triply_failover::{Rpc, is_passing};
+use triply_net::failover::is_retryable;
+use triply_proto::Method;
 
 use crate::history::{Fact, History, Operation, Outcome, Reply};
 
@@ -53,7 +54,7 @@ impl Link {
         }
     }
 
-    pub async fn call<R: Rpc>(
+    pub async fn call<R: Method>(
         &mut self,
         operation: Operation,
         request: Request<R>,
@@ -62,14 +63,14 @@ impl Link {
     }
 
     /// As [`Link::call`], when the checkers need part of the response.
-    pub async fn query<R: Rpc>(
+    pub async fn query<R: Method>(
         &mut self,
         operation: Operation,
         request: Request<R>,
         reply: impl FnOnce(&R::Response) -> Reply,
     ) -> Answer<R::Response> {
         let (replica, began_us) = (self.replica, self.history.now_us());
-        let limit = request.get_ref().hold() + self.limit;
+        let limit = request.get_ref().long_poll_wait() + self.limit;
         let result = timeout(limit, R::send(self.channels[replica].clone(), request)).await;
         self.limit = if result.is_ok() { self.limit * 3 / 4 } else { self.limit * 2 };
         self.limit = self.limit.clamp(SHORTEST_LIMIT, LONGEST_LIMIT);
@@ -78,7 +79,7 @@ impl Link {
             Ok(Err(no)) if matches!(no.code(), Code::NotFound | Code::Aborted) => {
                 (Outcome::Failed, Answer::No)
             }
-            Ok(Err(status)) if !is_passing(&status) => {
+            Ok(Err(status)) if !is_retryable(&status) => {
                 self.history.record(Fact::Surprise(format!(
                     "rm{} refused {operation:?}: {status}",
                     replica + 1

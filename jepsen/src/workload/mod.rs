@@ -21,12 +21,12 @@ use tokio_util::task::TaskTracker;
 use tonic::Code;
 use tonic::transport::Channel;
 use triply_client::Config;
-use triply_failover::Failover;
+use triply_client::rpc::RpcClient;
+use triply_net::tls::{Authority, DEFAULT_VALIDITY, Identity, Role, Tls};
 use triply_proto::v1::{
     ApplicationId, ApplicationReport, AttemptId, GetApplicationRequest, GetClusterRequest,
 };
-use triply_testkit::PATIENCE;
-use triply_tls::{Authority, DEFAULT_VALIDITY, Identity, Role, Tls};
+use triply_testkit::WAIT_TIMEOUT;
 
 use self::link::Link;
 use self::survey::Survey;
@@ -56,7 +56,7 @@ struct Shared {
     node: Vec<Channel>,
     anonymous: Vec<Channel>,
     /// For calls that are not themselves under test.
-    retrying: Failover,
+    retrying: RpcClient,
     survey: Survey,
     actors: Mutex<Actors>,
     newest_probe: Mutex<ApplicationId>,
@@ -86,7 +86,7 @@ impl Workload {
             admin: admin_channels,
             node: channels(&node)?,
             anonymous: channels(&Tls::anonymous(&admin.ca_pem())?)?,
-            retrying: Failover::new(&config.replicas, admin)?.with_patience(PATIENCE),
+            retrying: RpcClient::new(&config.replicas, admin)?.with_timeout(WAIT_TIMEOUT),
             actors: Mutex::new(Actors::new(seed, history.clone(), [false; SIMULATED_NODES])),
             newest_probe: Mutex::default(),
             counter: AtomicU32::new(1_000_000),

@@ -6,7 +6,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use tokio::task::JoinSet;
-use triply_failover::Failover;
+use triply_client::rpc::RpcClient;
 use triply_proto::v1::NewApplicationRequest;
 
 use super::Benchmark;
@@ -35,7 +35,7 @@ fn run(bench: &Bench) -> anyhow::Result<Vec<Figure>> {
 
     let cluster = bench.cluster().nodes(0).start();
     let api = cluster.api();
-    api.failover.prefer(&cluster.daemon(&cluster.leader()).api);
+    api.failover.servers().prefer(&cluster.daemon(&cluster.leader()).api);
     let write = median(rounds, || Ok(api.call(NewApplicationRequest {}).map(drop)?))?;
 
     let (time, replicas) = (Duration::from_secs(bench.scale(10, 3)), pids(&cluster.replicas()));
@@ -84,9 +84,9 @@ fn round_trip(rounds: usize) -> anyhow::Result<Duration> {
 }
 
 /// How many writes are acknowledged in `time`.
-async fn crowd(replicas: &Failover, time: Duration) -> anyhow::Result<u64> {
+async fn crowd(replicas: &RpcClient, time: Duration) -> anyhow::Result<u64> {
     let end = Instant::now() + time;
-    let writer = |replicas: Failover| async move {
+    let writer = |replicas: RpcClient| async move {
         let mut count = 0;
         while Instant::now() < end {
             replicas.call(NewApplicationRequest {}).await?;

@@ -32,7 +32,7 @@ fn run(bench: &Bench) -> anyhow::Result<Vec<Figure>> {
 
 fn round(cluster: &Cluster, api: &Api, signal: Signal) -> anyhow::Result<Duration> {
     let leader = cluster.daemon(&cluster.leader());
-    api.failover.prefer(&leader.api);
+    api.failover.servers().prefer(&leader.api);
     api.call(NewApplicationRequest {})?;
     wait_until("the followers to draw level", || {
         let applied = |address: &str| api.describe(address).ok()?.applied_index;

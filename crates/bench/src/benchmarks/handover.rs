@@ -34,7 +34,7 @@ fn run(bench: &Bench) -> anyhow::Result<Vec<Figure>> {
 }
 
 fn round(cluster: &Cluster, api: &Api, admin: &Admin) -> anyhow::Result<Duration> {
-    api.failover.prefer(&cluster.daemon(&cluster.leader()).api);
+    api.failover.servers().prefer(&cluster.daemon(&cluster.leader()).api);
     api.call(NewApplicationRequest {})?;
     thread::scope(|scope| {
         let transfer = scope.spawn(|| {

@@ -6,9 +6,9 @@ use tokio::task::JoinSet;
 use tokio::time::sleep_until;
 use tonic::transport::Channel;
 use tonic::{Code, Request, Status};
-use triply_failover::Rpc;
+use triply_net::tls::Role;
+use triply_proto::Method;
 use triply_proto::v1::*;
-use triply_tls::Role;
 
 use super::Benchmark;
 use super::scale::{TRICKLE, largest_mb, start};
@@ -86,13 +86,14 @@ async fn at_rate(channels: &[Channel], rate: f64, time: Duration) -> Vec<Result<
 
 async fn submit_and_kill(channel: Channel) -> Result<Duration, Status> {
     let began = Instant::now();
-    let id = Rpc::send(channel.clone(), Request::new(NewApplicationRequest {})).await?.id;
+    let id = Method::send(channel.clone(), Request::new(NewApplicationRequest {})).await?.id;
     let submit = SubmitApplicationRequest {
         id,
         submission: Submission { unmanaged: true, ..Default::default() },
         launch: Launch { commands: vec!["x".repeat(LAUNCH_BYTES)], ..Default::default() },
     };
-    Rpc::send(channel.clone(), Request::new(submit)).await?;
-    Rpc::send(channel, Request::new(KillApplicationRequest { id, ..Default::default() })).await?;
+    Method::send(channel.clone(), Request::new(submit)).await?;
+    Method::send(channel, Request::new(KillApplicationRequest { id, ..Default::default() }))
+        .await?;
     Ok(began.elapsed())
 }

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use triply_consensus::v1::CheckpointRequest;
 use triply_consensus::v1::raft_admin_client::RaftAdminClient;
 use triply_hadoop::client_conf::document;
+use triply_net::tls::Role;
 use triply_proto::v1::{GetClusterRequest, NewApplicationRequest};
 use triply_testkit::{Api, Cluster, wait_for, wait_until};
-use triply_tls::Role;
 
 use super::Benchmark;
 use crate::figure::percentile;
@@ -79,7 +79,7 @@ fn run(bench: &Bench) -> anyhow::Result<Vec<Figure>> {
         repeat_for(WATCH, || _ = fetch("/ws/v1/cluster/apps"))
     })?);
 
-    api.failover.prefer(&leader.api);
+    api.failover.servers().prefer(&leader.api);
     let write = || time(|| _ = api.call(NewApplicationRequest {}).expect("a write goes through"));
     figures.push(Figure::millis(
         "a write, median",
@@ -126,7 +126,7 @@ fn run(bench: &Bench) -> anyhow::Result<Vec<Figure>> {
     drop(load);
     sleep(WATCH);
     let leader = cluster.daemon(&cluster.leader());
-    api.failover.prefer(&leader.api);
+    api.failover.servers().prefer(&leader.api);
     figures.extend([
         Figure::millis("slowest write, callers silent", slowest_write(&leader.api, false)),
         Figure::millis(

@@ -10,7 +10,7 @@ use triply_hadoop::proto::yarn::{self, ContainerState, NodeAction};
 use triply_hadoop::records::int;
 use triply_proto::v1::{ContainerId, NodeId};
 
-use super::{Delivery, MasterLink, NodeLink, PATIENCE, SLOTS, Wire, container_size};
+use super::{CALL_TIMEOUT, Delivery, MasterLink, NodeLink, SLOTS, Wire, container_size};
 
 const USER: Login = Login::Simple { user: "load" };
 const RETRY: Duration = Duration::from_millis(100);
@@ -78,7 +78,7 @@ impl Line {
                 {
                     return Err(exception).context(method.to_owned());
                 }
-                Err(error) if began.elapsed() > PATIENCE => {
+                Err(error) if began.elapsed() > CALL_TIMEOUT => {
                     return Err(error).context(method.to_owned());
                 }
                 Err(_) => self.addresses.rotate_left(1),

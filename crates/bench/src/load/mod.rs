@@ -33,7 +33,7 @@ const JOINING: usize = 64;
 /// is handed as many containers at once as a node of a small one.
 const NODES_PER_JOINING_MASTER: usize = 64;
 const FIRST_PORT: u32 = 10_000;
-const PATIENCE: Duration = Duration::from_secs(600);
+const CALL_TIMEOUT: Duration = Duration::from_secs(600);
 
 pub trait Wire: Send + Sync + 'static {
     type Node: NodeLink;
@@ -173,7 +173,7 @@ impl Load {
         let began = Instant::now();
         while *self.floor.ready.lock() < count {
             self.check()?;
-            if began.elapsed() > PATIENCE {
+            if began.elapsed() > CALL_TIMEOUT {
                 bail!("only {} of {count} nodes and masters became ready", self.floor.ready.lock());
             }
             std::thread::sleep(Duration::from_millis(20));

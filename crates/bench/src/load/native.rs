@@ -2,12 +2,12 @@
 
 use std::sync::OnceLock;
 
-use triply_failover::{Failover, idle_heartbeat_wait_ms};
+use triply_client::rpc::{RpcClient, idle_heartbeat_wait_ms};
+use triply_net::tls::{Authority, DEFAULT_VALIDITY, Identity, Role, Tls};
 use triply_proto::v1::*;
 use triply_testkit::Cluster;
-use triply_tls::{Authority, DEFAULT_VALIDITY, Identity, Role, Tls};
 
-use super::{Delivery, MasterLink, NodeLink, PATIENCE, SLOTS, Wire, container_size};
+use super::{CALL_TIMEOUT, Delivery, MasterLink, NodeLink, SLOTS, Wire, container_size};
 
 /// The longest that a replica allows.
 const MASTER_WAIT_MS: u32 = 10_000;
@@ -18,16 +18,16 @@ pub struct NativeWire {
     replicas: Vec<String>,
     as_node: Tls,
     as_user: Tls,
-    shared: Vec<OnceLock<Failover>>,
+    shared: Vec<OnceLock<RpcClient>>,
 }
 
 pub struct Node {
-    replicas: Failover,
+    replicas: RpcClient,
     request: HeartbeatRequest,
 }
 
 pub struct Master {
-    replicas: Failover,
+    replicas: RpcClient,
     token: Token,
     cursor: u64,
     sequence: u32,
@@ -62,14 +62,15 @@ impl Wire for NativeWire {
         };
         let request =
             HeartbeatRequest { node: id, spec: Some(spec), incarnation: 1, ..Default::default() };
-        let replicas = Failover::for_heartbeats(&self.replicas, self.as_node.clone())?;
-        let mut node = Node { replicas: replicas.with_patience(PATIENCE), request };
+        let replicas = RpcClient::for_heartbeats(&self.replicas, self.as_node.clone())?;
+        let mut node = Node { replicas: replicas.with_timeout(CALL_TIMEOUT), request };
         node.beat(&[], &[], false).await?;
         Ok(node)
     }
 
     async fn master(&self, index: usize, queue: String) -> anyhow::Result<Master> {
-        let fresh = Failover::new(&self.replicas, self.as_user.clone())?.with_patience(PATIENCE);
+        let fresh =
+            RpcClient::new(&self.replicas, self.as_user.clone())?.with_timeout(CALL_TIMEOUT);
         let replicas = self.shared[index % MASTER_CONNECTIONS].get_or_init(|| fresh).clone();
         let id = replicas.call(NewApplicationRequest {}).await?.id;
         let submission = Submission {

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 use tonic::transport::Channel;
 use tonic::{Code, Response, Status};
-use triply_tls::{Role, Tls};
+use triply_net::tls::{Role, Tls};
 
 use crate::error::FileError;
 use crate::member::{MAX_LAG, founding_id, unknown_member};

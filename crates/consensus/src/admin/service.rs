@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryFutureExt};
 use tonic::{Code, Request, Response, Status};
-use triply_tls::{Identity, Role};
+use triply_net::tls::{Identity, Role};
 
 use crate::checkpoint;
 use crate::runtime::Runtime;

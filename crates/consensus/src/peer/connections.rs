@@ -11,7 +11,7 @@ use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::Channel;
 use tonic::{Request, Status};
-use triply_tls::{Role, Tls};
+use triply_net::tls::{Role, Tls};
 
 use crate::error::Halt;
 use crate::internal::Route;

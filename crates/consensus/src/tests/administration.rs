@@ -11,7 +11,7 @@ async fn bootstrap_is_explicit_and_happens_once() {
     }
     let admin = cluster.admin();
     assert_says(admin.members().await.unwrap_err(), "triply raft bootstrap");
-    let user = cluster.client(triply_tls::Role::User);
+    let user = cluster.client(triply_net::tls::Role::User);
     assert_says(user.bootstrap().await.unwrap_err(), "needs an admin's certificate");
 
     let (first, second) = tokio::join!(admin.bootstrap(), admin.bootstrap());

@@ -16,7 +16,7 @@ use tempfile::TempDir;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tonic::transport::Server;
-use triply_tls::{Authority, DEFAULT_VALIDITY, Identity, Tls};
+use triply_net::tls::{Authority, DEFAULT_VALIDITY, Identity, Tls};
 
 use crate::local::LocalReplica;
 use crate::{Admin, Fatal, Image, Machine, Options, Replica, Role, Tuning, Unreadable};
@@ -113,17 +113,17 @@ impl Cluster {
         self.dir.path().join(name)
     }
 
-    fn tls(&self, name: &str, role: triply_tls::Role) -> Tls {
+    fn tls(&self, name: &str, role: triply_net::tls::Role) -> Tls {
         let issued = self.authority.issue(&Identity::new(name, role), &[], DEFAULT_VALIDITY);
         let folder = tempfile::tempdir_in(&self.dir).unwrap().keep();
         Tls::load(&issued.unwrap().write(&folder, name).unwrap()).unwrap()
     }
 
     fn admin(&self) -> Admin {
-        self.client(triply_tls::Role::Admin)
+        self.client(triply_net::tls::Role::Admin)
     }
 
-    fn client(&self, role: triply_tls::Role) -> Admin {
+    fn client(&self, role: triply_net::tls::Role) -> Admin {
         let addresses: Vec<_> = self.running.keys().map(|name| self.api_address(name)).collect();
         Admin::new(self.tls("tester", role), &addresses)
     }
@@ -139,7 +139,7 @@ impl Cluster {
         machine: &M,
     ) -> Result<Replica<M>, Fatal> {
         let (tls, peer_address) =
-            (self.tls(name, triply_tls::Role::Replica), self.address(name, 7400));
+            (self.tls(name, triply_net::tls::Role::Replica), self.address(name, 7400));
         // A predecessor lets go of its port and folder in the background.
         let listener = eventually(async || TcpListener::bind(&peer_address).ok()).await;
         let options = Options {
@@ -158,7 +158,7 @@ impl Cluster {
         let words = Words::default();
         let replica = self.open(name, &words).await?;
         let (tls, api_address) =
-            (self.tls(name, triply_tls::Role::Replica), self.api_address(name));
+            (self.tls(name, triply_net::tls::Role::Replica), self.api_address(name));
         let listener = eventually(async || tokio::net::TcpListener::bind(&api_address).await.ok());
         let (incoming, service) = (tls.incoming(listener.await), replica.admin_service());
         let stop = CancellationToken::new();

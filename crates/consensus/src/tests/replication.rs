@@ -106,7 +106,7 @@ async fn a_leader_without_a_quorum_stops_being_active_and_fails_its_callers() {
         cluster.kill(name).await;
     }
     let replica = cluster.replica(&leader).clone();
-    let epoch = replica.leadership().borrow().reign;
+    let epoch = replica.leadership().borrow().epoch;
     assert!(replica.propose("unheard".into()).await.is_err());
     assert_eq!(replica.read_barrier().await, Err(Unavailable::NoQuorum));
     assert!(!replica.is_active());
@@ -115,7 +115,7 @@ async fn a_leader_without_a_quorum_stops_being_active_and_fails_its_callers() {
     cluster.start(&others[0]).await.unwrap();
     cluster.write("heard").await;
     let now = replica.leadership().borrow().clone();
-    assert!(now.role != Role::Leading || now.reign > epoch);
+    assert!(now.role != Role::Leading || now.epoch > epoch);
 }
 
 #[tokio::test]

@@ -104,7 +104,7 @@ impl Call {
 /// Serves until it is dropped, which closes every connection.
 pub async fn serve(listener: TcpListener, handler: impl Handler) {
     let handler = Arc::new(handler);
-    triply_listener::serve(listener, MAX_CONNECTIONS, |stream, peer| {
+    triply_net::listener::serve(listener, MAX_CONNECTIONS, |stream, peer| {
         serve_connection(stream, peer.ip().to_canonical(), handler.clone())
     })
     .await;

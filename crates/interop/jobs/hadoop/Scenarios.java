@@ -147,7 +147,7 @@ public final class Scenarios {
     context.setMaxAppAttempts(2);
     context.setKeepContainersAcrossApplicationAttempts(true);
     context.setAMContainerSpec(Master.launch(String.format(
-        "{{JAVA_HOME}}/bin/java -XX:TieredStopAtLevel=1 -XX:+UseSerialGC -cp '%s' Scenarios heir 2><LOG_DIR>/stderr",
+        "{{JAVA_HOME}}/bin/java -XX:TieredStopAtLevel=1 -XX:+UseSerialGC -cp '%s' Scenarios successor 2><LOG_DIR>/stderr",
         System.getProperty("java.class.path"))));
     var id = yarn.submitApplication(context);
     Script.until("the end", () -> yarn.getApplicationReport(id).getFinishTime() > 0);
@@ -155,7 +155,7 @@ public final class Scenarios {
   }
 
   /** The master of {@link #keptContainers}. */
-  static void heir() throws Exception {
+  static void successor() throws Exception {
     var master = new Master(UserGroupInformation.getCurrentUser());
     var inherited = master.registration.getContainersFromPreviousAttempts();
     if (inherited.isEmpty()) {

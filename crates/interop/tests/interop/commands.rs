@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use triply_interop::{JVM_PATIENCE, java};
+use triply_interop::{JVM_TIMEOUT, java};
 use triply_testkit::{Builder, Cluster, Finished, Process};
 
 fn cluster() -> Builder {
@@ -36,7 +36,7 @@ impl Yarn {
         let mut command =
             java::hadoop_program(&self.0, &format!("org.apache.hadoop.yarn.client.cli.{class}"));
         command.args(args).env("HADOOP_USER_NAME", user);
-        Process::spawn(command).wait_within(JVM_PATIENCE)
+        Process::spawn(command).wait_within(JVM_TIMEOUT)
     }
 
     #[track_caller]

@@ -6,7 +6,7 @@ use std::fs;
 use prost::Message;
 use prost_types::field_descriptor_proto::Label;
 use prost_types::{DescriptorProto, EnumDescriptorProto, FieldDescriptorProto, FileDescriptorSet};
-use triply_interop::{JVM_PATIENCE, java};
+use triply_interop::{JVM_TIMEOUT, java};
 use triply_testkit::Process;
 
 /// Under `org.apache.hadoop`.
@@ -31,7 +31,7 @@ fn every_field_and_value_is_as_hadoop_declares_it() {
     command
         .arg("hadoop.bin")
         .args(GENERATED_CLASSES.map(|class| format!("org.apache.hadoop.{class}")));
-    Process::spawn(command).wait_within(JVM_PATIENCE).ok();
+    Process::spawn(command).wait_within(JVM_TIMEOUT).ok();
     let theirs = Schema::of(
         FileDescriptorSet::decode(&*fs::read(folder.path().join("hadoop.bin")).unwrap()).unwrap(),
     );

@@ -1,7 +1,7 @@
 //! Flink, started with the commands in docs/flink.md.
 
 use triply_interop::{
-    Flink, JVM_PATIENCE, Spark, cluster, documented, kill_leader, wait_for_output,
+    Flink, JVM_TIMEOUT, Spark, cluster, documented, kill_leader, wait_for_output,
 };
 use triply_testkit::Process;
 
@@ -25,7 +25,7 @@ fn application_mode_rides_through_two_failovers() {
     kill_leader(&cluster);
     job.finish(&submitter);
 
-    submitter.wait_within(JVM_PATIENCE).ok();
+    submitter.wait_within(JVM_TIMEOUT).ok();
     let logs = wait_for_success(&cluster, 1);
     let count = |text| logs.matches(text).count();
     assert_eq!((count("containers from previous attempts"), count(OUT_OF_SYNC)), (1, 0), "{logs}");
@@ -37,17 +37,17 @@ fn application_mode_rides_through_two_failovers() {
 fn a_session_takes_two_jobs() {
     let cluster = cluster().replicas(1).start();
     let flink = Flink::new(&cluster);
-    flink.spawn(&documented("flink.md", "Start a session")).wait_within(JVM_PATIENCE).ok();
+    flink.spawn(&documented("flink.md", "Start a session")).wait_within(JVM_TIMEOUT).ok();
     let session = format!("SESSION={}", applications(&cluster)[0]["id"]);
     for name in ["first", "second"] {
         let job = Job::new(&cluster, name);
         let submitter = submit(&flink, &job, "Run a job in it", &session);
         job.finish(&submitter);
-        submitter.wait_within(JVM_PATIENCE).ok();
+        submitter.wait_within(JVM_TIMEOUT).ok();
     }
     flink
         .spawn(&format!("{session}\n{}", documented("flink.md", "End it")))
-        .wait_within(JVM_PATIENCE)
+        .wait_within(JVM_TIMEOUT)
         .ok();
     wait_for_success(&cluster, 1);
 }

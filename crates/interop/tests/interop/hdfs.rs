@@ -3,12 +3,12 @@
 use std::fs;
 use std::net::TcpListener;
 
-use triply_hadoop::xml::Configuration;
 use triply_interop::hadoop::{self, Hdfs, USER};
-use triply_interop::{Flink, JVM_PATIENCE, Spark, cluster, documented};
+use triply_interop::{Flink, JVM_TIMEOUT, Spark, cluster, documented};
 use triply_proto::v1::local_resource::{Source, Visibility};
 use triply_proto::v1::{LocalResource, LogAggregation};
 use triply_testkit::{Cluster, wait_within};
+use triply_text::xml::Configuration;
 
 use crate::job::{Job, wait_for_success};
 
@@ -45,7 +45,7 @@ fn spark_stages_itself() {
     let submitter =
         spark.set("spark.test.folder", job.folder.to_str().unwrap()).spawn("sum.py", &script);
     job.finish(&submitter);
-    let finished = submitter.wait_within(JVM_PATIENCE);
+    let finished = submitter.wait_within(JVM_TIMEOUT);
     assert!(
         finished.succeeded() && finished.stderr.contains("-> hdfs://site/user/ann/.sparkStaging"),
         "{finished}"
@@ -66,7 +66,7 @@ fn flink_stages_itself() {
     );
     let submitter = flink.spawn(&on_a_private_disk(&cluster, "FLINK_HOME", &command));
     job.finish(&submitter);
-    submitter.wait_within(JVM_PATIENCE).ok();
+    submitter.wait_within(JVM_TIMEOUT).ok();
     wait_for_success(&cluster, 1);
     assert!(hdfs.was_read("/user/ann/.flink/"));
 }
@@ -149,7 +149,7 @@ fn fetches_and_uploads_pass_over_a_silent_namenode() {
     request.submission.max_attempts = 1;
     let id = request.id;
     api.call(request).unwrap();
-    let report = wait_within(JVM_PATIENCE, "the logs to be uploaded", || {
+    let report = wait_within(JVM_TIMEOUT, "the logs to be uploaded", || {
         let report = api.details(id).application;
         (report.log_aggregation() == LogAggregation::Succeeded).then_some(report)
     });

@@ -9,7 +9,7 @@ use triply_hadoop::proto::yarn;
 use triply_hadoop::tokens::{Claims, MasterClaims, NodeClaims};
 use triply_interop::{cluster, yarn_site};
 use triply_proto::v1::{MasterKey, Token};
-use triply_testkit::{Cluster, PATIENCE};
+use triply_testkit::{Cluster, WAIT_TIMEOUT};
 
 /// A preamble, and a context that names the user `u`.
 const OPENING: &[u8] = b"hrpc\x09\0\0\0\0\0\x09\x02\x18\x05\x05\x12\x03\x0a\x01u";
@@ -27,7 +27,7 @@ fn peak_memory_mb(cluster: &Cluster, id: &str) -> u64 {
 /// Sends `input` and waits for the server to hang up, whether or not it reads it all.
 fn send(address: &str, input: &[u8]) {
     let mut stream = TcpStream::connect(address).unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
     stream.write_all(input).and_then(|()| stream.shutdown(Shutdown::Write)).ok();
     if let Err(error) = stream.read_to_end(&mut Vec::new()) {
         assert_eq!(error.kind(), std::io::ErrorKind::ConnectionReset);

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use serde_json::Value;
-use triply_interop::JVM_PATIENCE;
+use triply_interop::JVM_TIMEOUT;
 use triply_proto::v1::LogAggregation;
 use triply_testkit::{Cluster, Process, Signal, wait_within};
 
@@ -55,7 +55,7 @@ impl<'a> Job<'a> {
         mut probe: impl FnMut() -> Option<T>,
     ) -> T {
         let mut polls = 0;
-        wait_within(JVM_PATIENCE, what, || {
+        wait_within(JVM_TIMEOUT, what, || {
             polls += 1;
             if polls % 50 == 0 {
                 assert!(
@@ -100,7 +100,7 @@ pub fn wait_for_upload(cluster: &Cluster) {
     let settled = |status: &LogAggregation| {
         !matches!(status, LogAggregation::NotStart | LogAggregation::Running)
     };
-    let status = wait_within(JVM_PATIENCE, "the upload", || {
+    let status = wait_within(JVM_TIMEOUT, "the upload", || {
         Some(api.applications()[0].log_aggregation()).filter(settled)
     });
     assert_eq!(status, LogAggregation::Succeeded);

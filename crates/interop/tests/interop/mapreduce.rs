@@ -6,7 +6,7 @@ use std::path::Path;
 
 use triply_hadoop::client_conf::document;
 use triply_interop::hadoop::{self, Hdfs};
-use triply_interop::{JVM_PATIENCE, cluster, java, kill_leader};
+use triply_interop::{JVM_TIMEOUT, cluster, java, kill_leader};
 use triply_testkit::Cluster;
 
 use crate::job::{Job, OUT_OF_SYNC, wait_for_success, wait_for_upload};
@@ -76,7 +76,7 @@ fn word_count_rides_through_a_failover_and_its_logs_outlive_their_nodes() {
     has_every_map(hadoop::run(&cluster, LOGS_CLI, &["-applicationId", &id]));
     kill_leader(&cluster);
     job.signal("go");
-    let finished = submitter.wait_within(JVM_PATIENCE);
+    let finished = submitter.wait_within(JVM_TIMEOUT);
     assert!(finished.succeeded() && finished.stderr.contains("Shuffled Maps =6"), "{finished}");
 
     let parts = ["part-r-00000", "part-r-00001"]

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use triply_interop::{Flink, JVM_PATIENCE, Spark, cluster, wait_for_output};
+use triply_interop::{Flink, JVM_TIMEOUT, Spark, cluster, wait_for_output};
 use triply_testkit::{Cluster, Http, HttpAnswer, Port, wait_within};
 
 use crate::job::{Job, applications, wait_for_success};
@@ -49,7 +49,7 @@ fn sparks_page_is_served_and_then_its_history() {
     );
     assert_eq!(http.get(&format!("{proxy}/static/webui.css")).status, 200);
     job.finish(&submitter);
-    submitter.wait_within(JVM_PATIENCE).ok();
+    submitter.wait_within(JVM_TIMEOUT).ok();
     wait_for_success(&cluster, 1);
 
     let server = configured().spawn(
@@ -61,7 +61,7 @@ fn sparks_page_is_served_and_then_its_history() {
     let path = answer.header("location").strip_prefix(&format!("http://{history}")).unwrap();
     let shows_the_job =
         || follow(&Http::new(history.clone()), path).body.contains("Completed Jobs").then_some(());
-    wait_within(JVM_PATIENCE, "the history server to show the job", shows_the_job);
+    wait_within(JVM_TIMEOUT, "the history server to show the job", shows_the_job);
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Spark, started with the commands in docs/spark.md.
 
 use triply_interop::{
-    JVM_PATIENCE, Spark, cluster, documented, framework, kill_leader, wait_for_output,
+    JVM_TIMEOUT, Spark, cluster, documented, framework, kill_leader, wait_for_output,
 };
 use triply_testkit::{Cluster, Process};
 
@@ -23,7 +23,7 @@ fn rides_through_two_failovers(cluster: &Cluster, spark: Spark, mode: &str) {
     kill_leader(cluster);
     job.finish(&submitter);
 
-    let finished = submitter.wait_within(JVM_PATIENCE);
+    let finished = submitter.wait_within(JVM_TIMEOUT);
     assert!(finished.succeeded(), "{finished}");
     let logs = wait_for_success(cluster, 1) + &finished.stderr;
     let count = |text| logs.matches(text).count();
@@ -70,7 +70,7 @@ fn a_killed_executor_is_replaced_and_a_killed_master_gets_attempt_2() {
     kill_jvm(&cluster, &format!("{first_attempt}_000001"));
     job.wait_for_containers(5, &submitter);
     job.finish(&submitter);
-    submitter.wait_within(JVM_PATIENCE).ok();
+    submitter.wait_within(JVM_TIMEOUT).ok();
     wait_for_success(&cluster, 2);
 }
 
@@ -94,7 +94,7 @@ fn dynamic_allocation_grows_and_shrinks() {
     job.signal("go");
     wait_for_executors(0);
     job.signal("stop");
-    submitter.wait_within(JVM_PATIENCE).ok();
+    submitter.wait_within(JVM_TIMEOUT).ok();
     wait_for_success(&cluster, 1);
 }
 
@@ -114,7 +114,7 @@ fn an_idle_shell_works_after_a_failover() {
     kill_leader(&cluster);
     job.signal("go");
     wait_for_output(&shell, "second 500500");
-    shell.wait_within(JVM_PATIENCE).ok();
+    shell.wait_within(JVM_TIMEOUT).ok();
     assert!(!wait_for_success(&cluster, 1).contains(OUT_OF_SYNC));
 }
 
@@ -134,7 +134,7 @@ fn a_job_runs_on_while_its_replica_is_replaced() {
     cluster.kill("rm2");
     job.finish(&submitter);
 
-    submitter.wait_within(JVM_PATIENCE).ok();
+    submitter.wait_within(JVM_TIMEOUT).ok();
     let logs = wait_for_success(&cluster, 1);
     assert!(!logs.contains(OUT_OF_SYNC) && !logs.contains("Lost executor"), "{logs}");
 }

@@ -1,7 +1,7 @@
 //! Hadoop's own NodeManagers, with Triply as their ResourceManager.
 
 use triply_interop::hadoop::{self, StockNode};
-use triply_interop::{JVM_PATIENCE, Spark, cluster, kill_leader, wait_for_output};
+use triply_interop::{JVM_TIMEOUT, Spark, cluster, kill_leader, wait_for_output};
 use triply_proto::v1::NodeState;
 use triply_testkit::{Port, wait_until};
 
@@ -33,7 +33,7 @@ fn spark_rides_through_a_failover_on_stock_nodes() {
     job.wait_for_containers(2, &submitter);
     kill_leader(&cluster);
     job.finish(&submitter);
-    submitter.wait_within(JVM_PATIENCE).ok();
+    submitter.wait_within(JVM_TIMEOUT).ok();
 
     // A node uploads only once it is told that the application is over.
     wait_for_upload(&cluster);

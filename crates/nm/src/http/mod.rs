@@ -32,7 +32,7 @@ pub async fn serve(node: Arc<Node>, listener: TcpListener) -> anyhow::Result<()>
         .route("/metrics", get(metrics::prometheus))
         .route("/mapOutput", get(shuffle::map_output))
         .with_state(node);
-    triply_hadoop::http::serve(listener, routes).await;
+    triply_net::http::serve(listener, routes).await;
     Ok(())
 }
 

@@ -9,6 +9,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tonic::Status;
 use triply_hadoop::rest::{Failure, parse_id};
+use triply_hadoop::view::log_url;
 use triply_proto::exit_status::INVALID;
 
 use super::extract::Shared;
@@ -112,7 +113,6 @@ fn describe_container(node: &Node, ledger: &Ledger, container: &Container) -> Va
     };
     let (id, exit) = (container.id, container.exit.as_ref());
     let user = ledger.application(id.application()).map_or("", |application| &application.user);
-    let owner = percent_encoding::utf8_percent_encode(user, percent_encoding::NON_ALPHANUMERIC);
     json!({
         "id": id,
         "state": state,
@@ -122,7 +122,7 @@ fn describe_container(node: &Node, ledger: &Ledger, container: &Container) -> Va
         "totalMemoryNeededMB": container.size.memory_mb,
         "totalVCoresNeeded": container.size.vcores,
         "executionType": "GUARANTEED",
-        "containerLogsLink": format!("http://{}/node/containerlogs/{id}/{owner}", node.address(node.config.listen.http_port)),
+        "containerLogsLink": log_url(&node.address(node.config.listen.http_port), id, user),
         "nodeId": node.id,
     })
 }

@@ -117,7 +117,7 @@ fn check_unchanged(resource: &LocalResource, modified_ms: u64) -> Result<()> {
 
 /// A web server's modification time is not compared, as Hadoop does not read it either.
 fn download_from_web(url: Url, budget: &mut Budget, target: &Path) -> Result<()> {
-    triply_tls::install_provider();
+    triply_net::tls::install_provider();
     let runtime = Runtime::new()?;
     let client = reqwest::Client::builder().connect_timeout(WEB_TIMEOUT).read_timeout(WEB_TIMEOUT);
     let response = runtime.block_on(async { client.build()?.get(url).send().await })?;

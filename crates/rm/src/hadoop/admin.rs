@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use futures::future::try_join_all;
 use tonic::Code;
 use triply_hadoop::ipc::{Call, Exception};
 use triply_hadoop::proto::common::{GetServiceStatusResponse, HaServiceState};
@@ -9,6 +10,9 @@ use triply_hadoop::proto::yarn::{self, DecommissionType};
 use triply_proto::v1::{self, NodeId, NodeState, UpdateNodeRequest};
 
 use super::{Answer, Session, exception, exception_among};
+
+/// Changes that are proposed together share an entry of the log, and so one commit.
+const NODES_AT_ONCE: usize = 1000;
 
 impl Session<'_> {
     pub(super) async fn serve_high_availability(&self, call: &Call) -> Answer<Vec<u8>> {
@@ -87,25 +91,19 @@ impl Session<'_> {
     }
 
     async fn resize_nodes(&self, request: yarn::UpdateNodeResourceRequest) -> Answer<()> {
-        for change in request.node_resource_map {
-            let capacity = Some((&change.resource_option.resource).into());
-            self.ask(UpdateNodeRequest {
-                id: change.node_id.into(),
-                capacity,
-                ..Default::default()
-            })
-            .await?;
-        }
-        Ok(())
+        let updates = request.node_resource_map.into_iter().map(|change| UpdateNodeRequest {
+            id: change.node_id.into(),
+            capacity: Some((&change.resource_option.resource).into()),
+            ..Default::default()
+        });
+        self.update_nodes(updates.collect()).await
     }
 
     async fn remove_labels(&self, request: yarn::RemoveFromClusterNodeLabelsRequest) -> Answer<()> {
-        for node in self.list_nodes().await? {
-            if request.node_labels.contains(&node.partition) {
-                self.label(node.addresses.id, String::new()).await?;
-            }
-        }
-        Ok(())
+        let mut nodes = self.list_nodes().await?;
+        nodes.retain(|node| request.node_labels.contains(&node.partition));
+        let updates = nodes.into_iter().map(|node| relabel(node.addresses.id, String::new()));
+        self.update_nodes(updates.collect()).await
     }
 
     async fn replace_labels(&self, request: yarn::ReplaceLabelsOnNodeRequest) -> Answer<()> {
@@ -125,17 +123,20 @@ impl Session<'_> {
             }
             changes.extend(ids.into_iter().map(|id| (id.clone(), node_labels.concat())));
         }
-        for (id, label) in changes {
-            self.label(id, label).await?;
+        self.update_nodes(changes.into_iter().map(|(id, label)| relabel(id, label)).collect()).await
+    }
+
+    async fn update_nodes(&self, updates: Vec<UpdateNodeRequest>) -> Answer<()> {
+        for batch in updates.chunks(NODES_AT_ONCE) {
+            let calls: Vec<_> = batch.iter().map(|update| self.ask(update.clone())).collect();
+            try_join_all(calls).await?;
         }
         Ok(())
     }
+}
 
-    async fn label(&self, id: NodeId, label: String) -> Answer<()> {
-        self.ask(UpdateNodeRequest { id, partition: Some(label), ..Default::default() })
-            .await
-            .map(drop)
-    }
+fn relabel(id: NodeId, label: String) -> UpdateNodeRequest {
+    UpdateNodeRequest { id, partition: Some(label), ..Default::default() }
 }
 
 /// A label needs no declaring: it exists while a node has it.

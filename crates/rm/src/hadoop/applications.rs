@@ -142,7 +142,7 @@ impl Session<'_> {
         let found = found.ok_or_else(|| {
             Exception::new(Exception::CONTAINER_NOT_FOUND, format!("there is no record of {id}"))
         })?;
-        let container_report = reports::container(found, &page.application.user);
+        let container_report = reports::container(&found, &page.application.user);
         Ok(yarn::GetContainerReportResponse { container_report })
     }
 
@@ -154,7 +154,7 @@ impl Session<'_> {
         let found = self.find(attempt.application, true).await?;
         let own = found.containers.into_iter().filter(|container| container.id.attempt == attempt);
         let containers =
-            own.map(|container| reports::container(container, &found.application.user)).collect();
+            own.map(|container| reports::container(&container, &found.application.user)).collect();
         Ok(yarn::GetContainersResponse { containers })
     }
 
@@ -189,8 +189,7 @@ fn submission(context: yarn::ApplicationSubmissionContext) -> v1::Submission {
         kind: context.application_type,
         queue: context.queue,
         priority: context.priority.map(|priority| priority.priority),
-        // Livy finds its applications by the lower-cased tag.
-        tags: context.application_tags.iter().map(|tag| tag.to_lowercase()).collect(),
+        tags: context.application_tags,
         unmanaged: context.unmanaged_am,
         gang: None,
         master_size: size.map(Into::into).unwrap_or_default(),

@@ -1,12 +1,14 @@
 //! A client's calls about nodes and queues.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use triply_hadoop::proto::yarn;
 use triply_hadoop::records::{int, long};
+use triply_hadoop::view::{ClusterView, QueueTree, Ratio, resource_units};
 use triply_proto::v1::{self, QueueReport, Resources};
 
 use super::{Answer, Session, reports};
+use crate::service::QueueName;
 
 impl Session<'_> {
     pub(super) async fn overview(&self) -> Answer<v1::GetClusterResponse> {
@@ -14,9 +16,10 @@ impl Session<'_> {
     }
 
     pub(super) async fn metrics(&self) -> Answer<yarn::GetClusterMetricsResponse> {
-        let nodes = self.overview().await?.nodes;
+        let cluster = self.overview().await?;
+        let nodes = cluster.nodes;
         let cluster_metrics = yarn::YarnClusterMetrics {
-            num_node_managers: int(nodes.running + nodes.unhealthy + nodes.decommissioning),
+            num_node_managers: int(ClusterView::new(&cluster).live_nodes),
             num_active_nms: int(nodes.running),
             num_unhealthy_nms: int(nodes.unhealthy),
             num_decommissioning_nms: int(nodes.decommissioning),
@@ -31,7 +34,7 @@ impl Session<'_> {
         let capacity = self.overview().await?.capacity;
         let types = capacity.iter().map(|(name, _)| yarn::ResourceTypeInfo {
             name: name.into(),
-            units: if name == Resources::MEMORY { "Mi".into() } else { String::new() },
+            units: resource_units(name).into(),
             r#type: yarn::ResourceTypes::Countable.into(),
         });
         Ok(yarn::GetAllResourceTypeInfoResponse { resource_type_info: types.collect() })
@@ -74,20 +77,21 @@ impl Session<'_> {
         Ok(self.list_nodes().await?.into_iter().map(reports::node).collect())
     }
 
-    /// As in Hadoop, an unknown queue is an empty answer.
+    /// As in Hadoop, an unknown or ambiguous name gets an empty answer.
     pub(super) async fn queue(
         &self,
         request: yarn::GetQueueInfoRequest,
     ) -> Answer<yarn::GetQueueInfoResponse> {
         let queues = self.ask(v1::GetQueuesRequest { stale: false }).await?.queues;
-        let tree = Tree(queues.iter().map(|queue| (queue.path.as_str(), queue)).collect());
-        let Some(queue) = tree.find(&request.queue_name) else { return Ok(Default::default()) };
+        let name = self.service.inspect(|cluster| QueueName::resolve(cluster, &request.queue_name));
+        let meant: Vec<_> = queues.iter().filter(|queue| name.means(&queue.path)).collect();
+        let [queue] = meant[..] else { return Ok(Default::default()) };
         let depth = match (request.include_child_queues, request.recursive) {
             (false, _) => 0,
             (true, false) => 1,
             (true, true) => usize::MAX,
         };
-        let mut info = tree.info(queue, depth);
+        let mut info = queue_info(&QueueTree::new(&queues), queue, depth);
         if request.include_applications {
             let unfinished =
                 [yarn::YarnApplicationState::Accepted, yarn::YarnApplicationState::Running];
@@ -102,68 +106,37 @@ impl Session<'_> {
     }
 }
 
-/// Queues by path.
-struct Tree<'a>(BTreeMap<&'a str, &'a QueueReport>);
-
-impl Tree<'_> {
-    /// By full path, by the path below `root`, or by a last part that no other queue has.
-    fn find(&self, name: &str) -> Option<&QueueReport> {
-        let by_path = self.0.get(name).or_else(|| self.0.get(format!("root.{name}").as_str()));
-        let mut namesakes = self.0.values().filter(|queue| short_name(queue) == name);
-        by_path.or_else(|| namesakes.next().filter(|_| namesakes.next().is_none())).copied()
-    }
-
-    fn info(&self, queue: &QueueReport, depth: usize) -> yarn::QueueInfo {
-        let children = queue
-            .children
-            .iter()
-            .filter(|_| depth > 0)
-            .filter_map(|path| self.0.get(path.as_str()));
-        let state = match queue.state() {
-            v1::QueueState::Running => yarn::QueueState::Running,
-            v1::QueueState::Draining => yarn::QueueState::Draining,
-            v1::QueueState::Stopped => yarn::QueueState::Stopped,
-        };
-        let parent = queue.path.rsplit_once('.').and_then(|(parent, _)| self.0.get(parent));
-        yarn::QueueInfo {
-            queue_name: short_name(queue).into(),
-            queue_path: queue.path.clone(),
-            state: state.into(),
-            capacity: ratio(queue.capacity_ppm, MILLION),
-            maximum_capacity: ratio(
-                queue.maximum_ppm,
-                parent.map_or(MILLION, |parent| parent.maximum_ppm),
-            ),
-            current_capacity: ratio(queue.allocated_ppm, queue.guaranteed_ppm),
-            weight: queue.weight_ppm.map_or(-1.0, |weight| ratio(weight, MILLION)),
-            max_parallel_apps: queue.max_running.map_or(i32::MAX, int),
-            accessible_node_labels: if queue.labels.all {
-                vec!["*".into()]
-            } else {
-                queue.labels.names.clone()
-            },
-            default_node_label_expression: Some(queue.default_label.clone())
-                .filter(|label| !label.is_empty()),
-            preemption_disabled: !queue.preemptable,
-            queue_statistics: statistics(queue),
-            child_queues: children.map(|child| self.info(child, depth - 1)).collect(),
-            applications: Vec::new(),
-        }
+/// With `depth` levels of children.
+fn queue_info(tree: &QueueTree, queue: &QueueReport, depth: usize) -> yarn::QueueInfo {
+    let view = tree.view(queue);
+    let children = if depth == 0 { Vec::new() } else { tree.children(queue) };
+    yarn::QueueInfo {
+        queue_name: view.name.into(),
+        queue_path: queue.path.clone(),
+        state: view.state.into(),
+        capacity: view.capacity.fraction(),
+        maximum_capacity: view.maximum_capacity.fraction(),
+        current_capacity: view.used_capacity.fraction(),
+        weight: queue.weight_ppm.map_or(-1.0, |weight| Ratio::from_ppm(weight).fraction()),
+        max_parallel_apps: view.max_running,
+        accessible_node_labels: if queue.labels.all {
+            vec!["*".into()]
+        } else {
+            queue.labels.names.clone()
+        },
+        default_node_label_expression: Some(queue.default_label.clone())
+            .filter(|label| !label.is_empty()),
+        preemption_disabled: !queue.preemptable,
+        queue_statistics: statistics(queue, &view.available),
+        child_queues: children
+            .into_iter()
+            .map(|child| queue_info(tree, child, depth - 1))
+            .collect(),
+        applications: Vec::new(),
     }
 }
 
-const MILLION: u64 = 1_000_000;
-
-fn ratio(part: u64, whole: u64) -> f32 {
-    if whole == 0 { 0.0 } else { part as f32 / whole as f32 }
-}
-
-fn short_name(queue: &QueueReport) -> &str {
-    queue.path.rsplit_once('.').map_or(&queue.path, |(_, name)| name)
-}
-
-fn statistics(queue: &QueueReport) -> yarn::QueueStatistics {
-    let available = &queue.maximum - &queue.allocated;
+fn statistics(queue: &QueueReport, available: &Resources) -> yarn::QueueStatistics {
     yarn::QueueStatistics {
         num_apps_running: queue.running_applications.into(),
         num_apps_pending: queue.waiting_applications.into(),

@@ -7,8 +7,9 @@ use triply_hadoop::proto::yarn::{
     YarnApplicationAttemptState, YarnApplicationState,
 };
 use triply_hadoop::records::{int, long};
+use triply_hadoop::view::{ContainerView, NodeView, proxy_url};
 use triply_proto::v1::{
-    self, ApplicationState, AttemptState, ContainerState, FinalStatus, LogAggregation, Resources,
+    self, ApplicationState, AttemptState, FinalStatus, LogAggregation, Resources,
 };
 
 const UNKNOWN: &str = "N/A";
@@ -122,7 +123,7 @@ pub fn attempt(ours: v1::AttemptReport, http: &str) -> yarn::ApplicationAttemptR
         application_attempt_id: ours.id.into(),
         host: or_unknown(endpoint.host),
         rpc_port: endpoint.rpc_port.map_or(-1, int),
-        tracking_url: format!("http://{http}/proxy/{}/", ours.id.application),
+        tracking_url: proxy_url(http, ours.id.application),
         diagnostics: ours.diagnostics,
         yarn_application_attempt_state: state.into(),
         am_container_id: ours.master_container.map(Into::into),
@@ -132,29 +133,25 @@ pub fn attempt(ours: v1::AttemptReport, http: &str) -> yarn::ApplicationAttemptR
     }
 }
 
-pub fn container(ours: v1::ContainerReport, user: &str) -> yarn::ContainerReport {
-    let state = match ours.state() {
-        ContainerState::Allocated => yarn::ContainerState::New,
-        ContainerState::Running | ContainerState::Stopping => yarn::ContainerState::Running,
-        ContainerState::Complete => yarn::ContainerState::Complete,
-    };
-    let status = yarn::ContainerStatus::new(ours.id, ours.exit);
+pub fn container(ours: &v1::ContainerReport, user: &str) -> yarn::ContainerReport {
+    let view = ContainerView::new(ours, user);
     yarn::ContainerReport {
-        container_id: status.container_id,
+        container_id: ours.id.into(),
         resource: (&ours.size).into(),
-        node_id: ours.node.id.into(),
+        node_id: ours.node.id.clone().into(),
         priority: ours.priority.into(),
         creation_time: long(ours.granted_ms),
         finish_time: ours.finished_ms.map_or(0, long),
-        diagnostics_info: status.diagnostics,
-        log_url: format!("http://{}/node/containerlogs/{}/{user}", ours.node.http, ours.id),
-        container_exit_status: status.exit_status,
-        container_state: state.into(),
-        node_http_address: format!("http://{}", ours.node.http),
+        diagnostics_info: view.diagnostics,
+        log_url: view.log_url,
+        container_exit_status: view.exit_status,
+        container_state: view.state.into(),
+        node_http_address: view.node_url,
     }
 }
 
 pub fn node(ours: v1::NodeReport) -> yarn::NodeReport {
+    let view = NodeView::new(&ours);
     yarn::NodeReport {
         node_state: node_state(ours.state()).into(),
         node_id: ours.addresses.id.into(),
@@ -164,11 +161,11 @@ pub fn node(ours: v1::NodeReport) -> yarn::NodeReport {
         capability: (&ours.capacity).into(),
         num_containers: int(ours.containers),
         health_report: ours.health_report,
-        last_health_report_time: ours.last_heard_ms.map_or(0, long),
-        node_labels: Some(ours.partition).into_iter().filter(|label| !label.is_empty()).collect(),
+        last_health_report_time: long(view.last_health_update_ms),
+        node_labels: view.label.into_iter().collect(),
         containers_utilization: ours.used.map(|used| yarn::ResourceUtilization {
             pmem: int(used.memory_mb),
-            cpu: used.millicores as f32 / 1000.0,
+            cpu: view.cores_in_use as f32,
         }),
         node_update_type: None,
     }

@@ -1,14 +1,14 @@
 //! What each call of the API defines: who may make it, where it is answered, and how.
 
 use tonic::Status;
-use triply_failover::Rpc;
+use triply_proto::Method;
 use triply_proto::v1::Caller;
 
 use super::access::Access;
 use super::handle::Service;
 
 /// A request that [`Service::call`] answers.
-pub trait Call: Rpc {
+pub trait Call: Method {
     const ACCESS: Access;
     /// Whether the caller's groups decide more than whether the call is allowed.
     const NEEDS_GROUPS: bool = false;

@@ -13,6 +13,7 @@ mod host;
 mod machine;
 mod paging;
 mod proposer;
+mod queue_name;
 mod refusal;
 mod reports;
 mod router;
@@ -24,6 +25,7 @@ mod upkeep;
 
 pub use self::call::Call;
 pub use self::handle::Service;
+pub(crate) use self::queue_name::QueueName;
 pub(crate) use self::refusal::BadAsk;
 pub(crate) use self::router::CALLER_METADATA;
 pub use self::startup::PLANNER_THREAD;

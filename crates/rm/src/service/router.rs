@@ -7,10 +7,10 @@ use tonic::metadata::BinaryMetadataValue;
 use tonic::transport::Channel;
 use tonic::{Request, Status};
 use triply_consensus::{Leadership, Member, Role};
-use triply_failover::Rpc;
+use triply_net::tls::Tls;
+use triply_proto::Method;
 use triply_proto::v1::Caller;
 use triply_state::Cluster;
-use triply_tls::Tls;
 
 use super::refusal::relayed;
 
@@ -44,7 +44,7 @@ impl Router {
     }
 
     /// `caller` is from [`encode_caller`].
-    pub async fn forward<C: Rpc>(
+    pub async fn forward<C: Method>(
         &self,
         leader: &Member,
         caller: BinaryMetadataValue,
@@ -53,7 +53,7 @@ impl Router {
         let mut request = Request::new(call.clone());
         request.metadata_mut().insert_bin(CALLER_METADATA, caller);
         C::send(self.channel(leader)?, request).await.map_err(|status| {
-            if triply_failover::is_passing(&status) {
+            if triply_net::failover::is_retryable(&status) {
                 let (name, cause) = (&leader.name, status.message());
                 Status::unavailable(format!("the leader, {name}, did not answer: {cause}"))
             } else {
@@ -69,7 +69,7 @@ impl Router {
         {
             return Ok(channel.clone());
         }
-        let channel = self.tls.channel(&leader.api_address, triply_tls::Role::Replica);
+        let channel = self.tls.channel(&leader.api_address, triply_net::tls::Role::Replica);
         let channel = channel.map_err(|cause| Status::unavailable(cause.to_string()))?;
         Ok(known.insert((leader.api_address.clone(), channel)).1.clone())
     }

@@ -67,7 +67,7 @@ impl Service {
     /// As [`Self::route`], but waits here for news if the leader has none.
     pub(super) async fn long_poll<C>(&self, caller: &Caller, call: C) -> Result<C::Response, Status>
     where
-        C: Call + LongPoll<Answer = <C as triply_failover::Rpc>::Response>,
+        C: Call + LongPoll<Answer = <C as triply_proto::Method>::Response>,
     {
         // Boxed, so that a waiting call does not keep the room for this.
         let ask_leader = |call: Arc<C>| Box::pin(async move { self.route(caller, &*call).await });

@@ -12,8 +12,8 @@ use tokio::time::timeout;
 use triply_consensus::{Fatal, Options, Replica, Role};
 use triply_hadoop::trust::TrustedHosts;
 use triply_leader::{Calls, InitialConfig, Planner, Publisher, Tasks};
+use triply_net::tls::Tls;
 use triply_proto::v1::ReplicaAddresses;
-use triply_tls::Tls;
 
 use super::audit::AuditLog;
 use super::groups::Groups;

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 
 use triply_config::ConfigError;
 use triply_config::queues::QueueFileError;
-use triply_hadoop::xml::Element;
 use triply_proto::store::StoredHostLists;
 use triply_proto::v1::QueueConfig;
+use triply_text::xml::Element;
 
 #[derive(Clone)]
 pub(crate) struct SiteFiles {

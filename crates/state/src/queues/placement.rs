@@ -244,6 +244,11 @@ impl Queues {
         }
     }
 
+    /// The path of the queue that a submission means by `name`, if that queue exists.
+    pub fn existing_path(&self, name: &str) -> Option<String> {
+        self.full_path(name).ok().filter(|path| self.exists(path))
+    }
+
     fn admit(&self, queue: &QueuePath, caller: &Caller, user: &str) -> Result<(), QueueRejection> {
         let listed = |at| self.settings(at).submit.as_ref().is_some_and(|acl| acl.admits(caller));
         if !lineage(queue.as_str()).any(listed) && !self.may_administer(queue, caller) {

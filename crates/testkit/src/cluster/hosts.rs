@@ -7,7 +7,7 @@ use std::path::Path;
 use std::process::Command;
 
 use toml::{Table, Value, toml};
-use triply_local::Port;
+use triply_net::local::Port;
 
 use super::{Builder, Cluster, Daemon};
 use crate::{Network, wait_until};

@@ -2,7 +2,7 @@
 
 use futures::TryStreamExt;
 use serde_json::{Value, json};
-use triply_failover::Failover;
+use triply_client::rpc::RpcClient;
 use triply_proto::v1::{
     ApplicationId, ApplicationReport, ApplicationState, AttemptReport, ContainerReport,
     GetApplicationRequest, GetApplicationResponse, KillApplicationRequest, ListApplicationsRequest,
@@ -100,7 +100,7 @@ impl Command {
 }
 
 impl List {
-    async fn run(self, cluster: &Failover, global: &Global) -> anyhow::Result<()> {
+    async fn run(self, cluster: &RpcClient, global: &Global) -> anyhow::Result<()> {
         let live = [ApplicationState::Accepted.into(), ApplicationState::Running.into()];
         let request = ListApplicationsRequest {
             states: if self.all { Vec::new() } else { live.to_vec() },

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use serde::Serialize;
-use triply_tls::{Authority, Certificate, Identity, Role};
+use triply_net::tls::{Authority, Certificate, Identity, Role};
 
 use crate::output::{self, Table};
 use crate::{Global, site};

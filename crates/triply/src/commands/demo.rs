@@ -113,7 +113,7 @@ async fn kill_leader(local: &LocalCluster, meeting: TempDir) -> anyhow::Result<T
     let leader = local.replicas.iter().find(|replica| replica.id == killed_leader);
     // The worst case: this client is connected to the leader, and to nothing else.
     let writer = Config::load(local.client_config())?.connect()?;
-    writer.prefer(&leader.context("the leader is none of this cluster's replicas")?.api);
+    writer.servers().prefer(&leader.context("the leader is none of this cluster's replicas")?.api);
     writer.call(NewApplicationRequest {}).await?;
 
     let killed_at = Instant::now();

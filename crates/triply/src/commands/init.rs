@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use serde::Serialize;
 use toml::{Table, toml};
-use triply_tls::{Identity, Role};
+use triply_net::tls::{Identity, Role};
 
 use crate::import::Imported;
 use crate::site::{self, Site};

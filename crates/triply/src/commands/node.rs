@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::bail;
 use futures::TryStreamExt;
 use serde_json::{Value, json};
-use triply_failover::Failover;
+use triply_client::rpc::RpcClient;
 use triply_proto::v1::{
     ListNodesRequest, NodeMode, NodeReport, RefreshNodesRequest, Resources, UpdateNodeRequest,
 };
@@ -94,11 +94,11 @@ impl Command {
     }
 }
 
-async fn search(cluster: &Failover, part: &str) -> anyhow::Result<Vec<NodeReport>> {
+async fn search(cluster: &RpcClient, part: &str) -> anyhow::Result<Vec<NodeReport>> {
     Ok(all_nodes(cluster, ListNodesRequest { search: part.into(), ..Default::default() }).await?)
 }
 
-async fn find(cluster: &Failover, name: &str) -> anyhow::Result<NodeReport> {
+async fn find(cluster: &RpcClient, name: &str) -> anyhow::Result<NodeReport> {
     let name = name.trim();
     let mut nodes = search(cluster, name).await?;
     nodes.retain(|NodeReport { addresses, .. }| {
@@ -116,7 +116,7 @@ async fn find(cluster: &Failover, name: &str) -> anyhow::Result<NodeReport> {
 }
 
 async fn update(
-    cluster: &Failover,
+    cluster: &RpcClient,
     name: &str,
     change: UpdateNodeRequest,
 ) -> anyhow::Result<NodeReport> {
@@ -125,7 +125,7 @@ async fn update(
     find(cluster, name).await
 }
 
-async fn refresh(cluster: &Failover, evict: bool, global: &Global) -> anyhow::Result<()> {
+async fn refresh(cluster: &RpcClient, evict: bool, global: &Global) -> anyhow::Result<()> {
     let answer = cluster.call(RefreshNodesRequest { graceful: !evict }).await?;
     for host in &answer.unresolved_hosts {
         output::note(format!("warning: {host} has no address, so only its name was compared"));
@@ -142,8 +142,8 @@ async fn refresh(cluster: &Failover, evict: bool, global: &Global) -> anyhow::Re
     })
 }
 
-async fn wait_until_empty(cluster: &Failover, mut node: NodeReport) -> anyhow::Result<NodeReport> {
-    let (cluster, id) = (cluster.with_patience(Duration::MAX), node.addresses.id.to_string());
+async fn wait_until_empty(cluster: &RpcClient, mut node: NodeReport) -> anyhow::Result<NodeReport> {
+    let (cluster, id) = (cluster.with_timeout(Duration::MAX), node.addresses.id.to_string());
     let mut told = 0;
     while node.containers > 0 {
         if std::mem::replace(&mut told, node.containers) != node.containers {

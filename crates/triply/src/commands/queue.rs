@@ -81,7 +81,7 @@ async fn apply(path: &Path, dry_run: bool, global: &Global) -> anyhow::Result<()
     let request = ApplyQueuesRequest { config, expected_revision: Some(old.revision), dry_run };
     let revision = match cluster.call(request).await {
         Ok(response) => response.revision,
-        Err(status) if triply_failover::is_passing(&status) => {
+        Err(status) if triply_net::failover::is_retryable(&status) => {
             return Err(status).context("the queues may or may not have changed; apply them again");
         }
         Err(status) => return Err(status).context("nothing changed"),

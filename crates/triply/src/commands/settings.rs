@@ -60,7 +60,7 @@ async fn apply(path: &Path, dry_run: bool, global: &Global) -> anyhow::Result<()
             ApplySettingsRequest { settings: (&new).into(), expected_revision: Some(revision) };
         revision = match cluster.call(request).await {
             Ok(response) => response.revision,
-            Err(status) if triply_failover::is_passing(&status) => {
+            Err(status) if triply_net::failover::is_retryable(&status) => {
                 return Err(status)
                     .context("the settings may or may not have changed; apply them again");
             }

@@ -13,8 +13,8 @@ use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::task::AbortOnDropHandle;
-use triply_local::processes;
-use triply_tls::Role;
+use triply_net::local::processes;
+use triply_net::tls::Role;
 
 use crate::{output, site};
 

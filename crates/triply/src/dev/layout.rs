@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
 use toml::{Table, Value, toml};
-use triply_tls::{Identity, Role};
+use triply_net::tls::{Identity, Role};
 
 use super::Options;
 use super::ports::Ports;

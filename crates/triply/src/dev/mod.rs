@@ -16,15 +16,15 @@ use serde::Serialize;
 use tempfile::TempDir;
 use tokio::net::TcpStream;
 use tokio::time::sleep;
+use triply_client::rpc::RpcClient;
 use triply_config::queues::QueueFile;
 use triply_consensus::{Admin, AdminError};
-use triply_failover::Failover;
-use triply_local::processes;
+use triply_net::local::processes;
+use triply_net::tls::{Role, Tls};
 use triply_proto::v1::{
     ApplyQueuesRequest, ApplySettingsRequest, GetSettingsRequest, ListNodesRequest, NodeReport,
 };
 use triply_rm::config::ClusterSettings;
-use triply_tls::{Role, Tls};
 
 use self::children::Children;
 use self::layout::Planned;
@@ -117,10 +117,10 @@ impl LocalCluster {
         kill(Pid::from_raw(pid), Signal::SIGKILL).with_context(|| format!("cannot kill {id}"))
     }
 
-    fn connect(&self) -> anyhow::Result<(Admin, Failover)> {
+    fn connect(&self) -> anyhow::Result<(Admin, RpcClient)> {
         let config = triply_client::Config::load(self.client_config())?;
         let tls = Tls::load(&config.tls)?;
-        Ok((Admin::new(tls.clone(), &config.replicas), Failover::new(&config.replicas, tls)?))
+        Ok((Admin::new(tls.clone(), &config.replicas), RpcClient::new(&config.replicas, tls)?))
     }
 
     fn launch(&mut self, planned: Planned) -> anyhow::Result<()> {
@@ -132,7 +132,7 @@ impl LocalCluster {
         Ok(())
     }
 
-    async fn until_ready(&self, api: &Failover) -> anyhow::Result<()> {
+    async fn until_ready(&self, api: &RpcClient) -> anyhow::Result<()> {
         for daemon in self.daemons() {
             while TcpStream::connect(&daemon.http).await.is_err() {
                 sleep(POLL).await;
@@ -183,7 +183,7 @@ impl LocalCluster {
 }
 
 /// A folder that is used again holds the settings of its last run.
-async fn apply_settings(api: &Failover, settings: &ClusterSettings) -> anyhow::Result<()> {
+async fn apply_settings(api: &RpcClient, settings: &ClusterSettings) -> anyhow::Result<()> {
     let settings = settings.into();
     let request = ApplySettingsRequest { settings, expected_revision: None };
     while api.call(GetSettingsRequest {}).await?.settings != request.settings {

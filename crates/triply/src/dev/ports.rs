@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use triply_local::Port;
+use triply_net::local::Port;
 
 use crate::site;
 

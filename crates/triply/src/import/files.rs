@@ -7,7 +7,7 @@ use anyhow::{Context, ensure};
 use toml::{Table, toml};
 use triply_config::ConfigError;
 use triply_config::import::{QUEUES_FILE, Translation};
-use triply_tls::{Role, TlsFiles};
+use triply_net::tls::{Role, TlsFiles};
 
 use crate::site;
 

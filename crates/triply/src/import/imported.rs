@@ -6,8 +6,8 @@ use std::path::Path;
 use anyhow::Context;
 use toml::Table;
 use triply_config::import::QUEUES_FILE;
+use triply_net::tls::Role;
 use triply_rm::config::Listen;
-use triply_tls::Role;
 
 use crate::site;
 

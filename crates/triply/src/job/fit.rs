@@ -1,7 +1,7 @@
 //! Refusing a job that could never start, however long it waited.
 
 use anyhow::bail;
-use triply_failover::Failover;
+use triply_client::rpc::RpcClient;
 use triply_proto::v1::{
     GetClusterRequest, GetQueuesRequest, ListNodesRequest, NodeReport, Resources,
 };
@@ -10,7 +10,7 @@ use super::spec::{Job, master_size};
 use crate::pages;
 
 impl Job {
-    pub async fn check_fit(&self, cluster: &Failover) -> anyhow::Result<()> {
+    pub async fn check_fit(&self, cluster: &RpcClient) -> anyhow::Result<()> {
         let (nodes, limits, queues) = tokio::try_join!(
             pages::all_nodes(cluster, ListNodesRequest::default()),
             cluster.call(GetClusterRequest::default()),

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
-use triply_failover::Failover;
+use triply_client::rpc::RpcClient;
 use triply_proto::v1::{ApplicationId, ApplicationReport, FinalStatus};
 
 use super::journal::{self, Entry};
@@ -33,7 +33,7 @@ pub struct Ending {
 
 /// Follows the job to its end.
 pub async fn watch(
-    cluster: &Failover,
+    cluster: &RpcClient,
     id: ApplicationId,
     tasks: u32,
     options: WatchOptions,

@@ -10,7 +10,8 @@ use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, timeout};
 use tonic::{Code, Status};
-use triply_failover::{Failover, is_passing};
+use triply_client::rpc::RpcClient;
+use triply_net::failover::is_retryable;
 use triply_proto::v1::{
     ApplicationId, ApplicationReport, GetApplicationRequest, NodeAddresses, NodeId,
 };
@@ -38,7 +39,7 @@ pub struct Followed {
 }
 
 struct Follower<'a, V> {
-    cluster: Failover,
+    cluster: RpcClient,
     id: ApplicationId,
     selection: &'a Selection,
     viewer: Mutex<&'a mut V>,
@@ -57,14 +58,14 @@ struct Node {
 
 /// Shows what lies beyond `offsets`, through any outage of the replicas.
 pub async fn follow(
-    cluster: &Failover,
+    cluster: &RpcClient,
     id: ApplicationId,
     selection: &Selection,
     offsets: Offsets,
     viewer: &mut impl Viewer,
 ) -> anyhow::Result<Followed> {
     let follower = Follower {
-        cluster: cluster.with_patience(Duration::MAX),
+        cluster: cluster.with_timeout(Duration::MAX),
         id,
         selection,
         viewer: Mutex::new(viewer),
@@ -139,7 +140,7 @@ impl<V: Viewer> Follower<'_, V> {
             match self.poll(node).await {
                 Ok(finished) if ended.is_some() && (finished || overdue) => return Ok(()),
                 Ok(_) => failed_before = false,
-                Err(error) if !error.downcast_ref().is_some_and(is_passing) => return Err(error),
+                Err(error) if !error.downcast_ref().is_some_and(is_retryable) => return Err(error),
                 Err(error) if failed_before && self.ended.borrow().is_some() => return Err(error),
                 // One timeout may be this process's own doing, if a slow reader held it up.
                 Err(_) => failed_before = true,

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{bail, ensure};
 use futures::{StreamExt, stream};
 use tonic::{Code, Status};
-use triply_failover::Failover;
+use triply_client::rpc::RpcClient;
 use triply_proto::v1::{
     ApplicationId, ContainerId, ContainerReport, ContainerState, GetApplicationResponse,
     LogAggregation, NodeId,
@@ -48,7 +48,7 @@ impl Listing {
 
     /// Asks the application's nodes, and then the archive for what they lack.
     pub async fn find(
-        cluster: &Failover,
+        cluster: &RpcClient,
         id: ApplicationId,
         selection: &Selection,
     ) -> anyhow::Result<Self> {
@@ -89,7 +89,7 @@ impl Listing {
         Ok(listing)
     }
 
-    async fn ask_nodes(&mut self, cluster: &Failover, answer: &GetApplicationResponse) {
+    async fn ask_nodes(&mut self, cluster: &RpcClient, answer: &GetApplicationResponse) {
         let list = async |node| {
             let source = Source::new(cluster, node)?;
             let contents = source.list(answer.application.id, &self.selection).await?;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tonic::{Code, Status};
-use triply_failover::Failover;
+use triply_client::rpc::RpcClient;
 use triply_proto::v1::{
     ApplicationId, ContainerLogs, ListLogsRequest, ListLogsResponse, LogFile, NodeAddresses,
     NodeId, ReadLogRequest,
@@ -19,20 +19,20 @@ const NODE_TIMEOUT: Duration = Duration::from_secs(10);
 const TAIL_STEP: u64 = 1 << 20;
 
 pub enum Source {
-    Node { node: NodeId, link: Failover },
+    Node { node: NodeId, link: RpcClient },
     Archive(Unpacked),
 }
 
 impl Source {
-    pub fn new(cluster: &Failover, node: &NodeAddresses) -> Result<Self, Status> {
+    pub fn new(cluster: &RpcClient, node: &NodeAddresses) -> Result<Self, Status> {
         if node.api.is_empty() {
             let remedy =
                 format!("it is a stock NodeManager; see its pages at http://{}", node.http);
             return Err(Status::unimplemented(remedy));
         }
-        let link = Failover::node(&node.api, cluster.tls().clone())
+        let link = RpcClient::node(&node.api, cluster.tls().clone())
             .map_err(|error| Status::invalid_argument(error.to_string()))?;
-        Ok(Self::Node { node: node.id.clone(), link: link.with_patience(NODE_TIMEOUT) })
+        Ok(Self::Node { node: node.id.clone(), link: link.with_timeout(NODE_TIMEOUT) })
     }
 
     /// A node that knows nothing of the application gives an empty list.

@@ -6,11 +6,11 @@ use std::os::unix::fs::PermissionsExt;
 use serde_json::json;
 use tonic::Request;
 use tonic::metadata::MetadataValue;
-use triply_failover::Rpc;
 use triply_hadoop::ipc::{Client, Login, protocol};
 use triply_hadoop::proto::yarn;
+use triply_proto::Method;
 use triply_proto::v1::*;
-use triply_testkit::{Cluster, wait_until};
+use triply_testkit::{Api, Cluster, wait_until};
 
 use crate::cluster;
 
@@ -83,6 +83,68 @@ fn hadoops_refresh_at_a_follower_applies_the_leaders_files_and_a_new_leader_keep
     assert_eq!(api.nodes()[0].state(), NodeState::Running);
 }
 
+fn hadoop_client(cluster: &Cluster, api: &Api, protocol: &'static str) -> Client {
+    let overview =
+        api.call_at(&cluster.daemon(&cluster.leader()).api, GetClusterRequest::default());
+    let address: std::net::SocketAddr = overview.unwrap().answered_by.hadoop.parse().unwrap();
+    let login = Login::Simple { user: "boss" };
+    api.runtime.block_on(Client::connect(address, protocol, login)).unwrap()
+}
+
+#[test]
+fn one_call_of_hadoops_labels_every_node_of_a_host_and_another_clears_them() {
+    let cluster = cluster().replicas(1).nodes(3).set("rm.cluster.admin_users=['boss']").start();
+    let api = cluster.api();
+    let mut client = hadoop_client(&cluster, &api, protocol::ADMIN);
+    let labels = || api.nodes().into_iter().map(|node| node.partition).collect::<Vec<_>>();
+
+    let node_id = NodeId { host: "127.0.0.1".into(), port: 0 }.into();
+    let node_to_labels = vec![yarn::NodeIdToLabels { node_id, node_labels: vec!["ssd".into()] }];
+    let replace = yarn::ReplaceLabelsOnNodeRequest { node_to_labels };
+    let () = api.runtime.block_on(client.call("replaceLabelsOnNodes", &replace)).unwrap();
+    assert_eq!(labels(), ["ssd"; 3]);
+
+    let remove = yarn::RemoveFromClusterNodeLabelsRequest { node_labels: vec!["ssd".into()] };
+    let () = api.runtime.block_on(client.call("removeFromClusterNodeLabels", &remove)).unwrap();
+    assert_eq!(labels(), [""; 3]);
+}
+
+#[test]
+fn a_name_means_the_same_queue_to_a_submission_a_list_and_a_report() {
+    let paths = ["etl", "east", "east.etl", "east.bi", "east.ml", "west", "west.ml"];
+    let queues = paths.map(|path| format!("[[queue]]\npath = 'root.{path}'\n")).concat();
+    let queues = format!("policy = 'capacity'\n{queues}");
+    let cluster = cluster().replicas(1).nodes(1).queues("queues.toml", &queues).start();
+    let api = cluster.api();
+    let mut client = hadoop_client(&cluster, &api, protocol::CLIENT);
+    let mut reported = |name: &str| {
+        let request = yarn::GetQueueInfoRequest { queue_name: name.into(), ..Default::default() };
+        let answer: yarn::GetQueueInfoResponse =
+            api.runtime.block_on(client.call("getQueueInfo", &request)).unwrap();
+        answer.queue_info.map(|info| info.queue_path)
+    };
+    let listed = |name: &str| {
+        let request = ListApplicationsRequest { queues: vec![name.into()], ..Default::default() };
+        let found = api.call(request).unwrap().applications;
+        found.into_iter().map(|application| application.queue).collect::<Vec<_>>()
+    };
+
+    let meanings = [
+        ("east.etl", "root.east.etl"),
+        ("etl", "root.etl"),
+        ("bi", "root.east.bi"),
+        ("root.west.ml", "root.west.ml"),
+    ];
+    for (name, path) in meanings {
+        cluster.submit(&["--queue", name, "--memory", "256m", "--", "true"]);
+        assert_eq!(listed(name), [path]);
+        assert_eq!(reported(name).as_deref(), Some(path));
+    }
+    // No submission can use an ambiguous name. A list shows every queue that has it.
+    assert_eq!(reported("ml"), None);
+    assert_eq!(listed("ml"), ["root.west.ml"]);
+}
+
 #[test]
 fn a_topology_script_gives_a_rack_to_the_node_that_names_none() {
     let files = tempfile::tempdir().unwrap();
@@ -111,8 +173,9 @@ fn a_late_copy_of_a_change_does_not_undo_a_newer_one() {
             .insert_bin(REQUEST_ID_METADATA, MetadataValue::from_bytes(request_id));
         api.runtime.block_on(async {
             let address = cluster.daemon(replica).api;
-            let channel = api.failover.tls().channel(&address, triply_tls::Role::Replica).unwrap();
-            Rpc::send(channel, request).await.unwrap();
+            let channel =
+                api.failover.tls().channel(&address, triply_net::tls::Role::Replica).unwrap();
+            Method::send(channel, request).await.unwrap();
         });
         api.details(id).application.priority
     };

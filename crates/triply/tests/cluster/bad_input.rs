@@ -9,10 +9,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tonic::{Code, Request, Status};
+use triply_net::tls::{Authority, DEFAULT_VALIDITY, Identity, Role};
 use triply_proto::limits::{DIAGNOSTICS_BYTES, LAUNCH_BYTES, MESSAGE_BYTES};
 use triply_proto::v1::*;
-use triply_testkit::{Api, Cluster, PATIENCE, wait_for, wait_until};
-use triply_tls::{Authority, DEFAULT_VALIDITY, Identity, Role};
+use triply_testkit::{Api, Cluster, WAIT_TIMEOUT, wait_for, wait_until};
 
 use crate::tasks::GatedJob;
 use crate::{cluster, triply};
@@ -21,7 +21,7 @@ use crate::{cluster, triply};
 fn refused<T: Debug>(answer: Result<T, Status>, cause: &str) -> Code {
     let status = answer.unwrap_err();
     assert!(status.message().contains(cause), "expected {cause:?} in {status}");
-    assert!(!triply_failover::is_passing(&status), "a client would repeat this: {status}");
+    assert!(!triply_net::failover::is_retryable(&status), "a client would repeat this: {status}");
     status.code()
 }
 
@@ -109,7 +109,7 @@ fn a_crowd_of_connections_leaves_a_replica_its_files() {
     const LIMIT: usize = 160;
     beside_a_job(|cluster, api| {
         let leader = cluster.daemon(&cluster.leader());
-        api.failover.prefer(&leader.api);
+        api.failover.servers().prefer(&leader.api);
         api.call(NewApplicationRequest {}).unwrap();
         let limit = [format!("--pid={}", leader.pid), format!("--nofile={LIMIT}")];
         assert!(Command::new("prlimit").args(limit).status().unwrap().success());
@@ -129,7 +129,7 @@ fn a_crowd_of_connections_leaves_a_replica_its_files() {
 /// Sends bytes of no protocol, and waits for the server to hang up.
 fn send_garbage(address: &str) {
     let mut stream = TcpStream::connect(address).unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
     // The server may hang up at any point.
     let _ = stream.write_all(&[0xff; 4096]).and_then(|()| stream.shutdown(Shutdown::Write));
     let _ = stream.read_to_end(&mut Vec::new());
@@ -138,7 +138,7 @@ fn send_garbage(address: &str) {
 /// Sends a message whose first field should hold an id, and holds no protobuf at all.
 fn submit_undecodable(api: &Api) -> Result<(), Status> {
     let path = "/triply.v1.Applications/SubmitApplication".parse().unwrap();
-    let mut grpc = tonic::client::Grpc::new(api.failover.channels().remove(0).1);
+    let mut grpc = tonic::client::Grpc::new(api.failover.servers().channels().remove(0).1);
     api.runtime.block_on(async {
         grpc.ready().await.unwrap();
         let request = Request::new(Bytes::from_static(&[0xff; 16]));
@@ -192,7 +192,7 @@ fn forge_a_container_token(cluster: &Cluster, api: &Api, master: &Token) {
     let commands = vec![format!("touch {}", marker.display())];
     let launch = Launch { commands, ..Default::default() };
     let started = api.runtime.block_on(async {
-        let node = triply_failover::Failover::node(&grant.node.api, api.failover.tls().clone());
+        let node = triply_client::rpc::RpcClient::node(&grant.node.api, api.failover.tls().clone());
         node.unwrap().call_as(&node_token, StartContainerRequest { container_token, launch }).await
     });
     refused(started, "token");

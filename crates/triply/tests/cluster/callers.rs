@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use triply_failover::Rpc;
+use triply_proto::Method;
 use triply_proto::v1::*;
 use triply_testkit::{Api, Cluster, wait_until};
 
@@ -46,10 +46,11 @@ fn each_replica_audits_exactly_the_changes_that_took_effect() {
     let kill = |id| KillApplicationRequest { id, reason: String::new() };
     // These callers hang up sooner or later, so some kills take effect unanswered.
     api.runtime.block_on(async {
-        let channel = api.failover.tls().channel(&leader.api, triply_tls::Role::Replica).unwrap();
-        Rpc::send(channel.clone(), tonic::Request::new(kill(ids[0]))).await.unwrap();
+        let channel =
+            api.failover.tls().channel(&leader.api, triply_net::tls::Role::Replica).unwrap();
+        Method::send(channel.clone(), tonic::Request::new(kill(ids[0]))).await.unwrap();
         for (timeout_ms, id) in (0..).zip(&ids[..18]) {
-            let call = Rpc::send(channel.clone(), tonic::Request::new(kill(*id)));
+            let call = Method::send(channel.clone(), tonic::Request::new(kill(*id)));
             _ = tokio::time::timeout(Duration::from_millis(timeout_ms), call).await;
         }
     });

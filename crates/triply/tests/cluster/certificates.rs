@@ -4,8 +4,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
 
+use triply_net::tls::Role;
 use triply_testkit::{Daemon, Port, Process, wait_for, wait_until};
-use triply_tls::Role;
 
 use crate::tasks::GatedJob;
 use crate::{TRIPLY, cluster, triply};

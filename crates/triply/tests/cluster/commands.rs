@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 use std::{fs, thread};
 
 use serde_json::{Value, json};
+use triply_net::tls::{Authority, DEFAULT_VALIDITY, Identity, Role};
 use triply_proto::limits::PAGE_ITEMS;
 use triply_testkit::{RawMaster, wait_until};
-use triply_tls::{Authority, DEFAULT_VALIDITY, Identity, Role};
 
 use crate::jobs::{Gate, id_of, small_cluster, status};
 use crate::triply;

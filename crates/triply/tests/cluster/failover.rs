@@ -90,7 +90,7 @@ fn a_frozen_leader_is_replaced_and_does_no_harm_when_it_wakes() {
     let job = GatedJob::start(&cluster, 12, &[]);
     job.wait_for_starts(3);
     let (api, frozen) = (cluster.api(), cluster.daemon(&cluster.leader()));
-    api.failover.prefer(&frozen.api);
+    api.failover.servers().prefer(&frozen.api);
     let mut ids = vec![api.submit(None)];
     let frozen_term = api.describe(&frozen.api).unwrap().term;
 
@@ -106,7 +106,7 @@ fn a_frozen_leader_is_replaced_and_does_no_harm_when_it_wakes() {
 
     let awake = wait_for("it to answer", || api.describe(&frozen.api).ok());
     assert!(awake.role() != Role::Leader || awake.term > frozen_term, "{awake:?}");
-    api.failover.prefer(&frozen.api);
+    api.failover.servers().prefer(&frozen.api);
     assert_eq!(api.details(ids[1]).application.id, ids[1], "it answered from its old state");
     ids.push(api.submit(None));
     assert!(ids.is_sorted_by(|a, b| a < b), "{ids:?}");
@@ -127,12 +127,12 @@ fn a_leader_without_its_peers_acknowledges_nothing_and_says_so() {
 
     peers.iter().for_each(|peer| cluster.freeze(peer));
     let refusal = api.call_at(&alone.api, draft.clone()).unwrap_err();
-    assert!(triply_failover::is_passing(&refusal), "{refusal}");
+    assert!(triply_net::failover::is_retryable(&refusal), "{refusal}");
     wait_until("it to stop calling itself leader", || {
         api.describe(&alone.api).is_ok_and(|report| report.role() != Role::Leader)
     });
     let fresh_read = api.call_at(&alone.api, GetClusterRequest { stale: false });
-    assert!(fresh_read.is_err_and(|refusal| triply_failover::is_passing(&refusal)));
+    assert!(fresh_read.is_err_and(|refusal| triply_net::failover::is_retryable(&refusal)));
     assert!(!known_to(&api, &alone.api).contains(&draft.id));
 
     // Its peers move on without it, and then it must give way to what they decided.
@@ -160,7 +160,7 @@ fn a_leader_cut_off_from_its_peers_but_not_from_clients_gives_way() {
     cluster.network().cut(&links, 100).unwrap();
     assert!(api.call_at(&alone.api, NewApplicationRequest {}).is_err(), "it issued an id alone");
     assert_ne!(api.describe(&alone.api).unwrap().role(), Role::Leader);
-    api.failover.prefer(&alone.api);
+    api.failover.servers().prefer(&alone.api);
     let during = api.submit(None);
     job.finish_undisturbed(&cluster);
     assert!(!known_to(&api, &alone.api).contains(&during), "the cut let something through");

@@ -1,7 +1,7 @@
 //! Lists that are too long for one answer.
 
 use tonic::Code;
-use triply_failover::Rpc;
+use triply_proto::Method;
 use triply_proto::Paged;
 use triply_proto::v1::*;
 use triply_testkit::{Api, RawMaster};
@@ -11,7 +11,7 @@ use crate::cluster;
 /// Calls `between` after each page but the last.
 fn pages<R>(api: &Api, mut request: R, mut between: impl FnMut()) -> Vec<R::Response>
 where
-    R: Rpc + Paged<Page = <R as Rpc>::Response>,
+    R: Method + Paged<Page = <R as Method>::Response>,
 {
     let mut pages = vec![api.call(request.clone()).unwrap()];
     while request.turn_page(&pages[pages.len() - 1]) {

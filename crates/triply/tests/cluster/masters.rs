@@ -12,7 +12,7 @@ use triply_client::{
 };
 use triply_proto::exit_status::STOPPED_BY_MASTER;
 use triply_proto::v1::{AllocateRequest, Ask, GetQueuesRequest};
-use triply_testkit::{Cluster, PATIENCE, Process, wait_until};
+use triply_testkit::{Cluster, Process, WAIT_TIMEOUT, wait_until};
 
 use crate::jobs::{Gate, small_cluster, status, wait_until_idle};
 
@@ -25,11 +25,11 @@ fn config(cluster: &Cluster) -> Config {
 }
 
 fn client(cluster: &Cluster) -> Client {
-    Client::new(&config(cluster)).unwrap().with_patience(PATIENCE)
+    Client::new(&config(cluster)).unwrap().with_patience(WAIT_TIMEOUT)
 }
 
 async fn soon<T>(work: impl Future<Output = T>) -> T {
-    timeout(PATIENCE, work).await.expect("it ends in time")
+    timeout(WAIT_TIMEOUT, work).await.expect("it ends in time")
 }
 
 async fn unmanaged(client: &Client) -> (ApplicationId, Master) {
@@ -96,7 +96,7 @@ async fn a_master_that_is_always_interrupted_still_gets_each_grant_once() {
     let cluster = crate::cluster().nodes(1).node_resources("memory=8G,vcores=64").start();
     let client = client(&cluster);
     let (id, mut master) = unmanaged(&client).await;
-    let (mut asked, mut held, mut deadline) = (0, Vec::new(), pin!(sleep(PATIENCE)));
+    let (mut asked, mut held, mut deadline) = (0, Vec::new(), pin!(sleep(WAIT_TIMEOUT)));
     while held.len() < 20 {
         if asked < 20 {
             master.ask(&Demand::new(small()), 1);

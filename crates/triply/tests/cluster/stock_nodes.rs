@@ -1,4 +1,4 @@
-//! The door for stock NodeManagers, called as they call it. `scripts/test stock` runs real ones.
+//! The endpoint for stock NodeManagers, called as they call it. `scripts/test stock` runs real ones.
 
 use triply_hadoop::ipc::{Client, Login, protocol};
 use triply_hadoop::proto::yarn::{self, NodeAction};

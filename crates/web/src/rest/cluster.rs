@@ -9,6 +9,7 @@ use serde::Deserialize;
 use serde_json::json;
 use tonic::Status;
 use triply_hadoop::rest::{Failure, parse_id};
+use triply_hadoop::view::ClusterView;
 use triply_proto::v1::{GetClusterRequest, GetQueuesRequest, ListNodesRequest, NodeState};
 
 use super::lists::long_list;
@@ -44,23 +45,23 @@ async fn info(visitor: Visitor) -> Reply {
 async fn metrics(visitor: Visitor) -> Reply {
     let cluster = visitor.call(GetClusterRequest::default()).await?;
     let (apps, nodes) = (cluster.applications, cluster.nodes);
-    let free = &cluster.capacity - &cluster.allocated;
+    let view = ClusterView::new(&cluster);
     let queues = visitor.call(GetQueuesRequest { stale: true }).await?.queues;
     let reserved = queues.into_iter().next().unwrap_or_default().reserved;
     Ok(Json(json!({ "clusterMetrics": {
-        "appsSubmitted": shapes::submitted(apps),
+        "appsSubmitted": view.submitted_applications,
         "appsCompleted": apps.finished,
         "appsPending": apps.accepted,
         "appsRunning": apps.running,
         "appsFailed": apps.failed,
         "appsKilled": apps.killed,
         "totalMB": cluster.capacity.memory_mb,
-        "availableMB": free.memory_mb,
+        "availableMB": view.available.memory_mb,
         "allocatedMB": cluster.allocated.memory_mb,
         "reservedMB": reserved.memory_mb,
         "pendingMB": cluster.pending.memory_mb,
         "totalVirtualCores": cluster.capacity.vcores,
-        "availableVirtualCores": free.vcores,
+        "availableVirtualCores": view.available.vcores,
         "allocatedVirtualCores": cluster.allocated.vcores,
         "reservedVirtualCores": reserved.vcores,
         "pendingVirtualCores": cluster.pending.vcores,
@@ -68,7 +69,7 @@ async fn metrics(visitor: Visitor) -> Reply {
         // Triply reserves room on a node, but makes no container until the ask fits.
         "containersReserved": 0,
         "containersPending": cluster.pending_containers,
-        "totalNodes": nodes.running + nodes.unhealthy + nodes.decommissioning + nodes.decommissioned + nodes.lost + nodes.shutdown,
+        "totalNodes": view.total_nodes,
         "activeNodes": nodes.running,
         "lostNodes": nodes.lost,
         "unhealthyNodes": nodes.unhealthy,

@@ -1,10 +1,9 @@
 //! The queue tree, in the shape that the Hadoop scheduler of the same policy gives it.
 
-use std::collections::HashMap;
-
 use axum::Json;
 use axum::routing::get;
 use serde_json::{Value, json};
+use triply_hadoop::view::{ClusterView, QueueTree, Ratio};
 use triply_proto::v1::{
     GetClusterRequest, GetClusterResponse, GetQueuesRequest, QueueOrdering, QueueReport,
     SchedulingPolicy,
@@ -19,20 +18,17 @@ pub(super) fn routes() -> Routes {
 }
 
 struct Tree<'a> {
-    queues: HashMap<&'a str, &'a QueueReport>,
+    queues: QueueTree<'a>,
     cluster: &'a GetClusterResponse,
 }
 
 async fn scheduler(visitor: Visitor) -> Reply {
     let answer = visitor.call(GetQueuesRequest::default()).await?;
     let cluster = &visitor.call(GetClusterRequest { stale: true }).await?;
-    let tree = Tree {
-        queues: answer.queues.iter().map(|queue| (queue.path.as_str(), queue)).collect(),
-        cluster,
-    };
+    let tree = Tree { queues: QueueTree::new(&answer.queues), cluster };
     let info = tree.queues.get("root").map(|root| match answer.config.policy() {
         SchedulingPolicy::Capacity => {
-            with(tree.capacity(root, root), json!({ "type": "capacityScheduler" }))
+            with(tree.capacity(root), json!({ "type": "capacityScheduler" }))
         }
         SchedulingPolicy::Fair => json!({ "type": "fairScheduler", "rootQueue": tree.fair(root) }),
         SchedulingPolicy::Fifo => tree.fifo(root),
@@ -42,21 +38,22 @@ async fn scheduler(visitor: Visitor) -> Reply {
 
 impl Tree<'_> {
     fn children(&self, parent: &QueueReport, shape: impl Fn(&QueueReport) -> Value) -> Value {
-        let children = parent.children.iter().filter_map(|path| self.queues.get(path.as_str()));
-        json!({ "queue": children.map(|child| shape(child)).collect::<Value>() })
+        let children = self.queues.children(parent).into_iter();
+        json!({ "queue": children.map(shape).collect::<Value>() })
     }
 
-    fn capacity(&self, queue: &QueueReport, parent: &QueueReport) -> Value {
+    fn capacity(&self, queue: &QueueReport) -> Value {
+        let view = self.queues.view(queue);
         let shape = json!({
-            "queueName": queue.path.rsplit('.').next(),
+            "queueName": view.name,
             "queuePath": queue.path,
-            "state": queue.state().as_str_name().trim_start_matches("QUEUE_STATE_"),
-            "capacity": percent(queue.capacity_ppm, 1_000_000),
-            "usedCapacity": percent(queue.allocated_ppm, queue.guaranteed_ppm),
-            "maxCapacity": percent(queue.maximum_ppm, parent.maximum_ppm),
-            "absoluteCapacity": percent(queue.guaranteed_ppm, 1_000_000),
-            "absoluteUsedCapacity": percent(queue.allocated_ppm, 1_000_000),
-            "absoluteMaxCapacity": percent(queue.maximum_ppm, 1_000_000),
+            "state": view.state_word(),
+            "capacity": view.capacity.percent(),
+            "usedCapacity": view.used_capacity.percent(),
+            "maxCapacity": view.maximum_capacity.percent(),
+            "absoluteCapacity": Ratio::from_ppm(queue.guaranteed_ppm).percent(),
+            "absoluteUsedCapacity": Ratio::from_ppm(queue.allocated_ppm).percent(),
+            "absoluteMaxCapacity": Ratio::from_ppm(queue.maximum_ppm).percent(),
             "numApplications": queue.running_applications + queue.waiting_applications,
             "allocatedContainers": queue.containers,
             "resourcesUsed": resources(&queue.allocated),
@@ -66,7 +63,7 @@ impl Tree<'_> {
         if !queue.leaf {
             return with(
                 shape,
-                json!({ "queues": self.children(queue, |child| self.capacity(child, queue)) }),
+                json!({ "queues": self.children(queue, |child| self.capacity(child)) }),
             );
         }
         let users = queue.users.iter().map(
@@ -77,7 +74,7 @@ impl Tree<'_> {
             "numActiveApplications": queue.running_applications,
             "numPendingApplications": queue.waiting_applications,
             "numContainers": queue.containers,
-            "maxApplications": java_limit(queue.max_applications),
+            "maxApplications": view.max_applications,
             "users": { "user": users.collect::<Value>() },
             "usedAMResource": resources(&queue.masters),
             "AMResourceLimit": resources(queue.master_limit.as_ref().unwrap_or(&queue.maximum)),
@@ -100,7 +97,7 @@ impl Tree<'_> {
         let shape = json!({
             "queueName": queue.path,
             "schedulingPolicy": policy,
-            "maxApps": java_limit(queue.max_running),
+            "maxApps": self.queues.view(queue).max_running,
             "minResources": resources(&queue.guaranteed),
             "maxResources": resources(&queue.maximum),
             "usedResources": resources(&queue.allocated),
@@ -138,20 +135,11 @@ impl Tree<'_> {
             "maxQueueMemoryCapacity": self.cluster.maximum_allocation.memory_mb,
             "numNodes": self.cluster.nodes.running,
             "usedNodeCapacity": allocated.memory_mb,
-            "availNodeCapacity": (capacity - allocated).memory_mb,
+            "availNodeCapacity": ClusterView::new(self.cluster).available.memory_mb,
             "totalNodeCapacity": capacity.memory_mb,
             "numContainers": self.cluster.containers,
         })
     }
-}
-
-fn percent(part: u64, whole: u64) -> f64 {
-    if whole == 0 { 0.0 } else { part as f64 * 100.0 / whole as f64 }
-}
-
-/// Hadoop writes "no limit" as the largest `int`.
-fn java_limit(limit: Option<u32>) -> u32 {
-    limit.unwrap_or(i32::MAX as u32)
 }
 
 fn with(mut shape: Value, more: Value) -> Value {

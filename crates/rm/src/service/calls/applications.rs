@@ -18,6 +18,7 @@ use crate::service::call::{Call, Place};
 use crate::service::clock::now;
 use crate::service::handle::Service;
 use crate::service::paging::{Paging, passes, window};
+use crate::service::queue_name::QueueName;
 use crate::service::refusal::refusal;
 use crate::service::{reports, tokens};
 
@@ -148,8 +149,9 @@ fn list(
     caller: &Caller,
 ) -> Result<(ListApplicationsResponse, BTreeSet<ApplicationId>), Status> {
     let search = request.search.trim().to_lowercase();
+    let queues: Vec<_> = request.queues.iter().map(|name| QueueName::resolve(view, name)).collect();
     let matching: Vec<_> =
-        view.applications().rev().filter(|each| matches(request, &search, each)).collect();
+        view.applications().rev().filter(|each| matches(request, &search, &queues, each)).collect();
     let start = paging.start.map_or(0, |id| matching.partition_point(|each| each.id > id));
     let listed = window(&matching[start..], request.offset, request.limit);
     let submissions = listed.iter().map(|each| each.submission.encoded_len());
@@ -228,16 +230,18 @@ fn add_details(
     Ok(())
 }
 
-fn matches(request: &ListApplicationsRequest, search: &str, application: &Application) -> bool {
+fn matches(
+    request: &ListApplicationsRequest,
+    search: &str,
+    queues: &[QueueName],
+    application: &Application,
+) -> bool {
     let (submission, path) = (&application.submission, application.queue.as_str());
     let finished_ms = application.outcome.as_ref().map(|outcome| outcome.finished_ms);
     let within = |range: Option<TimeRange>, time_ms: Option<u64>| {
         range.is_none_or(|range| {
             time_ms.is_some_and(|ms| (range.begin_ms..=range.end_ms).contains(&ms))
         })
-    };
-    let in_queue = |queue: &String| {
-        path.strip_suffix(queue).is_some_and(|above| above.is_empty() || above.ends_with('.'))
     };
     let found = || {
         let id = application.id.to_string();
@@ -250,7 +254,7 @@ fn matches(request: &ListApplicationsRequest, search: &str, application: &Applic
             *status == i32::from(application.final_status())
         })
         && passes(&request.users, |user| *user == application.user)
-        && passes(&request.queues, in_queue)
+        && passes(queues, |queue| queue.means(path))
         && passes(&request.kinds, |kind| kind.eq_ignore_ascii_case(&submission.kind))
         && passes(&request.tags, |tag| submission.tags.contains(&tag.to_lowercase()))
         && request.name.as_ref().is_none_or(|name| *name == submission.name)

@@ -6,14 +6,14 @@ use std::time::Duration;
 use anyhow::Context;
 use futures::future::try_join_all;
 use serde_json::json;
-use triply_failover::Failover;
+use triply_client::rpc::RpcClient;
 use triply_hadoop::client_conf::{self, Replica};
 use triply_proto::v1::{GetClusterRequest, ReplicaAddresses};
 
 use crate::{Global, site};
 
 /// For each replica to say where its other ports are.
-const PATIENCE: Duration = Duration::from_secs(15);
+const CALL_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -40,9 +40,9 @@ impl Args {
 }
 
 /// Only a replica itself knows its Hadoop and HTTP addresses.
-async fn describe(cluster: &Failover, address: &str) -> anyhow::Result<Replica> {
+async fn describe(cluster: &RpcClient, address: &str) -> anyhow::Result<Replica> {
     let replica =
-        Failover::new(&[address.to_owned()], cluster.tls().clone())?.with_patience(PATIENCE);
+        RpcClient::new(&[address.to_owned()], cluster.tls().clone())?.with_timeout(CALL_TIMEOUT);
     let answer = replica.call(GetClusterRequest { stale: true }).await.with_context(|| {
         format!("Hadoop's clients keep a fixed list of replicas, so start {address} or remove it from the cluster first")
     })?;

@@ -12,7 +12,7 @@ use std::time::SystemTime;
 use anyhow::Context;
 use triply_consensus::offline::DataFolder;
 use triply_consensus::{Admin, Member};
-use triply_tls::Tls;
+use triply_net::tls::Tls;
 
 use crate::Global;
 

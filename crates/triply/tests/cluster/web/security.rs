@@ -2,13 +2,13 @@
 
 use serde_json::{Value, json};
 use tonic::{Code, Status};
-use triply_failover::Failover;
+use triply_client::rpc::RpcClient;
 use triply_hadoop::ipc::{self, ConnectionError, Exception, Login, protocol};
 use triply_hadoop::proto::yarn;
+use triply_net::tls::{Authority, DEFAULT_VALIDITY, Identity, Role, Tls};
 use triply_proto::store::UtilizationRequest;
 use triply_proto::v1::*;
 use triply_testkit::{Api, Cluster};
-use triply_tls::{Authority, DEFAULT_VALIDITY, Identity, Role, Tls};
 
 use self::Action::*;
 use self::Endpoint::*;
@@ -193,7 +193,7 @@ fn connect_as(cluster: &Cluster, name: &str, role: Role) -> Api {
     let (runtime, replicas) =
         (cluster.api().runtime, cluster.replicas().into_iter().map(|each| each.api));
     let failover =
-        runtime.block_on(async { Failover::new(&replicas.collect::<Vec<_>>(), tls) }).unwrap();
+        runtime.block_on(async { RpcClient::new(&replicas.collect::<Vec<_>>(), tls) }).unwrap();
     Api { failover, runtime }
 }
 

@@ -1,0 +1,139 @@
+//! Raw calls of the gRPC API, which fail over between replicas.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use prost::Message;
+use tokio::time::Instant;
+use tonic::metadata::MetadataValue;
+use tonic::transport::Channel;
+use tonic::{Request, Status};
+use triply_net::failover::Failover;
+use triply_net::tls::{Role, Tls, TlsError};
+use triply_proto::Method;
+use triply_proto::limits::WAIT_MS;
+use triply_proto::v1::{GetClusterRequest, REQUEST_ID_METADATA, TOKEN_METADATA, Token};
+
+/// If its own answers do not list the replicas, a caller asks for them this often while it is active.
+const RELEARN_AFTER: Duration = Duration::from_secs(5);
+
+/// Connections to the replicas, or to one node. Clones share them. Dropping a call is harmless.
+#[derive(Clone)]
+pub struct RpcClient {
+    servers: Failover,
+    /// When the replicas' addresses were last learnt.
+    learnt_at: Arc<Mutex<Instant>>,
+}
+
+impl RpcClient {
+    /// Connects on first use, to a random replica, so that load spreads. Needs a tokio runtime.
+    pub fn new(replicas: &[String], tls: Tls) -> Result<Self, TlsError> {
+        Failover::new(replicas, tls, Role::Replica, None).map(Self::over)
+    }
+
+    /// As [`RpcClient::new`], for a node. Its own calls show that a replica is alive, and thousands
+    /// of pings a second are costly, so it pings only after the longest long poll.
+    pub fn for_heartbeats(replicas: &[String], tls: Tls) -> Result<Self, TlsError> {
+        let ping_interval = Duration::from_millis(WAIT_MS.into());
+        Failover::new(replicas, tls, Role::Replica, Some(ping_interval)).map(Self::over)
+    }
+
+    /// For one node's `Containers` service. Calls ride out its restart.
+    pub fn node(address: &str, tls: Tls) -> Result<Self, TlsError> {
+        Failover::new(&[address.to_owned()], tls, Role::Node, None).map(Self::over)
+    }
+
+    fn over(servers: Failover) -> Self {
+        Self { servers, learnt_at: Arc::new(Mutex::new(Instant::now())) }
+    }
+
+    /// How long a call goes on trying before it fails with UNAVAILABLE. `Duration::MAX` is for ever.
+    #[must_use]
+    pub fn with_timeout(&self, timeout: Duration) -> Self {
+        Self { servers: self.servers.with_timeout(timeout), learnt_at: self.learnt_at.clone() }
+    }
+
+    pub fn servers(&self) -> &Failover {
+        &self.servers
+    }
+
+    pub fn tls(&self) -> &Tls {
+        self.servers.tls()
+    }
+
+    pub async fn call<M: Method>(&self, request: M) -> Result<M::Response, Status> {
+        self.call_with_token(None, request).await
+    }
+
+    /// As [`RpcClient::call`], for an ApplicationMaster.
+    pub async fn call_as<M: Method>(
+        &self,
+        token: &Token,
+        request: M,
+    ) -> Result<M::Response, Status> {
+        self.call_with_token(Some(token), request).await
+    }
+
+    async fn call_with_token<M: Method>(
+        &self,
+        token: Option<&Token>,
+        message: M,
+    ) -> Result<M::Response, Status> {
+        let request_id = M::HAS_REQUEST_ID.then(rand::random::<[u8; 16]>);
+        let send = |channel: Channel| {
+            let mut request = Request::new(message.clone());
+            if let Some(id) = &request_id {
+                let id = MetadataValue::from_bytes(id);
+                request.metadata_mut().insert_bin(REQUEST_ID_METADATA, id);
+            }
+            if let Some(token) = token {
+                let token = MetadataValue::from_bytes(&token.encode_to_vec());
+                request.metadata_mut().insert_bin(TOKEN_METADATA, token);
+            }
+            M::send(channel, request)
+        };
+        let response = self.servers.call(message.long_poll_wait(), send).await?;
+        self.learn(M::replicas(&response));
+        if let Some(nodes) = M::cluster_nodes(&response) {
+            self.servers.set_caller_count(nodes);
+        }
+        self.relearn_if_due();
+        Ok(response)
+    }
+
+    fn learn(&self, replicas: &[String]) {
+        if !replicas.is_empty() {
+            *self.learnt_at.lock() = Instant::now();
+            self.servers.set_addresses(replicas);
+        }
+    }
+
+    fn relearn_if_due(&self) {
+        let mut learnt_at = self.learnt_at.lock();
+        if self.servers.role() != Role::Replica || learnt_at.elapsed() < RELEARN_AFTER {
+            return;
+        }
+        *learnt_at = Instant::now();
+        let (this, channel) = (self.clone(), self.servers.channel_in_use());
+        tokio::spawn(async move {
+            let request = Request::new(GetClusterRequest { stale: true });
+            if let Ok(cluster) = Method::send(channel, request).await {
+                this.learn(&cluster.replicas);
+            }
+        });
+    }
+}
+
+impl fmt::Debug for RpcClient {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.servers.fmt(f)
+    }
+}
+
+/// How long a node's idle heartbeat may wait for news. A large job wakes every node at once, and if
+/// they all waited equally long, they would call in step ever after.
+pub fn idle_heartbeat_wait_ms() -> u32 {
+    rand::random_range(3000..7000)
+}

@@ -1,0 +1,98 @@
+//! Applications and containers, and the URLs that lead to their pages and logs.
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use triply_proto::exit_status;
+use triply_proto::v1::{
+    self, ApplicationId, ApplicationReport, AttemptReport, ContainerId, ContainerReport,
+};
+
+use crate::proto::yarn::ContainerState;
+
+/// All but the unreserved characters of RFC 3986.
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+/// The page that lists a container's logs, on the node whose HTTP address is `node`.
+pub fn log_url(node: &str, container: ContainerId, user: &str) -> String {
+    format!("http://{node}/node/containerlogs/{container}/{}", utf8_percent_encode(user, ESCAPED))
+}
+
+pub fn master_log_url(attempt: &AttemptReport, user: &str) -> Option<String> {
+    Some(log_url(&attempt.master_node.as_ref()?.http, attempt.master_container?, user))
+}
+
+/// An application's own page, through the replica whose HTTP address is `replica`.
+pub fn proxy_url(replica: &str, application: ApplicationId) -> String {
+    format!("http://{replica}/proxy/{application}/")
+}
+
+/// What Hadoop's `AppInfo` adds to a report.
+pub struct ApplicationView {
+    pub tracking_url: String,
+    /// Where `tracking_url` leads.
+    pub tracking_ui: &'static str,
+    pub master_log_url: Option<String>,
+    pub master_rpc_address: Option<String>,
+}
+
+impl ApplicationView {
+    pub fn new(report: &ApplicationReport, replica: &str) -> Self {
+        let endpoint = report.attempt.endpoint.as_ref();
+        let has_page = endpoint.is_some_and(|endpoint| !endpoint.tracking_url.is_empty());
+        Self {
+            tracking_url: proxy_url(replica, report.id),
+            tracking_ui: match (report.state().is_final(), has_page) {
+                (true, _) => "History",
+                (false, true) => "ApplicationMaster",
+                (false, false) => "UNASSIGNED",
+            },
+            master_log_url: master_log_url(&report.attempt, &report.user),
+            master_rpc_address: endpoint
+                .and_then(|endpoint| Some(format!("{}:{}", endpoint.host, endpoint.rpc_port?))),
+        }
+    }
+}
+
+/// What Hadoop's `ContainerReport` adds to a report.
+pub struct ContainerView {
+    pub state: ContainerState,
+    pub exit_status: i32,
+    pub diagnostics: String,
+    pub log_url: String,
+    pub node_url: String,
+}
+
+impl ContainerView {
+    pub fn new(report: &ContainerReport, user: &str) -> Self {
+        let exit = report.exit.as_ref();
+        Self {
+            state: match report.state() {
+                v1::ContainerState::Allocated => ContainerState::New,
+                v1::ContainerState::Running | v1::ContainerState::Stopping => {
+                    ContainerState::Running
+                }
+                v1::ContainerState::Complete => ContainerState::Complete,
+            },
+            exit_status: exit.map_or(exit_status::INVALID, |exit| exit.status),
+            diagnostics: exit.map(|exit| exit.diagnostics.clone()).unwrap_or_default(),
+            log_url: log_url(&report.node.http, report.id, user),
+            node_url: format!("http://{}", report.node.http),
+        }
+    }
+
+    pub fn state_word(&self) -> &'static str {
+        self.state.as_str_name().trim_start_matches("CONTAINER_STATE_")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_user_is_one_segment_of_a_log_url() {
+        let id = ContainerId::default();
+        let page = format!("http://n1:8042/node/containerlogs/{id}");
+        assert_eq!(log_url("n1:8042", id, "etl_bot-2.x"), format!("{page}/etl_bot-2.x"));
+        assert_eq!(log_url("n1:8042", id, "a b/c?+"), format!("{page}/a%20b%2Fc%3F%2B"));
+    }
+}

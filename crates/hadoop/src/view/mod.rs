@@ -1,0 +1,12 @@
+//! Triply's reports as YARN shows them.
+//!
+//! Whatever IPC, REST and JMX derive from a report is worked out here, so that they always agree.
+//! An endpoint only gives these values, and the report's plain fields, the names of its protocol.
+
+mod application;
+mod cluster;
+mod queue;
+
+pub use application::{ApplicationView, ContainerView, log_url, master_log_url, proxy_url};
+pub use cluster::{ClusterView, NodeView, resource_units};
+pub use queue::{QueueTree, QueueView, Ratio};

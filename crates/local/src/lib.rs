@@ -1,6 +1,0 @@
-//! Internal to Triply: ports and processes for clusters on one machine (`dev`, `demo` and tests).
-
-mod port;
-pub mod processes;
-
-pub use port::Port;

@@ -1,0 +1,125 @@
+//! Opening ports, and accepting connections within the limit on open files.
+//!
+//! A daemon that cannot open its log or its snapshot has to stop, so no crowd at its ports may
+//! take the last descriptors.
+
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::AsRawFd;
+use std::time::Duration;
+
+use nix::sys::resource::{Resource, getrlimit};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+
+const PAUSE: Duration = Duration::from_millis(100);
+
+/// How long a daemon waits for its ports and locks. One that was just killed keeps them until the
+/// kernel has freed its memory.
+pub const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Every node of a large cluster may connect at the same moment.
+const BACKLOG: u32 = 16_384;
+
+/// Listens on `address`, waiting up to [`RELEASE_TIMEOUT`] if it is in use.
+pub async fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+    let deadline = Instant::now() + RELEASE_TIMEOUT;
+    loop {
+        match try_bind(address) {
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse && Instant::now() < deadline => {
+                sleep(RELEASE_TIMEOUT / 100).await;
+            }
+            bound => return bound,
+        }
+    }
+}
+
+fn try_bind(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
+}
+
+/// Whom a port is for.
+#[derive(Clone, Copy)]
+pub enum Audience {
+    Clients,
+    /// Other replicas, which must get in when clients no longer do.
+    Peers,
+}
+
+impl Audience {
+    /// How many of `limit` descriptors it must leave free.
+    fn reserve(self, limit: u64) -> u64 {
+        match self {
+            Self::Clients => (limit / 4).min(512),
+            Self::Peers => (limit / 8).min(256),
+        }
+    }
+}
+
+/// Runs `converse` on each client's connection. Beyond `most` at once, further clients wait in the
+/// listener's backlog. Dropping this closes them all.
+pub async fn serve<F>(
+    listener: TcpListener,
+    most: usize,
+    converse: impl Fn(TcpStream, SocketAddr) -> F,
+) where
+    F: Future<Output = ()> + Send + 'static,
+{
+    let mut connections = JoinSet::new();
+    loop {
+        tokio::select! {
+            Some(_) = connections.join_next() => {}
+            (socket, peer) = accept(&listener, Audience::Clients), if connections.len() < most => {
+                connections.spawn(converse(socket, peer));
+            }
+        }
+    }
+}
+
+/// The next connection for which there is room. Others are closed, so that their callers move on.
+pub async fn accept(listener: &TcpListener, audience: Audience) -> (TcpStream, SocketAddr) {
+    loop {
+        match try_accept(listener, audience).await {
+            Ok(accepted) => return accepted,
+            Err(error) => tracing::warn!("cannot accept a connection: {error}"),
+        }
+        sleep(PAUSE).await;
+    }
+}
+
+async fn try_accept(
+    listener: &TcpListener,
+    audience: Audience,
+) -> io::Result<(TcpStream, SocketAddr)> {
+    let (socket, peer) = listener.accept().await?;
+    let (limit, _) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    // The kernel gives out the lowest free number, so all those below this one are in use.
+    if socket.as_raw_fd() as u64 >= limit - audience.reserve(limit) {
+        return Err(io::Error::other(format!(
+            "nearly all of {limit} descriptors are in use; raise `LimitNOFILE` or `ulimit -Hn`"
+        )));
+    }
+    // Fails only if the peer has gone, which the first read will show.
+    _ = socket.set_nodelay(true);
+    Ok((socket, peer))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_port_in_use_is_waited_for_but_not_for_ever() {
+        let predecessor = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = predecessor.local_addr().unwrap();
+        assert_eq!(bind(address).await.unwrap_err().kind(), io::ErrorKind::AddrInUse);
+
+        // `bind` is polled first, and so finds the port taken.
+        let (bound, ()) = tokio::join!(bind(address), async { drop(predecessor) });
+        assert_eq!(bound.unwrap().local_addr().unwrap(), address);
+    }
+}

@@ -1,0 +1,140 @@
+//! Outgoing and incoming TLS connections, raw or for gRPC.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::stream::{self, BoxStream, StreamExt};
+use hyper_util::rt::TokioIo;
+use socket2::{SockRef, TcpKeepalive};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::timeout;
+use tokio_rustls::{TlsAcceptor, TlsConnector};
+use tonic::transport::{Channel, Endpoint};
+
+use super::credentials::Tls;
+use super::error::{Distrust, TlsError};
+use super::identity::Role;
+use crate::listener::{Audience, accept};
+
+pub type ClientStream = tokio_rustls::client::TlsStream<TcpStream>;
+pub type ServerStream = tokio_rustls::server::TlsStream<TcpStream>;
+
+/// Includes the handshake, because the kernel accepts connections for a frozen process.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// While a call is open, a silent server is pinged this often, and given up after the timeout.
+const PROBE_INTERVAL: Duration = Duration::from_secs(1);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
+/// Idle connections are left to the kernel's probes, which cost the process nothing.
+const IDLE_PROBE_AFTER: Duration = Duration::from_secs(30);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_HANDSHAKES: usize = 1024;
+
+impl Tls {
+    /// A gRPC channel to `host:port` that connects on first use, and again after a failure.
+    pub fn channel(&self, address: &str, expect: Role) -> Result<Channel, TlsError> {
+        self.channel_with(address, expect, |endpoint| endpoint)
+    }
+
+    /// As [`Tls::channel`], with other HTTP/2 settings.
+    pub fn channel_with(
+        &self,
+        address: &str,
+        expect: Role,
+        adjust: impl FnOnce(Endpoint) -> Endpoint,
+    ) -> Result<Channel, TlsError> {
+        // With `https`, tonic would add a TLS layer of its own.
+        let endpoint = Endpoint::from_shared(format!("http://{address}"))
+            .ok()
+            .filter(|endpoint| endpoint.uri().port().is_some() && !address.contains('/'))
+            .ok_or_else(|| TlsError::BadAddress(address.to_owned()))?
+            .http2_keep_alive_interval(PROBE_INTERVAL)
+            .keep_alive_timeout(PROBE_TIMEOUT);
+        let (tls, address) = (self.clone(), address.to_owned());
+        let connector = tower::service_fn(move |_: http::Uri| {
+            let (tls, address) = (tls.clone(), address.clone());
+            async move { tls.connect(&address, expect).await.map(TokioIo::new) }
+        });
+        Ok(adjust(endpoint).connect_with_connector_lazy(connector))
+    }
+
+    /// Connects to `host:port`, which must show a certificate of this cluster with that role.
+    pub async fn connect(&self, address: &str, expect: Role) -> Result<ClientStream, TlsError> {
+        let connector = TlsConnector::from(Arc::new(self.credentials().client_config(expect)?));
+        let attempt = async {
+            let socket = TcpStream::connect(address).await?;
+            tune(&socket)?;
+            // rustls wants a server name, which our verifier ignores.
+            connector.connect(IpAddr::from(Ipv4Addr::UNSPECIFIED).into(), socket).await
+        };
+        within(CONNECT_TIMEOUT, attempt).await.map_err(|cause| {
+            let address = address.to_owned();
+            match distrust_in(&cause) {
+                Some(cause) => TlsError::PeerCertificate { address, cause },
+                None => TlsError::Unreachable { address, cause },
+            }
+        })
+    }
+
+    /// Connections whose handshake succeeded, for tonic's `serve_with_incoming`. The stream never
+    /// ends and never fails. A client need not show a certificate, but a bad one is refused.
+    pub fn incoming(&self, listener: TcpListener) -> BoxStream<'static, io::Result<ServerStream>> {
+        self.incoming_for(Audience::Clients, listener)
+    }
+
+    /// As [`Tls::incoming`], for the port that replicas keep among themselves.
+    pub fn incoming_peers(
+        &self,
+        listener: TcpListener,
+    ) -> BoxStream<'static, io::Result<ServerStream>> {
+        self.incoming_for(Audience::Peers, listener)
+    }
+
+    fn incoming_for(
+        &self,
+        audience: Audience,
+        listener: TcpListener,
+    ) -> BoxStream<'static, io::Result<ServerStream>> {
+        let tls = self.clone();
+        stream::unfold(listener, move |listener| async move {
+            Some((accept(&listener, audience).await, listener))
+        })
+        // A task each, so that handshakes use every core.
+        .map(move |(socket, peer)| tokio::spawn(tls.clone().admit(socket, peer)))
+        .buffer_unordered(MAX_HANDSHAKES)
+        .filter_map(|admitted| async { admitted.ok().flatten().map(Ok) })
+        .boxed()
+    }
+
+    async fn admit(self, socket: TcpStream, peer: SocketAddr) -> Option<ServerStream> {
+        let handshake = async {
+            tune(&socket)?;
+            let config = self.credentials().server_config().map_err(io::Error::other)?;
+            TlsAcceptor::from(Arc::new(config)).accept(socket).await
+        };
+        let admitted = within(HANDSHAKE_TIMEOUT, handshake).await;
+        admitted
+            .inspect_err(|error| match distrust_in(error) {
+                Some(cause) => tracing::warn!("refused {peer}: its certificate {cause}"),
+                None => tracing::debug!("no TLS handshake with {peer}: {error}"),
+            })
+            .ok()
+    }
+}
+
+fn tune(socket: &TcpStream) -> io::Result<()> {
+    socket.set_nodelay(true)?;
+    let probes = TcpKeepalive::new().with_time(IDLE_PROBE_AFTER);
+    SockRef::from(socket).set_tcp_keepalive(&probes.with_interval(PROBE_TIMEOUT))
+}
+
+async fn within<T>(limit: Duration, work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+    let late = |_| io::Error::new(io::ErrorKind::TimedOut, format!("no answer in {limit:?}"));
+    timeout(limit, work).await.map_err(late)?
+}
+
+fn distrust_in(error: &io::Error) -> Option<Distrust> {
+    let error = error.get_ref()?.downcast_ref::<rustls::Error>()?;
+    matches!(error, rustls::Error::InvalidCertificate(_)).then(|| error.clone().into())
+}

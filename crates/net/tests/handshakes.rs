@@ -1,0 +1,167 @@
+//! Real handshakes over loopback: who is admitted, and what the others are told.
+
+use std::os::unix::fs::PermissionsExt;
+use std::time::{Duration, SystemTime};
+
+use futures::StreamExt;
+use tempfile::TempDir;
+use tokio::net::{TcpListener, TcpStream};
+use tonic::Status;
+use tonic::service::InterceptorLayer;
+use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
+use triply_net::tls::{Authority, DEFAULT_VALIDITY, Identity, Role, Tls, TlsError, TlsFiles};
+
+struct Site {
+    dir: TempDir,
+    authority: Authority,
+}
+
+impl Site {
+    fn new() -> Self {
+        let dir = TempDir::new().unwrap();
+        Self { authority: Authority::create(dir.path()).unwrap(), dir }
+    }
+
+    fn files(&self, name: &str, role: Role, validity: Duration) -> TlsFiles {
+        let issued = self.authority.issue(&Identity::new(name, role), &[], validity).unwrap();
+        issued.write(self.dir.path(), name).unwrap()
+    }
+
+    fn tls(&self, name: &str, role: Role) -> Tls {
+        Tls::load(&self.files(name, role, DEFAULT_VALIDITY)).unwrap()
+    }
+}
+
+/// Starts a server that refuses every call with the caller's identity as the message.
+async fn serve(tls: &Tls) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap().to_string();
+    let echo = |request: tonic::Request<()>| {
+        Err(Status::aborted(Identity::of(&request).map_or("nobody".into(), |who| who.to_string())))
+    };
+    let server = tonic::transport::Server::builder()
+        .layer(InterceptorLayer::new(echo))
+        .add_service(tonic_health::server::health_reporter().1);
+    tokio::spawn(server.serve_with_incoming(tls.incoming(listener)));
+    address
+}
+
+async fn call(tls: &Tls, address: &str) -> Status {
+    let mut client = HealthClient::new(tls.channel(address, Role::Replica).unwrap());
+    client.check(HealthCheckRequest::default()).await.unwrap_err()
+}
+
+async fn distrust(tls: &Tls, address: &str) -> String {
+    let status = call(tls, address).await;
+    let cause = TlsError::distrust_behind(&status).expect("a certificate problem").to_string();
+    assert_eq!(status.message(), cause);
+    cause
+}
+
+#[tokio::test]
+async fn the_server_learns_who_calls_despite_a_stalled_handshake() {
+    let site = Site::new();
+    let server = site.tls("rm1", Role::Replica);
+    let address = serve(&server).await;
+    let _stalled = TcpStream::connect(&address).await.unwrap();
+    assert_eq!(call(&site.tls("ana", Role::User), &address).await.message(), "user ana");
+    let anonymous = Tls::anonymous(&server.ca_pem()).unwrap();
+    assert_eq!(call(&anonymous, &address).await.message(), "nobody");
+}
+
+#[tokio::test]
+async fn a_foreign_or_miscast_server_is_named() {
+    let site = Site::new();
+    let client = site.tls("ana", Role::User);
+    let foreign = serve(&Site::new().tls("rm1", Role::Replica)).await;
+    assert!(distrust(&client, &foreign).await.contains("belongs to another cluster"));
+    let node = serve(&site.tls("nm1", Role::Node)).await;
+    assert!(distrust(&client, &node).await.contains("node nm1, but the role `replica`"));
+}
+
+#[tokio::test]
+async fn a_foreign_client_is_not_admitted_even_if_it_trusts_the_server() {
+    let (site, other) = (Site::new(), Site::new());
+    let server = site.tls("rm1", Role::Replica);
+    let files = other.files("eve", Role::Admin, DEFAULT_VALIDITY);
+    let both = server.ca_pem() + &std::fs::read_to_string(&files.ca).unwrap();
+    std::fs::write(&files.ca, both).unwrap();
+    let status = call(&Tls::load(&files).unwrap(), &serve(&server).await).await;
+    assert_ne!(status.code(), tonic::Code::Aborted, "{status}");
+}
+
+#[tokio::test]
+async fn expiry_is_named_and_renewal_needs_no_restart() {
+    let site = Site::new();
+    let files = site.files("rm1", Role::Replica, Duration::from_secs(5));
+    let server = Tls::load(&files).unwrap();
+    let (address, client) = (serve(&server).await, site.tls("ana", Role::User));
+    let left = server.expires().unwrap().duration_since(SystemTime::now()).unwrap_or_default();
+    tokio::time::sleep(left + Duration::from_millis(1100)).await;
+
+    assert!(distrust(&client, &address).await.contains("has expired"));
+    assert!(distrust(&server, &address).await.contains("rm1.pem has expired"));
+    assert!(Tls::load(&files).unwrap_err().to_string().contains("rm1.pem has expired"));
+
+    site.authority.renew(files.cert.as_ref().unwrap(), DEFAULT_VALIDITY).unwrap();
+    assert_eq!(call(&client, &address).await.message(), "user ana");
+}
+
+#[tokio::test]
+async fn a_half_copied_file_leaves_the_old_certificate_in_force() {
+    let site = Site::new();
+    let files = site.files("rm1", Role::Replica, DEFAULT_VALIDITY);
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap().to_string();
+    let mut incoming = Tls::load(&files).unwrap().incoming(listener);
+    std::fs::write(files.cert.unwrap(), "-----BEGIN CERTIFICATE-----\nMIIB").unwrap();
+
+    let client = site.tls("nm1", Role::Node);
+    let (outgoing, _) = tokio::join!(client.connect(&address, Role::Replica), incoming.next());
+    let server = Identity::of_peer(outgoing.unwrap().get_ref().1);
+    assert_eq!(server, Some(Identity::new("rm1", Role::Replica)));
+}
+
+#[tokio::test]
+async fn a_handshake_takes_one_round_trip_on_a_cheap_curve() {
+    let site = Site::new();
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap().to_string();
+    let mut incoming = site.tls("rm1", Role::Replica).incoming(listener);
+
+    let client = site.tls("nm1", Role::Node);
+    let (outgoing, _) = tokio::join!(client.connect(&address, Role::Replica), incoming.next());
+    let (_, session) = outgoing.unwrap().into_inner();
+    assert_eq!(session.handshake_kind(), Some(rustls::HandshakeKind::Full));
+    let group = session.negotiated_key_exchange_group().unwrap();
+    assert_eq!(group.name(), rustls::NamedGroup::secp256r1);
+}
+
+#[test]
+fn mixed_up_files_are_refused_at_once() {
+    let (site, other) = (Site::new(), Site::new());
+    let own = site.files("nm1", Role::Node, DEFAULT_VALIDITY);
+    let foreign = other.files("nm1", Role::Node, DEFAULT_VALIDITY);
+    for (files, role, cause) in [
+        (TlsFiles { ca: own.ca.clone(), ..foreign.clone() }, Role::Node, "another cluster"),
+        (TlsFiles { key: foreign.key.clone(), ..own.clone() }, Role::Node, "is not the key of"),
+        (TlsFiles { cert: own.key.clone(), ..own.clone() }, Role::Node, "expected a certificate"),
+        (TlsFiles { key: None, ..own.clone() }, Role::Node, "both `cert` and `key`"),
+        (own.clone(), Role::Replica, "the role `replica` is needed"),
+    ] {
+        let error = Tls::load_as(&files, role).unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+    let renewal = site.authority.renew(&foreign.cert.unwrap(), DEFAULT_VALIDITY);
+    assert!(renewal.unwrap_err().to_string().contains("another cluster"));
+}
+
+#[test]
+fn keys_are_private_and_an_authority_is_never_replaced() {
+    let site = Site::new();
+    let files = site.files("ana", Role::User, DEFAULT_VALIDITY);
+    for key in [files.key.unwrap(), site.dir.path().join("ca.key")] {
+        assert_eq!(key.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    }
+    assert!(Authority::create(site.dir.path()).is_err());
+}
