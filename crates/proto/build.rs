@@ -12,15 +12,16 @@ use prost_types::DescriptorProto;
 use prost_types::field_descriptor_proto::{Label, Type};
 
 const ROOT: &str = "../../proto";
-const ORDERED: [&str; 6] = [
+const ORDERED: [&str; 7] = [
     "v1.ApplicationId",
     "v1.AttemptId",
     "v1.ContainerId",
     "v1.NodeId",
     "v1.Resources",
     "store.DemandKey",
+    "store.Resources",
 ];
-const SECRET: [&str; 2] = [".triply.v1.Token", ".triply.v1.MasterKey"];
+const SECRET: [&str; 3] = [".triply.v1.Token", ".triply.v1.MasterKey", ".triply.store.MasterKey"];
 
 fn main() -> Result<(), Box<dyn Error>> {
     let public = protox::compile(files_of("triply/v1")?, [ROOT])?;
@@ -38,7 +39,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     for name in ORDERED {
         config.type_attribute(format!(".triply.{name}"), "#[derive(PartialOrd, Ord)]");
     }
-    for name in ["v1.Resources", "store.DemandKey"] {
+    for name in ["v1.Resources", "store.Resources", "store.DemandKey"] {
         config.type_attribute(format!(".triply.{name}"), "#[derive(Eq, Hash)]");
     }
     tonic_prost_build::configure()

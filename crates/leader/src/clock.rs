@@ -1,6 +1,6 @@
 //! Counting time that really passed, whatever the wall clocks do.
 
-use triply_proto::time::{ClusterTime, SteadyTime, WallTime};
+use triply_model::time::{ClusterTime, SteadyTime, WallTime};
 
 /// Of a longer gap between two readings of a [`Stopwatch`], only this much counts.
 pub(crate) const LONGEST_STEP_MS: u64 = 500;

@@ -2,13 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use triply_proto::exit_status::{ABORTED, STOPPED_BY_RESOURCE_MANAGER};
-use triply_proto::limits::{self, REMARK_BYTES};
-use triply_proto::store::NodeNews;
-use triply_proto::v1::{
-    ApplicationId, ContainerId, ContainerState, Exit, FinishedContainer, HeartbeatRequest,
-    LogAggregation, LogUpload,
-};
+use triply_model::exit_status::{ABORTED, STOPPED_BY_RESOURCE_MANAGER};
+use triply_model::limits::{self, REMARK_BYTES};
+use triply_model::{ApplicationId, Capabilities, ContainerId, ContainerState, Exit, Reason};
+use triply_proto::store::{FinishedContainer, LogAggregation, NodeNews};
+use triply_proto::v1::{self, HeartbeatRequest};
 use triply_state::{CallOrder, Cluster, Container, Node};
 
 /// Shared among the completions of one heartbeat, so that its news always fits in an entry.
@@ -43,8 +41,13 @@ impl Orders<'_> {
     }
 }
 
-pub fn review(cluster: &Cluster, owner: &str, request: &HeartbeatRequest) -> Review {
-    let node = cluster.node_named(&request.node);
+/// `node` is the one that the request names, if it is known.
+pub fn review(
+    cluster: &Cluster,
+    node: Option<&Node>,
+    owner: &str,
+    request: &HeartbeatRequest,
+) -> Review {
     let order = match (node, &request.spec) {
         (Some(node), spec) => node.order_of(request.incarnation, request.sequence, spec.is_some()),
         (None, Some(_)) => CallOrder::Newer,
@@ -66,31 +69,33 @@ pub fn review(cluster: &Cluster, owner: &str, request: &HeartbeatRequest) -> Rev
 
 pub fn orders<'a>(cluster: &'a Cluster, node: &'a Node, request: &HeartbeatRequest) -> Orders<'a> {
     let mut orders = Orders::default();
-    let finished = request.finished.iter().map(|finished| finished.id);
-    let ending: BTreeSet<_> = request.stopping.iter().copied().chain(finished.clone()).collect();
+    let finished = request.finished.iter().map(|finished| ContainerId::from(finished.id));
+    let running = request.running.iter().map(ContainerId::from);
+    let stopping = request.stopping.iter().map(ContainerId::from);
+    let ending: BTreeSet<_> = stopping.chain(finished.clone()).collect();
     let unsettled = node.unsettled().filter(|id| !ending.contains(id));
     for container in unsettled.filter_map(|id| cluster.container(id)) {
         if let Some(exit) = &container.stopping {
             orders.stops.push((container.id, (**exit).clone()));
-        } else if container.master && !container.started && !request.running.contains(&container.id)
+        } else if container.master
+            && !container.started
+            && !request.running.contains(&container.id.into())
         {
             orders.launches.push(container);
         }
     }
     let is_unknown = |id: &ContainerId| !node.containers.contains_key(id);
-    let orphaned = |id| {
-        (id, Exit::new(STOPPED_BY_RESOURCE_MANAGER, "The cluster had given this container up."))
-    };
-    orders.stops.extend(request.running.iter().copied().filter(is_unknown).map(orphaned));
+    let orphaned = |id| (id, Exit::new(STOPPED_BY_RESOURCE_MANAGER, Reason::Orphaned));
+    orders.stops.extend(running.filter(is_unknown).map(orphaned));
     orders.acknowledged = finished.filter(is_unknown).collect();
 
     let is_over =
         |id: &ApplicationId| cluster.application(*id).is_none_or(|each| each.session.is_none());
     orders.finished_applications =
-        request.applications.iter().map(|each| each.id).filter(is_over).collect();
+        request.applications.iter().map(|each| each.id.into()).filter(is_over).collect();
     let recorded =
         request.log_uploads.iter().filter(|upload| !is_unrecorded(cluster, node, upload));
-    orders.acknowledged_uploads = recorded.map(|upload| upload.application).collect();
+    orders.acknowledged_uploads = recorded.map(|upload| upload.application.into()).collect();
     orders
 }
 
@@ -100,17 +105,17 @@ fn news_in(
     owner: &str,
     request: &HeartbeatRequest,
 ) -> NodeNews {
-    let alive = request.running.iter().chain(&request.stopping);
+    let alive = request.running.iter().chain(&request.stopping).map(ContainerId::from);
     let mut news = NodeNews {
-        node: request.node.clone(),
+        node: (&request.node).into(),
         owner: owner.to_owned(),
-        spec: request.spec.clone(),
+        spec: request.spec.as_ref().map(Into::into),
         incarnation: request.incarnation,
         sequence: request.sequence,
         unhealthy: request.unhealthy.clone(),
         has_orphans: alive
             .clone()
-            .any(|id| node.is_none_or(|node| !node.containers.contains_key(id))),
+            .any(|id| node.is_none_or(|node| !node.containers.contains_key(&id))),
         leaving: request.leaving,
         addresses: request.addresses.clone(),
         ..NodeNews::default()
@@ -118,14 +123,19 @@ fn news_in(
     news.unhealthy.iter_mut().for_each(|report| limits::cut(report, REMARK_BYTES));
     let Some(node) = node else { return news };
 
-    news.finished.extend(
-        request.finished.iter().filter(|each| node.containers.contains_key(&each.id)).cloned(),
-    );
-    let alive: BTreeSet<_> = alive.copied().collect();
-    let finished: BTreeSet<_> = news.finished.iter().map(|each| each.id).collect();
-    let with_files: BTreeSet<_> = request.applications.iter().map(|each| each.id).collect();
+    let exits = request
+        .finished
+        .iter()
+        .filter(|each| node.containers.contains_key(&ContainerId::from(each.id)));
+    news.finished.extend(exits.map(FinishedContainer::from));
+    let alive: BTreeSet<_> = alive.collect();
+    let finished: BTreeSet<ContainerId> = news.finished.iter().map(|each| each.id.into()).collect();
+    let with_files: BTreeSet<ApplicationId> =
+        request.applications.iter().map(|each| each.id.into()).collect();
     // A stock node's registration may be a late copy, older than a container that it leaves out.
-    let is_in_order = request.incarnation != 0 || request.spec.is_none();
+    let is_in_order = Capabilities::of_node(request.incarnation)
+        .contains(Capabilities::INCARNATIONS)
+        || request.spec.is_none();
     let has_started = |id| cluster.container(id).is_some_and(|container| container.started);
     for (&id, &state) in &node.containers {
         let started = match state {
@@ -134,22 +144,22 @@ fn news_in(
         };
         let (is_alive, is_finished) = (alive.contains(&id), finished.contains(&id));
         if !started && (is_alive || (is_finished && with_files.contains(&id.application()))) {
-            news.started.push(id);
+            news.started.push(id.into());
         } else if started && !is_alive && !is_finished && is_in_order {
-            let exit = Exit::new(ABORTED, "Lost: its node no longer reports it.");
-            news.finished.push(FinishedContainer { id, exit });
+            let exit = cluster.storable_exit(Exit::new(ABORTED, Reason::NoLongerReported));
+            news.finished.push(FinishedContainer { id: id.into(), exit: exit.into() });
         }
     }
     let share = REMARK_BYTES.min(DIAGNOSTICS_BUDGET / news.finished.len().max(1));
     news.finished.iter_mut().for_each(|each| limits::cut(&mut each.exit.diagnostics, share));
-    news.log_uploads
-        .extend(request.log_uploads.iter().filter(|upload| is_unrecorded(cluster, node, upload)));
+    let uploads = request.log_uploads.iter().filter(|upload| is_unrecorded(cluster, node, upload));
+    news.log_uploads = uploads.map(Into::into).collect();
     news
 }
 
 fn is_known(node: &Node, news: &NodeNews) -> bool {
     // A stock node sends its spec only to register, which restarts the order of its calls.
-    !(node.is_stock() && news.spec.is_some())
+    (node.can(Capabilities::INCARNATIONS) || news.spec.is_none())
         && node.is_as_told(news)
         && !news.leaving
         && news.started.is_empty()
@@ -157,9 +167,10 @@ fn is_known(node: &Node, news: &NodeNews) -> bool {
         && news.log_uploads.is_empty()
 }
 
-fn is_unrecorded(cluster: &Cluster, node: &Node, upload: &LogUpload) -> bool {
-    let status =
-        cluster.application(upload.application).and_then(|each| each.nodes.logs_on(node.number));
+fn is_unrecorded(cluster: &Cluster, node: &Node, upload: &v1::LogUpload) -> bool {
+    let status = cluster
+        .application(upload.application.into())
+        .and_then(|each| each.nodes.logs_on(node.number));
     status
         .is_some_and(|status| !matches!(status, LogAggregation::Succeeded | LogAggregation::Failed))
 }

@@ -5,9 +5,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use dashmap::DashMap;
 use foldhash::fast::RandomState;
+use triply_model::time::WallTime;
+use triply_model::{ApplicationId, AttemptId};
 use triply_proto::store::{NodeUtilization, Utilization, UtilizationRequest};
-use triply_proto::time::WallTime;
-use triply_proto::v1::{ApplicationId, AttemptId, HeartbeatRequest, NodeApplication, Usage};
+use triply_proto::v1::{HeartbeatRequest, NodeApplication, Usage};
 use triply_state::{Cluster, NodeNumber};
 
 use crate::clock::LONGEST_STEP_MS;
@@ -75,8 +76,8 @@ impl Liveness {
     }
 
     pub fn utilization(&self, cluster: &Cluster, request: &UtilizationRequest) -> Utilization {
-        let progress = |id: &ApplicationId| {
-            let attempt = cluster.application(*id)?.attempt.id;
+        let progress = |id: ApplicationId| {
+            let attempt = cluster.application(id)?.attempt.id;
             self.masters.get(&attempt).map(|reading| reading.progress)
         };
         let node = |number: &u32| {
@@ -87,8 +88,12 @@ impl Liveness {
             })
         };
         Utilization {
-            progress: request.progress_of.iter().map(|id| progress(id).unwrap_or(0.0)).collect(),
-            usage: request.usage_of.map(|id| self.usage(cluster, id)).unwrap_or_default(),
+            progress: request
+                .progress_of
+                .iter()
+                .map(|id| progress(id.into()).unwrap_or(0.0))
+                .collect(),
+            usage: request.usage_of.map(|id| self.usage(cluster, id.into())).unwrap_or_default(),
             nodes: request.nodes.iter().map(|number| node(number).unwrap_or_default()).collect(),
         }
     }
@@ -102,7 +107,7 @@ impl Liveness {
         let mut total = Usage::default();
         let nodes = cluster.application(id).into_iter().flat_map(|each| each.nodes.numbers());
         for node in nodes.filter_map(|number| self.nodes.get(&number)) {
-            for reading in node.applications.iter().filter(|reading| reading.id == id) {
+            for reading in node.applications.iter().filter(|reading| reading.id == id.into()) {
                 total.memory_mb = total.memory_mb.saturating_add(reading.used.memory_mb);
                 total.millicores = total.millicores.saturating_add(reading.used.millicores);
             }

@@ -7,11 +7,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
+use triply_model::time::ClusterTime;
+use triply_model::{ApplicationId, AttemptId, Capabilities};
 use triply_proto::store::command::Kind;
 use triply_proto::store::expire::What;
-use triply_proto::store::{Expire, Plan};
-use triply_proto::time::ClusterTime;
-use triply_proto::v1::{ApplicationId, AttemptId, AttemptState};
+use triply_proto::store::{AttemptState, Expire, Plan};
 use triply_state::{Application, Change, Cluster, NodeNumber};
 
 use crate::clock::Stopwatch;
@@ -150,9 +150,9 @@ impl Watched {
         let lifetimes = self.lifetimes.run_out(time.0, |_| None);
         (nodes.into_iter().map(|number| What::Node(number.0)))
             .chain(unhealthy.into_iter().map(|number| What::UnhealthyNode(number.0)))
-            .chain(masters.into_iter().map(What::Master))
-            .chain(grants.into_iter().map(What::Grant))
-            .chain(lifetimes.into_iter().map(What::Lifetime))
+            .chain(masters.into_iter().map(|id| What::Master(id.into())))
+            .chain(grants.into_iter().map(|id| What::Grant(id.into())))
+            .chain(lifetimes.into_iter().map(|id| What::Lifetime(id.into())))
             .collect()
     }
 
@@ -171,7 +171,8 @@ impl Watched {
     fn watch_node(&mut self, cluster: &Cluster, number: NodeNumber, now_ms: u64) {
         let settings = cluster.settings();
         let limit_ms = cluster.node(number).filter(|node| node.is_present()).map(|node| {
-            if node.is_stock() { settings.stock_expiry_ms } else { settings.node_expiry_ms }
+            let is_quick = node.can(Capabilities::QUICK_FAILOVER);
+            if is_quick { settings.node_expiry_ms } else { settings.stock_expiry_ms }
         });
         self.nodes.set(number, limit_ms, now_ms);
         let grace_ms = cluster.node(number).and_then(|node| cluster.unhealthy_limit_ms(node));

@@ -3,8 +3,8 @@
 use std::mem::take;
 use std::sync::Arc;
 
+use triply_model::time::SteadyTime;
 use triply_proto::store::Entry;
-use triply_proto::time::SteadyTime;
 use triply_state::{Applied, Change, Cluster, Unreadable};
 
 use crate::clock::Anchor;

@@ -6,7 +6,7 @@
 use std::mem::replace;
 
 use foldhash::HashMap;
-use triply_proto::v1::{ContainerId, ContainerState};
+use triply_model::{ContainerId, ContainerState};
 use triply_state::{Cluster, Node, NodeNumber};
 
 /// How often each node is looked at in a period of expiry. A grant expires at most two looks late.
@@ -53,9 +53,10 @@ fn look_at(node: &Node, before: &[(ContainerId, u64)], now_ms: u64) -> Vec<(Cont
 
 #[cfg(test)]
 mod tests {
+    use triply_model::Resources;
     use triply_proto::store::Settings;
     use triply_proto::store::command::Kind;
-    use triply_proto::v1::{AllocateRequest, Ask, Caller, NodeSpec, Resources, Submission};
+    use triply_proto::store::{AllocateRequest, Ask, Caller, NodeSpec, Submission};
     use triply_scheduler::sandbox::Sandbox;
 
     use super::*;
@@ -68,12 +69,12 @@ mod tests {
         let settings = Settings { grant_expiry_ms: LIMIT_MS, ..sandbox.cluster.settings().clone() };
         sandbox.run(Kind::Configure(settings)).unwrap();
         for index in 0..30 {
-            let spec = NodeSpec { capacity: size.clone(), ..NodeSpec::default() };
+            let spec = NodeSpec { capacity: size.clone().into(), ..NodeSpec::default() };
             sandbox.register(&format!("n{index}"), spec, None).unwrap();
         }
         let submission = Submission { unmanaged: true, ..Submission::default() };
         let id = sandbox.submit(Caller::default(), submission).unwrap();
-        let asks = vec![Ask { size, count: 30, ..Ask::default() }];
+        let asks = vec![Ask { size: size.into(), count: 30, ..Ask::default() }];
         sandbox.allocate(id, AllocateRequest { asks, ..AllocateRequest::default() }).unwrap();
         let plan = sandbox.scheduler.plan(&sandbox.cluster, 0);
         sandbox.run(Kind::Plan(plan)).unwrap();

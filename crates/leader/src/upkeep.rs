@@ -1,13 +1,12 @@
 //! The commands that the leader issues unasked: starting the state, raising its feature level,
 //! forgetting nodes and rolling keys.
 
+use triply_model::time::ClusterTime;
 use triply_proto::store::command::Kind;
 use triply_proto::store::{
-    ActivateKey, Begin, CreateCluster, ForgetNodes, IntroduceKey, RaiseFeatureLevel, Settings,
-    StoredHostLists,
+    ActivateKey, Begin, CreateCluster, ForgetNodes, IntroduceKey, MasterKey, QueueConfig,
+    RaiseFeatureLevel, Settings, StoredHostLists,
 };
-use triply_proto::time::ClusterTime;
-use triply_proto::v1::{MasterKey, QueueConfig};
 use triply_state::{Cluster, FEATURE_LEVEL};
 
 /// Longer than a live node can stay silent, so that every node has a key before it signs.

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use arc_swap::ArcSwap;
+use triply_model::time::ClusterTime;
 use triply_proto::store::{Command, Entry};
-use triply_proto::time::ClusterTime;
 use triply_state::Cluster;
 
 use crate::clock::{Anchor, Now};

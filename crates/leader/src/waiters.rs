@@ -7,7 +7,7 @@ use dashmap::DashMap;
 use foldhash::fast::FixedState;
 use tokio::sync::Notify;
 use tokio::sync::futures::OwnedNotified;
-use triply_proto::v1::ApplicationId;
+use triply_model::ApplicationId;
 use triply_state::{Change, NodeNumber};
 
 use crate::feed::Feed;

@@ -1,21 +1,20 @@
 //! Internal to Triply: the messages generated from `proto/`.
 //!
-//! Beside them stands only what every user of those messages must agree on: how ids and states are
-//! written, how resources add up, and the limits on size. No decision is made here.
+//! `v1` is the public API, and `store` is what replicas keep. Neither holds a message of the other:
+//! `convert.rs` alone turns one into the other, or into `triply-model`'s values. No decision is
+//! made here.
 
-pub mod exit_status;
+mod convert;
 mod ids;
-pub mod limits;
 mod method;
 mod paged;
+mod reasons;
 mod resources;
-mod settings;
-pub mod time;
 mod words;
 
-pub use ids::ParseIdError;
 pub use method::Method;
 pub use paged::Paged;
+pub use triply_model::{ParseIdError, exit_status, limits};
 
 /// The public gRPC API.
 pub mod v1 {

@@ -2,8 +2,12 @@
 
 use std::fmt;
 
+use triply_model::acl::AccessList;
+use triply_model::exit_status;
+
+use crate::store;
 use crate::v1::{
-    Acl, ApplicationState, AttemptState, Caller, ContainerState, FinalStatus, LogAggregation,
+    self, ApplicationState, AttemptState, ContainerState, Exit, FinalStatus, LogAggregation,
     MasterKey, NodeState, Token,
 };
 
@@ -36,6 +40,9 @@ written_in_yarns_words! {
     FinalStatus: "FINAL_STATUS_",
     LogAggregation: "LOG_AGGREGATION_",
     NodeState: "NODE_STATE_",
+    store::ApplicationState: "APPLICATION_STATE_",
+    store::AttemptState: "ATTEMPT_STATE_",
+    store::FinalStatus: "FINAL_STATUS_",
 }
 
 impl ApplicationState {
@@ -44,11 +51,52 @@ impl ApplicationState {
     }
 }
 
-impl Acl {
-    pub fn admits(&self, caller: &Caller) -> bool {
-        self.everyone
-            || self.users.contains(&caller.name)
-            || self.groups.iter().any(|group| caller.groups.contains(group))
+impl Exit {
+    pub fn new(status: i32, diagnostics: impl Into<String>) -> Self {
+        Self { status, diagnostics: diagnostics.into() }
+    }
+
+    /// The cluster ended the container, so this is not held against the application.
+    pub fn is_blameless(&self) -> bool {
+        exit_status::is_blameless(self.status)
+    }
+}
+
+macro_rules! access_lists {
+    ($($acl:ty),*) => {$(
+        impl AccessList for $acl {
+            fn admits_everyone(&self) -> bool {
+                self.everyone
+            }
+
+            fn users(&self) -> &[String] {
+                &self.users
+            }
+
+            fn groups(&self) -> &[String] {
+                &self.groups
+            }
+        }
+    )*};
+}
+
+access_lists!(v1::Acl, store::Acl);
+
+impl v1::Acl {
+    pub fn admits(&self, caller: &v1::Caller) -> bool {
+        AccessList::admits(self, &caller.name, &caller.groups)
+    }
+}
+
+impl store::Acl {
+    pub fn admits(&self, caller: &store::Caller) -> bool {
+        AccessList::admits(self, &caller.name, &caller.groups)
+    }
+}
+
+impl fmt::Debug for store::MasterKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("MasterKey").field("id", &self.id).finish_non_exhaustive()
     }
 }
 

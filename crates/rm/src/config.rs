@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use triply_config::{ConfigError, Memory, duration};
 use triply_consensus::Tuning;
 use triply_net::tls::TlsFiles;
-use triply_proto::store::Settings;
-use triply_proto::v1::{self, Acl, Resources};
+use triply_proto::store::{Acl, Settings};
+use triply_proto::v1::{self, Resources};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -221,9 +221,10 @@ impl From<&Allocation> for Resources {
 impl From<&ClusterSettings> for Settings {
     fn from(settings: &ClusterSettings) -> Self {
         let ms = |time: Duration| time.as_millis() as u64;
+        let size = |allocation: &Allocation| Resources::from(allocation).into();
         Self {
-            minimum_allocation: (&settings.minimum_allocation).into(),
-            maximum_allocation: settings.maximum_allocation.as_ref().map(Into::into),
+            minimum_allocation: size(&settings.minimum_allocation),
+            maximum_allocation: settings.maximum_allocation.as_ref().map(size),
             default_attempts: settings.default_attempts,
             max_attempts: settings.max_attempts,
             max_live_applications: settings.max_live_applications,

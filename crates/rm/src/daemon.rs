@@ -58,7 +58,7 @@ pub async fn run<W: Future<Output = ()>>(
     let host_lists = host_lists.ok().filter(|_| files.has_host_lists());
     let initial = InitialConfig {
         settings: (&config.cluster).into(),
-        queues: files.queues.as_deref().map(read_queues).transpose()?,
+        queues: files.queues.as_deref().map(read_queues).transpose()?.map(Into::into),
         host_lists: host_lists.clone().unwrap_or_default(),
     };
     let topology = config.topology_script.map(Topology::script);

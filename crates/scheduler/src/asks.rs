@@ -5,8 +5,8 @@ use std::iter::repeat_n;
 use std::ops::Index;
 
 use slab::Slab;
+use triply_model::Resources;
 use triply_proto::store::DemandKey;
-use triply_proto::v1::Resources;
 use triply_state::{Application, Demand, pending_amount};
 
 use crate::parking::Ticket;
@@ -39,11 +39,11 @@ impl PendingAsk {
         let gang = gang.filter(|gang| gang.count > 0 && app.partition == app.master_partition());
         Some(Self {
             key: None,
-            size: app.submission.master_size.clone(),
+            size: app.master_size.clone(),
             count: 1,
             has_locality: false,
             gang: false,
-            gang_to_follow: gang.map(|gang| (gang.size.clone(), gang.count)),
+            gang_to_follow: gang.map(|gang| ((&gang.size).into(), gang.count)),
         })
     }
 

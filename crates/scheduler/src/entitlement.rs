@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use triply_proto::v1::{QueueShare, Resources, SchedulingPolicy};
+use triply_model::Resources;
+use triply_proto::store::{QueueShare, SchedulingPolicy};
 use triply_state::Queues;
 use triply_state::queues::{WHOLE, may_use, ratio_of};
 

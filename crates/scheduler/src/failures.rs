@@ -6,8 +6,8 @@
 
 use std::collections::BTreeMap;
 
-use triply_proto::exit_status::{EXCEEDED_PHYSICAL_MEMORY, EXCEEDED_VIRTUAL_MEMORY};
-use triply_proto::v1::AttemptState;
+use triply_model::exit_status::{EXCEEDED_PHYSICAL_MEMORY, EXCEEDED_VIRTUAL_MEMORY};
+use triply_proto::store::AttemptState;
 use triply_state::{Application, Attempt, Constraints, Container, NodeNumber};
 
 use crate::budget::Work;
@@ -135,7 +135,7 @@ impl NodeFailures {
         constraints: &Constraints,
         work: &Work,
     ) -> Option<BestNode> {
-        let (size, suspicion_of) = (&app.submission.master_size, self.suspicions(app));
+        let (size, suspicion_of) = (&app.master_size, self.suspicions(app));
         let find = |worst: Suspicion| {
             let accepts = |node: &SchedulerNode| {
                 node.meets(constraints) && suspicion_of(node.number) <= worst

@@ -36,8 +36,7 @@ mod tree;
 mod usage;
 mod why;
 
-pub use triply_state::NATIVE_KIND;
-
 pub use self::bounds::Bounds;
 pub use self::entitlement::steady_shares;
+pub use self::report::{QueueLabelReport, QueueReport, QueueState, QueueUser};
 pub use self::scheduler::Scheduler;

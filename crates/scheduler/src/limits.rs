@@ -1,6 +1,7 @@
 //! The limits that can keep an ask waiting although there is room for it.
 
-use triply_proto::v1::{Resources, SchedulingPolicy};
+use triply_model::Resources;
+use triply_proto::store::SchedulingPolicy;
 use triply_state::Queues;
 use triply_state::queues::{WHOLE, portion, stays_within};
 

@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 
-use triply_proto::v1::QueueConfig;
+use triply_proto::store::QueueConfig;
 use triply_state::{Constraints, Demand, NodeNumber};
 
 use crate::budget::Work;

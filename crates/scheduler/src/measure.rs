@@ -1,6 +1,6 @@
 //! Comparing amounts of several resources (Hadoop's `ResourceCalculator`).
 
-use triply_proto::v1::Resources;
+use triply_model::Resources;
 
 /// What a comparison of two amounts looks at.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -19,7 +19,7 @@ impl Measure {
         let memory = ratio(used.memory_mb, whole.memory_mb);
         let Self::Dominant { vcores } = self else { return memory };
         let vcores = ratio(used.vcores, whole.vcores).filter(|_| vcores);
-        let named = whole.named.iter().filter_map(|(name, whole)| ratio(used.get(name), *whole));
+        let named = whole.named().filter_map(|(name, whole)| ratio(used.get(name), whole));
         memory.into_iter().chain(vcores).chain(named).reduce(f64::max)
     }
 }

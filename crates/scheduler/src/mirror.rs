@@ -11,8 +11,8 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use slab::Slab;
+use triply_model::{ApplicationId, AttemptId};
 use triply_proto::store::DemandKey;
-use triply_proto::v1::{ApplicationId, AttemptId};
 use triply_state::{Application, Cluster, Demand, NodeNumber, same_label};
 
 use crate::asks::PendingAsk;

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use triply_proto::v1::Resources;
+use triply_model::Resources;
 use triply_state::NodeNumber;
 
 /// Which of the nodes that fit a container is best.
@@ -32,16 +32,16 @@ pub struct NodeIndex {
 impl NodeIndex {
     pub fn insert(&mut self, number: NodeNumber, free: &Resources) {
         self.plain.insert((free.vcores, free.memory_mb, Reverse(number)));
-        for (name, amount) in &free.named {
-            self.named.entry(name.clone()).or_default().insert((*amount, Reverse(number)));
+        for (name, amount) in free.named() {
+            self.named.entry(name.to_owned()).or_default().insert((amount, Reverse(number)));
         }
     }
 
     pub fn remove(&mut self, number: NodeNumber, free: &Resources) {
         self.plain.remove(&(free.vcores, free.memory_mb, Reverse(number)));
-        for (name, amount) in &free.named {
+        for (name, amount) in free.named() {
             if let Some(nodes) = self.named.get_mut(name) {
-                nodes.remove(&(*amount, Reverse(number)));
+                nodes.remove(&(amount, Reverse(number)));
             }
         }
     }
@@ -55,10 +55,9 @@ impl NodeIndex {
         score: Score,
         accepts: impl Fn(&NodeNumber) -> bool,
     ) -> Option<NodeNumber> {
-        let supply = |(name, _): &(&String, &u64)| self.named.get(*name).map_or(0, BTreeSet::len);
-        if let Some((name, amount)) = size.named.iter().min_by_key(supply) {
-            let mut enough =
-                self.named.get(name)?.range((*amount, FIRST)..).map(|(_, node)| node.0);
+        let supply = |(name, _): &(&str, u64)| self.named.get(*name).map_or(0, BTreeSet::len);
+        if let Some((name, amount)) = size.named().min_by_key(supply) {
+            let mut enough = self.named.get(name)?.range((amount, FIRST)..).map(|(_, node)| node.0);
             return match score {
                 Score::Spread => enough.rfind(accepts),
                 Score::Pack => enough.find(accepts),

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use triply_proto::v1::Resources;
+use triply_model::{Capabilities, Resources};
 use triply_state::{Constraints, Node, NodeNumber, NodeTraits, feasible};
 
 use crate::budget::Work;
@@ -34,7 +34,7 @@ pub struct SchedulerNode {
     pub host: Arc<str>,
     pub rack: Arc<str>,
     label: String,
-    stock: bool,
+    capabilities: Capabilities,
     pub capacity: Resources,
     /// Without vcores unless they count.
     pub free: Resources,
@@ -55,7 +55,12 @@ pub enum Scope<'a> {
 
 impl SchedulerNode {
     pub fn traits(&self) -> NodeTraits<'_> {
-        NodeTraits { host: &self.host, rack: &self.rack, label: &self.label, stock: self.stock }
+        NodeTraits {
+            host: &self.host,
+            rack: &self.rack,
+            label: &self.label,
+            capabilities: self.capabilities,
+        }
     }
 
     pub fn meets(&self, constraints: &Constraints) -> bool {
@@ -154,13 +159,13 @@ impl Nodes {
     }
 
     pub fn add(&mut self, node: &Node) {
-        let NodeTraits { host, rack, label, stock } = node.traits();
+        let NodeTraits { host, rack, label, capabilities } = node.traits();
         let added = SchedulerNode {
             number: node.number,
             host: host.into(),
             rack: rack.into(),
             label: label.to_owned(),
-            stock,
+            capabilities,
             capacity: node.capacity().clone(),
             free: self.counted(node.free()),
         };
@@ -206,8 +211,11 @@ impl Nodes {
     }
 
     /// Vcores that do not count can be overdrawn, and would then not add up again.
-    fn counted(&self, free: Resources) -> Resources {
-        if self.counts_vcores { free } else { Resources { vcores: 0, ..free } }
+    fn counted(&self, mut free: Resources) -> Resources {
+        if !self.counts_vcores {
+            free.vcores = 0;
+        }
+        free
     }
 
     /// Calls `change` with each index in which the node belongs, and with its free room.

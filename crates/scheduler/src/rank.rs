@@ -2,7 +2,8 @@
 
 use std::cmp::Reverse;
 
-use triply_proto::v1::{QueueOrdering, Resources, SchedulingPolicy};
+use triply_model::Resources;
+use triply_proto::store::{QueueOrdering, SchedulingPolicy};
 use triply_state::queues::WHOLE;
 
 use crate::measure::Measure;

@@ -2,9 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use triply_proto::v1::{
-    QueueLabelReport, QueueReport, QueueState, QueueUser, Resources, SchedulingPolicy,
-};
+use triply_model::Resources;
+use triply_proto::store::{LabelAccess, QueueOrdering, SchedulingPolicy};
 use triply_state::Cluster;
 use triply_state::queues::{WHOLE, may_use};
 
@@ -12,6 +11,75 @@ use crate::entitlement::to_ppm;
 use crate::mirror::{Mirror, UNLABELLED};
 use crate::reservations::Purpose;
 use crate::tree::QueueId;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct QueueReport {
+    pub path: String,
+    /// Full paths.
+    pub children: Vec<String>,
+    /// Whether it takes applications. A parent may have no children yet.
+    pub leaf: bool,
+    /// Whether it was created on demand.
+    pub automatic: bool,
+    pub state: QueueState,
+    pub ordering: QueueOrdering,
+    pub guaranteed: Resources,
+    pub maximum: Resources,
+    /// Under Fair, its share among the busy queues; otherwise its guarantee.
+    pub fair_share: Resources,
+    pub allocated: Resources,
+    pub pending: Resources,
+    /// Wanted by containers that have a reservation on a node.
+    pub reserved: Resources,
+    /// The part of `allocated` that ApplicationMasters hold.
+    pub masters: Resources,
+    pub master_limit: Option<Resources>,
+    /// Its share of the cluster when every queue is busy.
+    pub guaranteed_ppm: u64,
+    /// The same, of its parent's share: Hadoop's `capacity`.
+    pub capacity_ppm: u64,
+    /// `maximum` and `allocated`, of the cluster.
+    pub maximum_ppm: u64,
+    pub allocated_ppm: u64,
+    pub weight_ppm: Option<u64>,
+    /// Here and below, on all nodes. An application runs while its ApplicationMaster has a container.
+    pub running_applications: u32,
+    pub waiting_applications: u32,
+    pub containers: u32,
+    pub max_applications: Option<u32>,
+    pub max_running: Option<u32>,
+    pub labels: LabelAccess,
+    pub default_label: String,
+    pub preemptable: bool,
+    /// In a leaf: those with unfinished applications.
+    pub users: Vec<QueueUser>,
+    /// For each label that it may use and that some node has.
+    pub by_label: BTreeMap<String, QueueLabelReport>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum QueueState {
+    #[default]
+    Running,
+    /// Stopped, with applications that have yet to end.
+    Draining,
+    Stopped,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct QueueUser {
+    pub name: String,
+    pub applications: u32,
+    pub allocated: Resources,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct QueueLabelReport {
+    pub guaranteed: Resources,
+    pub maximum: Resources,
+    pub allocated: Resources,
+    pub pending: Resources,
+}
 
 pub fn queue_reports(mirror: &Mirror, cluster: &Cluster) -> Vec<QueueReport> {
     let tree = mirror.tree();
@@ -58,8 +126,8 @@ fn report(mirror: &Mirror, cluster: &Cluster, id: QueueId) -> QueueReport {
         children: queue.children.iter().map(|child| tree[*child].path.to_string()).collect(),
         leaf: queues.is_leaf(path),
         automatic: !queues.is_declared(path),
-        state: state.into(),
-        ordering: settings.ordering,
+        state,
+        ordering: settings.ordering(),
         guaranteed: own.guaranteed.clone(),
         maximum: own.maximum.clone(),
         fair_share: own.due.clone(),

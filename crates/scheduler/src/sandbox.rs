@@ -1,13 +1,11 @@
 //! A real cluster state and scheduler with no daemons around them, for tests and benchmarks.
 
+use triply_model::{ApplicationId, ContainerId, NodeId};
 use triply_proto::store::command::Kind;
 use triply_proto::store::{
-    Allocate, Begin, Command, CreateCluster, NodeNews, Register, Settings, Submit,
-};
-use triply_proto::v1::{
-    AllocateRequest, ApplicationId, ApplyQueuesRequest, Caller, ContainerId, FinishedContainer,
-    Launch, NewApplicationRequest, NodeId, NodeSpec, QueueConfig, Submission,
-    SubmitApplicationRequest,
+    Allocate, AllocateRequest, ApplyQueuesRequest, Begin, Caller, Command, CreateCluster,
+    FinishedContainer, Launch, NewApplicationRequest, NodeNews, NodeSpec, QueueConfig, Register,
+    Settings, Submission, Submit, SubmitApplicationRequest,
 };
 use triply_state::{Answer, Applied, Cluster, Node, Rejection};
 
@@ -83,7 +81,7 @@ impl Sandbox {
             unreachable!("a new application gets an id")
         };
         let launch = Launch { commands: vec!["true".into()], ..Launch::default() };
-        let request = SubmitApplicationRequest { id, submission, launch };
+        let request = SubmitApplicationRequest { id: id.into(), submission, launch };
         self.run(Kind::Submit(Submit { caller, request })).map(|_| id)
     }
 
@@ -96,24 +94,29 @@ impl Sandbox {
         let app = self.cluster.application(id).ok_or(Rejection::UnknownApplication(id))?;
         let (attempt, cursor) =
             (app.attempt.id, self.cluster.session(app.attempt.id)?.1.mailbox.end());
-        self.run(Kind::Register(Register { attempt, ..Register::default() }))?;
+        self.run(Kind::Register(Register { attempt: attempt.into(), ..Register::default() }))?;
         self.sequence += 1;
         let request = AllocateRequest { cursor, sequence: self.sequence, ..request };
-        self.run(Kind::Allocate(Allocate { attempt, request })).map(drop)
+        self.run(Kind::Allocate(Allocate { attempt: attempt.into(), request })).map(drop)
     }
 
     /// The report in which a container's node says that it has ended.
     pub fn exit_of(&mut self, id: ContainerId) -> Option<Kind> {
         let container = self.cluster.container(id)?;
-        let exit = container.stopping.as_deref().cloned().unwrap_or_default();
+        let exit = container.stopping.as_deref().map(Into::into).unwrap_or_default();
         let Node { id: node, unhealthy, .. } = self.cluster.node(container.node)?;
         let (node, unhealthy, finished) =
-            (node.clone(), unhealthy.clone(), vec![FinishedContainer { id, exit }]);
+            (node.clone(), unhealthy.clone(), vec![FinishedContainer { id: id.into(), exit }]);
         Some(Kind::NodeNews(NodeNews { finished, unhealthy, ..self.news_of(node) }))
     }
 
     fn news_of(&mut self, node: NodeId) -> NodeNews {
         self.sequence += 1;
-        NodeNews { node, incarnation: 1, sequence: self.sequence, ..NodeNews::default() }
+        NodeNews {
+            node: node.into(),
+            incarnation: 1,
+            sequence: self.sequence,
+            ..NodeNews::default()
+        }
     }
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::mem::take;
 
 use foldhash::{HashMap, HashSet};
+use triply_model::{ApplicationId, AttemptId, Resources};
 use triply_proto::store::{DemandKey, Plan};
-use triply_proto::v1::{ApplicationId, AttemptId, QueueReport, Resources};
 use triply_state::{Change, Cluster, NodeNumber};
 
 use crate::bounds::Bounds;
@@ -14,6 +14,7 @@ use crate::failures::NodeFailures;
 use crate::limits::Limits;
 use crate::mirror::{Cause, Mirror};
 use crate::preemption::Preemption;
+use crate::report::QueueReport;
 use crate::usage::UserUsage;
 use crate::{pass, report, why};
 

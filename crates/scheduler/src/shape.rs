@@ -4,7 +4,7 @@
 //! or meets a limit, clearing its bit passes over everyone who waits for it at no cost.
 
 use foldhash::HashMap;
-use triply_proto::v1::Resources;
+use triply_model::Resources;
 
 use crate::bounds::TenantId;
 

@@ -1,6 +1,6 @@
 //! What the scheduler copies of one application for one partition, apart from its asks.
 
-use triply_proto::v1::{AttemptId, Resources};
+use triply_model::{AttemptId, Capabilities, Resources};
 use triply_state::{Application, Cluster, same_label};
 
 /// Reading one takes the same time however much the application asks for or holds.
@@ -14,7 +14,7 @@ pub struct Summary {
     pub master: Resources,
     /// It announced a gang, and has been granted no task yet.
     pub awaits_gang: bool,
-    pub needs_native_nodes: bool,
+    pub needs: Capabilities,
     pub has_blacklist: bool,
 }
 
@@ -34,7 +34,7 @@ impl Summary {
             master: master.map(|master| master.size.combine(&held, u64::min)).unwrap_or_default(),
             held,
             awaits_gang: app.submission.gang.is_some() && has_no_task,
-            needs_native_nodes: app.needs_native_nodes(),
+            needs: app.needs(),
             has_blacklist: session.is_some_and(|session| !session.blacklist.is_empty()),
         }
     }

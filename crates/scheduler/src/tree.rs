@@ -5,7 +5,7 @@ use std::iter::successors;
 use std::ops::Index;
 
 use slab::Slab;
-use triply_proto::v1::{QueueOrdering, QueueSettings, SchedulingPolicy};
+use triply_proto::store::{QueueOrdering, QueueSettings, SchedulingPolicy};
 use triply_state::{QueuePath, Queues};
 
 use crate::measure::Measure;

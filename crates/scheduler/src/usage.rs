@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use triply_proto::v1::Resources;
+use triply_model::Resources;
 use triply_state::queues::WHOLE;
 
 use crate::asks::Asks;

@@ -1,6 +1,7 @@
 //! Why an application waits: which limit, its setting, and the figures.
 
-use triply_proto::v1::{NodeState, Resources, SchedulingPolicy};
+use triply_model::{NodeState, Resources};
+use triply_proto::store::SchedulingPolicy;
 use triply_state::queues::{Factor, Percent};
 use triply_state::{Application, Cluster, Constraints, Infeasible, MAX_GANG, Node, feasible};
 
@@ -249,7 +250,7 @@ impl Inquiry<'_> {
             Some(format!("no usable node is that large; the largest has {largest}"))
         } else if self.has_room(|_| true) {
             let verdicts = || nodes.iter().map(|node| feasible(&self.constraints, &node.traits()));
-            let cause = if verdicts().any(|verdict| verdict == Err(Infeasible::StockNode)) {
+            let cause = if verdicts().any(|verdict| verdict == Err(Infeasible::MissingCapability)) {
                 "it cannot run on Hadoop's NodeManagers, which leaves"
             } else {
                 "its locality and blacklist allow"

@@ -1,6 +1,9 @@
 //! What may be asked for. An ask that could never be served is refused, rather than left to wait.
 
-use triply_proto::v1::{Resources, SchedulingPolicy};
+use std::collections::BTreeMap;
+
+use triply_model::Resources;
+use triply_proto::store::SchedulingPolicy;
 
 use crate::{Cluster, MAX_GANG, QueuePath, Rejection};
 
@@ -31,15 +34,14 @@ impl Cluster {
     /// The largest container in any queue, and what sets that limit. As in Hadoop's
     /// `ClusterNodeTracker`, the setting alone counts until a node has joined.
     fn cluster_maximum(&self, largest_node: Option<&Resources>) -> (Resources, &'static str) {
-        match (&self.settings.maximum_allocation, largest_node) {
+        match (self.settings.maximum_allocation.as_ref().map(Resources::from), largest_node) {
             (None, None) => (Resources::new(UNBOUNDED.0, UNBOUNDED.1), "the limit without nodes"),
             (None, Some(largest)) => (largest.clone(), BY_NODES),
-            (Some(set), None) => (set.clone(), BY_SETTING),
+            (Some(set), None) => (set, BY_SETTING),
             (Some(set), Some(largest)) => {
                 // The setting leaves the named resources that it does not mention to the nodes.
-                let mut named = largest.named.clone();
-                named.extend(set.named.clone());
-                let set = Resources { named, ..set.clone() };
+                let named: BTreeMap<_, _> = largest.named().chain(set.named()).collect();
+                let set = set.with_named(named);
                 let lower = set.combine(largest, u64::min);
                 if lower == set || !self.is_at_level(2) {
                     (set, BY_SETTING)
@@ -52,7 +54,7 @@ impl Cluster {
 
     /// Rounds a size up to a multiple of the minimum allocation, as YARN does.
     pub fn round(&self, size: &Resources) -> Resources {
-        size.combine(&self.settings.minimum_allocation, |amount, step| {
+        size.combine(&Resources::from(&self.settings.minimum_allocation), |amount, step| {
             amount.checked_next_multiple_of(step).unwrap_or(amount).max(step)
         })
     }

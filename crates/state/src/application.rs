@@ -4,11 +4,11 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use imbl::OrdSet;
-use triply_proto::store::{Accrued, DemandKey};
-use triply_proto::time::ClusterTime;
-use triply_proto::v1::{
-    ApplicationId, ApplicationState, AttemptId, AttemptState, ContainerId, FinalStatus, Launch,
-    MasterEndpoint, Resources, Submission,
+use triply_model::time::ClusterTime;
+use triply_model::{ApplicationId, AttemptId, ContainerId, Reason, Resources};
+use triply_proto::store::{
+    Accrued, ApplicationState, AttemptState, DemandKey, FinalStatus, Launch, MasterEndpoint,
+    Submission,
 };
 
 use crate::{
@@ -23,6 +23,8 @@ pub struct Application {
     pub user: String,
     /// Its `master_size` is rounded as it will be granted.
     pub submission: Arc<Submission>,
+    /// That size, in the form in which it is counted.
+    pub master_size: Resources,
     /// How to start its master. Only the ACLs are kept once no master will start again.
     pub launch: Arc<Launch>,
     pub queue: QueuePath,
@@ -73,7 +75,7 @@ pub struct Attempt {
     /// The master's container, and where it was granted.
     pub master: Option<(ContainerId, NodeNumber)>,
     pub endpoint: Option<MasterEndpoint>,
-    pub diagnostics: String,
+    pub reason: Reason,
 }
 
 /// The conversation with the present attempt's master.
@@ -94,7 +96,7 @@ pub struct Session {
 pub struct Outcome {
     pub state: ApplicationState,
     pub final_status: FinalStatus,
-    pub diagnostics: String,
+    pub reason: Reason,
     pub finished_ms: u64,
 }
 
@@ -133,7 +135,7 @@ impl Application {
 
     /// Each size that it waits for, the master's too, with a count.
     pub fn pending(&self) -> impl Iterator<Item = (&Resources, u32)> {
-        let master = self.wants_master().then_some((&self.submission.master_size, 1));
+        let master = self.wants_master().then_some((&self.master_size, 1));
         master.into_iter().chain(self.demands().map(|(_, demand)| (&demand.size, demand.count())))
     }
 
@@ -145,7 +147,7 @@ impl Application {
 
     /// What those containers add up to.
     pub fn pending_resources(&self) -> Resources {
-        let master = self.wants_master().then_some(&self.submission.master_size);
+        let master = self.wants_master().then_some(&self.master_size);
         let tasks = self.session.as_ref().map(|session| session.demands.pending_resources());
         master.into_iter().chain(tasks).sum()
     }
@@ -184,7 +186,7 @@ impl Attempt {
             finished: None,
             master: None,
             endpoint: None,
-            diagnostics: String::new(),
+            reason: Reason::NONE,
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use triply_proto::v1::Resources;
+use triply_model::Resources;
 
 use crate::always;
 

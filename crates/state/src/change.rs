@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use triply_model::{ApplicationId, ContainerId};
 use triply_proto::store::DemandKey;
-use triply_proto::v1::{ApplicationId, ContainerId};
 
 use crate::{Container, NodeNumber};
 

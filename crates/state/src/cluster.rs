@@ -3,11 +3,9 @@
 use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet, Vector};
-use triply_proto::store::Settings;
-use triply_proto::time::ClusterTime;
-use triply_proto::v1::{
-    ApplicationCounts, ApplicationId, AttemptId, Caller, ContainerId, NodeId, Resources, Role,
-};
+use triply_model::time::ClusterTime;
+use triply_model::{ApplicationId, AttemptId, ContainerId, NodeId, Resources};
+use triply_proto::store::{ApplicationCounts, Caller, Role, Settings};
 
 use crate::node_table::NodeTable;
 use crate::recent_writes::RecentWrites;

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use imbl::OrdMap;
-use triply_proto::time::ClusterTime;
-use triply_proto::v1::{ContainerId, ContainerState, Exit, Resources};
+use triply_model::time::ClusterTime;
+use triply_model::{ContainerId, ContainerState, Exit, Resources};
 
 use crate::NodeNumber;
 

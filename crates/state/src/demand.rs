@@ -1,8 +1,8 @@
 //! What an ApplicationMaster still wants.
 
 use imbl::OrdMap;
+use triply_model::Resources;
 use triply_proto::store::{DemandKey, LocationRequest};
-use triply_proto::v1::Resources;
 
 /// The location that stands for any node.
 pub const ANYWHERE: &str = "*";

@@ -4,12 +4,10 @@
 //! it, and `triply app why` words its verdicts.
 
 use imbl::OrdSet;
+use triply_model::Capabilities;
 
 use crate::queues::may_use;
 use crate::{Application, Cluster, Demand, Node, same_label};
-
-/// The application type of `triply run`, whose containers only Triply's NodeManager can start.
-pub const NATIVE_KIND: &str = "TRIPLY";
 
 /// What an ask requires of a node.
 #[derive(Clone, Copy, Debug)]
@@ -17,8 +15,7 @@ pub struct Constraints<'a> {
     pub label: &'a str,
     /// The application's queue may use that label.
     pub may_use_label: bool,
-    /// Hadoop's own NodeManager cannot start it.
-    pub needs_native_node: bool,
+    pub needs: Capabilities,
     pub blacklist: Option<&'a OrdSet<String>>,
     /// The demand whose hosts and racks it must keep to, where they are strict.
     pub locality: Option<&'a Demand>,
@@ -30,8 +27,7 @@ pub struct NodeTraits<'a> {
     pub host: &'a str,
     pub rack: &'a str,
     pub label: &'a str,
-    /// It is Hadoop's own NodeManager.
-    pub stock: bool,
+    pub capabilities: Capabilities,
 }
 
 /// The first rule that keeps an ask off a node.
@@ -39,7 +35,7 @@ pub struct NodeTraits<'a> {
 pub enum Infeasible {
     OtherLabel,
     LabelDenied,
-    StockNode,
+    MissingCapability,
     Blacklisted,
     Locality,
 }
@@ -51,8 +47,8 @@ pub fn feasible(ask: &Constraints, node: &NodeTraits) -> Result<(), Infeasible> 
         Err(Infeasible::OtherLabel)
     } else if !ask.may_use_label {
         Err(Infeasible::LabelDenied)
-    } else if ask.needs_native_node && node.stock {
-        Err(Infeasible::StockNode)
+    } else if !node.capabilities.contains(ask.needs) {
+        Err(Infeasible::MissingCapability)
     } else if ask.blacklist.is_some_and(is_listed) {
         Err(Infeasible::Blacklisted)
     } else if ask.locality.is_some_and(|demand| !locality_allows(demand, node)) {
@@ -81,7 +77,7 @@ impl Cluster {
             label,
             may_use_label: label.is_empty()
                 || may_use(self.queues.settings(application.queue.as_str()), label),
-            needs_native_node: application.needs_native_nodes(),
+            needs: application.needs(),
             blacklist: application.session.as_ref().map(|session| &session.blacklist),
             locality: demand,
         }
@@ -89,8 +85,9 @@ impl Cluster {
 }
 
 impl Application {
-    pub fn needs_native_nodes(&self) -> bool {
-        self.submission.kind == NATIVE_KIND
+    /// What its containers need of a node.
+    pub fn needs(&self) -> Capabilities {
+        Capabilities::needed_by(&self.submission.kind)
     }
 }
 
@@ -100,7 +97,7 @@ impl Node {
             host: &self.id.host,
             rack: &self.spec.rack,
             label: self.partition(),
-            stock: self.is_stock(),
+            capabilities: self.capabilities(),
         }
     }
 }

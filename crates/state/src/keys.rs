@@ -1,9 +1,8 @@
 //! The keys that sign tokens.
 
 use bytes::Bytes;
-use triply_proto::store::KeyRing;
-use triply_proto::time::ClusterTime;
-use triply_proto::v1::MasterKey;
+use triply_model::time::ClusterTime;
+use triply_proto::store::{KeyRing, MasterKey};
 
 /// Enough that a token outlives several rolls, however short their interval is made.
 const RETIRED_KEYS: usize = 8;

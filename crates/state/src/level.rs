@@ -6,8 +6,7 @@
 
 use triply_proto::store::command::Kind;
 use triply_proto::store::expire::What;
-use triply_proto::store::{Command, Entry, Expire};
-use triply_proto::v1::QueueConfig;
+use triply_proto::store::{Command, Entry, Expire, QueueConfig};
 
 /// The highest feature level that this build can apply.
 pub const FEATURE_LEVEL: u32 = 2;

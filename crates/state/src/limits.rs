@@ -5,11 +5,12 @@
 //! The two that `apply` shares say so.
 
 use prost::Message;
-use triply_proto::limits::{DIAGNOSTICS_BYTES, REMARK_BYTES};
+use triply_model::Resources;
+use triply_model::limits::{DIAGNOSTICS_BYTES, REMARK_BYTES};
 use triply_proto::store::command::Kind;
-use triply_proto::store::{NodeNews, Settings, StoredHostLists};
-use triply_proto::v1::{
-    AllocateRequest, Caller, Resources, SubmitApplicationRequest, UpdateNodeRequest,
+use triply_proto::store::{
+    self, AllocateRequest, Caller, NodeNews, Settings, StoredHostLists, SubmitApplicationRequest,
+    UpdateNodeRequest,
 };
 
 use crate::{Cluster, Rejection};
@@ -102,9 +103,9 @@ pub fn check_settings(settings: &Settings) -> Result<(), Rejection> {
             "`cluster.{key}` is {ms}ms; it must be at least 1s"
         )));
     }
-    let minimum = &settings.minimum_allocation;
-    match &settings.maximum_allocation {
-        Some(maximum) if !minimum.fits_in(maximum, true) => Err(Rejection::Malformed(format!(
+    let minimum = Resources::from(&settings.minimum_allocation);
+    match settings.maximum_allocation.as_ref().map(Resources::from) {
+        Some(maximum) if !minimum.fits_in(&maximum, true) => Err(Rejection::Malformed(format!(
             "`cluster.maximum_allocation` is {maximum}; it must be at least the minimum, {minimum}"
         ))),
         _ => Ok(()),
@@ -149,8 +150,9 @@ pub(crate) fn check_node_update(request: &UpdateNodeRequest) -> Result<(), Rejec
 }
 
 /// `apply` shares this check.
-pub(crate) fn check_capacity(capacity: &Resources) -> Result<(), Rejection> {
-    let largest = capacity.iter().map(|(_, amount)| amount as usize).max().unwrap_or(0);
+pub(crate) fn check_capacity(capacity: &store::Resources) -> Result<(), Rejection> {
+    let largest =
+        Resources::from(capacity).iter().map(|(_, amount)| amount as usize).max().unwrap_or(0);
     let what = "one of the node's resources";
     Rejection::unless_within(what, largest, AMOUNT, "count it in larger units")
 }
@@ -203,7 +205,7 @@ fn check_caller(caller: &Caller) -> Result<(), Rejection> {
     Rejection::unless_within(what, caller.encoded_len(), CALLER_BYTES, remedy)
 }
 
-fn check_resources(resources: &Resources) -> Result<(), Rejection> {
+fn check_resources(resources: &store::Resources) -> Result<(), Rejection> {
     let count = resources.named.len();
     Rejection::unless_within("in named resources, one size", count, NAMED_RESOURCES, "use fewer")?;
     let mut names = resources.named.keys();

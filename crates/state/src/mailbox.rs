@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use imbl::Vector;
+use triply_model::{ContainerId, Exit};
 use triply_proto::store::DemandKey;
-use triply_proto::v1::Completion;
 
 use crate::{Container, NodeNumber};
 
@@ -12,7 +12,7 @@ use crate::{Container, NodeNumber};
 pub enum Event {
     /// The container as it was granted, and the demand that it served.
     Granted(Arc<Container>, DemandKey),
-    Completed(Completion),
+    Completed(ContainerId, Exit),
     NodeUpdated(NodeNumber),
 }
 

@@ -3,11 +3,9 @@
 use std::sync::Arc;
 
 use imbl::OrdMap;
-use triply_proto::store::{NodeNews, Presence};
-use triply_proto::time::ClusterTime;
-use triply_proto::v1::{
-    ContainerId, ContainerState, NodeAddresses, NodeId, NodeMode, NodeSpec, NodeState, Resources,
-};
+use triply_model::time::ClusterTime;
+use triply_model::{Capabilities, ContainerId, ContainerState, NodeId, NodeState, Resources};
+use triply_proto::store::{self, NodeMode, NodeNews, NodeSpec, Presence};
 
 use crate::{NodeNumber, RunningApplications, sequence};
 
@@ -33,8 +31,10 @@ pub struct Node {
     pub has_orphans: bool,
     /// An administrator's choices, which go before the spec's.
     pub assigned_partition: Option<String>,
-    pub assigned_capacity: Option<Resources>,
+    pub assigned_capacity: Option<store::Resources>,
 
+    /// Invariant: it is `assigned_capacity`, or else the spec's.
+    pub(crate) capacity: Resources,
     /// Invariant: the sum of its containers' sizes. It exceeds the capacity only if that was lowered.
     pub allocated: Resources,
     /// Each with its state, so that a heartbeat need not look them up.
@@ -58,6 +58,13 @@ impl Node {
     /// A node that has yet to be heard from.
     pub(crate) fn absent(number: NodeNumber, id: NodeId, spec: NodeSpec) -> Self {
         Self { number, id, spec: Arc::new(spec), presence: Presence::Lost, ..Self::default() }
+            .with_capacity_settled()
+    }
+
+    /// To be called after any change to its spec or its assigned capacity.
+    pub(crate) fn with_capacity_settled(self) -> Self {
+        let capacity = self.assigned_capacity.as_ref().unwrap_or(&self.spec.capacity).into();
+        Self { capacity, ..self }
     }
 
     /// A copy of what is stored of it, which is cheap however much it runs.
@@ -70,6 +77,7 @@ impl Node {
             unhealthy: self.unhealthy.clone(),
             assigned_partition: self.assigned_partition.clone(),
             assigned_capacity: self.assigned_capacity.clone(),
+            capacity: self.capacity.clone(),
             allocated: Resources::default(),
             containers: OrdMap::new(),
             applications: RunningApplications::default(),
@@ -88,16 +96,19 @@ impl Node {
     }
 
     pub fn capacity(&self) -> &Resources {
-        self.assigned_capacity.as_ref().unwrap_or(&self.spec.capacity)
+        &self.capacity
     }
 
     pub fn free(&self) -> Resources {
         self.capacity() - &self.allocated
     }
 
-    /// It is Hadoop's own NodeManager.
-    pub fn is_stock(&self) -> bool {
-        self.incarnation == 0
+    pub fn capabilities(&self) -> Capabilities {
+        Capabilities::of_node(self.incarnation)
+    }
+
+    pub fn can(&self, needed: Capabilities) -> bool {
+        self.capabilities().contains(needed)
     }
 
     pub fn is_present(&self) -> bool {
@@ -131,14 +142,6 @@ impl Node {
         }
     }
 
-    pub fn addresses(&self) -> NodeAddresses {
-        NodeAddresses {
-            id: self.id.clone(),
-            api: self.spec.api_address.clone(),
-            http: self.spec.http_address.clone(),
-        }
-    }
-
     /// Whether the news leaves the node's own condition as it is.
     pub fn is_as_told(&self, news: &NodeNews) -> bool {
         self.is_present()
@@ -150,7 +153,7 @@ impl Node {
 
     /// Compares a call with the newest in the log. A stock NodeManager has no incarnations: each registration starts afresh.
     pub fn order_of(&self, incarnation: u64, sequence: u32, has_spec: bool) -> CallOrder {
-        let stock = incarnation == 0;
+        let stock = !Capabilities::of_node(incarnation).contains(Capabilities::INCARNATIONS);
         if has_spec && (stock || incarnation > self.incarnation) {
             CallOrder::Newer
         } else if incarnation != self.incarnation || (stock && !self.is_present()) {

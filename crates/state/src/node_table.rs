@@ -4,7 +4,7 @@ use std::iter::repeat_n;
 use std::sync::Arc;
 
 use imbl::{HashMap, Vector};
-use triply_proto::v1::NodeId;
+use triply_model::NodeId;
 
 use crate::{Node, NodeNumber};
 

@@ -5,7 +5,8 @@
 use std::sync::Arc;
 
 use roaring::RoaringBitmap;
-use triply_proto::v1::{ApplicationId, LogAggregation};
+use triply_model::ApplicationId;
+use triply_proto::store::LogAggregation;
 
 use crate::NodeNumber;
 

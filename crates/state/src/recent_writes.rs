@@ -6,9 +6,8 @@
 
 use bytes::Bytes;
 use imbl::{OrdMap, Vector};
-use triply_proto::store::StoredWrite;
 use triply_proto::store::command::Kind;
-use triply_proto::v1::RequestStamp;
+use triply_proto::store::{RequestStamp, StoredWrite};
 
 use crate::sequence;
 

@@ -1,6 +1,7 @@
 //! Why a command was refused.
 
-use triply_proto::v1::{ApplicationId, ApplicationState, AttemptId, NodeId, Resources};
+use triply_model::{ApplicationId, AttemptId, NodeId, Resources};
+use triply_proto::store::ApplicationState;
 
 use crate::QueueRejection;
 

@@ -1,6 +1,6 @@
 //! The order of one caller's calls.
 
-use triply_proto::limits::SEQUENCE_MODULUS;
+use triply_model::limits::SEQUENCE_MODULUS;
 
 /// Whether `call` came after `last`, on a counter that wraps.
 pub(crate) fn is_newer(call: u32, last: u32) -> bool {

@@ -7,10 +7,9 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
+use triply_model::{ContainerId, Resources};
 use triply_proto::store::command::Kind;
-use triply_proto::v1::{
-    AllocateRequest, Ask, Caller, ContainerId, NodeSpec, Resources, Submission,
-};
+use triply_proto::store::{AllocateRequest, Ask, Caller, NodeSpec, Submission};
 use triply_scheduler::sandbox::Sandbox;
 use triply_state::Change;
 
@@ -56,12 +55,13 @@ impl Busy {
             |queue| format!("[[queue]]\npath = '{}'\nweight = {}\n", path(queue), 1 + queue % 3);
         let file = format!("policy = '{policy}'\n{}", (0..queues).map(table).collect::<String>());
         let mut sandbox = Sandbox::default();
-        sandbox.configure(triply_config::queues::parse(&file, "generated".as_ref())?.config)?;
+        sandbox
+            .configure(triply_config::queues::parse(&file, "generated".as_ref())?.config.into())?;
         for index in 0..nodes {
             let (capacity, rack) = (Resources::new(64 << 10, 32), format!("/r{}", index / 40));
             sandbox.register(
                 &format!("n{index}"),
-                NodeSpec { capacity, rack, ..Default::default() },
+                NodeSpec { capacity: capacity.into(), rack, ..Default::default() },
                 None,
             )?;
         }
@@ -71,7 +71,7 @@ impl Busy {
                 Submission { queue: path(index % queues), unmanaged: true, ..Default::default() };
             let id = sandbox.submit(caller, submission)?;
             let size = Resources::new(1024 << (index % 3), 1 + index as u64 % 2);
-            let asks = vec![Ask { size, count: 1_000_000, ..Ask::default() }];
+            let asks = vec![Ask { size: size.into(), count: 1_000_000, ..Ask::default() }];
             sandbox.allocate(id, AllocateRequest { asks, ..Default::default() })?;
         }
         Ok(Self { sandbox, running: VecDeque::new(), spent: Duration::ZERO })

@@ -26,7 +26,7 @@ pub struct Draft {
 impl Draft {
     /// Counts a new queue against the limits, so that a reader stops before it has made too many.
     pub fn charge(&mut self, spec: &QueueSpec, origin: &Origin) -> Result<(), XmlError> {
-        self.budget.charge(spec).map_err(|too_large| origin.error(too_large))
+        self.budget.charge(&spec.into()).map_err(|too_large| origin.error(too_large))
     }
 
     pub fn warn(&mut self, origin: &Origin, text: impl Display) {
@@ -91,9 +91,10 @@ impl Draft {
 }
 
 fn check(config: &QueueConfig) -> Result<(), QueueRejection> {
-    check_limits(config)?;
+    let stored = config.into();
+    check_limits(&stored)?;
     let mut queues = Queues::default();
-    queues.configure(config.clone())?;
+    queues.configure(stored)?;
     if config.policy() != SchedulingPolicy::Capacity {
         // Hadoop's Fair Scheduler passes over a rule whose queue is missing, and FIFO has no rules.
         return Ok(());

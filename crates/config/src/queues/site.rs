@@ -74,7 +74,7 @@ fn one_queue(policy: SchedulingPolicy, mut keys: Keys) -> Result<Draft, XmlError
         policy: policy.into(),
         count_vcores: false,
         max_priority: keys.max_priority()?,
-        ..Queues::default().config().clone()
+        ..Queues::default().config().into()
     };
     Ok(keys.finish(&[], |_| String::new()))
 }

@@ -6,7 +6,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use triply_proto::limits::WAIT_MS;
+use triply_model::NodeId;
+use triply_model::limits::WAIT_MS;
 use triply_proto::v1::{
     AllocateRequest, AllocateResponse, Caller, HeartbeatRequest, HeartbeatResponse,
 };
@@ -100,7 +101,7 @@ impl LongPoll for AllocateRequest {
     }
 
     fn topic(&self, cluster: &Cluster, caller: &Caller) -> Option<(Topic, u64)> {
-        let (application, _) = cluster.session(caller.attempt?).ok()?;
+        let (application, _) = cluster.session(caller.attempt?.into()).ok()?;
         Some((Topic::Mail(application.id), cluster.settings().master_expiry_ms))
     }
 
@@ -116,7 +117,7 @@ impl LongPoll for AllocateRequest {
 
     fn has_news(&self, cluster: &Cluster, caller: &Caller) -> bool {
         // The end of its attempt is news too.
-        let session = caller.attempt.and_then(|attempt| cluster.session(attempt).ok());
+        let session = caller.attempt.and_then(|attempt| cluster.session(attempt.into()).ok());
         session.is_none_or(|(_, session)| session.mailbox.end() > self.cursor)
     }
 
@@ -134,7 +135,7 @@ impl LongPoll for HeartbeatRequest {
     }
 
     fn topic(&self, cluster: &Cluster, _: &Caller) -> Option<(Topic, u64)> {
-        let node = cluster.node_named(&self.node)?;
+        let node = cluster.node_named(&NodeId::from(&self.node))?;
         Some((Topic::Orders(node.number), cluster.settings().node_expiry_ms))
     }
 
@@ -151,7 +152,7 @@ impl LongPoll for HeartbeatRequest {
     }
 
     fn has_news(&self, cluster: &Cluster, _: &Caller) -> bool {
-        let node = cluster.node_named(&self.node);
+        let node = cluster.node_named(&NodeId::from(&self.node));
         node.is_some_and(|node| heartbeat::orders(cluster, node, self) != Orders::default())
     }
 }

@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
+use triply_model::{AttemptId, Resources};
 use triply_proto::store::command::Kind;
 use triply_proto::store::{Allocate, Register};
-use triply_proto::v1::{
-    AllocateRequest, AllocateResponse, AttemptId, RegisterMasterRequest, Resources,
-};
+use triply_proto::v1::{AllocateRequest, AllocateResponse, Completion, RegisterMasterRequest};
 use triply_state::{Container, Event, NodeNumber, Rejection, Session};
 
 use super::handle::Calls;
@@ -40,7 +39,10 @@ impl<H: Host> Calls<H> {
     ) -> Result<(), H::Error> {
         // Before it is applied, since registering shortens the time for which it may be silent.
         self.liveness.hear_master(&self.view(), attempt, 0.0);
-        self.host.propose(Kind::Register(Register { attempt, request })).await.map(drop)
+        self.host
+            .propose(Kind::Register(Register { attempt: attempt.into(), request: request.into() }))
+            .await
+            .map(drop)
     }
 
     /// Delivers at most `max_events`. The rest follow in the next answer.
@@ -55,10 +57,8 @@ impl<H: Host> Calls<H> {
             let (_, session) = view.conversation(attempt, request.cursor)?;
             Ok((write_for(request, session), view.version))
         };
-        let command = || {
-            let request = AllocateRequest { progress: 0.0, wait_ms: 0, ..request.clone() };
-            Kind::Allocate(Allocate { attempt, request })
-        };
+        let command =
+            || Kind::Allocate(Allocate { attempt: attempt.into(), request: request.into() });
         let (write, mut version) = self.read_or_refuse(review).await?;
         match write {
             Write::Nothing => {}
@@ -98,8 +98,8 @@ fn deliver(
     let (application, session) = view.session(attempt)?;
     let mut response = AllocateResponse {
         cursor: cursor.max(session.mailbox.acknowledged()),
-        preemption_warnings: application.warned.iter().copied().collect(),
-        headroom: headroom.clone(),
+        preemption_warnings: application.warned.iter().map(Into::into).collect(),
+        headroom: headroom.into(),
         cluster_nodes: view.usable_nodes(),
         priority: application.priority,
         ..AllocateResponse::default()
@@ -109,7 +109,9 @@ fn deliver(
         response.cursor += 1;
         match event {
             Event::Granted(container, _) => granted.push(container.clone()),
-            Event::Completed(completion) => response.completed.push(completion.clone()),
+            Event::Completed(id, exit) => {
+                response.completed.push(Completion { id: id.into(), exit: exit.into() })
+            }
             Event::NodeUpdated(number) => updated_nodes.push(*number),
         }
     }

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use triply_model::NodeId;
+use triply_proto::store::NodeSpec;
 use triply_proto::store::command::Kind;
 use triply_proto::v1::{HeartbeatRequest, HeartbeatResponse};
 use triply_state::{Node, Rejection};
@@ -19,12 +21,12 @@ impl<H: Host> Calls<H> {
         request: &HeartbeatRequest,
         respond: impl Fn(&View, &Node, Orders) -> HeartbeatResponse,
     ) -> Result<HeartbeatResponse, H::Error> {
+        let (id, spec) = (NodeId::from(&request.node), request.spec.as_ref().map(NodeSpec::from));
         let review = |view: Arc<View>| {
-            view.check_owner(&request.node, owner, request.spec.as_ref())?;
-            let review = heartbeat::review(&view, owner, request);
-            if let (Some(node), Review::Known | Review::News(_)) =
-                (view.node_named(&request.node), &review)
-            {
+            view.check_owner(&id, owner, spec.as_ref())?;
+            let node = view.node_named(&id);
+            let review = heartbeat::review(&view, node, owner, request);
+            if let (Some(node), Review::Known | Review::News(_)) = (node, &review) {
                 self.liveness.hear_node(node.number, request, self.host.now().wall);
             }
             Ok(review)
@@ -52,8 +54,8 @@ impl<H: Host> Calls<H> {
         loop {
             {
                 let view = self.view();
-                let unknown = || H::refusal(Rejection::UnknownNode(request.node.clone()));
-                let node = view.node_named(&request.node).ok_or_else(unknown)?;
+                let unknown = || H::refusal(Rejection::UnknownNode(id.clone()));
+                let node = view.node_named(&id).ok_or_else(unknown)?;
                 view.check_owner(&node.id, owner, None).map_err(H::refusal)?;
                 let orders = heartbeat::orders(&view, node, request);
                 if confirmed || !orders.needs_barrier() {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use dashmap::DashMap;
 use foldhash::fast::RandomState;
 use tokio::sync::{mpsc, oneshot};
-use triply_proto::v1::{ApplicationId, Resources};
+use triply_model::{ApplicationId, Resources};
 use triply_scheduler::Scheduler;
 use triply_state::Cluster;
 

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::OptionFuture;
+use triply_model::ApplicationId;
+use triply_model::time::SteadyTime;
 use triply_proto::store::Plan;
 use triply_proto::store::command::Kind;
-use triply_proto::time::SteadyTime;
-use triply_proto::v1::ApplicationId;
 use triply_scheduler::Scheduler;
 use triply_state::Change;
 

@@ -4,7 +4,7 @@ use rand::prelude::*;
 use triply_jepsen::actors::{self, NODE_MB};
 use triply_jepsen::history::{Fact, Subject};
 use triply_proto::store::command::Kind;
-use triply_proto::v1::{ApplyQueuesRequest, NodeMode, UpdateNodeRequest};
+use triply_proto::store::{ApplyQueuesRequest, NodeMode, UpdateNodeRequest};
 use triply_state::NodeNumber;
 
 use crate::host::COUNT;
@@ -30,9 +30,9 @@ impl World {
             20..30 => self.resize_node(node),
             30..34 => {
                 let config = self.replicas.view().queues().config().clone();
-                let config = limits::with_new_maximums(config, &mut self.rng);
+                let config = limits::with_new_maximums(config.into(), &mut self.rng);
                 self.propose(Kind::ApplyQueues(ApplyQueuesRequest {
-                    config,
+                    config: config.into(),
                     ..Default::default()
                 }));
             }
@@ -113,16 +113,24 @@ impl World {
             let number = NodeNumber(*plan.grants.first()?.nodes.first()?);
             Some((place, view.node(number)?.id.clone()))
         });
-        if let Some((place, id)) = planned.filter(|(_, id)| *id != actors::node_id(0)) {
-            let request =
-                UpdateNodeRequest { id, capacity: Some(actors::size(1)), ..Default::default() };
+        if let Some((place, id)) = planned.filter(|(_, id)| *id != actors::node_id(0).into()) {
+            let request = UpdateNodeRequest {
+                id: id.into(),
+                capacity: Some(actors::size(1).into()),
+                ..Default::default()
+            };
             raft.proposed.insert(place, (Kind::UpdateNode(request), None));
         }
     }
 
     fn update_node(&mut self, node: usize, mode: NodeMode, memory_mb: u64) {
         let (id, capacity) = (actors::node_id(node), Some(actors::size(memory_mb)));
-        let request = UpdateNodeRequest { id, mode: Some(mode.into()), capacity, partition: None };
+        let request = UpdateNodeRequest {
+            id: id.into(),
+            mode: Some(mode.into()),
+            capacity: capacity.map(Into::into),
+            partition: None,
+        };
         self.propose(Kind::UpdateNode(request));
     }
 }

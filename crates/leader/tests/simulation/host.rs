@@ -7,8 +7,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use triply_leader::{Committed, Host, Now};
+use triply_model::time::{SteadyTime, WallTime};
 use triply_proto::store::command::Kind;
-use triply_proto::time::{SteadyTime, WallTime};
 use triply_state::Rejection;
 
 pub const COUNT: usize = 3;

@@ -50,14 +50,16 @@ pub fn check(before: &Cluster, cluster: &Cluster) -> Result<(), String> {
             return Err(format!("{id} over-commits node {}", node.id));
         }
 
-        let queue_of =
-            |id: ContainerId| cluster.application(id.application()).map(|it| it.queue.as_str());
-        let in_queue =
-            cluster.containers().filter(|container| queue_of(container.id) == queue_of(id));
+        let queue_of = |id: ContainerId| {
+            cluster.application(id.application().into()).map(|it| it.queue.as_str())
+        };
+        let in_queue = cluster
+            .containers()
+            .filter(|container| queue_of(container.id.into()) == queue_of(id.into()));
         let held_mb: u64 = in_queue.map(|container| container.size.memory_mb).sum();
         let usable = cluster.nodes().filter(|node| node.is_usable());
         let total_mb: u64 = usable.map(|node| node.capacity().memory_mb).sum();
-        let queue = queue_of(id).expect("it has an application");
+        let queue = queue_of(id.into()).expect("it has an application");
         let maximum_ppm = cluster.queues().settings(queue).share.maximum.ppm.unwrap_or(WHOLE);
         // A maximum of 100% is no limit: a queue may hold more, counting what is on drained nodes.
         if maximum_ppm < WHOLE && held_mb > (total_mb * maximum_ppm).div_ceil(WHOLE) {

@@ -11,6 +11,7 @@ use prost::Message;
 use tokio::sync::oneshot;
 use triply_jepsen::actors::{MasterAnswer, MasterCall};
 use triply_leader::{Calls, Delivery, Host, Orders};
+use triply_model as model;
 use triply_proto::store::Finish;
 use triply_proto::store::command::Kind;
 use triply_proto::v1::*;
@@ -100,8 +101,10 @@ impl Network {
                 Ok(Reply::Orders(calls.long_poll(&Caller::default(), *request, ask).await?.into()))
             }
             Call::Master(attempt, MasterCall::Register(request)) => {
-                self.forward(from, |leader| async move { leader.register(attempt, request).await })
-                    .await?;
+                self.forward(from, |leader| async move {
+                    leader.register(attempt.into(), request).await
+                })
+                .await?;
                 Ok(Reply::Master(MasterAnswer::Registered))
             }
             Call::Master(attempt, MasterCall::Allocate(request)) => {
@@ -112,7 +115,8 @@ impl Network {
                 Ok(Reply::Master(MasterAnswer::Allocated(response.into())))
             }
             Call::Master(attempt, MasterCall::Finish(request)) => {
-                let command = Kind::Finish(Finish { attempt, request });
+                let command =
+                    Kind::Finish(Finish { attempt: attempt.into(), request: request.into() });
                 self.forward(from, |leader| async move { leader.host().propose(command).await })
                     .await?;
                 Ok(Reply::Master(MasterAnswer::Finished))
@@ -156,17 +160,21 @@ async fn heartbeat(
 fn response(orders: Orders) -> HeartbeatResponse {
     let launch = |container: &Container| LaunchOrder {
         container_token: Token {
-            identifier: container.id.encode_to_vec().into(),
+            identifier: ContainerId::from(container.id).encode_to_vec().into(),
             ..Token::default()
         },
         ..LaunchOrder::default()
     };
-    let stop = |(id, exit)| StopOrder { id, exit, refuse_until_ms: 0 };
+    let stop = |(id, exit): (model::ContainerId, model::Exit)| StopOrder {
+        id: id.into(),
+        exit: exit.into(),
+        refuse_until_ms: 0,
+    };
     HeartbeatResponse {
         launches: orders.launches.into_iter().map(launch).collect(),
         stops: orders.stops.into_iter().map(stop).collect(),
-        acknowledged: orders.acknowledged,
-        finished_applications: orders.finished_applications,
+        acknowledged: orders.acknowledged.into_iter().map(Into::into).collect(),
+        finished_applications: orders.finished_applications.into_iter().map(Into::into).collect(),
         ..HeartbeatResponse::default()
     }
 }
@@ -177,11 +185,14 @@ async fn allocate(
     request: Arc<AllocateRequest>,
 ) -> Result<AllocateResponse, Failure> {
     let Delivery { view, response, granted, .. } =
-        leader.allocate(attempt, &request, EVENTS_PER_ANSWER).await?;
+        leader.allocate(attempt.into(), &request, EVENTS_PER_ANSWER).await?;
     let grant = |container: &Arc<Container>| Grant {
-        id: container.id,
-        node: view.node(container.node).expect("nodes are remembered").addresses(),
-        size: container.size.clone(),
+        id: container.id.into(),
+        node: NodeAddresses {
+            id: (&view.node(container.node).expect("nodes are remembered").id).into(),
+            ..NodeAddresses::default()
+        },
+        size: container.size.clone().into(),
         request_id: container.request_id,
         ..Grant::default()
     };

@@ -104,15 +104,19 @@ impl Story {
 
     /// Submits an unmanaged application, and registers its master.
     fn start_master(&mut self, lifetime_ms: Option<u64>) -> AttemptId {
-        let Answer::Issued(id) = self.command(Kind::NewApplication(NewApplicationRequest {}))
+        let Answer::Issued(id) =
+            self.command(Kind::NewApplication(NewApplicationRequest {}.into()))
         else {
             panic!("no id was issued")
         };
         let submission = Submission { unmanaged: true, lifetime_ms, ..Submission::default() };
-        let request = SubmitApplicationRequest { id, submission, ..Default::default() };
-        self.command(Kind::Submit(Submit { caller: Caller::default(), request }));
-        self.call(Call::Master(id.attempt(1), MasterCall::Register(Default::default())));
-        id.attempt(1)
+        let request = SubmitApplicationRequest { id: id.into(), submission, ..Default::default() };
+        self.command(Kind::Submit(Submit {
+            caller: Caller::default().into(),
+            request: request.into(),
+        }));
+        self.call(Call::Master(id.attempt(1).into(), MasterCall::Register(Default::default())));
+        id.attempt(1).into()
     }
 
     fn ask_for_one(&mut self, attempt: AttemptId) -> Call {
@@ -129,7 +133,7 @@ impl Story {
     }
 
     fn node_is_lost(&self) -> bool {
-        self.replicas.view().nodes().all(|node| node.state() == NodeState::Lost)
+        self.replicas.view().nodes().all(|node| node.state() == NodeState::Lost.into())
     }
 }
 
@@ -256,7 +260,7 @@ fn lifetimes_and_bills_count_the_time_that_passed_whatever_the_wall_clocks_say()
         story.fail_over(next);
     }
     let application =
-        |story: &Story| story.replicas.view().application(attempt.application).cloned();
+        |story: &Story| story.replicas.view().application(attempt.application.into()).cloned();
     let time = story.replicas.view().time(story.replicas.leader().host().now());
     assert_eq!(application(&story).unwrap().accrued_at(time).memory_mb_ms, 300_000);
 
@@ -266,7 +270,7 @@ fn lifetimes_and_bills_count_the_time_that_passed_whatever_the_wall_clocks_say()
     story.replicas.restart(0);
     story.replicas.elect(0);
     story.pass(19_000);
-    assert_eq!(application(&story).unwrap().state(), ApplicationState::Running);
+    assert_eq!(application(&story).unwrap().state(), ApplicationState::Running.into());
     story.pass(32_000);
-    assert_eq!(application(&story).unwrap().state(), ApplicationState::Killed);
+    assert_eq!(application(&story).unwrap().state(), ApplicationState::Killed.into());
 }

@@ -103,7 +103,7 @@ impl World {
             world.run_replicas();
         }
         let cluster = world.replicas.view();
-        let census = cluster.applications().map(|it| (it.id, it.state().is_final()));
+        let census = cluster.applications().map(|it| (it.id.into(), it.outcome.is_some()));
         world.history.record(Fact::Census(census.collect()));
         let live =
             cluster.live_applications().map(|it| format!("{} is still {}", it.id, it.state()));
@@ -118,7 +118,7 @@ impl World {
             actors: Actors::new(seed, history.clone(), stock),
             initial: InitialConfig {
                 settings: settings(),
-                queues: Some(limits::queues(&mut rng)),
+                queues: Some(limits::queues(&mut rng).into()),
                 ..Default::default()
             },
             rng,
@@ -247,7 +247,7 @@ impl World {
             match command {
                 Kind::Plan(plan) => {
                     for preempted in &plan.kills {
-                        self.history.record(Fact::Condemned(Subject::Container(*preempted)));
+                        self.history.record(Fact::Condemned(Subject::Container(preempted.into())));
                     }
                 }
                 Kind::Expire(Expire { what: Some(What::Lifetime(id)) }) => {
@@ -321,16 +321,16 @@ impl World {
                 let mut request = actors::submission(id, queue, user.is_multiple_of(2));
                 // Longer than any run, but shorter than most steps of a wall clock.
                 request.submission.lifetime_ms = Some(DEADLINE_MS);
-                Kind::Submit(Submit { caller, request })
+                Kind::Submit(Submit { caller: caller.into(), request: request.into() })
             }
             Operation::Kill(id) => {
                 self.history.record(Fact::Condemned(Subject::Application(id)));
                 Kind::Kill(Kill {
-                    caller,
-                    request: KillApplicationRequest { id, reason: String::new() },
+                    caller: caller.into(),
+                    request: KillApplicationRequest { id, reason: String::new() }.into(),
                 })
             }
-            _ => Kind::NewApplication(NewApplicationRequest {}),
+            _ => Kind::NewApplication(NewApplicationRequest {}.into()),
         }
     }
 
@@ -361,7 +361,7 @@ impl World {
     fn advance(&mut self, user: usize, answer: Answer) {
         let operation = self.users[user].expect("only a user with a call gets a reply");
         let issued: Option<ApplicationId> =
-            if let Answer::Issued(id) = answer { Some(id) } else { None };
+            if let Answer::Issued(id) = answer { Some(id.into()) } else { None };
         let outcome = Outcome::Ok(issued.map_or(history::Reply::Done, history::Reply::Id));
         self.history.record(Fact::Call {
             began_us: 0,
@@ -386,8 +386,8 @@ fn may_be_late(call: &Call) -> bool {
 
 pub fn settings() -> Settings {
     Settings {
-        minimum_allocation: v1::Resources::new(1, 1),
-        maximum_allocation: Some(actors::size(actors::NODE_MB)),
+        minimum_allocation: v1::Resources::new(1, 1).into(),
+        maximum_allocation: Some(actors::size(actors::NODE_MB).into()),
         default_attempts: 2,
         max_attempts: 3,
         max_live_applications: 100,

@@ -109,8 +109,9 @@ impl Session<'_> {
     async fn cursor(&self, response_id: i32) -> Answer<u64> {
         let acknowledged = || {
             let attempt = self.caller.attempt?;
-            self.service
-                .inspect(|cluster| Some(cluster.session(attempt).ok()?.1.mailbox.acknowledged()))
+            self.service.inspect(|cluster| {
+                Some(cluster.session(attempt.into()).ok()?.1.mailbox.acknowledged())
+            })
         };
         if acknowledged().is_none() {
             // This replica may be behind.

@@ -24,7 +24,7 @@ impl Access {
                 "a user's or an administrator's certificate",
             ),
             Self::Administrator => (
-                cluster.is_administrator(caller),
+                cluster.is_administrator(&caller.into()),
                 "an administrator: use an admin certificate, or add the user to `cluster.admin_users`",
             ),
             Self::Master => (caller.attempt.is_some(), "an ApplicationMaster's token"),

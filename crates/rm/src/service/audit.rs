@@ -10,16 +10,17 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use tonic::Status;
+use triply_model::{ApplicationId, Resources};
 use triply_proto::store::command::Kind;
-use triply_proto::store::{Command, Entry};
-use triply_proto::v1::{
-    ApplyQueuesRequest, Caller, FinishMasterRequest, KillApplicationRequest, RegisterMasterRequest,
-    SubmitApplicationRequest, UpdateApplicationRequest, UpdateNodeRequest,
+use triply_proto::store::{
+    ApplyQueuesRequest, Command, Entry, FinishMasterRequest, KillApplicationRequest,
+    RegisterMasterRequest, SubmitApplicationRequest, UpdateApplicationRequest, UpdateNodeRequest,
 };
+use triply_proto::v1::Caller;
 
 const TARGET: &str = "triply::audit";
 
-/// A request that the audit log records.
+/// A request that the audit log records, in its stored form.
 pub(super) trait Audited {
     fn change(&self) -> String;
 }
@@ -112,9 +113,19 @@ pub(super) fn refused(caller: &Caller, change: &str, status: &Status) {
     tracing::info!(target: TARGET, user = ?caller.name, ?change, refusal = ?status.message());
 }
 
+// These two stand apart, so that a large request need not be converted to be named.
+
+pub(super) fn queues(count: usize) -> String {
+    format!("apply {count} queues")
+}
+
+pub(super) fn submission(id: ApplicationId) -> String {
+    format!("submit {id}")
+}
+
 impl Audited for SubmitApplicationRequest {
     fn change(&self) -> String {
-        format!("submit {}", self.id)
+        submission(self.id.into())
     }
 }
 
@@ -146,13 +157,13 @@ impl Audited for UpdateNodeRequest {
     fn change(&self) -> String {
         let Self { id, partition, .. } = self;
         let mode = self.mode.map(|_| self.mode());
-        let capacity = self.capacity.as_ref().map(ToString::to_string);
+        let capacity = self.capacity.as_ref().map(|capacity| Resources::from(capacity).to_string());
         format!("update node {id}: mode {mode:?}, label {partition:?}, capacity {capacity:?}")
     }
 }
 
 impl Audited for ApplyQueuesRequest {
     fn change(&self) -> String {
-        format!("apply {} queues", self.config.queues.len())
+        queues(self.config.queues.len())
     }
 }

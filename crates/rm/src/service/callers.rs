@@ -4,8 +4,7 @@ use std::net::IpAddr;
 
 use tonic::{Code, Status};
 use triply_hadoop::tokens::{Claims, MasterClaims, TokenError};
-use triply_proto::v1::{Caller, Role, Token};
-use triply_state::Keys;
+use triply_proto::v1::{Caller, MasterKey, Role, Token};
 
 use super::access::Access;
 use super::call::Call;
@@ -71,7 +70,7 @@ impl Service {
 
     /// The password of the master's token that has this identifier, for SASL.
     pub async fn master_password(&self, identifier: &[u8]) -> Result<Vec<u8>, Status> {
-        self.with_keys(|keys| MasterClaims::password(identifier, keys.all())).await
+        self.with_keys(|keys| MasterClaims::password(identifier, keys)).await
     }
 
     /// The master that has proved it knows the password for this identifier.
@@ -83,19 +82,20 @@ impl Service {
     }
 
     pub(crate) async fn token_caller(&self, token: &Token) -> Result<Caller, Status> {
-        self.with_keys(|keys| MasterClaims::verify(token, keys.all())).await?;
+        self.with_keys(|keys| MasterClaims::verify(token, keys)).await?;
         self.master_caller(&token.identifier)
     }
 
     /// A replica that is behind must not call a token bad because of a key that it has yet to see.
     async fn with_keys<T>(
         &self,
-        check: impl Fn(&Keys) -> Result<T, TokenError>,
+        check: impl Fn(&[MasterKey]) -> Result<T, TokenError>,
     ) -> Result<T, Status> {
         let check = || {
             let cluster = self.view();
+            let keys: Vec<_> = cluster.keys().all().map(MasterKey::from).collect();
             // Until the state has begun, its only key is an empty one.
-            cluster.raft_cluster_id().map(|_| check(cluster.keys()))
+            cluster.raft_cluster_id().map(|_| check(&keys))
         };
         if let Some(Ok(passed)) = check() {
             return Ok(passed);

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 use std::time::{Instant, SystemTime};
 
 use triply_leader::Now;
-use triply_proto::time::{SteadyTime, WallTime};
+use triply_model::time::{SteadyTime, WallTime};
 
 pub(super) fn now() -> Now {
     static START: LazyLock<Instant> = LazyLock::new(Instant::now);

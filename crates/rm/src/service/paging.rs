@@ -8,7 +8,7 @@ use std::str::FromStr;
 use prost::Message;
 use tokio::sync::Semaphore;
 use tonic::Status;
-use triply_proto::limits::{MESSAGE_BYTES, PAGE_ITEMS};
+use triply_model::limits::{MESSAGE_BYTES, PAGE_ITEMS};
 
 const PAGE_BYTES: usize = 1 << 20;
 /// Leaves room in the message for its other fields.

@@ -64,7 +64,7 @@ impl Proposer {
 
     /// Returns once the command that `caller` asked for has committed and been applied.
     pub async fn propose(&self, caller: &Caller, kind: Kind) -> Result<Answer, Status> {
-        let (actor, stamp) = (caller.name.clone(), caller.stamp.clone());
+        let (actor, stamp) = (caller.name.clone(), caller.stamp.as_ref().map(Into::into));
         let command = Command { kind: Some(kind), actor, stamp };
         Ok(self.commit(command).await?.answer)
     }

@@ -72,6 +72,6 @@ pub(super) fn refusal(rejection: Rejection) -> Status {
     };
     // The message travels in a header, and may quote what the caller sent.
     let mut message = rejection.to_string();
-    triply_proto::limits::cut(&mut message, triply_proto::limits::REMARK_BYTES / 2);
+    triply_model::limits::cut(&mut message, triply_model::limits::REMARK_BYTES / 2);
     with_cause(Status::new(code, message), BadAsk::behind(&rejection))
 }

@@ -1,9 +1,12 @@
 //! The state's records as the API shows them.
 
-use triply_proto::time::ClusterTime;
+use triply_model::limits::{self, REMARK_BYTES};
+use triply_model::time::ClusterTime;
 use triply_proto::v1::{
-    ApplicationReport, AttemptReport, ContainerReport, ContainerState, LogAggregation, NodeReport,
+    ApplicationReport, AttemptReport, ContainerReport, ContainerState, LogAggregation,
+    NodeAddresses, NodeReport, NodeState, QueueLabelReport, QueueReport, QueueState, QueueUser,
 };
+use triply_scheduler as scheduler;
 use triply_state::{Application, Attempt, Cluster, Container, Ended, Node};
 
 /// Without `progress` and `waiting`, which the state does not hold.
@@ -15,7 +18,7 @@ pub(super) fn application(
     let (submission, outcome) = (&application.submission, application.outcome.as_ref());
     let accrued = application.accrued_at(now);
     ApplicationReport {
-        id: application.id,
+        id: application.id.into(),
         name: submission.name.clone(),
         kind: submission.kind.clone(),
         user: application.user.clone(),
@@ -26,14 +29,14 @@ pub(super) fn application(
         partition: application.partition.clone(),
         state: application.state().into(),
         final_status: application.final_status().into(),
-        diagnostics: outcome.map(|outcome| outcome.diagnostics.clone()).unwrap_or_default(),
+        diagnostics: outcome.map(|outcome| outcome.reason.to_string()).unwrap_or_default(),
         progress: if outcome.is_some() { 1.0 } else { 0.0 },
         submitted_ms: application.submitted_ms,
         finished_ms: outcome.map(|outcome| outcome.finished_ms),
         deadline_ms: application.deadline_ms,
         remaining_ms: application.expires().map(|expires| expires.ms_since(now)),
         attempt: attempt(cluster, &application.attempt),
-        allocated: application.allocated(),
+        allocated: application.allocated().into(),
         running_containers: application.containers.len() as u32,
         pending_containers: application.pending_containers(),
         memory_mb_seconds: accrued.memory_mb_ms / 1000,
@@ -45,25 +48,27 @@ pub(super) fn application(
 }
 
 pub(super) fn attempt(cluster: &Cluster, attempt: &Attempt) -> AttemptReport {
+    let mut diagnostics = attempt.reason.to_string();
+    limits::cut(&mut diagnostics, REMARK_BYTES);
     AttemptReport {
-        id: attempt.id,
+        id: attempt.id.into(),
         state: attempt.state.into(),
         started_ms: attempt.started_ms,
         finished_ms: attempt.finished_ms,
-        master_container: attempt.master.map(|(container, _)| container),
-        master_node: attempt.master.and_then(|(_, node)| cluster.node(node)).map(Node::addresses),
-        endpoint: attempt.endpoint.clone(),
-        diagnostics: attempt.diagnostics.clone(),
+        master_container: attempt.master.map(|(container, _)| container.into()),
+        master_node: attempt.master.and_then(|(_, node)| cluster.node(node)).map(addresses),
+        endpoint: attempt.endpoint.clone().map(Into::into),
+        diagnostics,
     }
 }
 
 pub(super) fn container(cluster: &Cluster, container: &Container) -> ContainerReport {
     ContainerReport {
-        id: container.id,
-        node: cluster.node(container.node).map(Node::addresses).unwrap_or_default(),
-        size: container.size.clone(),
+        id: container.id.into(),
+        node: cluster.node(container.node).map(addresses).unwrap_or_default(),
+        size: (&container.size).into(),
         priority: container.priority,
-        state: container.state().into(),
+        state: ContainerState::from(container.state()).into(),
         granted_ms: container.granted_ms,
         finished_ms: None,
         exit: None,
@@ -74,7 +79,7 @@ pub(super) fn ended(cluster: &Cluster, ended: &Ended) -> ContainerReport {
     ContainerReport {
         state: ContainerState::Complete.into(),
         finished_ms: Some(ended.finished_ms),
-        exit: Some(ended.exit.clone()),
+        exit: Some(ended.exit.clone().into()),
         ..container(cluster, &ended.container)
     }
 }
@@ -82,13 +87,13 @@ pub(super) fn ended(cluster: &Cluster, ended: &Ended) -> ContainerReport {
 /// Without what only the leader knows.
 pub(super) fn node(node: &Node) -> NodeReport {
     NodeReport {
-        addresses: node.addresses(),
-        state: node.state().into(),
+        addresses: addresses(node),
+        state: NodeState::from(node.state()).into(),
         rack: node.spec.rack.clone(),
         partition: node.partition().to_owned(),
         version: node.spec.version.clone(),
-        capacity: node.capacity().clone(),
-        allocated: node.allocated.clone(),
+        capacity: node.capacity().into(),
+        allocated: (&node.allocated).into(),
         containers: node.containers.len() as u32,
         health_report: node.unhealthy.clone().unwrap_or_default(),
         last_heard_ms: None,
@@ -96,10 +101,71 @@ pub(super) fn node(node: &Node) -> NodeReport {
     }
 }
 
+pub(super) fn addresses(node: &Node) -> NodeAddresses {
+    NodeAddresses {
+        id: (&node.id).into(),
+        api: node.spec.api_address.clone(),
+        http: node.spec.http_address.clone(),
+    }
+}
+
+pub(super) fn queue(queue: scheduler::QueueReport) -> QueueReport {
+    let state = match queue.state {
+        scheduler::QueueState::Running => QueueState::Running,
+        scheduler::QueueState::Draining => QueueState::Draining,
+        scheduler::QueueState::Stopped => QueueState::Stopped,
+    };
+    let user = |scheduler::QueueUser { name, applications, allocated }| QueueUser {
+        name,
+        applications,
+        allocated: allocated.into(),
+    };
+    let of_label = |(label, amounts): (String, scheduler::QueueLabelReport)| {
+        let report = QueueLabelReport {
+            guaranteed: amounts.guaranteed.into(),
+            maximum: amounts.maximum.into(),
+            allocated: amounts.allocated.into(),
+            pending: amounts.pending.into(),
+        };
+        (label, report)
+    };
+    QueueReport {
+        path: queue.path,
+        children: queue.children,
+        leaf: queue.leaf,
+        automatic: queue.automatic,
+        ordering: queue.ordering.into(),
+        guaranteed: queue.guaranteed.into(),
+        maximum: queue.maximum.into(),
+        fair_share: queue.fair_share.into(),
+        allocated: queue.allocated.into(),
+        pending: queue.pending.into(),
+        reserved: queue.reserved.into(),
+        masters: queue.masters.into(),
+        master_limit: queue.master_limit.map(Into::into),
+        guaranteed_ppm: queue.guaranteed_ppm,
+        capacity_ppm: queue.capacity_ppm,
+        maximum_ppm: queue.maximum_ppm,
+        allocated_ppm: queue.allocated_ppm,
+        weight_ppm: queue.weight_ppm,
+        running_applications: queue.running_applications,
+        waiting_applications: queue.waiting_applications,
+        containers: queue.containers,
+        max_applications: queue.max_applications,
+        max_running: queue.max_running,
+        labels: queue.labels.into(),
+        default_label: queue.default_label,
+        preemptable: queue.preemptable,
+        state: state.into(),
+        users: queue.users.into_iter().map(user).collect(),
+        by_label: queue.by_label.into_iter().map(of_label).collect(),
+    }
+}
+
 /// SUCCEEDED only once every node that holds logs has uploaded them.
 fn log_aggregation(cluster: &Cluster, application: &Application) -> LogAggregation {
     use LogAggregation::{Disabled, Failed, NotStart, Running, Succeeded};
-    let on_each_node = application.nodes.logs().map(|(number, status)| match status {
+    let on_each_node = application.nodes.logs().map(|(number, status)| match status.into() {
         NotStart | Running if !cluster.node(number).is_some_and(Node::is_present) => Failed,
         NotStart => Running,
         status => status,

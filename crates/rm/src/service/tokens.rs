@@ -3,17 +3,25 @@
 use std::collections::BTreeMap;
 
 use triply_hadoop::tokens::{Claims, ContainerClaims, MasterClaims, NodeClaims, node_key};
-use triply_proto::time::WallTime;
-use triply_proto::v1::{AttemptId, Grant, MasterKey, NodeToken, Token};
+use triply_model::AttemptId;
+use triply_model::time::WallTime;
+use triply_proto::store;
+use triply_proto::v1::{Grant, MasterKey, NodeToken, Token};
 use triply_state::{Application, Cluster, Container, Node, NodeNumber};
 
+use super::reports;
+
 pub(super) fn master_token(cluster: &Cluster, attempt: AttemptId) -> Token {
-    MasterClaims { attempt }.sign(cluster.keys().signing())
+    MasterClaims { attempt: attempt.into() }.sign(&cluster.keys().signing().into())
 }
 
 /// Every key that `node` should accept, oldest first.
 pub(super) fn node_keys(cluster: &Cluster, node: &Node) -> Vec<MasterKey> {
-    cluster.keys().all().map(|key| node_key(key, &node.id, node.spec.record_id)).collect()
+    cluster.keys().all().map(|key| key_for(key, node, node.spec.record_id)).collect()
+}
+
+fn key_for(key: &store::MasterKey, node: &Node, record_id: u64) -> MasterKey {
+    node_key(&key.into(), &(&node.id).into(), record_id)
 }
 
 /// A token that starts `container`, signed at `signed`.
@@ -24,7 +32,7 @@ pub(super) fn container_token(
     node: &Node,
     signed: WallTime,
 ) -> Token {
-    let key = node_key(cluster.keys().signing(), &node.id, container.node_record);
+    let key = key_for(cluster.keys().signing(), node, container.node_record);
     container_claims(cluster, user, container, node, signed).sign(&key)
 }
 
@@ -42,10 +50,10 @@ fn container_claims(
     signed: WallTime,
 ) -> ContainerClaims {
     ContainerClaims {
-        id: container.id,
-        node: node.id.clone(),
+        id: container.id.into(),
+        node: (&node.id).into(),
         user: user.to_owned(),
-        size: container.size.clone(),
+        size: (&container.size).into(),
         priority: container.priority,
         request_id: container.request_id,
         is_master: container.master,
@@ -79,9 +87,9 @@ impl<'a> TokenBatch<'a> {
             container_token(cluster, user, container, node, signed)
         };
         Some(Grant {
-            id: container.id,
-            node: node.addresses(),
-            size: container.size.clone(),
+            id: container.id.into(),
+            node: reports::addresses(node),
+            size: (&container.size).into(),
             priority: container.priority,
             request_id: container.request_id,
             token,
@@ -90,15 +98,18 @@ impl<'a> TokenBatch<'a> {
 
     pub fn add_node(&mut self, number: NodeNumber) -> Option<&(&'a Node, MasterKey)> {
         let (node, signing) = (self.cluster.node(number)?, self.cluster.keys().signing());
-        let derive = || (node, node_key(signing, &node.id, node.spec.record_id));
+        let derive = || (node, key_for(signing, node, node.spec.record_id));
         Some(self.nodes.entry(number).or_insert_with(derive))
     }
 
     pub fn node_tokens(self) -> Vec<NodeToken> {
         let Application { attempt, user, .. } = self.application;
         let sign = |(node, key): (&Node, MasterKey)| {
-            let claims =
-                NodeClaims { attempt: attempt.id, node: node.id.clone(), user: user.clone() };
+            let claims = NodeClaims {
+                attempt: attempt.id.into(),
+                node: (&node.id).into(),
+                user: user.clone(),
+            };
             NodeToken { token: claims.sign(&key), node: claims.node }
         };
         self.nodes.into_values().map(sign).collect()

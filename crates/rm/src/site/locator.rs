@@ -12,6 +12,7 @@ use futures::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
 use tokio::net::lookup_host;
 use tokio::time::{sleep, timeout};
+use triply_model::{Capabilities, NodeId};
 use triply_proto::v1::HeartbeatRequest;
 use triply_state::{Cluster, Rejection, limits};
 
@@ -60,10 +61,12 @@ impl Locator {
         request: &mut HeartbeatRequest,
     ) -> Result<Option<Lookup>, Rejection> {
         request.addresses.clear();
-        let node = cluster.node_named(&request.node);
+        let node = cluster.node_named(&NodeId::from(&request.node));
         // A Triply node sends its spec with every call, and a stock one only to register.
         let registered = node.filter(|node| {
-            node.is_present() && !node.is_stock() && node.incarnation == request.incarnation
+            node.is_present()
+                && node.can(Capabilities::INCARNATIONS)
+                && node.incarnation == request.incarnation
         });
         let registers = request.spec.is_some() && registered.is_none();
         let mut wants_rack = false;

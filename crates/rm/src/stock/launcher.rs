@@ -11,7 +11,7 @@ use triply_hadoop::credentials::Credentials;
 use triply_hadoop::ipc::{Client, ConnectionError, Login, protocol};
 use triply_hadoop::proto::yarn;
 use triply_hadoop::tokens::{Claims, ContainerClaims, NodeClaims};
-use triply_proto::exit_status::INVALID;
+use triply_model::exit_status::INVALID;
 use triply_proto::v1::{
     ContainerId, Exit, FinishedContainer, HeartbeatRequest, LaunchOrder, MasterKey, NodeId,
 };

@@ -106,9 +106,9 @@ pub fn ended_since(cluster: &Cluster, node: &NodeId, cursor: i32) -> (Vec<Applic
     let place = |each: &Application| {
         (each.id.cluster_timestamp as u32).wrapping_add(each.id.sequence).cast_signed()
     };
-    let Some(node) = cluster.node_named(node) else { return (Vec::new(), cursor) };
+    let Some(node) = cluster.node_named(&node.into()) else { return (Vec::new(), cursor) };
     let retired = cluster.retired().rev().take_while(|each| place(each) != cursor);
     let retired = retired.filter(|each| each.nodes.contains(node.number)).map(|each| each.id);
     let ended = retired.chain(cluster.closed_on(node));
-    (ended.collect(), cluster.retired().next_back().map_or(0, place))
+    (ended.map(Into::into).collect(), cluster.retired().next_back().map_or(0, place))
 }

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use triply_proto::v1::{Resources, SchedulingPolicy};
+use triply_model::Resources;
+use triply_proto::store::SchedulingPolicy;
 use triply_state::queues::may_use;
 
 use super::{AskRef, Partition, Unblock};

@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
 
 use slab::Slab;
-use triply_proto::v1::Resources;
+use triply_model::Resources;
 use triply_state::{Application, Cluster, Constraints, Node, Queues};
 
 use crate::asks::{AskSlot, IndexedAsk, PendingAsk};
@@ -154,7 +154,7 @@ impl Partition {
         self.stored_constraints(cluster, at).unwrap_or(Constraints {
             label: &self.label,
             may_use_label: app.may_use_label,
-            needs_native_node: app.summary.needs_native_nodes,
+            needs: app.summary.needs,
             blacklist: None,
             locality: None,
         })

@@ -3,7 +3,7 @@
 use std::mem::replace;
 use std::sync::Arc;
 
-use triply_proto::v1::QueueOrdering;
+use triply_proto::store::QueueOrdering;
 use triply_state::Queues;
 
 use super::{AskRef, Partition, Unblock};

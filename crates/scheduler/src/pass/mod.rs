@@ -234,7 +234,11 @@ impl Pass<'_> {
             let (attempt, demand) =
                 (partition.app(at.app).summary.attempt, partition.ask(at).key.clone());
             self.mirror.mark_application(attempt.application, demand.clone());
-            self.plan.grants.push(PlannedGrant { attempt, demand, nodes: Vec::new() });
+            self.plan.grants.push(PlannedGrant {
+                attempt: attempt.into(),
+                demand,
+                nodes: Vec::new(),
+            });
             self.plan.grants.len() - 1
         });
         self.plan.grants[place].nodes.extend(nodes.iter().map(|number| number.0));

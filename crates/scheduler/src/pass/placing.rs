@@ -1,6 +1,6 @@
 //! Choosing the nodes for one container, one master or one gang.
 
-use triply_proto::v1::Resources;
+use triply_model::Resources;
 use triply_state::{Application, Constraints, NodeNumber};
 
 use super::Pass;

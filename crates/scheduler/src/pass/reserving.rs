@@ -1,6 +1,6 @@
 //! When a pass reserves a node for an ask, serves the ask from there, and gives the node up.
 
-use triply_proto::v1::Resources;
+use triply_model::Resources;
 use triply_state::NodeNumber;
 
 use super::Pass;

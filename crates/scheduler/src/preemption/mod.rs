@@ -12,8 +12,8 @@ mod victims;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use triply_proto::store::Plan;
-use triply_proto::v1::{ContainerId, PreemptionSettings, Resources, SchedulingPolicy};
+use triply_model::{ContainerId, Resources};
+use triply_proto::store::{self, Plan, PreemptionSettings, SchedulingPolicy};
 use triply_state::queues::{WHOLE, portion};
 use triply_state::{Cluster, NodeNumber, QueuePath};
 
@@ -99,7 +99,7 @@ impl Preemption {
             }
             let spared =
                 self.warned.keys().filter(|id| !chosen.contains(*id) && is_running(cluster, **id));
-            plan.reprieves.extend(spared);
+            plan.reprieves.extend(spared.into_iter().map(store::ContainerId::from));
             (self.has_run, self.next_rehearsal_ms) = (true, now_ms + REHEARSAL_INTERVAL_MS);
         }
         Some(self.next_rehearsal_ms)
@@ -167,7 +167,8 @@ impl Preemption {
         let running: Vec<_> =
             eviction.victims.into_iter().filter(|id| is_running(cluster, *id)).collect();
         let since = |id: &ContainerId| self.warned.get(id).copied().flatten();
-        plan.warnings.extend(running.iter().filter(|id| since(id).is_none()));
+        plan.warnings
+            .extend(running.iter().filter(|id| since(id).is_none()).map(store::ContainerId::from));
         if !running.iter().all(|id| since(id).is_some_and(|ms| now_ms - ms >= grace_ms)) {
             return;
         }
@@ -175,7 +176,7 @@ impl Preemption {
         partition.nodes_mut().give_way(&eviction.owner, &eviction.nodes);
         if !running.is_empty() {
             partition.nodes_mut().reserve_preempted(&eviction.owner, &eviction.nodes, now_ms);
-            plan.kills.extend(running);
+            plan.kills.extend(running.iter().map(store::ContainerId::from));
         }
     }
 }

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 
-use triply_proto::v1::{ContainerId, Resources};
+use triply_model::{ContainerId, Resources};
 use triply_state::queues::WHOLE;
 use triply_state::{Cluster, Container, NodeNumber};
 

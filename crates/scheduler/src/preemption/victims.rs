@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use triply_proto::v1::{ContainerId, Resources};
+use triply_model::{ContainerId, Resources};
 use triply_state::queues::stays_within;
 use triply_state::{Cluster, Container, NodeNumber};
 

@@ -1,8 +1,9 @@
 //! Drives a sandbox as a leader would, and checks what must always hold.
 
+use triply_model::{ContainerId, Resources};
 use triply_proto::store::Plan;
 use triply_proto::store::command::Kind;
-use triply_proto::v1::{ContainerId, QueueReport, Resources};
+use triply_scheduler::QueueReport;
 use triply_scheduler::Scheduler;
 use triply_scheduler::sandbox::Sandbox;
 use triply_state::{Change, Container};

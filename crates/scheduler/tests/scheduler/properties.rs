@@ -3,11 +3,11 @@
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use triply_model::{ApplicationId, Resources};
 use triply_proto::store::command::Kind;
-use triply_proto::store::{Kill, Update};
-use triply_proto::v1::{
-    AllocateRequest, ApplicationId, Ask, Caller, Gang, KillApplicationRequest, NodeSpec,
-    QueueConfig, Resources, Role, SchedulingPolicy, Submission, UpdateApplicationRequest,
+use triply_proto::store::{
+    AllocateRequest, Ask, Caller, Gang, Kill, KillApplicationRequest, NodeSpec, QueueConfig, Role,
+    SchedulingPolicy, Submission, Update, UpdateApplicationRequest,
 };
 use triply_scheduler::sandbox::Sandbox;
 use triply_state::Container;
@@ -28,7 +28,7 @@ fn settings() -> ProptestConfig {
 }
 
 pub fn parse(toml: &str) -> QueueConfig {
-    triply_config::queues::parse(toml, "queues.toml".as_ref()).unwrap().config
+    triply_config::queues::parse(toml, "queues.toml".as_ref()).unwrap().config.into()
 }
 
 fn optional(key: &'static str, values: &'static [&'static str]) -> impl Strategy<Value = String> {
@@ -115,7 +115,7 @@ fn pick<T>(items: impl Iterator<Item = T>, index: usize) -> Option<T> {
 
 fn add_node(sandbox: &mut Sandbox, number: u8, capacity: Resources, label: &str, healthy: bool) {
     let spec = NodeSpec {
-        capacity,
+        capacity: capacity.into(),
         rack: format!("/r{}", number % 2),
         partition: label.into(),
         ..Default::default()
@@ -137,15 +137,15 @@ fn take(sandbox: &mut Sandbox, step: Step) -> Option<()> {
             let submission = Submission {
                 queue: LEAVES[leaf % LEAVES.len()].replace('%', &name),
                 unmanaged: master.is_none(),
-                master_size: master.unwrap_or_default(),
-                gang: gang.then(|| Gang { count: 3, size: Resources::new(2048, 1) }),
+                master_size: master.unwrap_or_default().into(),
+                gang: gang.then(|| Gang { count: 3, size: Resources::new(2048, 1).into() }),
                 partition: Some(label(labelled).into()),
                 ..Submission::default()
             };
             sandbox.submit(Caller { name, ..Caller::default() }, submission).ok()?;
         }
         Step::Ask { app: index, size, count, host, strict, gang } => {
-            let anywhere = Ask { size, count, strict, gang, ..Ask::default() };
+            let anywhere = Ask { size: size.into(), count, strict, gang, ..Ask::default() };
             let near =
                 host.map(|n| Ask { location: format!("n{n}"), strict: false, ..anywhere.clone() });
             let asks = near.into_iter().chain([anywhere]).collect();
@@ -155,12 +155,12 @@ fn take(sandbox: &mut Sandbox, step: Step) -> Option<()> {
             end(sandbox, pick(sandbox.cluster.containers().map(|each| each.id), index))
         }
         Step::Kill(index) => {
-            let request = KillApplicationRequest { id: app(index)?, ..Default::default() };
+            let request = KillApplicationRequest { id: app(index)?.into(), ..Default::default() };
             sandbox.run(Kind::Kill(Kill { caller, request })).ok()?;
         }
         Step::Update { app: index, leaf, priority } => {
             let (queue, priority) = (Some(LEAVES[leaf % 3].into()), Some(priority));
-            let request = UpdateApplicationRequest { id: app(index)?, queue, priority };
+            let request = UpdateApplicationRequest { id: app(index)?.into(), queue, priority };
             sandbox.run(Kind::Update(Update { caller, request })).ok()?;
         }
         Step::Configure(file) => sandbox.configure(parse(&file)).ok()?,
@@ -227,7 +227,8 @@ fn assert_reasons(sandbox: &Sandbox) {
 fn busy_application(sandbox: &mut Sandbox, queue: &str, user: &str, gib: u64) -> ApplicationId {
     let submission = Submission { queue: queue.into(), unmanaged: true, ..Submission::default() };
     let id = sandbox.submit(Caller { name: user.into(), ..Caller::default() }, submission).unwrap();
-    let asks = vec![Ask { size: Resources::new(gib * 1024, 1), count: 100_000, ..Ask::default() }];
+    let asks =
+        vec![Ask { size: Resources::new(gib * 1024, 1).into(), count: 100_000, ..Ask::default() }];
     sandbox.allocate(id, AllocateRequest { asks, ..Default::default() }).unwrap();
     id
 }
@@ -323,7 +324,7 @@ proptest! {
 fn more_sizes_than_the_index_tells_apart_are_all_served_in_order() {
     let mut sandbox = Sandbox::default();
     add_node(&mut sandbox, 0, Resources::new(1200, 8), "", true);
-    let ask = |mb| Ask { size: Resources::new(mb, 1), count: 1, ..Ask::default() };
+    let ask = |mb| Ask { size: Resources::new(mb, 1).into(), count: 1, ..Ask::default() };
     let id =
         sandbox.submit(Caller::default(), Submission { unmanaged: true, ..Default::default() });
     let id = id.unwrap();
@@ -343,7 +344,7 @@ fn more_sizes_than_the_index_tells_apart_are_all_served_in_order() {
 #[test]
 fn a_node_that_only_repeats_its_spec_changes_nothing_for_the_scheduler() {
     let mut sandbox = Sandbox::default();
-    let spec = NodeSpec { capacity: Resources::new(1024, 1), ..NodeSpec::default() };
+    let spec = NodeSpec { capacity: Resources::new(1024, 1).into(), ..NodeSpec::default() };
     sandbox.register("n1", spec.clone(), None).unwrap();
     plan_once(&mut sandbox);
     sandbox.register("n1", spec, None).unwrap();

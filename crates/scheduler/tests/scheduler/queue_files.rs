@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 
-use triply_proto::v1::QueueConfig;
+use triply_proto::store::QueueConfig;
 
 use crate::words::Words;
 
@@ -55,6 +55,6 @@ impl QueueFiles {
         fs::write(folder.path().join("yarn-site.xml"), xml(true)).unwrap();
         fs::write(&file, if self.text.is_empty() { xml(false) } else { self.text.clone() })
             .unwrap();
-        triply_config::queues::read(file).unwrap_or_else(|error| panic!("{error}")).config
+        triply_config::queues::read(file).unwrap_or_else(|error| panic!("{error}")).config.into()
     }
 }

@@ -18,11 +18,11 @@ use std::fs;
 use std::path::Path;
 
 use triply_config::Memory;
+use triply_model::{ApplicationId, ContainerId, NodeId};
 use triply_proto::store::command::Kind;
-use triply_proto::store::{Kill, NodeNews, Update};
-use triply_proto::v1::{
-    AllocateRequest, ApplicationId, Ask, Caller, ContainerId, Gang, KillApplicationRequest, NodeId,
-    NodeSpec, Role, Submission, UpdateApplicationRequest,
+use triply_proto::store::{
+    AllocateRequest, Ask, Caller, Gang, Kill, KillApplicationRequest, NodeNews, NodeSpec, Role,
+    Submission, Update, UpdateApplicationRequest,
 };
 use triply_scheduler::sandbox::Sandbox;
 use triply_state::queues::Percent;
@@ -111,7 +111,7 @@ impl Story {
         match words.verb {
             "node" => {
                 let spec = NodeSpec {
-                    capacity: words.resources(64),
+                    capacity: words.resources(64).into(),
                     rack: words.take("rack").unwrap_or("/default-rack".into()),
                     partition: words.take("label").unwrap_or_default(),
                     ..NodeSpec::default()
@@ -119,7 +119,7 @@ impl Story {
                 if words.take("stock") == Some(true) {
                     let (node, spec) = (NodeId { host: words.name.into(), port: 1 }, Some(spec));
                     self.sandbox.run(Kind::NodeNews(NodeNews {
-                        node,
+                        node: node.into(),
                         spec,
                         ..Default::default()
                     }))?;
@@ -153,11 +153,11 @@ impl Story {
     fn submit(&mut self, words: &mut Words) -> Result<ApplicationId, Rejection> {
         let name = words.take("user").unwrap_or("ann".into());
         let caller = Caller { name, groups: words.list("groups"), ..Caller::default() };
-        let size = |memory: Memory| triply_proto::v1::Resources::new(memory.0, 1);
+        let size = |memory: Memory| triply_model::Resources::new(memory.0, 1);
         let master = words.take("master").map(size);
         let gang = words.take::<String>("gang").filter(|_| words.verb == "app").map(|gang| {
             let (count, memory) = gang.split_once('x').unwrap();
-            Gang { count: count.parse().unwrap(), size: size(memory.parse().unwrap()) }
+            Gang { count: count.parse().unwrap(), size: size(memory.parse().unwrap()).into() }
         });
         let submission = Submission {
             name: words.name.into(),
@@ -168,7 +168,7 @@ impl Story {
             lifetime_ms: words.take::<u64>("lifetime").map(|seconds| seconds * 1000),
             max_attempts: words.take("attempts").unwrap_or(0),
             unmanaged: master.is_none(),
-            master_size: master.unwrap_or_default(),
+            master_size: master.unwrap_or_default().into(),
             gang,
             ..Submission::default()
         };
@@ -183,7 +183,7 @@ impl Story {
         let id = self.apps.get(words.name).copied().map_or_else(|| self.submit(words), Ok)?;
         let anywhere = Ask {
             priority: words.take("rank").unwrap_or(0),
-            size: words.resources(1),
+            size: words.resources(1).into(),
             count: words.take("count").unwrap_or(1),
             strict: words.take("strict").unwrap_or(false),
             gang,
@@ -241,11 +241,11 @@ impl Story {
         self.sandbox.run(match words.verb {
             "kill" => Kind::Kill(Kill {
                 caller,
-                request: KillApplicationRequest { id, ..Default::default() },
+                request: KillApplicationRequest { id: id.into(), ..Default::default() },
             }),
             _ => Kind::Update(Update {
                 caller,
-                request: UpdateApplicationRequest { id, queue, priority },
+                request: UpdateApplicationRequest { id: id.into(), queue, priority },
             }),
         })?;
         confirm_stops(&mut self.sandbox);
@@ -260,8 +260,11 @@ impl Story {
                 ("killed", &plan.kills),
             ] {
                 let container =
-                    |id: &ContainerId| self.sandbox.cluster.container(*id).unwrap().clone();
-                self.tell(&format!("{when}{verb}"), ids.iter().map(container).collect());
+                    |id: ContainerId| self.sandbox.cluster.container(id).unwrap().clone();
+                self.tell(
+                    &format!("{when}{verb}"),
+                    ids.iter().map(ContainerId::from).map(container).collect(),
+                );
             }
             self.tell(&format!("{when}granted"), granted);
             confirm_stops(&mut self.sandbox);
@@ -307,7 +310,7 @@ impl Story {
             });
             let shown: String =
                 shown.map(|(name, all)| format!(", {name} {}", Memory(all.memory_mb))).collect();
-            let state = queue.state().as_str_name().trim_start_matches("QUEUE_STATE_");
+            let state = format!("{:?}", queue.state).to_ascii_uppercase();
             self.say(format!("{} {state} {}{shown}", queue.path, Percent(queue.guaranteed_ppm)));
         }
     }

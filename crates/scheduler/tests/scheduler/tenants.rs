@@ -2,10 +2,10 @@
 //!
 //! Work is counted, never timed.
 
+use triply_model::{ApplicationId, Resources};
 use triply_proto::store::command::Kind;
-use triply_proto::store::{Allocate, Update};
-use triply_proto::v1::{
-    AllocateRequest, ApplicationId, Ask, Caller, NodeSpec, Resources, Role, Submission,
+use triply_proto::store::{
+    Allocate, AllocateRequest, Ask, Caller, NodeSpec, Role, Submission, Update,
     UpdateApplicationRequest,
 };
 use triply_scheduler::sandbox::Sandbox;
@@ -33,7 +33,11 @@ fn cluster(nodes: usize) -> Sandbox {
 fn add_node(sandbox: &mut Sandbox, host: &str) {
     let capacity = Resources::new(64 << 10, 64);
     sandbox
-        .register(host, NodeSpec { capacity, rack: "/r".into(), ..Default::default() }, None)
+        .register(
+            host,
+            NodeSpec { capacity: capacity.into(), rack: "/r".into(), ..Default::default() },
+            None,
+        )
         .unwrap();
 }
 
@@ -44,7 +48,12 @@ fn submit(sandbox: &mut Sandbox, user: &str) -> ApplicationId {
 }
 
 fn tiny(request_id: usize, count: u32) -> Ask {
-    Ask { request_id: request_id as i64, size: Resources::new(1, 1), count, ..Ask::default() }
+    Ask {
+        request_id: request_id as i64,
+        size: Resources::new(1, 1).into(),
+        count,
+        ..Ask::default()
+    }
 }
 
 /// One container on `host`, and nowhere else.
@@ -125,7 +134,8 @@ fn asks_that_cannot_be_served_take_only_their_share_of_a_plan() {
             ask(sandbox, id, (0..MANY).map(|id| tiny(id, 1)));
         }),
         ("many sizes", |sandbox, id| {
-            let sized = |mb| Ask { size: Resources::new((64 << 10) - mb as u64, 1), ..tiny(0, 1) };
+            let sized =
+                |mb| Ask { size: Resources::new((64 << 10) - mb as u64, 1).into(), ..tiny(0, 1) };
             blacklist(sandbox, id, ["/r".to_owned()]);
             ask(sandbox, id, (0..MANY).map(sized));
         }),
@@ -133,7 +143,8 @@ fn asks_that_cannot_be_served_take_only_their_share_of_a_plan() {
             ask(sandbox, id, (0..MANY).flat_map(|place| only_on(&format!("absent{place}"), 0)));
         }),
         ("gangs too large for the cluster", |sandbox, id| {
-            let gang = |id| Ask { gang: true, size: Resources::new(1024, 1), ..tiny(id, 20_000) };
+            let gang =
+                |id| Ask { gang: true, size: Resources::new(1024, 1).into(), ..tiny(id, 20_000) };
             ask(sandbox, id, (0..MANY).map(gang));
         }),
         ("gangs that fail at their last container", |sandbox, id| {
@@ -147,7 +158,7 @@ fn asks_that_cannot_be_served_take_only_their_share_of_a_plan() {
     for (name, make_asks) in hogs {
         let mut sandbox = cluster(4);
         let filler = submit(&mut sandbox, "cy");
-        ask(&mut sandbox, filler, [Ask { size: Resources::new(64 << 10, 1), ..tiny(0, 1) }]);
+        ask(&mut sandbox, filler, [Ask { size: Resources::new(64 << 10, 1).into(), ..tiny(0, 1) }]);
         rest(&mut sandbox);
         let hog = submit(&mut sandbox, "ann");
         make_asks(&mut sandbox, hog);
@@ -212,8 +223,11 @@ fn a_change_reads_only_the_asks_that_it_touches() {
         ask(sandbox, id, [tiny(MANY, 1)]);
         blacklist(sandbox, id, ["elsewhere".to_owned()]);
         let caller = Caller { role: Role::Admin.into(), ..Caller::default() };
-        let request =
-            UpdateApplicationRequest { id, queue: Some("other".into()), priority: Some(3) };
+        let request = UpdateApplicationRequest {
+            id: id.into(),
+            queue: Some("other".into()),
+            priority: Some(3),
+        };
         sandbox.run(Kind::Update(Update { caller, request })).unwrap();
         sandbox.configure(parse("policy = 'fair'\n[[queue]]\npath = 'other'")).unwrap();
     });
@@ -277,7 +291,7 @@ fn a_master_with_a_full_mailbox_is_granted_nothing_until_it_acknowledges() {
     assert_eq!(held(&sandbox, id), 0);
 
     let request = AllocateRequest { cursor: 14, sequence: 1000, ..Default::default() };
-    sandbox.run(Kind::Allocate(Allocate { attempt: id.attempt(1), request })).unwrap();
+    sandbox.run(Kind::Allocate(Allocate { attempt: id.attempt(1).into(), request })).unwrap();
     rest(&mut sandbox);
     assert_eq!(held(&sandbox, id), 4);
 }
@@ -288,7 +302,7 @@ fn a_label_that_no_node_has_is_forgotten() {
         let mut sandbox = cluster(0);
         for label in (0..relabellings).map(|number| format!("l{number:02}")) {
             let spec = NodeSpec {
-                capacity: Resources::new(1024, 1),
+                capacity: Resources::new(1024, 1).into(),
                 partition: label,
                 ..Default::default()
             };

@@ -5,7 +5,7 @@ use std::fmt::Debug;
 use std::str::FromStr;
 
 use triply_config::Memory;
-use triply_proto::v1::Resources;
+use triply_model::Resources;
 
 pub struct Words<'a> {
     pub verb: &'a str,

@@ -4,12 +4,11 @@ use std::mem;
 use std::sync::Arc;
 
 use prost::Message;
-use triply_proto::exit_status::{ABORTED, APPLICATION_OVER};
-use triply_proto::limits::{self, REMARK_BYTES};
-use triply_proto::time::ClusterTime;
-use triply_proto::v1::{
-    ApplicationId, ApplicationState, AttemptId, AttemptState, Exit, FinalStatus, Launch,
-};
+use triply_model::exit_status::{ABORTED, APPLICATION_OVER};
+use triply_model::limits::{DIAGNOSTICS_BYTES, REMARK_BYTES};
+use triply_model::time::ClusterTime;
+use triply_model::{ApplicationId, AttemptId, Exit, Reason};
+use triply_proto::store::{ApplicationState, AttemptState, FinalStatus, Launch};
 
 use super::Step;
 use crate::{Application, Attempt, Change, Container, Outcome, Session, always, never};
@@ -33,12 +32,9 @@ enum Blame {
 impl Step<'_> {
     pub(super) fn master_exited(&mut self, master: &Container, exit: &Exit) {
         let blame = if exit.is_blameless() { Blame::Cluster } else { Blame::Application };
-        let reason = format!(
-            "its ApplicationMaster exited with status {} before unregistering. {}",
-            exit.status, exit.diagnostics
-        );
+        let reason = Reason::MasterExited(Box::new(exit.clone()));
         let lived_ms = self.clock.ms_since(master.granted);
-        self.lose_master(master.id.attempt, blame, lived_ms, reason.trim_end());
+        self.lose_master(master.id.attempt, blame, lived_ms, reason);
     }
 
     pub(super) fn expire_master(&mut self, attempt: AttemptId) {
@@ -48,36 +44,31 @@ impl Step<'_> {
             if session.stock { settings.stock_expiry_ms } else { settings.master_expiry_ms };
         let master = application.attempt.master.and_then(|(id, _)| self.cluster.container(id));
         let lived_ms = master.map_or(0, |master| self.clock.ms_since(master.granted + silent_ms));
-        self.lose_master(
-            attempt,
-            Blame::Application,
-            lived_ms,
-            "its ApplicationMaster was silent for too long (`cluster.master_expiry`, or `cluster.stock_expiry` for Hadoop's client and before it registers).",
-        );
+        self.lose_master(attempt, Blame::Application, lived_ms, Reason::MasterExpired);
     }
 
     /// Gives up the present attempt and all its containers, through no fault of the application.
-    pub(super) fn abandon_attempt(&mut self, id: ApplicationId, reason: &str) {
+    pub(super) fn abandon_attempt(&mut self, id: ApplicationId, reason: Reason) {
         match self.cluster.application(id) {
             Some(application) if application.outcome.is_none() => {
                 self.end_attempt(id, AttemptState::Failed, reason);
                 self.start_next_attempt(id, false);
             }
             Some(application) if application.session.is_some() => {
-                self.close(id, AttemptState::Finished, "");
+                self.close(id, AttemptState::Finished, Reason::NONE);
             }
             _ => {}
         }
     }
 
-    pub(super) fn kill_application(&mut self, id: ApplicationId, diagnostics: String) {
+    pub(super) fn kill_application(&mut self, id: ApplicationId, reason: Reason) {
         let Some(application) = self.cluster.application(id) else { return };
         if application.outcome.is_none() {
-            self.decide(id, ApplicationState::Killed, FinalStatus::Killed, diagnostics.clone());
-            self.close(id, AttemptState::Killed, &diagnostics);
+            self.decide(id, ApplicationState::Killed, FinalStatus::Killed, reason.clone());
+            self.close(id, AttemptState::Killed, reason);
         } else if application.session.is_some() && self.cluster.is_at_level(2) {
             // Its master has unregistered, so the outcome stands, but its processes are ended.
-            self.close(id, AttemptState::Finished, &diagnostics);
+            self.close(id, AttemptState::Finished, reason);
         }
     }
 
@@ -87,9 +78,10 @@ impl Step<'_> {
         id: ApplicationId,
         state: ApplicationState,
         final_status: FinalStatus,
-        diagnostics: String,
+        reason: Reason,
     ) {
-        let outcome = Outcome { state, final_status, diagnostics, finished_ms: self.now_ms };
+        let reason = self.cluster.storable(reason, DIAGNOSTICS_BYTES);
+        let outcome = Outcome { state, final_status, reason, finished_ms: self.now_ms };
         let Some(application) = self.edit(id) else { return };
         always!(application.outcome.is_none(), "{id} ends twice");
         application.outcome = Some(outcome);
@@ -102,8 +94,8 @@ impl Step<'_> {
     }
 
     /// Ends the last attempt of an application that has its outcome, and stops all that it runs.
-    pub(super) fn close(&mut self, id: ApplicationId, state: AttemptState, diagnostics: &str) {
-        self.end_attempt(id, state, diagnostics);
+    pub(super) fn close(&mut self, id: ApplicationId, state: AttemptState, reason: Reason) {
+        self.end_attempt(id, state, reason);
         let Some(application) = self.cluster.application_mut(id) else {
             return never!("{id} is closed, but is not known");
         };
@@ -121,11 +113,9 @@ impl Step<'_> {
         }
         self.cluster.closed.insert(id);
 
-        self.stop_containers_of(
-            id,
-            &Exit::new(APPLICATION_OVER, "The application is over."),
-            |_| true,
-        );
+        self.stop_containers_of(id, &Exit::new(APPLICATION_OVER, Reason::ApplicationOver), |_| {
+            true
+        });
         self.retire_if_done(id);
     }
 
@@ -158,12 +148,12 @@ impl Step<'_> {
         }
     }
 
-    fn lose_master(&mut self, attempt: AttemptId, blame: Blame, lived_ms: u64, reason: &str) {
+    fn lose_master(&mut self, attempt: AttemptId, blame: Blame, lived_ms: u64, reason: Reason) {
         // The attempt may have ended first, and its master's container only now.
         let Ok((application, _)) = self.cluster.session(attempt) else { return };
         let id = attempt.application;
         if application.outcome.is_some() {
-            return self.close(id, AttemptState::Finished, "");
+            return self.close(id, AttemptState::Finished, Reason::NONE);
         }
         let allowed = self.attempts_allowed(application);
         let keep_containers = application.submission.keep_containers;
@@ -171,18 +161,18 @@ impl Step<'_> {
         let failures = self.count_failure(id, blame);
         let short_attempts = self.count_short_attempt(id, was_short);
 
-        let diagnostics = if blame == Blame::Application && failures >= allowed {
-            format!("{attempt} failed, which is failure {failures} of {allowed} allowed: {reason}")
+        let last = Box::new(reason.clone());
+        let verdict = if blame == Blame::Application && failures >= allowed {
+            let (failures, allowed) = (failures as u32, allowed as u32);
+            Reason::TooManyFailures { attempt, failures, allowed, last }
         } else if short_attempts >= SHORT_ATTEMPTS_ALLOWED.max(allowed) {
-            let minutes = SHORT_ATTEMPT_MS / 60_000;
-            format!(
-                "{attempt} failed, and none of the last {short_attempts} attempts ran for {minutes} minutes: {reason}"
-            )
+            let (count, minutes) = (short_attempts as u32, (SHORT_ATTEMPT_MS / 60_000) as u32);
+            Reason::TooManyShortAttempts { attempt, count, minutes, last }
         } else {
             self.end_attempt(id, AttemptState::Failed, reason);
             return self.start_next_attempt(id, keep_containers);
         };
-        self.decide(id, ApplicationState::Failed, FinalStatus::Failed, diagnostics);
+        self.decide(id, ApplicationState::Failed, FinalStatus::Failed, verdict);
         self.close(id, AttemptState::Failed, reason);
     }
 
@@ -221,8 +211,9 @@ impl Step<'_> {
         application.short_attempts as usize
     }
 
-    fn end_attempt(&mut self, id: ApplicationId, state: AttemptState, diagnostics: &str) {
+    fn end_attempt(&mut self, id: ApplicationId, state: AttemptState, reason: Reason) {
         let (now_ms, clock) = (self.now_ms, self.clock);
+        let reason = self.cluster.storable(reason, REMARK_BYTES);
         let Some(application) = self.edit(id) else { return };
         always!(application.session.is_some(), "{} ends twice", application.attempt.id);
         application.session = None;
@@ -230,17 +221,14 @@ impl Step<'_> {
         attempt.state = state;
         attempt.finished_ms = Some(now_ms);
         attempt.finished = Some(clock);
-        attempt.diagnostics = diagnostics.to_owned();
-        limits::cut(&mut attempt.diagnostics, REMARK_BYTES);
+        attempt.reason = reason;
         self.changes.push(Change::Mail(id));
     }
 
     fn start_next_attempt(&mut self, id: ApplicationId, keep_containers: bool) {
         let kept =
             |container: &Container| keep_containers && container.started && !container.master;
-        self.stop_containers_of(id, &Exit::new(ABORTED, "Its attempt is over."), |each| {
-            !kept(each)
-        });
+        self.stop_containers_of(id, &Exit::new(ABORTED, Reason::AttemptOver), |each| !kept(each));
 
         let now_ms = self.now_ms;
         let Some(application) = self.edit(id) else { return };

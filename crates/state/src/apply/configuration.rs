@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use triply_proto::store::{ApplySettings, Settings};
-use triply_proto::v1::{ApplyQueuesRequest, Resources};
+use triply_model::Resources;
+use triply_proto::store::{ApplyQueuesRequest, ApplySettings, Settings};
 
 use super::{Answer, Step};
 use crate::{Change, Rejection};
@@ -38,7 +38,8 @@ impl Step<'_> {
     fn completed(&self, mut settings: Settings) -> Settings {
         // A container of no size would cost nothing, and so would have no limit.
         let least = Resources::new(1, 1);
-        settings.minimum_allocation = settings.minimum_allocation.combine(&least, u64::max);
+        let minimum = Resources::from(&settings.minimum_allocation);
+        settings.minimum_allocation = minimum.combine(&least, u64::max).into();
         if !self.cluster.is_at_level(2) {
             settings.unhealthy_grace_ms = 0;
         } else if settings.unhealthy_grace_ms == 0 {

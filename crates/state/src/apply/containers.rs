@@ -2,15 +2,13 @@
 
 use std::sync::Arc;
 
-use triply_proto::exit_status::{ABORTED, PREEMPTED};
-use triply_proto::limits::{self, REMARK_BYTES};
-use triply_proto::v1::{
-    ApplicationId, AttemptState, Completion, ContainerId, Exit, LogAggregation,
-};
+use triply_model::exit_status::{ABORTED, PREEMPTED};
+use triply_model::{ApplicationId, Capabilities, ContainerId, Exit, Reason};
+use triply_proto::store::{AttemptState, LogAggregation};
 
 use super::Step;
 use crate::application::accrued;
-use crate::{Change, Container, Ended, Event, Node, never};
+use crate::{Change, Container, Ended, Event, never};
 
 const ENDED_CONTAINERS_KEPT: usize = 16;
 
@@ -33,10 +31,7 @@ impl Step<'_> {
 
     pub(super) fn expire_grant(&mut self, id: ContainerId) {
         if self.cluster.container(id).is_some_and(|container| !container.started) {
-            self.stop_container(
-                id,
-                &Exit::new(ABORTED, "Expired: it was granted, but never launched."),
-            );
+            self.stop_container(id, &Exit::new(ABORTED, Reason::GrantExpired));
         }
     }
 
@@ -57,11 +52,13 @@ impl Step<'_> {
         let running = self.cluster.container(id).filter(|container| container.stopping.is_none());
         let Some(&Container { node, started, .. }) = running else { return };
         // A stock node never confirms what it has not started. If the start comes late, it is an orphan.
-        if !started && self.cluster.node(node).is_some_and(Node::is_stock) {
+        if !started
+            && self.cluster.node(node).is_some_and(|node| !node.can(Capabilities::CONFIRMS_STOPS))
+        {
             return self.free(id, exit.clone());
         }
-        self.cluster
-            .edit_container(id, |container| container.stopping = Some(Box::new(exit.clone())));
+        let exit = self.cluster.storable_exit(exit.clone());
+        self.cluster.edit_container(id, |container| container.stopping = Some(Box::new(exit)));
         self.changes.push(Change::Orders(node));
     }
 
@@ -79,10 +76,10 @@ impl Step<'_> {
     }
 
     /// Returns the container's resources, and tells whoever waits for it.
-    pub(super) fn free(&mut self, id: ContainerId, mut exit: Exit) {
+    pub(super) fn free(&mut self, id: ContainerId, exit: Exit) {
+        let exit = self.cluster.storable_exit(exit);
         // The end of a master may have freed its other containers before their turn came.
         let Some((container, application)) = self.cluster.take_container(id) else { return };
-        limits::cut(&mut exit.diagnostics, REMARK_BYTES);
         let held = &application.allocated() + &container.size;
         application.accrued = accrued(application.accrued, &held, self.clock);
         application.preempted =
@@ -118,7 +115,7 @@ impl Step<'_> {
         };
         let inherited = application.submission.keep_containers && container.started;
         if id.attempt == application.attempt.id || inherited {
-            self.post(id.application(), Event::Completed(Completion { id, exit }));
+            self.post(id.application(), Event::Completed(id, exit));
         }
     }
 }

@@ -5,9 +5,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use triply_proto::exit_status::PREEMPTED;
-use triply_proto::store::{Plan, PlannedGrant};
-use triply_proto::v1::{AttemptState, ContainerId, Exit, Resources};
+use triply_model::exit_status::PREEMPTED;
+use triply_model::{AttemptId, Capabilities, ContainerId, Exit, Reason, Resources};
+use triply_proto::store::{AttemptState, Plan, PlannedGrant};
 
 use super::{Step, ledger};
 use crate::{
@@ -25,13 +25,13 @@ struct Approved {
 impl Cluster {
     /// Checks a planned grant, node by node. Of a gang, all is approved or nothing.
     fn approve(&self, planned: &PlannedGrant) -> Option<Approved> {
-        let (application, session) = self.session(planned.attempt).ok()?;
+        let (application, session) = self.session(planned.attempt.into()).ok()?;
         let demand = match &planned.demand {
             Some(key) => Some(session.demands.get(key)?),
             None if application.wants_master() => None,
             None => return None,
         };
-        let size = demand.map_or(&application.submission.master_size, |demand| &demand.size);
+        let size = demand.map_or(&application.master_size, |demand| &demand.size);
         let wanted = demand.map_or(1, |demand| demand.count());
         let is_gang = demand.is_some_and(|demand| demand.gang);
         if is_gang && planned.nodes.len() != wanted as usize {
@@ -42,7 +42,7 @@ impl Cluster {
         if !self.is_at_level(2) {
             // Such entries were applied with a check of the label and the blacklist alone.
             constraints.may_use_label = true;
-            constraints.needs_native_node = false;
+            constraints.needs = Capabilities::NONE;
             constraints.locality = None;
         }
         let partition = constraints.label;
@@ -92,28 +92,29 @@ impl Step<'_> {
             }
         }
         for id in plan.warnings {
-            self.set_warning(id, Some(self.now_ms));
+            self.set_warning(id.into(), Some(self.now_ms));
         }
         for id in plan.reprieves {
-            self.set_warning(id, None);
+            self.set_warning(id.into(), None);
         }
-        let preempted = Exit::new(PREEMPTED, "Preempted, to give another queue its share.");
+        let preempted = Exit::new(PREEMPTED, Reason::Preempted);
         for id in plan.kills {
-            self.stop_container(id, &preempted);
+            self.stop_container(id.into(), &preempted);
         }
     }
 
     /// Makes the approved containers. The application and its queue are looked up once for all.
     fn grant(&mut self, planned: &PlannedGrant, approved: &Approved) -> Option<()> {
         let Cluster { applications, nodes, queues, container_epoch, .. } = &mut *self.cluster;
-        let id = planned.attempt.application;
+        let attempt = AttemptId::from(planned.attempt);
+        let id = attempt.application;
         let application = Arc::make_mut(applications.get_mut(&id)?);
         application.accrued = application.accrued_at(self.clock);
         for &number in &approved.nodes {
             let (session, node) = (application.session.as_mut()?, nodes.get_mut(number)?);
             session.last_serial += 1;
             let container = Arc::new(Container {
-                id: planned.attempt.container(*container_epoch, session.last_serial),
+                id: attempt.container(*container_epoch, session.last_serial),
                 node: number,
                 node_record: node.spec.record_id,
                 size: approved.size.clone(),

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use triply_proto::store::{Begin, CreateCluster, Presence};
-use triply_proto::v1::MasterKey;
+use triply_model::Reason;
+use triply_proto::store::{Begin, CreateCluster, MasterKey, Presence};
 
 use super::Step;
 use crate::{Keys, Rejection};
@@ -66,13 +66,12 @@ impl Step<'_> {
         let step = 1 + random % (EPOCHS - 1);
         self.cluster.container_epoch = (self.cluster.container_epoch + step) % EPOCHS;
 
-        let reason = "the cluster was restored or recovered";
         for id in self.cluster.live.clone() {
-            self.abandon_attempt(id, reason);
+            self.abandon_attempt(id, Reason::ClusterRestored);
         }
         let numbers: Vec<_> = self.cluster.nodes().map(|node| node.number).collect();
         for number in numbers {
-            self.dismiss_node(number, Presence::Lost, reason);
+            self.dismiss_node(number, Presence::Lost, Reason::NodeGivenUpInRestore);
         }
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use imbl::OrdMap;
 use prost::Message;
-use triply_proto::v1::{ApplicationId, ContainerId, Resources};
+use triply_model::{ApplicationId, ContainerId, Resources};
 
 use crate::{Application, Cluster, Container, Holding, Node, NodeNumber, Session, always, never};
 

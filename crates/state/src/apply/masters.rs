@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use prost::Message;
-use triply_proto::exit_status::ABORTED;
-use triply_proto::limits::{self, DIAGNOSTICS_BYTES, REMARK_BYTES};
-use triply_proto::store::{DemandKey, LocationRequest};
-use triply_proto::v1::{
-    AllocateRequest, ApplicationState, Ask, AttemptId, AttemptState, Exit, FinishMasterRequest,
-    RegisterMasterRequest, Resources,
+use triply_model::exit_status::ABORTED;
+use triply_model::limits::REMARK_BYTES;
+use triply_model::{AttemptId, ContainerId, Exit, Reason, Resources};
+use triply_proto::store::{
+    AllocateRequest, ApplicationState, Ask, AttemptState, DemandKey, FinishMasterRequest,
+    LocationRequest, RegisterMasterRequest,
 };
 
 use super::Step;
@@ -107,9 +107,10 @@ impl Cluster {
         let unseen = self.unseen_grants(session, request);
         let check = |ask: &'a Ask| {
             let partition = ask.partition.as_ref().unwrap_or(&application.partition).clone();
+            let asked = Resources::from(&ask.size);
             let size = match ask.count {
-                0 => self.round(&ask.size),
-                _ => self.grantable(&ask.size, &application.queue, &partition)?,
+                0 => self.round(&asked),
+                _ => self.grantable(&asked, &application.queue, &partition)?,
             };
             let key = DemandKey {
                 priority: ask.priority,
@@ -203,9 +204,8 @@ impl Step<'_> {
         }
         Cluster::check_allocate(&request)?;
         let asks = self.cluster.check_asks(application, session, &request)?;
-        if let Some(foreign) =
-            request.releases.iter().find(|container| container.application() != id)
-        {
+        let releases = request.releases.iter().map(ContainerId::from);
+        if let Some(foreign) = releases.clone().find(|container| container.application() != id) {
             return Err(Rejection::Malformed(format!("{foreign} is not for {id} to release")));
         }
 
@@ -226,8 +226,8 @@ impl Step<'_> {
             }
             asks.into_iter().for_each(|ask| record(session, ask));
         }
-        let released = Exit::new(ABORTED, "Released by the application.");
-        for container in request.releases {
+        let released = Exit::new(ABORTED, Reason::Released);
+        for container in releases {
             self.stop_container(container, &released);
         }
         Ok(())
@@ -250,9 +250,8 @@ impl Step<'_> {
         Rejection::unless_within("in bytes, the tracking URL", size, REMARK_BYTES, "shorten it")?;
 
         let final_status = request.final_status();
-        let FinishMasterRequest { mut diagnostics, tracking_url, .. } = request;
-        limits::cut(&mut diagnostics, DIAGNOSTICS_BYTES);
-        self.decide(id, ApplicationState::Finished, final_status, diagnostics);
+        let FinishMasterRequest { diagnostics, tracking_url, .. } = request;
+        self.decide(id, ApplicationState::Finished, final_status, Reason::Text(diagnostics));
         // As in YARN, the master and its containers run on until it exits: it may have more to do.
         if let Some(Application { attempt, session: Some(session), .. }) = self.edit(id) {
             attempt.state = AttemptState::Finishing;
@@ -260,7 +259,7 @@ impl Step<'_> {
             session.demands.clear();
         }
         if unmanaged {
-            self.close(id, AttemptState::Finished, "");
+            self.close(id, AttemptState::Finished, Reason::NONE);
         }
         Ok(())
     }

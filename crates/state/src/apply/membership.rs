@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use triply_proto::exit_status::ABORTED;
-use triply_proto::store::SetHostLists;
-use triply_proto::time::ClusterTime;
-use triply_proto::v1::{Exit, NodeMode, UpdateNodeRequest};
+use triply_model::exit_status::ABORTED;
+use triply_model::time::ClusterTime;
+use triply_model::{Exit, NodeId, Reason};
+use triply_proto::store::{NodeMode, SetHostLists, UpdateNodeRequest};
 
 use super::Step;
 use crate::limits::check_node_update;
@@ -36,8 +36,8 @@ impl Cluster {
 
 impl Step<'_> {
     pub(super) fn update_node(&mut self, request: UpdateNodeRequest) -> Result<(), Rejection> {
-        let node = self.cluster.node_named(&request.id);
-        let node = node.ok_or_else(|| Rejection::UnknownNode(request.id.clone()))?;
+        let id = NodeId::from(&request.id);
+        let node = self.cluster.node_named(&id).ok_or(Rejection::UnknownNode(id))?;
         check_node_update(&request)?;
         let mode = request.mode.map(|_| request.mode());
         if mode == Some(NodeMode::Serve)
@@ -99,7 +99,7 @@ impl Step<'_> {
     }
 
     fn evict(&mut self, number: NodeNumber) {
-        let evicted = Exit::new(ABORTED, "Its node is being decommissioned.");
+        let evicted = Exit::new(ABORTED, Reason::NodeDecommissioning);
         self.containers_on(number).into_iter().for_each(|id| self.stop_container(id, &evicted));
     }
 }

@@ -16,11 +16,11 @@ mod submissions;
 
 use std::sync::Arc;
 
+use triply_model::ApplicationId;
+use triply_model::time::ClusterTime;
 use triply_proto::store::command::Kind;
 use triply_proto::store::expire::What;
-use triply_proto::store::{Command, Entry, Expire};
-use triply_proto::time::ClusterTime;
-use triply_proto::v1::{ApplicationId, RequestStamp};
+use triply_proto::store::{Command, Entry, Expire, RequestStamp};
 
 pub use self::configuration::UNHEALTHY_GRACE_MS;
 use crate::level::level_of;
@@ -138,9 +138,9 @@ impl Step<'_> {
             Kind::Submit(submit) => self.submit(&submit.caller, submit.request)?,
             Kind::Kill(kill) => self.kill(&kill.caller, &kill.request)?,
             Kind::Update(update) => self.update(&update.caller, &update.request)?,
-            Kind::Register(register) => self.register(register.attempt, register.request)?,
-            Kind::Allocate(allocate) => self.allocate(allocate.attempt, allocate.request)?,
-            Kind::Finish(finish) => self.finish(finish.attempt, finish.request)?,
+            Kind::Register(register) => self.register(register.attempt.into(), register.request)?,
+            Kind::Allocate(allocate) => self.allocate(allocate.attempt.into(), allocate.request)?,
+            Kind::Finish(finish) => self.finish(finish.attempt.into(), finish.request)?,
             Kind::NodeNews(news) => self.take_news(news)?,
             Kind::UpdateNode(request) => self.update_node(request)?,
             Kind::SetHostLists(request) => self.set_host_lists(request),
@@ -155,9 +155,9 @@ impl Step<'_> {
         match what {
             What::Node(number) => self.expire_node(NodeNumber(number)),
             What::UnhealthyNode(number) => self.expire_unhealthy_node(NodeNumber(number)),
-            What::Master(attempt) => self.expire_master(attempt),
-            What::Grant(container) => self.expire_grant(container),
-            What::Lifetime(application) => self.expire_lifetime(application),
+            What::Master(attempt) => self.expire_master(attempt.into()),
+            What::Grant(container) => self.expire_grant(container.into()),
+            What::Lifetime(application) => self.expire_lifetime(application.into()),
         }
     }
 

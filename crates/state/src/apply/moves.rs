@@ -1,7 +1,7 @@
 //! Moving an application to another queue, and changing its priority.
 
-use triply_proto::time::ClusterTime;
-use triply_proto::v1::{Caller, UpdateApplicationRequest};
+use triply_model::time::ClusterTime;
+use triply_proto::store::{Caller, UpdateApplicationRequest};
 
 use super::Step;
 use crate::{Application, Cluster, Holding, QueuePath, QueueRejection, Queues, Rejection};
@@ -12,9 +12,10 @@ impl Step<'_> {
         caller: &Caller,
         request: &UpdateApplicationRequest,
     ) -> Result<(), Rejection> {
-        let application = self.cluster.modifiable(caller, "change", request.id)?;
+        let id = request.id.into();
+        let application = self.cluster.modifiable(caller, "change", id)?;
         if application.outcome.is_some() {
-            return Err(Rejection::ApplicationOver(request.id, application.state()));
+            return Err(Rejection::ApplicationOver(id, application.state()));
         }
         let queues = &self.cluster.queues;
         let priority =
@@ -35,7 +36,7 @@ impl Step<'_> {
         } else if priority == application.priority {
             return Ok(());
         }
-        if let Some(application) = self.edit(request.id) {
+        if let Some(application) = self.edit(id) {
             application.queue = queue;
             application.priority = priority;
             application.deadline_ms = deadline_ms;
@@ -52,10 +53,10 @@ fn check_containers(
     to: &QueuePath,
 ) -> Result<(), QueueRejection> {
     let (queues, submission) = (&cluster.queues, &application.submission);
-    let gang_size = submission.gang.as_ref().map(|gang| gang.size.clone()).unwrap_or_default();
+    let gang_size = submission.gang.as_ref().map(|gang| (&gang.size).into()).unwrap_or_default();
     queues.check_ask(to, &gang_size, &application.partition)?;
     if !submission.unmanaged {
-        queues.check_ask(to, &submission.master_size, application.master_partition())?;
+        queues.check_ask(to, &application.master_size, application.master_partition())?;
     }
     for (_, demand) in application.demands() {
         queues.check_ask(to, &demand.size, &demand.partition)?;

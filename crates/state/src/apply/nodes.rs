@@ -3,12 +3,11 @@
 use std::sync::Arc;
 
 use prost::Message;
-use triply_proto::exit_status::ABORTED;
-use triply_proto::limits::{self, REMARK_BYTES};
-use triply_proto::store::{NodeNews, Presence};
-use triply_proto::v1::{
-    ContainerId, ContainerState, Exit, FinishedContainer, LogAggregation, LogUpload, NodeId,
-    NodeMode, NodeSpec, NodeState,
+use triply_model::exit_status::ABORTED;
+use triply_model::limits::{self, REMARK_BYTES};
+use triply_model::{Capabilities, ContainerId, ContainerState, Exit, NodeId, NodeState, Reason};
+use triply_proto::store::{
+    FinishedContainer, LogAggregation, LogUpload, NodeMode, NodeNews, NodeSpec, Presence,
 };
 
 use super::Step;
@@ -53,7 +52,8 @@ impl Cluster {
 
 impl Step<'_> {
     pub(super) fn take_news(&mut self, mut news: NodeNews) -> Result<(), Rejection> {
-        self.cluster.check_owner(&news.node, &news.owner, news.spec.as_ref())?;
+        let id = NodeId::from(&news.node);
+        self.cluster.check_owner(&id, &news.owner, news.spec.as_ref())?;
         if let Some(spec) = &news.spec {
             let size = news.node.encoded_len() + spec.encoded_len();
             Rejection::unless_within(
@@ -66,11 +66,11 @@ impl Step<'_> {
         }
         let order =
             |node: &Node| node.order_of(news.incarnation, news.sequence, news.spec.is_some());
-        let number = match (self.cluster.node_named(&news.node), &news.spec) {
+        let number = match (self.cluster.node_named(&id), &news.spec) {
             (Some(node), _) if order(node) == CallOrder::Newer => node.number,
             (Some(_), _) => return Ok(()),
-            (None, Some(spec)) => self.admit_node(news.node.clone(), spec.clone())?,
-            (None, None) => return Err(Rejection::UnknownNode(news.node)),
+            (None, Some(spec)) => self.admit_node(id, spec.clone())?,
+            (None, None) => return Err(Rejection::UnknownNode(id)),
         };
 
         if !self.cluster.is_at_level(2) {
@@ -82,7 +82,7 @@ impl Step<'_> {
             Some(node) if node.is_as_told(&news) => node.sequence = news.sequence,
             _ => self.describe_node(number, &news),
         }
-        for id in news.started {
+        for id in news.started.into_iter().map(ContainerId::from) {
             if self.state_on(number, id).is_some() {
                 self.mark_started(id);
             }
@@ -90,7 +90,7 @@ impl Step<'_> {
         news.finished.into_iter().for_each(|finished| self.take_exit(number, finished));
         news.log_uploads.iter().for_each(|upload| self.take_upload(number, upload));
         if news.leaving {
-            self.dismiss_node(number, Presence::ShutDown, "the node was shut down");
+            self.dismiss_node(number, Presence::ShutDown, Reason::NodeShutDown);
         }
         Ok(())
     }
@@ -98,7 +98,7 @@ impl Step<'_> {
     fn describe_node(&mut self, number: NodeNumber, news: &NodeNews) {
         let record = self.cluster.node(number).map(|node| node.spec.record_id);
         if news.spec.as_ref().is_some_and(|spec| Some(spec.record_id) != record) {
-            self.free_all_on(number, "the node restarted without its record of containers");
+            self.free_all_on(number, Reason::NodeLostRecord);
         }
         let host_lists = self.cluster.host_lists.clone();
         self.edit_node(number, |node| {
@@ -123,7 +123,7 @@ impl Step<'_> {
     }
 
     pub(super) fn expire_node(&mut self, number: NodeNumber) {
-        self.dismiss_node(number, Presence::Lost, "the node was silent for too long");
+        self.dismiss_node(number, Presence::Lost, Reason::NodeExpired);
     }
 
     /// Hadoop's `RMNodeImpl` does this at the first bad report. The grace before it spares the
@@ -131,13 +131,12 @@ impl Step<'_> {
     pub(super) fn expire_unhealthy_node(&mut self, number: NodeNumber) {
         let node = self.cluster.node(number).filter(|node| node.state() == NodeState::Unhealthy);
         let Some(report) = node.and_then(|node| node.unhealthy.as_ref()) else { return };
-        let mut exit = Exit::new(ABORTED, format!("Lost: its node is unhealthy. {report}"));
-        limits::cut(&mut exit.diagnostics, REMARK_BYTES);
+        let exit = Exit::new(ABORTED, Reason::NodeUnhealthy { report: report.clone() });
         self.containers_on(number).into_iter().for_each(|id| self.report_lost(id, &exit));
         self.changes.push(Change::Node(number));
     }
 
-    pub(super) fn dismiss_node(&mut self, number: NodeNumber, presence: Presence, reason: &str) {
+    pub(super) fn dismiss_node(&mut self, number: NodeNumber, presence: Presence, reason: Reason) {
         if self.cluster.node(number).is_some_and(Node::is_present) {
             let since = self.cluster.is_at_level(2).then_some(self.clock);
             self.edit_node(number, |node| (node.presence, node.absent_since) = (presence, since));
@@ -168,6 +167,7 @@ impl Step<'_> {
         };
         let mut after = before.clone();
         edit(&mut after);
+        let after = after.with_capacity_settled();
 
         // What its containers hold is counted under the node's label.
         let relabelled = if after.partition() == before.partition() {
@@ -202,17 +202,21 @@ impl Step<'_> {
     }
 
     fn take_exit(&mut self, number: NodeNumber, finished: FinishedContainer) {
+        let id = finished.id.into();
         // A repeated report names containers that have been freed.
-        let Some(state) = self.state_on(number, finished.id) else { return };
+        let Some(state) = self.state_on(number, id) else { return };
         // A stock node cannot be told why it should stop a container, so it does not report that.
         let unexplained = state == ContainerState::Stopping
-            && self.cluster.node(number).is_some_and(Node::is_stock);
-        let reason = unexplained.then(|| self.cluster.container(finished.id)?.stopping.clone());
-        self.free(finished.id, reason.flatten().map_or(finished.exit, |exit| *exit));
+            && self
+                .cluster
+                .node(number)
+                .is_some_and(|node| !node.can(Capabilities::CONFIRMS_STOPS));
+        let reason = unexplained.then(|| self.cluster.container(id)?.stopping.clone());
+        self.free(id, reason.flatten().map_or_else(|| finished.exit.into(), |exit| *exit));
     }
 
     fn take_upload(&mut self, number: NodeNumber, upload: &LogUpload) {
-        let application = self.cluster.application_mut(upload.application);
+        let application = self.cluster.application_mut(upload.application.into());
         if let Some(application) = application.filter(|each| each.nodes.contains(number)) {
             let status =
                 if upload.succeeded { LogAggregation::Succeeded } else { LogAggregation::Failed };
@@ -220,8 +224,8 @@ impl Step<'_> {
         }
     }
 
-    fn free_all_on(&mut self, number: NodeNumber, reason: &str) {
-        let exit = Exit::new(ABORTED, format!("Lost: {reason}."));
+    fn free_all_on(&mut self, number: NodeNumber, reason: Reason) {
+        let exit = Exit::new(ABORTED, reason);
         self.containers_on(number).into_iter().for_each(|id| self.free(id, exit.clone()));
     }
 

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use prost::Message;
-use triply_proto::limits::{self, LAUNCH_BYTES, REMARK_BYTES};
-use triply_proto::store::Accrued;
-use triply_proto::v1::local_resource::Source;
-use triply_proto::v1::{
-    ApplicationId, Caller, KillApplicationRequest, Launch, Submission, SubmitApplicationRequest,
+use triply_model::limits::{LAUNCH_BYTES, REMARK_BYTES};
+use triply_model::{ApplicationId, Reason, Resources};
+use triply_proto::store::local_resource::Source;
+use triply_proto::store::{
+    Accrued, Caller, KillApplicationRequest, Launch, Submission, SubmitApplicationRequest,
 };
 
 use super::Step;
@@ -95,7 +95,7 @@ impl Step<'_> {
         caller: &Caller,
         request: SubmitApplicationRequest,
     ) -> Result<(), Rejection> {
-        let (cluster, id) = (&*self.cluster, request.id);
+        let (cluster, id) = (&*self.cluster, ApplicationId::from(request.id));
         match cluster.application(id) {
             Some(repeated) if repeated.user == caller.name => return Ok(()),
             Some(other) => return Err(denied(caller, "submit", other)),
@@ -111,12 +111,16 @@ impl Step<'_> {
         let placement = cluster.queues.place(caller, &submission, cluster.feature_level)?;
         settle_sizes(cluster, &mut submission, &placement.queue, &placement.partition)?;
         // As in YARN: clients look tags up in lower case.
-        submission.tags.iter_mut().for_each(|tag| *tag = tag.to_lowercase());
+        // Unicode's tables differ between toolchains, so from level 2 the leader does what needs them.
+        let lower =
+            if cluster.is_at_level(2) { str::to_ascii_lowercase } else { str::to_lowercase };
+        submission.tags.iter_mut().for_each(|tag| *tag = lower(tag));
 
         let mut application = Application {
             id,
             user: caller.name.clone(),
             attempt: Attempt::new(id.attempt(1), submission.unmanaged, self.now_ms),
+            master_size: (&submission.master_size).into(),
             submission: Arc::new(submission),
             launch: Arc::new(detached(launch)),
             queue: placement.queue,
@@ -155,13 +159,11 @@ impl Step<'_> {
         caller: &Caller,
         request: &KillApplicationRequest,
     ) -> Result<(), Rejection> {
-        self.cluster.modifiable(caller, "kill", request.id)?;
-        let mut diagnostics = match request.reason.trim() {
-            "" => format!("Killed by {}.", caller.name),
-            reason => format!("Killed by {}: {reason}", caller.name),
-        };
-        limits::cut(&mut diagnostics, REMARK_BYTES);
-        self.kill_application(request.id, diagnostics);
+        let id = request.id.into();
+        self.cluster.modifiable(caller, "kill", id)?;
+        let (user, comment) = (caller.name.clone(), request.reason.trim().to_owned());
+        let reason = self.cluster.storable(Reason::Killed { user, comment }, REMARK_BYTES);
+        self.kill_application(id, reason);
         Ok(())
     }
 
@@ -169,7 +171,7 @@ impl Step<'_> {
         let Some(application) = self.cluster.application(id) else { return };
         if let (Some(deadline_ms), None) = (application.deadline_ms, &application.outcome) {
             let seconds = deadline_ms.saturating_sub(application.submitted_ms) / 1000;
-            self.kill_application(id, format!("Killed at the end of its lifetime of {seconds} s."));
+            self.kill_application(id, Reason::LifetimeOver { seconds });
         }
     }
 }
@@ -184,11 +186,12 @@ fn settle_sizes(
     if !submission.unmanaged {
         let partition = submission.master_partition.as_deref().unwrap_or(partition);
         cluster.check_label_exists(partition, queue)?;
-        submission.master_size = cluster.admissible(&submission.master_size, queue, partition)?;
+        let asked = Resources::from(&submission.master_size);
+        submission.master_size = cluster.admissible(&asked, queue, partition)?.into();
     }
     if let Some(gang) = &mut submission.gang {
         cluster.check_gang(gang.count)?;
-        gang.size = cluster.admissible(&gang.size, queue, partition)?;
+        gang.size = cluster.admissible(&Resources::from(&gang.size), queue, partition)?.into();
     }
     Ok(())
 }

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use prost::Message;
-use triply_proto::v1::{QueueConfig, QueueSettings, QueueSpec};
+use triply_proto::store::{QueueConfig, QueueSettings, QueueSpec};
 
 use super::path::{parent_of, path_fault};
 use super::rejection::{Setting, Verdict, invalid};

@@ -3,7 +3,7 @@
 //! The rules follow Hadoop's `CSMappingPlacementRule` under Capacity, and the subclasses of
 //! `FSPlacementRule` under Fair.
 
-use triply_proto::v1::{Caller, PlacementFallback, PlacementRule, SchedulingPolicy, Submission};
+use triply_proto::store::{Caller, PlacementFallback, PlacementRule, SchedulingPolicy, Submission};
 
 use super::path::{QueuePath, lineage, parent_of, path_fault};
 use super::rejection::QueueRejection;

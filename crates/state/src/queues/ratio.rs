@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use triply_proto::v1::{Amount, Resources};
+use triply_model::Resources;
+use triply_proto::store::Amount;
 
 /// 100%, or a factor or weight of 1.
 pub const WHOLE: u64 = 1_000_000;
@@ -39,7 +40,7 @@ pub fn stays_within(used: &Resources, size: &Resources, limit: &Resources, vcore
     let within = |used: u64, size: u64, limit| size == 0 || used.saturating_add(size) <= limit;
     within(used.memory_mb, size.memory_mb, limit.memory_mb)
         && (!vcores || within(used.vcores, size.vcores, limit.vcores))
-        && size.named.iter().all(|(name, size)| within(used.get(name), *size, limit.get(name)))
+        && size.named().all(|(name, size)| within(used.get(name), size, limit.get(name)))
 }
 
 /// Writes millionths as a plain number, such as `1.5`.

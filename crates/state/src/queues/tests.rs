@@ -1,9 +1,10 @@
 //! What `apply` relies on. Placement and limits are told as scenarios in `triply-scheduler`.
 
 use proptest::prelude::*;
-use triply_proto::v1::{
-    Caller, LabelAccess, PlacementRule, QueueConfig, QueueSettings, QueueSpec, Resources,
-    SchedulingPolicy, Submission,
+use triply_model::Resources;
+use triply_proto::store::{
+    Caller, LabelAccess, PlacementRule, QueueConfig, QueueSettings, QueueSpec, SchedulingPolicy,
+    Submission,
 };
 
 use super::*;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use triply_proto::v1::{
+use triply_proto::store::{
     Acl, LabelAccess, QueueConfig, QueueOrdering, QueueSettings, QueueShare, SchedulingPolicy,
 };
 

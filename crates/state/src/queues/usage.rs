@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use imbl::OrdMap;
-use triply_proto::v1::{
-    Amount, Caller, QueueConfig, QueueSettings, QueueShare, QueueSpec, Resources, Role,
-    SchedulingPolicy,
+use triply_model::Resources;
+use triply_proto::store::{
+    Amount, Caller, QueueConfig, QueueSettings, QueueShare, QueueSpec, Role, SchedulingPolicy,
 };
 
 use super::path::{QueuePath, lineage};

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use prost::Message;
-use triply_proto::v1::{
+use triply_proto::store::{
     Amount, PlacementRule, QueueConfig, QueueOrdering, QueueSettings, QueueShare, SchedulingPolicy,
 };
 

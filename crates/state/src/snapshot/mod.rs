@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use prost::Message;
 use prost::encoding::message::encode as append_field;
+use triply_model::time::ClusterTime;
 use triply_proto::store::{Snapshot, StoredApplication, StoredContainer};
-use triply_proto::time::ClusterTime;
 
 use crate::recent_writes::RecentWrites;
 use crate::{Application, Cluster, Container, FEATURE_LEVEL, Keys, Node, Unreadable};
@@ -33,7 +33,7 @@ impl Cluster {
             last_node: self.last_node,
             ended: self.ended,
             nodes: self.nodes().map(Into::into).collect(),
-            history: self.history.iter().copied().collect(),
+            history: self.history.iter().map(Into::into).collect(),
             clock_ms: self.clock.map(|clock| clock.0),
             settings_revision: self.settings_revision,
             host_lists: (!self.host_lists.is_empty()).then(|| self.host_lists().into()),
@@ -72,7 +72,7 @@ impl Cluster {
             unused_ids: snapshot.unused_ids.into_iter().collect(),
             last_node: snapshot.last_node,
             ended: snapshot.ended,
-            history: snapshot.history.into_iter().collect(),
+            history: snapshot.history.into_iter().map(Into::into).collect(),
             clock: snapshot.clock_ms.map(ClusterTime),
             settings_revision: snapshot.settings_revision,
             host_lists: Arc::new(snapshot.host_lists.unwrap_or_default().into()),
@@ -84,7 +84,7 @@ impl Cluster {
         }
         let retired: BTreeSet<_> = cluster.history.iter().copied().collect();
         for application in snapshot.applications {
-            let id = application.id;
+            let id = application.id.into();
             cluster.applications.insert(id, Arc::new(Application::try_from(application)?));
             if !retired.contains(&id) {
                 cluster.enlist(id);

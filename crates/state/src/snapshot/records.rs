@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use triply_model::ContainerId;
+use triply_model::time::ClusterTime;
 use triply_proto::store::stored_event::Kind;
 use triply_proto::store::{
-    DemandKey, NodeSet, StoredApplication, StoredAttempt, StoredContainer, StoredDemand,
-    StoredEnded, StoredEvent, StoredGrant, StoredNode, StoredOutcome, StoredSession,
+    Completion, DemandKey, LogAggregation, NodeSet, Reason, StoredApplication, StoredAttempt,
+    StoredContainer, StoredDemand, StoredEnded, StoredEvent, StoredGrant, StoredNode,
+    StoredOutcome, StoredSession,
 };
-use triply_proto::time::ClusterTime;
-use triply_proto::v1::LogAggregation;
 
 use crate::{
     Application, Attempt, Container, Demand, Ended, Event, Mailbox, Node, NodeNumber, Outcome,
@@ -25,7 +26,7 @@ impl From<&Node> for StoredNode {
         let node = node.without_holdings();
         Self {
             number: node.number.0,
-            id: node.id,
+            id: node.id.into(),
             owner: node.owner,
             spec: Arc::unwrap_or_clone(node.spec),
             addresses: node.addresses.to_vec(),
@@ -48,7 +49,7 @@ impl From<StoredNode> for Node {
             presence: node.presence(),
             mode: node.mode(),
             number: NodeNumber(node.number),
-            id: node.id,
+            id: node.id.into(),
             owner: node.owner,
             spec: Arc::new(node.spec),
             addresses: node.addresses.into(),
@@ -61,23 +62,24 @@ impl From<StoredNode> for Node {
             assigned_capacity: node.assigned_capacity,
             ..Self::default()
         }
+        .with_capacity_settled()
     }
 }
 
 impl From<&Container> for StoredContainer {
     fn from(container: &Container) -> Self {
         Self {
-            id: container.id,
+            id: container.id.into(),
             node: container.node.0,
             node_record: container.node_record,
-            size: container.size.clone(),
+            size: (&container.size).into(),
             priority: container.priority,
             request_id: container.request_id,
             master: container.master,
             granted_ms: container.granted_ms,
             granted_clock_ms: stored_clock(container.granted, container.granted_ms),
             started: container.started,
-            stopping: container.stopping.as_deref().cloned(),
+            stopping: container.stopping.as_deref().map(Into::into),
             warned_ms: container.warned_ms,
         }
     }
@@ -86,17 +88,17 @@ impl From<&Container> for StoredContainer {
 impl From<StoredContainer> for Container {
     fn from(container: StoredContainer) -> Self {
         Self {
-            id: container.id,
+            id: container.id.into(),
             node: NodeNumber(container.node),
             node_record: container.node_record,
-            size: container.size,
+            size: container.size.into(),
             priority: container.priority,
             request_id: container.request_id,
             master: container.master,
             granted_ms: container.granted_ms,
             granted: ClusterTime(container.granted_clock_ms.unwrap_or(container.granted_ms)),
             started: container.started,
-            stopping: container.stopping.map(Box::new),
+            stopping: container.stopping.map(|exit| Box::new(exit.into())),
             warned_ms: container.warned_ms,
         }
     }
@@ -105,7 +107,7 @@ impl From<StoredContainer> for Container {
 impl From<&Application> for StoredApplication {
     fn from(application: &Application) -> Self {
         Self {
-            id: application.id,
+            id: application.id.into(),
             user: application.user.clone(),
             submission: (*application.submission).clone(),
             launch: (*application.launch).clone(),
@@ -126,7 +128,7 @@ impl From<&Application> for StoredApplication {
             ended: application.ended.iter().map(|ended| ended.as_ref().into()).collect(),
             submitted_clock_ms: stored_clock(application.submitted, application.submitted_ms),
             short_attempts: application.short_attempts,
-            reported_lost: application.reported_lost.iter().copied().collect(),
+            reported_lost: application.reported_lost.iter().map(Into::into).collect(),
             unstarted_nodes: application.nodes.tracks_starts().then(|| NodeSet {
                 numbers: application.nodes.unstarted().map(|node| node.0).collect(),
             }),
@@ -148,8 +150,9 @@ impl TryFrom<StoredApplication> for Application {
         let submitted_clock_ms = application.submitted_clock_ms.unwrap_or(application.submitted_ms);
         let earlier_attempts = application.earlier_attempts.into_iter().map(Into::into).collect();
         Ok(Self {
-            id: application.id,
+            id: application.id.into(),
             user: application.user,
+            master_size: (&application.submission.master_size).into(),
             submission: Arc::new(application.submission),
             launch: Arc::new(application.launch),
             queue: application.queue.as_str().into(),
@@ -169,7 +172,7 @@ impl TryFrom<StoredApplication> for Application {
             ended: application.ended.into_iter().map(|ended| Arc::new(ended.into())).collect(),
             submitted: ClusterTime(submitted_clock_ms),
             short_attempts: application.short_attempts,
-            reported_lost: application.reported_lost.into_iter().collect(),
+            reported_lost: application.reported_lost.into_iter().map(ContainerId::from).collect(),
             held: Default::default(),
             containers: Default::default(),
             warned: Default::default(),
@@ -179,8 +182,9 @@ impl TryFrom<StoredApplication> for Application {
 
 impl From<&Attempt> for StoredAttempt {
     fn from(attempt: &Attempt) -> Self {
+        let (diagnostics, reason) = Reason::split(attempt.reason.clone());
         Self {
-            id: attempt.id,
+            id: attempt.id.into(),
             state: attempt.state.into(),
             started_ms: attempt.started_ms,
             finished_ms: attempt.finished_ms,
@@ -188,10 +192,11 @@ impl From<&Attempt> for StoredAttempt {
                 .finished
                 .zip(attempt.finished_ms)
                 .and_then(|(clock, wall_ms)| stored_clock(clock, wall_ms)),
-            master_container: attempt.master.map(|(container, _)| container),
+            master_container: attempt.master.map(|(container, _)| container.into()),
             master_node: attempt.master.map(|(_, node)| node.0),
             endpoint: attempt.endpoint.clone(),
-            diagnostics: attempt.diagnostics.clone(),
+            diagnostics,
+            reason,
         }
     }
 }
@@ -200,23 +205,28 @@ impl From<StoredAttempt> for Attempt {
     fn from(attempt: StoredAttempt) -> Self {
         Self {
             state: attempt.state(),
-            id: attempt.id,
+            id: attempt.id.into(),
             started_ms: attempt.started_ms,
             finished_ms: attempt.finished_ms,
             finished: attempt.finished_clock_ms.or(attempt.finished_ms).map(ClusterTime),
-            master: attempt.master_container.zip(attempt.master_node.map(NodeNumber)),
+            master: attempt
+                .master_container
+                .map(Into::into)
+                .zip(attempt.master_node.map(NodeNumber)),
             endpoint: attempt.endpoint,
-            diagnostics: attempt.diagnostics,
+            reason: Reason::join(attempt.diagnostics, attempt.reason),
         }
     }
 }
 
 impl From<&Outcome> for StoredOutcome {
     fn from(outcome: &Outcome) -> Self {
+        let (diagnostics, reason) = Reason::split(outcome.reason.clone());
         Self {
             state: outcome.state.into(),
             final_status: outcome.final_status.into(),
-            diagnostics: outcome.diagnostics.clone(),
+            diagnostics,
+            reason,
             finished_ms: outcome.finished_ms,
         }
     }
@@ -227,7 +237,7 @@ impl From<StoredOutcome> for Outcome {
         Self {
             state: outcome.state(),
             final_status: outcome.final_status(),
-            diagnostics: outcome.diagnostics,
+            reason: Reason::join(outcome.diagnostics, outcome.reason),
             finished_ms: outcome.finished_ms,
         }
     }
@@ -235,13 +245,17 @@ impl From<StoredOutcome> for Outcome {
 
 impl From<&Ended> for StoredEnded {
     fn from(Ended { container, exit, finished_ms }: &Ended) -> Self {
-        Self { container: container.as_ref().into(), exit: exit.clone(), finished_ms: *finished_ms }
+        Self {
+            container: container.as_ref().into(),
+            exit: exit.clone().into(),
+            finished_ms: *finished_ms,
+        }
     }
 }
 
 impl From<StoredEnded> for Ended {
     fn from(StoredEnded { container, exit, finished_ms }: StoredEnded) -> Self {
-        Self { container: Arc::new(container.into()), exit, finished_ms }
+        Self { container: Arc::new(container.into()), exit: exit.into(), finished_ms }
     }
 }
 
@@ -250,7 +264,7 @@ impl From<&Session> for StoredSession {
         let stored = |(key, demand): (&DemandKey, &Demand)| {
             let Demand { size, anywhere, places, partition, gang } = demand.clone();
             let places = places.into_iter().collect();
-            StoredDemand { key: key.clone(), size, anywhere, places, partition, gang }
+            StoredDemand { key: key.clone(), size: size.into(), anywhere, places, partition, gang }
         };
         Self {
             demands: session.demands.iter().map(stored).collect(),
@@ -270,7 +284,16 @@ impl TryFrom<StoredSession> for Session {
     fn try_from(session: StoredSession) -> Result<Self, Unreadable> {
         let demand = |stored: StoredDemand| {
             let StoredDemand { key, size, anywhere, places, partition, gang } = stored;
-            (key, Demand { size, anywhere, places: places.into_iter().collect(), partition, gang })
+            (
+                key,
+                Demand {
+                    size: size.into(),
+                    anywhere,
+                    places: places.into_iter().collect(),
+                    partition,
+                    gang,
+                },
+            )
         };
         let events = session.events.into_iter().map(TryInto::try_into).collect::<Result<_, _>>()?;
         Ok(Self {
@@ -291,7 +314,9 @@ impl From<&Event> for StoredEvent {
                 container: container.as_ref().into(),
                 demand: demand.clone(),
             }),
-            Event::Completed(completion) => Kind::Completed(completion.clone()),
+            Event::Completed(id, exit) => {
+                Kind::Completed(Completion { id: id.into(), exit: exit.into() })
+            }
             Event::NodeUpdated(node) => Kind::NodeUpdated(node.0),
         };
         Self { kind: Some(kind) }
@@ -306,7 +331,9 @@ impl TryFrom<StoredEvent> for Event {
             Some(Kind::Granted(grant)) => {
                 Ok(Self::Granted(Arc::new(grant.container.into()), grant.demand))
             }
-            Some(Kind::Completed(completion)) => Ok(Self::Completed(completion)),
+            Some(Kind::Completed(Completion { id, exit })) => {
+                Ok(Self::Completed(id.into(), exit.into()))
+            }
             Some(Kind::NodeUpdated(node)) => Ok(Self::NodeUpdated(NodeNumber(node))),
             None => Err(Unreadable::Garbled("it holds an event of an unknown kind".to_owned())),
         }

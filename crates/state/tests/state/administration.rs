@@ -1,8 +1,8 @@
 //! Administrative changes: their revisions, their late copies, and their limits.
 
+use triply_model::ApplicationId;
 use triply_proto::store::command::Kind;
 use triply_proto::store::*;
-use triply_proto::v1::*;
 use triply_state::{Answer, Rejection, limits};
 
 use crate::world::*;
@@ -18,7 +18,8 @@ fn stamped(world: &World, id: &'static str, kind: Kind) -> Command {
 fn rivals(world: &mut World) -> Vec<[Kind; 2]> {
     let id = world.submit();
     let priority = |priority| {
-        let request = UpdateApplicationRequest { id, queue: None, priority: Some(priority) };
+        let request =
+            UpdateApplicationRequest { id: id.into(), queue: None, priority: Some(priority) };
         Kind::Update(Update { caller: user("owner"), request })
     };
     let queues = |node_delay_ms| {
@@ -110,8 +111,8 @@ fn every_text_and_list_has_a_limit_that_is_checked_without_the_state() {
         edit(&mut request.submission);
         Kind::Submit(Submit { caller: user("owner"), request })
     };
-    let news = |edit: fn(&mut NodeId, &mut NodeSpec)| {
-        let (mut node, mut spec) = (node_id(1), spec());
+    let news = |edit: fn(&mut triply_proto::store::NodeId, &mut NodeSpec)| {
+        let (mut node, mut spec) = (node_id(1).into(), spec());
         edit(&mut node, &mut spec);
         Kind::NodeNews(NodeNews { node, spec: Some(spec), ..NodeNews::default() })
     };
@@ -124,7 +125,7 @@ fn every_text_and_list_has_a_limit_that_is_checked_without_the_state() {
         (submit(|each| each.tags = vec!["x".into(); 101]), "takes 101"),
         (submit(|each| each.tags = vec!["x".repeat(256)]), "a tag takes 256"),
         (submit(|each| each.partition = Some("x".repeat(256))), "label takes 256"),
-        (submit(|each| each.master_size.set(&"x".repeat(256), 1)), "resource's name"),
+        (submit(|each| _ = each.master_size.named.insert("x".repeat(256), 1)), "resource's name"),
         (news(|node, _| node.host = "x".repeat(256)), "host takes 256"),
         (news(|node, _| node.host = "--help".into()), "not a host name"),
         (news(|_, spec| spec.rack = "x".repeat(256)), "rack takes 256"),

@@ -1,11 +1,12 @@
 //! Nothing is retried without end, a kill always ends processes, and durations follow the clock.
 
-use triply_proto::exit_status::{ABORTED, PREEMPTED};
+use triply_model::ContainerState;
+use triply_model::exit_status::{ABORTED, PREEMPTED};
+use triply_model::time::ClusterTime;
 use triply_proto::store::command::Kind;
 use triply_proto::store::expire::What;
+use triply_proto::store::*;
 use triply_proto::store::{Entry, Finish};
-use triply_proto::time::ClusterTime;
-use triply_proto::v1::*;
 
 use crate::world::*;
 
@@ -23,7 +24,7 @@ fn a_master_that_always_ends_at_once_fails_whoever_is_to_blame() {
         }
         let outcome = world.application(id).outcome.as_ref().unwrap();
         assert_eq!(outcome.state, ApplicationState::Failed);
-        assert!(outcome.diagnostics.contains("none of the last 50 attempts"), "{outcome:?}");
+        assert!(outcome.reason.to_string().contains("none of the last 50 attempts"), "{outcome:?}");
     }
 }
 
@@ -34,7 +35,7 @@ fn a_master_that_hangs_before_it_registers_is_not_taken_for_a_stable_one() {
     for _ in 0..50 {
         let master = world.grant(id, None, 1)[0];
         world.now_ms += HOUR_MS;
-        world.ok(expire(What::Master(master.attempt)));
+        world.ok(expire(What::Master(master.attempt.into())));
         world.exit(master, ABORTED);
     }
     assert_eq!(world.application(id).state(), ApplicationState::Failed);
@@ -59,7 +60,7 @@ fn a_kill_ends_the_processes_of_a_master_that_has_unregistered() {
     let (id, master) = world.running();
     let request =
         FinishMasterRequest { final_status: FinalStatus::Succeeded.into(), ..Default::default() };
-    world.ok(Kind::Finish(Finish { attempt: master.attempt, request }));
+    world.ok(Kind::Finish(Finish { attempt: master.attempt.into(), request }));
     world.kill(id, user("owner")).unwrap();
     assert_eq!(world.cluster.container(master).unwrap().state(), ContainerState::Stopping);
     assert_eq!(world.application(id).final_status(), FinalStatus::Succeeded);

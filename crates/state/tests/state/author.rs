@@ -3,10 +3,10 @@
 use rand::RngExt;
 use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, IteratorRandom};
+use triply_model::{ApplicationId, AttemptId, Exit, Reason, Resources};
 use triply_proto::store::command::Kind;
 use triply_proto::store::expire::What;
 use triply_proto::store::*;
-use triply_proto::v1::*;
 use triply_state::Cluster;
 use triply_state::queues::WHOLE;
 
@@ -45,7 +45,7 @@ impl Author<'_> {
         let gib = self.rng.random_range(1..=2);
         let mut size = Resources::new(self.amount(gib * 1024), self.amount(1));
         if self.rarely() {
-            size.named.insert("gpu".into(), self.amount(1));
+            size = size.with_named([("gpu", self.amount(1))]);
         }
         size
     }
@@ -70,9 +70,9 @@ impl Author<'_> {
         AttemptId { number: attempt.number.saturating_sub(self.rarely().into()), ..attempt }
     }
 
-    fn containers(&mut self, most: usize) -> Vec<ContainerId> {
+    fn containers(&mut self, most: usize) -> Vec<triply_proto::store::ContainerId> {
         let count = self.rng.random_range(0..=most);
-        self.cluster.containers().map(|container| container.id).sample(self.rng, count)
+        self.cluster.containers().map(|container| container.id.into()).sample(self.rng, count)
     }
 
     fn sequence(&mut self) -> u32 {
@@ -91,8 +91,8 @@ impl Author<'_> {
             tags: vec!["Tag".into()],
             max_attempts: self.rng.random_range(0..6),
             failure_window_ms: *[0, 0, 1, 500].choose(self.rng).unwrap(),
-            gang: self.rarely().then(|| Gang { count: 2, size: self.size() }),
-            master_size: self.size(),
+            gang: self.rarely().then(|| Gang { count: 2, size: self.size().into() }),
+            master_size: self.size().into(),
             unmanaged: self.rarely(),
             keep_containers: self.rng.random(),
             partition: self.label(),
@@ -107,7 +107,7 @@ impl Author<'_> {
         let attempt = self.attempt();
         let end = self.cluster.session(attempt).map_or(0, |(_, session)| session.mailbox.end());
         let ask = Ask {
-            size: self.size(),
+            size: self.size().into(),
             count: self.amount(3) as u32,
             location: ["*", "*", "", "host1", "/rack"].choose(self.rng).unwrap().to_string(),
             partition: self.label(),
@@ -123,9 +123,8 @@ impl Author<'_> {
             releases: if self.rarely() { self.containers(1) } else { Vec::new() },
             blacklist_additions: self.rarely().then(|| "host2".into()).into_iter().collect(),
             blacklist_removals: self.rarely().then(|| "host2".into()).into_iter().collect(),
-            ..AllocateRequest::default()
         };
-        Kind::Allocate(Allocate { attempt, request })
+        Kind::Allocate(Allocate { attempt: attempt.into(), request })
     }
 
     fn plan(&mut self) -> Kind {
@@ -138,8 +137,10 @@ impl Author<'_> {
         let demand = demands.choose(self.rng).cloned();
         let nodes =
             (0..self.rng.random_range(1..=3)).map(|_| self.rng.random_range(1..=4)).collect();
-        let mut plan =
-            Plan { grants: vec![PlannedGrant { attempt, demand, nodes }], ..Plan::default() };
+        let mut plan = Plan {
+            grants: vec![PlannedGrant { attempt: attempt.into(), demand, nodes }],
+            ..Plan::default()
+        };
         if self.rarely() {
             (plan.warnings, plan.reprieves, plan.kills) =
                 (self.containers(3), self.containers(1), self.containers(1));
@@ -149,15 +150,15 @@ impl Author<'_> {
 
     fn news(&mut self) -> Kind {
         let number = self.rng.random_range(1..=3);
-        let mut spec = NodeSpec { capacity: Resources::new(6 * 1024, 6), ..spec() };
-        spec.capacity.set("gpu", number.into());
+        let mut spec = NodeSpec { capacity: Resources::new(6 * 1024, 6).into(), ..spec() };
+        spec.capacity.named.extend((number > 0).then(|| ("gpu".into(), number.into())));
         spec.record_id += u64::from(self.step / 200);
         spec.log_archive = (number > 1).then(|| "file:///logs".into());
         let upload =
-            LogUpload { application: self.attempt().application, succeeded: !self.rarely() };
-        let exit = Exit::new(*[0, 1, -100].choose(self.rng).unwrap(), "");
+            LogUpload { application: self.attempt().application.into(), succeeded: !self.rarely() };
+        let exit = Exit::new(*[0, 1, -100].choose(self.rng).unwrap(), Reason::NONE);
         Kind::NodeNews(NodeNews {
-            node: node_id(number),
+            node: node_id(number).into(),
             spec: (!self.rarely()).then_some(spec),
             // The first node is a stock one.
             incarnation: (number - 1).into(),
@@ -169,7 +170,7 @@ impl Author<'_> {
             finished: self
                 .containers(2)
                 .into_iter()
-                .map(|id| FinishedContainer { id, exit: exit.clone() })
+                .map(|id| FinishedContainer { id, exit: exit.clone().into() })
                 .collect(),
             log_uploads: self.rarely().then_some(upload).into_iter().collect(),
             ..NodeNews::default()
@@ -213,8 +214,8 @@ impl Author<'_> {
 
     fn settings(&mut self) -> Settings {
         Settings {
-            minimum_allocation: Resources::new(*[0, 512, 1024].choose(self.rng).unwrap(), 1),
-            maximum_allocation: self.rarely().then(|| Resources::new(1024, 2)),
+            minimum_allocation: Resources::new(*[0, 512, 1024].choose(self.rng).unwrap(), 1).into(),
+            maximum_allocation: self.rarely().then(|| Resources::new(1024, 2).into()),
             finished_applications: self.rng.random_range(1..5),
             ..world::settings()
         }
@@ -229,33 +230,35 @@ impl Author<'_> {
             0 => Kind::Kill(Kill {
                 caller,
                 request: KillApplicationRequest {
-                    id,
+                    id: id.into(),
                     reason: "é".repeat(self.amount(3).min(2100) as usize),
                 },
             }),
-            1 | 2 => Kind::Finish(Finish { attempt, request: FinishMasterRequest::default() }),
+            1 | 2 => Kind::Finish(Finish {
+                attempt: attempt.into(),
+                request: FinishMasterRequest::default(),
+            }),
             3 | 13 | 14 => {
                 let request = UpdateApplicationRequest {
-                    id,
+                    id: id.into(),
                     queue: (!self.rarely()).then(|| self.queue()),
                     priority: Some(self.rng.random()),
                 };
                 Kind::Update(Update { caller, request })
             }
             4 => Kind::UpdateNode(UpdateNodeRequest {
-                id: node_id(self.rng.random_range(1..=4)),
+                id: node_id(self.rng.random_range(1..=4)).into(),
                 mode: Some(*[0, 0, 0, 1, 2, 99].choose(self.rng).unwrap()),
                 partition: self.label().or(Some(String::new())),
                 // Never less than it has, which would leave it over-committed.
-                capacity: self.rarely().then(|| Resources {
-                    named: [("gpu".into(), 4)].into(),
-                    ..Resources::new(8 * 1024, 8)
-                }),
+                capacity: self
+                    .rarely()
+                    .then(|| Resources::new(8 * 1024, 8).with_named([("gpu", 4)]).into()),
             }),
             5 => world::expire(What::Node(self.rng.random_range(0..4))),
-            6 => world::expire(What::Master(attempt)),
+            6 => world::expire(What::Master(attempt.into())),
             7 => world::expire(What::Grant(self.containers(1).pop().unwrap_or_default())),
-            8 => world::expire(What::Lifetime(id)),
+            8 => world::expire(What::Lifetime(id.into())),
             9 => Kind::IntroduceKey(IntroduceKey { after: newest, secret: "next".into() }),
             10 if self.rarely() => world::begin(self.step.into()),
             11 => self.queues(),
@@ -295,7 +298,7 @@ impl Author<'_> {
             0 => Kind::NewApplication(NewApplicationRequest {}),
             1 => self.submit(),
             2 | 3 => Kind::Register(Register {
-                attempt: self.attempt(),
+                attempt: self.attempt().into(),
                 request: RegisterMasterRequest::default(),
             }),
             4..=7 => self.allocate(),

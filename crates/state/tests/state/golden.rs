@@ -10,12 +10,9 @@ use std::path::{Path, PathBuf};
 use prost::Message;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
-use triply_proto::exit_status::PREEMPTED;
+use triply_model::exit_status::PREEMPTED;
 use triply_proto::store::command::Kind;
-use triply_proto::store::{
-    Entry, Finish, Snapshot, StoredApplication, StoredContainer, stored_event,
-};
-use triply_proto::v1::FinishMasterRequest;
+use triply_proto::store::{Entry, Finish, FinishMasterRequest, LogAggregation, Snapshot};
 use triply_state::{Cluster, FEATURE_LEVEL};
 
 use crate::author;
@@ -57,34 +54,6 @@ fn apply(cluster: &mut Cluster, entry: Entry) -> Vec<bool> {
     cluster.apply(entry).unwrap().results.iter().map(Result::is_ok).collect()
 }
 
-/// The state in today's stored form, less the diagnostics, whose wording is free to change.
-fn facts(cluster: &Cluster) -> Snapshot {
-    let mut snapshot = Snapshot::decode(&cluster.encode()[..]).unwrap();
-    snapshot.containers.iter_mut().for_each(clear_container);
-    snapshot.applications.iter_mut().for_each(clear_application);
-    snapshot
-}
-
-fn clear_container(container: &mut StoredContainer) {
-    container.stopping.iter_mut().for_each(|exit| exit.diagnostics.clear());
-}
-
-fn clear_application(application: &mut StoredApplication) {
-    application.outcome.iter_mut().for_each(|outcome| outcome.diagnostics.clear());
-    for attempt in application.earlier_attempts.iter_mut().chain([&mut application.attempt]) {
-        attempt.diagnostics.clear();
-    }
-    for ended in &mut application.ended {
-        ended.exit.diagnostics.clear();
-        clear_container(&mut ended.container);
-    }
-    for event in application.session.iter_mut().flat_map(|session| &mut session.events) {
-        if let Some(stored_event::Kind::Completed(completion)) = &mut event.kind {
-            completion.exit.diagnostics.clear();
-        }
-    }
-}
-
 #[test]
 fn released_logs_give_the_states_that_they_gave_then() {
     for (level, name) in RELEASED_LEVELS.into_iter().flat_map(|level| LOGS.map(|log| (level, log)))
@@ -95,8 +64,11 @@ fn released_logs_give_the_states_that_they_gave_then() {
             let entry = Entry::decode(&step.entry[..]).unwrap();
             assert_eq!(apply(&mut cluster, entry.clone()), step.accepted, "{place}: {entry:?}");
             if let Some(snapshot) = step.snapshot {
-                let released = Cluster::decode(&snapshot).unwrap();
-                assert_eq!(facts(&cluster), facts(&released), "{place}");
+                // Replicas of two versions compare digests of these bytes.
+                let (ours, released) = (cluster.encode(), Snapshot::decode(&snapshot[..]).unwrap());
+                assert_eq!(Snapshot::decode(&ours[..]).unwrap(), released, "{place}");
+                assert!(ours == snapshot, "{place}: the same facts, in other bytes");
+                assert!(Cluster::decode(&snapshot).unwrap().encode() == snapshot, "{place}");
             }
         }
     }
@@ -124,7 +96,7 @@ fn the_logs_of_level_1_exercise_every_command() {
                     ("a strict ask", application.demands().any(|(_, each)| each.anywhere.strict)),
                     (
                         "a log upload",
-                        application.nodes.logs().any(|(_, logs)| logs.word() == "SUCCEEDED"),
+                        application.nodes.logs().any(|(_, logs)| logs == LogAggregation::Succeeded),
                     ),
                     ("a preemption", application.preempted > 0),
                 ];
@@ -165,9 +137,9 @@ fn attempts(level: u32) -> Vec<Entry> {
     }
     let (id, _) = world.running();
     let task = world.task(id);
-    world.report(|news| news.started.push(task));
+    world.report(|news| news.started.push(task.into()));
     let request = FinishMasterRequest::default();
-    world.ok(Kind::Finish(Finish { attempt: world.attempt(id), request }));
+    world.ok(Kind::Finish(Finish { attempt: world.attempt(id).into(), request }));
     world.kill(id, user("owner")).unwrap();
     let (id, _) = world.running();
     world.task(id);

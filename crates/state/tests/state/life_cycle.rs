@@ -1,7 +1,7 @@
-use triply_proto::exit_status::{APPLICATION_OVER, PREEMPTED};
+use triply_model::exit_status::{APPLICATION_OVER, PREEMPTED};
 use triply_proto::store::command::Kind;
+use triply_proto::store::*;
 use triply_proto::store::{Command, Entry, Finish, RaiseFeatureLevel, Submit};
-use triply_proto::v1::*;
 use triply_state::{FEATURE_LEVEL, Rejection, Unreadable};
 
 use crate::world::*;
@@ -16,13 +16,16 @@ fn an_application_holds_its_room_until_its_last_process_is_gone() {
         diagnostics: "x".repeat(1 << 20),
         ..Default::default()
     };
-    world.ok(Kind::Finish(Finish { attempt: world.attempt(id), request }));
+    world.ok(Kind::Finish(Finish { attempt: world.attempt(id).into(), request }));
     let outcome = world.application(id).outcome.clone().unwrap();
     assert_eq!(
         (outcome.state, outcome.final_status),
         (ApplicationState::Finished, FinalStatus::Succeeded)
     );
-    assert!(outcome.diagnostics.len() <= 64 << 10 && outcome.diagnostics.contains("truncated"));
+    assert!(
+        outcome.reason.to_string().len() <= 64 << 10
+            && outcome.reason.to_string().contains("truncated")
+    );
     assert_eq!(world.cluster.container(task).unwrap().stopping, None);
 
     world.exit(master, 0);
@@ -49,7 +52,7 @@ fn only_the_masters_own_failures_use_up_attempts() {
     world.exit(master, 7);
     let application = world.application(id);
     assert_eq!((application.state(), application.attempt.id.number), (ApplicationState::Failed, 4));
-    assert!(application.outcome.as_ref().unwrap().diagnostics.contains("status 7"));
+    assert!(application.outcome.as_ref().unwrap().reason.to_string().contains("status 7"));
 }
 
 #[test]
@@ -70,7 +73,7 @@ fn running_containers_pass_to_the_next_attempt_on_request() {
     let id = world.try_submit(|submission| submission.keep_containers = true).unwrap();
     let master = world.start_master(id);
     let (running, unstarted) = (world.task(id), world.task(id));
-    world.report(|news| news.started.push(running));
+    world.report(|news| news.started.push(running.into()));
     world.exit(master, 1);
     assert!(world.cluster.container(running).unwrap().stopping.is_none());
     assert!(world.cluster.container(unstarted).unwrap().stopping.is_some());
@@ -97,7 +100,7 @@ fn a_stranger_can_neither_kill_an_application_nor_take_its_id() {
 #[test]
 fn a_size_that_no_node_can_hold_is_refused_with_both_figures() {
     let refusal = World::new()
-        .try_submit(|submission| submission.master_size = gib(21))
+        .try_submit(|submission| submission.master_size = gib(21).into())
         .unwrap_err()
         .to_string();
     assert!(

@@ -10,4 +10,5 @@ mod membership;
 mod moves;
 mod nodes;
 mod properties;
+mod reasons;
 mod world;

@@ -1,8 +1,9 @@
-use triply_proto::exit_status::ABORTED;
+use triply_model::Resources;
+use triply_model::exit_status::ABORTED;
 use triply_proto::store::command::Kind;
 use triply_proto::store::expire::What;
+use triply_proto::store::*;
 use triply_proto::store::{Register, Settings};
-use triply_proto::v1::*;
 use triply_state::{MAX_GANG, Rejection};
 
 use crate::world::*;
@@ -50,10 +51,10 @@ fn a_released_container_holds_its_room_until_the_node_confirms() {
     let mut world = World::new();
     let (id, _) = world.running();
     let task = world.task(id);
-    world.allocate(id, |request| request.releases.push(task)).unwrap();
+    world.allocate(id, |request| request.releases.push(task.into())).unwrap();
     assert_eq!(world.allocated_gib(), 2);
     world.exit(task, ABORTED);
-    world.allocate(id, |request| request.releases.push(task)).unwrap();
+    world.allocate(id, |request| request.releases.push(task.into())).unwrap();
     assert_eq!((world.allocated_gib(), world.completions(id)), (1, vec![(task, ABORTED)]));
 }
 
@@ -61,7 +62,7 @@ fn a_released_container_holds_its_room_until_the_node_confirms() {
 fn a_master_cannot_release_anothers_container() {
     let mut world = World::new();
     let ((id, _), (_, foreign)) = (world.running(), world.running());
-    assert!(world.allocate(id, |request| request.releases.push(foreign)).is_err());
+    assert!(world.allocate(id, |request| request.releases.push(foreign.into())).is_err());
     assert_eq!(world.cluster.container(foreign).unwrap().stopping, None);
 }
 
@@ -110,25 +111,34 @@ fn a_registration_may_be_repeated_but_not_by_another_master() {
     world.register(id);
     let endpoint = MasterEndpoint { host: "elsewhere".into(), ..Default::default() };
     let request = RegisterMasterRequest { endpoint, stock: true };
-    assert!(world.apply(Kind::Register(Register { attempt: world.attempt(id), request })).is_err());
+    assert!(
+        world
+            .apply(Kind::Register(Register { attempt: world.attempt(id).into(), request }))
+            .is_err()
+    );
 }
 
 fn world_with_maximum(level: u32, maximum_gib: u64) -> World {
     let mut world = World::at_level(level);
     let maximum_allocation = Some(Resources::new(maximum_gib * 1024, 64));
-    world.ok(Kind::Configure(Settings { maximum_allocation, ..settings() }));
+    world.ok(Kind::Configure(Settings {
+        maximum_allocation: maximum_allocation.map(Into::into),
+        ..settings()
+    }));
     world
 }
 
 #[test]
 fn the_maximum_allocation_is_the_lower_of_the_setting_and_the_largest_node() {
-    let submit =
-        |world: &mut World, size| world.try_submit(|submission| submission.master_size = gib(size));
+    let submit = |world: &mut World, size| {
+        world.try_submit(|submission| submission.master_size = gib(size).into())
+    };
     let mut world = world_with_maximum(2, 32);
-    assert_eq!(world.cluster.maximum_allocation(None), spec().capacity);
+    assert_eq!(world.cluster.maximum_allocation(None), spec().capacity.into());
     assert!(matches!(submit(&mut world, 21), Err(Rejection::ImpossibleSize { .. })));
     let (id, _) = world.running();
-    let refusal = world.allocate(id, |request| request.asks.push(Ask { size: gib(21), ..ask(1) }));
+    let refusal =
+        world.allocate(id, |request| request.asks.push(Ask { size: gib(21).into(), ..ask(1) }));
     assert!(refusal.unwrap_err().to_string().contains("the largest node is 20 GiB"));
 
     assert!(submit(&mut world_with_maximum(2, 8), 9).is_err());
@@ -164,7 +174,7 @@ fn a_gang_beyond_the_limit_is_refused() {
         |count| world.allocate(id, |request| request.asks.push(Ask { gang: true, ..ask(count) }));
     assert!(matches!(ask_for(MAX_GANG + 1), Err(Rejection::TooLarge { .. })));
     ask_for(MAX_GANG).unwrap();
-    let gang = Some(Gang { count: MAX_GANG + 1, size: gib(1) });
+    let gang = Some(Gang { count: MAX_GANG + 1, size: gib(1).into() });
     assert!(matches!(world.try_submit(|each| each.gang = gang), Err(Rejection::TooLarge { .. })));
 }
 
@@ -184,7 +194,7 @@ fn a_grant_is_checked_against_strict_locality_container_by_container() {
 fn what_is_pending_is_known_without_a_look_at_each_demand() {
     let mut world = World::new();
     let (id, _) = world.running();
-    let asks = vec![ask(5), Ask { size: gib(2), request_id: 1, ..ask(2) }];
+    let asks = vec![ask(5), Ask { size: gib(2).into(), request_id: 1, ..ask(2) }];
     world.allocate(id, |request| request.asks = asks).unwrap();
     world.grant(id, Some(demand()), 2);
     let application = world.application(id);
@@ -196,13 +206,15 @@ fn what_is_pending_is_known_without_a_look_at_each_demand() {
 fn a_lost_node_no_longer_sets_the_maximum_but_a_running_master_may_wait_for_it() {
     let mut world = World::new();
     let (id, _) = world.running();
-    let large = NodeSpec { capacity: Resources::new(64 * 1024, 20), ..spec() };
-    world.report(|news| (news.node, news.spec) = (node_id(2), Some(large.clone())));
-    assert_eq!(world.cluster.maximum_allocation(None), large.capacity);
+    let large = NodeSpec { capacity: Resources::new(64 * 1024, 20).into(), ..spec() };
+    world.report(|news| (news.node, news.spec) = (node_id(2).into(), Some(large.clone())));
+    assert_eq!(world.cluster.maximum_allocation(None), large.capacity.into());
 
     let number = world.cluster.node_named(&node_id(2)).unwrap().number;
     world.ok(expire(What::Node(number.0)));
-    assert_eq!(world.cluster.maximum_allocation(None), spec().capacity);
-    assert!(world.try_submit(|submission| submission.master_size = gib(30)).is_err());
-    world.allocate(id, |request| request.asks.push(Ask { size: gib(30), ..ask(1) })).unwrap();
+    assert_eq!(world.cluster.maximum_allocation(None), spec().capacity.into());
+    assert!(world.try_submit(|submission| submission.master_size = gib(30).into()).is_err());
+    world
+        .allocate(id, |request| request.asks.push(Ask { size: gib(30).into(), ..ask(1) }))
+        .unwrap();
 }

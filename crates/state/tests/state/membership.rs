@@ -1,13 +1,14 @@
 //! Unhealthy nodes, the host lists, and nodes that are long gone.
 
-use triply_proto::exit_status::ABORTED;
+use triply_model::ContainerState;
+use triply_model::exit_status::ABORTED;
+use triply_model::time::ClusterTime;
 use triply_proto::store::command::Kind;
 use triply_proto::store::expire::What;
+use triply_proto::store::*;
 use triply_proto::store::{
     ForgetNodes, RaiseFeatureLevel, ResolvedNode, SetHostLists, StoredHostLists,
 };
-use triply_proto::time::ClusterTime;
-use triply_proto::v1::*;
 use triply_state::{NodeNumber, UNHEALTHY_GRACE_MS};
 
 use crate::world::*;
@@ -22,11 +23,11 @@ fn lists(included: &[&str], excluded: &[&str]) -> SetHostLists {
 
 fn join(world: &mut World, number: u32) {
     let addresses = vec![format!("192.0.2.{number}")];
-    world.report(|news| (news.node, news.addresses) = (node_id(number), addresses));
+    world.report(|news| (news.node, news.addresses) = (node_id(number).into(), addresses));
 }
 
-fn states(world: &World) -> Vec<&'static str> {
-    world.cluster.nodes().map(|node| node.state().word()).collect()
+fn states(world: &World) -> Vec<String> {
+    world.cluster.nodes().map(|node| node.state().to_string()).collect()
 }
 
 #[test]
@@ -37,7 +38,7 @@ fn a_master_hears_once_that_an_unhealthy_nodes_container_is_lost_and_its_room_st
     let task = world.task(id);
     let limit = |world: &World| world.cluster.unhealthy_limit_ms(world.cluster.node(NODE).unwrap());
     assert_eq!(limit(&world), None);
-    world.report(|news| (news.started, news.unhealthy) = (vec![task], Some("disks".into())));
+    world.report(|news| (news.started, news.unhealthy) = (vec![task.into()], Some("disks".into())));
     assert_eq!((limit(&world), world.completions(id)), (Some(UNHEALTHY_GRACE_MS), vec![]));
 
     for _ in 0..2 {
@@ -122,6 +123,6 @@ fn a_node_counts_as_unstarted_until_it_reports_a_container() {
     let id = world.submit();
     let master = world.grant(id, None, 1)[0];
     assert!(world.application(id).nodes.unstarted().eq([NODE]));
-    world.report(|news| news.started.push(master));
+    world.report(|news| news.started.push(master.into()));
     assert_eq!(world.application(id).nodes.unstarted().count(), 0);
 }

@@ -1,7 +1,8 @@
 //! A move keeps the limits of the queue that it goes to.
 
+use triply_model::Resources;
 use triply_proto::store::command::Kind;
-use triply_proto::v1::*;
+use triply_proto::store::*;
 use triply_state::queues::WHOLE;
 use triply_state::{QueueRejection, Rejection};
 
@@ -26,19 +27,26 @@ fn neither_an_open_ask_nor_a_container_may_exceed_the_maximum_allocation() {
     let is_too_large = |world: &mut World, id| {
         matches!(world.move_to(id, "other"), Err(Rejection::Queue(QueueRejection::TooLarge { .. })))
     };
-    let large_master = world.try_submit(|each| each.master_size = gib(2)).unwrap();
+    let large_master = world.try_submit(|each| each.master_size = gib(2).into()).unwrap();
     assert!(is_too_large(&mut world, large_master));
 
     let (id, _) = world.running();
-    world.allocate(id, |request| request.asks = vec![Ask { size: gib(4), ..ask(1) }]).unwrap();
+    world
+        .allocate(id, |request| request.asks = vec![Ask { size: gib(4).into(), ..ask(1) }])
+        .unwrap();
     assert!(is_too_large(&mut world, id));
-    let task =
-        world.grant(id, Some(triply_proto::store::DemandKey { size: gib(4), ..demand() }), 1)[0];
+    let task = world.grant(
+        id,
+        Some(triply_proto::store::DemandKey { size: gib(4).into(), ..demand() }),
+        1,
+    )[0];
     assert!(is_too_large(&mut world, id));
     world.exit(task, 0);
     world.move_to(id, "other").unwrap();
     assert!(
-        world.allocate(id, |request| request.asks = vec![Ask { size: gib(4), ..ask(1) }]).is_err()
+        world
+            .allocate(id, |request| request.asks = vec![Ask { size: gib(4).into(), ..ask(1) }])
+            .is_err()
     );
 }
 
@@ -47,7 +55,7 @@ fn an_ask_for_a_label_keeps_an_application_out_of_a_queue_without_it() {
     let mut world = two_queues(|other| other.labels = Some(LabelAccess::default()));
     let (id, _) = world.running();
     let labelled = NodeSpec { partition: "gpu".into(), ..spec() };
-    world.report(|news| (news.node, news.spec) = (node_id(2), Some(labelled)));
+    world.report(|news| (news.node, news.spec) = (node_id(2).into(), Some(labelled)));
     let on_gpu = |count| vec![Ask { partition: Some("gpu".into()), ..ask(count) }];
     world.allocate(id, |request| request.asks = on_gpu(1)).unwrap();
     let refusal = world.move_to(id, "other");

@@ -1,8 +1,9 @@
-use triply_proto::exit_status::ABORTED;
+use triply_model::NodeState;
+use triply_model::exit_status::ABORTED;
 use triply_proto::store::NodeNews;
 use triply_proto::store::command::Kind;
 use triply_proto::store::expire::What;
-use triply_proto::v1::*;
+use triply_proto::store::*;
 use triply_state::Rejection;
 
 use crate::world::*;
@@ -44,7 +45,7 @@ fn a_late_report_is_ignored() {
 #[test]
 fn a_node_takes_a_neighbours_place_only_once_it_has_gone_and_with_its_own_record() {
     let news = NodeNews {
-        node: node_id(1),
+        node: node_id(1).into(),
         owner: "neighbour".into(),
         spec: Some(spec()),
         incarnation: 9,
@@ -64,7 +65,7 @@ fn on_a_stock_node_an_unstarted_container_is_freed_at_once() {
     let (id, _) = world.running();
     world.report(|news| news.incarnation = 0);
     let task = world.task(id);
-    world.ok(expire(What::Grant(task)));
+    world.ok(expire(What::Grant(task.into())));
     assert_eq!((world.allocated_gib(), world.completions(id)), (1, vec![(task, ABORTED)]));
 }
 
@@ -73,7 +74,11 @@ fn a_drained_node_is_decommissioned_when_its_applications_end() {
     let mut world = World::new();
     let (id, master) = world.running();
     let mode = Some(NodeMode::Drain.into());
-    world.ok(Kind::UpdateNode(UpdateNodeRequest { id: node_id(1), mode, ..Default::default() }));
+    world.ok(Kind::UpdateNode(UpdateNodeRequest {
+        id: node_id(1).into(),
+        mode,
+        ..Default::default()
+    }));
     assert_eq!(world.cluster.node(NODE).unwrap().state(), NodeState::Decommissioning);
     world.kill(id, user("owner")).unwrap();
     world.exit(master, 0);

@@ -1,9 +1,9 @@
 //! A small cluster, and short ways to send it commands.
 
+use triply_model::{ApplicationId, AttemptId, ContainerId, Exit, NodeId, Reason, Resources};
 use triply_proto::store::command::Kind;
 use triply_proto::store::expire::What;
 use triply_proto::store::*;
-use triply_proto::v1::*;
 use triply_state::{Answer, Application, Cluster, Event, FEATURE_LEVEL, NodeNumber, Rejection};
 
 pub const NODE: NodeNumber = NodeNumber(1);
@@ -46,23 +46,23 @@ pub fn node_id(number: u32) -> NodeId {
 pub fn spec() -> NodeSpec {
     NodeSpec {
         rack: "/rack".into(),
-        capacity: Resources::new(20 * 1024, 20),
+        capacity: Resources::new(20 * 1024, 20).into(),
         record_id: 1,
         ..NodeSpec::default()
     }
 }
 
 pub fn ask(count: u32) -> Ask {
-    Ask { size: gib(1), count, ..Ask::default() }
+    Ask { size: gib(1).into(), count, ..Ask::default() }
 }
 
 pub fn demand() -> DemandKey {
-    DemandKey { size: gib(1), ..DemandKey::default() }
+    DemandKey { size: gib(1).into(), ..DemandKey::default() }
 }
 
 pub fn submission(id: ApplicationId, submission: Submission) -> SubmitApplicationRequest {
     SubmitApplicationRequest {
-        id,
+        id: id.into(),
         submission,
         launch: Launch { commands: vec!["true".into()], ..Launch::default() },
     }
@@ -70,7 +70,7 @@ pub fn submission(id: ApplicationId, submission: Submission) -> SubmitApplicatio
 
 pub fn set_mode(number: u32, mode: NodeMode) -> Kind {
     let (id, mode) = (node_id(number), Some(mode.into()));
-    Kind::UpdateNode(UpdateNodeRequest { id, mode, ..UpdateNodeRequest::default() })
+    Kind::UpdateNode(UpdateNodeRequest { id: id.into(), mode, ..UpdateNodeRequest::default() })
 }
 
 pub fn expire(what: What) -> Kind {
@@ -116,15 +116,23 @@ impl World {
 
     pub fn report(&mut self, edit: impl FnOnce(&mut NodeNews)) {
         let (node, sequence) = (node_id(1), self.next_sequence());
-        let mut news =
-            NodeNews { node, spec: Some(spec()), incarnation: 1, sequence, ..NodeNews::default() };
+        let mut news = NodeNews {
+            node: node.into(),
+            spec: Some(spec()),
+            incarnation: 1,
+            sequence,
+            ..NodeNews::default()
+        };
         edit(&mut news);
         self.ok(Kind::NodeNews(news));
     }
 
     pub fn exit(&mut self, id: ContainerId, status: i32) {
         self.report(|news| {
-            news.finished.push(FinishedContainer { id, exit: Exit::new(status, "") })
+            news.finished.push(FinishedContainer {
+                id: id.into(),
+                exit: Exit::new(status, Reason::NONE).into(),
+            })
         });
     }
 
@@ -136,7 +144,7 @@ impl World {
             panic!("no id")
         };
         let mut request =
-            submission(id, Submission { master_size: gib(1), ..Submission::default() });
+            submission(id, Submission { master_size: gib(1).into(), ..Submission::default() });
         edit(&mut request.submission);
         self.apply(Kind::Submit(Submit { caller: user("owner"), request })).map(|_| id)
     }
@@ -161,7 +169,8 @@ impl World {
         count: usize,
     ) -> Vec<ContainerId> {
         let before = self.cluster.containers_of(id).count();
-        let grant = PlannedGrant { attempt: self.attempt(id), demand, nodes: vec![NODE.0; count] };
+        let grant =
+            PlannedGrant { attempt: self.attempt(id).into(), demand, nodes: vec![NODE.0; count] };
         self.ok(Kind::Plan(Plan { grants: vec![grant], ..Plan::default() }));
         self.cluster.containers_of(id).skip(before).map(|container| container.id).collect()
     }
@@ -169,14 +178,14 @@ impl World {
     /// Takes the present attempt as far as RUNNING, and returns its master's container.
     pub fn start_master(&mut self, id: ApplicationId) -> ContainerId {
         let master = self.grant(id, None, 1)[0];
-        self.report(|news| news.started.push(master));
+        self.report(|news| news.started.push(master.into()));
         self.register(id);
         master
     }
 
     pub fn register(&mut self, id: ApplicationId) {
         self.ok(Kind::Register(Register {
-            attempt: self.attempt(id),
+            attempt: self.attempt(id).into(),
             request: RegisterMasterRequest::default(),
         }));
     }
@@ -194,7 +203,7 @@ impl World {
         let mut request =
             AllocateRequest { sequence: self.next_sequence(), ..AllocateRequest::default() };
         edit(&mut request);
-        self.apply(Kind::Allocate(Allocate { attempt: self.attempt(id), request }))
+        self.apply(Kind::Allocate(Allocate { attempt: self.attempt(id).into(), request }))
     }
 
     /// Asks for one container, and returns it.
@@ -206,14 +215,15 @@ impl World {
     }
 
     pub fn move_to(&mut self, id: ApplicationId, queue: &str) -> Result<Answer, Rejection> {
-        let request = UpdateApplicationRequest { id, queue: Some(queue.into()), priority: None };
+        let request =
+            UpdateApplicationRequest { id: id.into(), queue: Some(queue.into()), priority: None };
         self.apply(Kind::Update(Update { caller: user("owner"), request }))
     }
 
     pub fn kill(&mut self, id: ApplicationId, caller: Caller) -> Result<Answer, Rejection> {
         self.apply(Kind::Kill(Kill {
             caller,
-            request: KillApplicationRequest { id, reason: String::new() },
+            request: KillApplicationRequest { id: id.into(), reason: String::new() },
         }))
     }
 
@@ -221,7 +231,7 @@ impl World {
     pub fn completions(&self, id: ApplicationId) -> Vec<(ContainerId, i32)> {
         let events = self.cluster.session(self.attempt(id)).unwrap().1.mailbox.beyond(0);
         let completion = |event: &Event| match event {
-            Event::Completed(completion) => Some((completion.id, completion.exit.status)),
+            Event::Completed(id, exit) => Some((*id, exit.status)),
             _ => None,
         };
         events.filter_map(completion).collect()

@@ -165,7 +165,7 @@ struct Declared<'a> {
 impl<'a> Declared<'a> {
     fn new(config: &'a QueueConfig) -> anyhow::Result<Self> {
         let mut queues = Queues::default();
-        queues.configure(config.clone())?;
+        queues.configure(config.into())?;
         let shares = triply_scheduler::steady_shares(&queues);
         let shares = config.queues.iter().map(|spec| *shares.get(&spec.path)?).collect();
         Ok(Self { config, queues, shares })

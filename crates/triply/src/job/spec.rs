@@ -14,7 +14,7 @@ use triply_proto::limits::LAUNCH_BYTES;
 
 use crate::Usage;
 
-const KIND: &str = triply_scheduler::NATIVE_KIND;
+const KIND: &str = triply_model::NATIVE_KIND;
 /// The node puts this in double quotes, as YARN does, so one level of escapes is used up there.
 const MASTER_COMMAND: &str = r#"exec \"\$TRIPLY_BIN\" task-master"#;
 const MASTER_MEMORY_MB: u64 = 256;

@@ -185,7 +185,7 @@ async fn read<T: Send + 'static, E: ToString + 'static>(
     let outcome = outcome.map_err(|cause| Status::internal(cause.to_string()))?;
     outcome.map_err(|mut cause| {
         // The message travels in a header.
-        triply_proto::limits::cut(&mut cause, triply_proto::limits::REMARK_BYTES / 2);
+        triply_model::limits::cut(&mut cause, triply_model::limits::REMARK_BYTES / 2);
         let leader = &service.addresses.name;
         Status::invalid_argument(format!("nothing changed; on the leader, {leader}: {cause}"))
     })

@@ -5,13 +5,14 @@ use std::collections::BTreeSet;
 use prost::Message;
 use tonic::Status;
 use triply_leader::View;
-use triply_proto::limits::{self, REMARK_BYTES};
-use triply_proto::store::UtilizationRequest;
+use triply_model::limits::{self, REMARK_BYTES};
+use triply_model::{ApplicationId, ContainerId};
+use triply_proto::store::{self, UtilizationRequest};
 use triply_proto::v1::{
-    ApplicationId, ApplicationReport, Caller, ContainerId, GetApplicationRequest,
-    GetApplicationResponse, ListApplicationsRequest, ListApplicationsResponse, TimeRange,
+    ApplicationReport, Caller, GetApplicationRequest, GetApplicationResponse,
+    ListApplicationsRequest, ListApplicationsResponse, TimeRange,
 };
-use triply_state::{Application, Cluster, Node, Rejection};
+use triply_state::{Application, Cluster, Rejection};
 
 use crate::service::access::Access;
 use crate::service::call::{Call, Place};
@@ -43,15 +44,14 @@ impl Call for GetApplicationRequest {
         service: &Service,
         caller: &Caller,
     ) -> Result<GetApplicationResponse, Status> {
-        let cluster = service.view();
-        let application = cluster
-            .application(self.id)
-            .ok_or_else(|| refusal(Rejection::UnknownApplication(self.id)))?;
+        let (cluster, id, viewer) = (service.view(), self.id.into(), store::Caller::from(caller));
+        let application =
+            cluster.application(id).ok_or_else(|| refusal(Rejection::UnknownApplication(id)))?;
         let mut response = GetApplicationResponse {
-            application: report(&cluster, application, caller),
+            application: report(&cluster, application, &viewer),
             ..GetApplicationResponse::default()
         };
-        let may_view = cluster.may_view(caller, application);
+        let may_view = cluster.may_view(&viewer, application);
         if may_view {
             response.submitted_from = application.submitted_from.clone();
             let attempts = application.earlier_attempts.iter().chain([&application.attempt]);
@@ -101,12 +101,14 @@ impl Call for ListApplicationsRequest {
         service: &Service,
         caller: &Caller,
     ) -> Result<ListApplicationsResponse, Status> {
-        let (request, view, caller) = (self.clone(), service.view(), caller.clone());
+        let (request, view, caller) = (self.clone(), service.view(), store::Caller::from(caller));
         let paging = Paging::new(self.page_size, &self.page_token)?;
         let (mut response, waiting) =
             paging.run(move |paging| list(&view, &request, paging, &caller)).await?;
         let reports = response.applications.iter_mut();
-        service.explain(reports.filter(|report| waiting.contains(&report.id)).collect()).await;
+        service
+            .explain(reports.filter(|report| waiting.contains(&report.id.into())).collect())
+            .await;
         let mut unfinished: Vec<_> =
             response.applications.iter_mut().filter(|report| !report.state().is_final()).collect();
         let progress_of = unfinished.iter().map(|report| report.id).collect();
@@ -128,7 +130,7 @@ impl Service {
         for batch in reports.chunks_mut(EXPLAINED_AT_ONCE) {
             let ids: Vec<_> = batch.iter().map(|report| report.id).collect();
             let why = self.calls.read_scheduler(move |scheduler, cluster| {
-                ids.into_iter().map(|id| scheduler.why(cluster, id)).collect::<Vec<_>>()
+                ids.into_iter().map(|id| scheduler.why(cluster, id.into())).collect::<Vec<_>>()
             });
             let reasons = if is_answering { why.await } else { None };
             is_answering = reasons.is_some();
@@ -146,7 +148,7 @@ fn list(
     view: &View,
     request: &ListApplicationsRequest,
     paging: &Paging<ApplicationId>,
-    caller: &Caller,
+    caller: &store::Caller,
 ) -> Result<(ListApplicationsResponse, BTreeSet<ApplicationId>), Status> {
     let search = request.search.trim().to_lowercase();
     let queues: Vec<_> = request.queues.iter().map(|name| QueueName::resolve(view, name)).collect();
@@ -183,7 +185,7 @@ fn list(
     Ok((response, waiting))
 }
 
-fn report(view: &View, application: &Application, caller: &Caller) -> ApplicationReport {
+fn report(view: &View, application: &Application, caller: &store::Caller) -> ApplicationReport {
     let mut report = reports::application(view, application, view.time(now()));
     if !view.may_view(caller, application) {
         // As in YARN, anyone may see that it exists, but not what it said or where it listens.
@@ -200,7 +202,7 @@ fn add_details(
     cluster: &Cluster,
     paging: &Paging<ContainerId>,
 ) -> Result<(), Status> {
-    let id = response.application.id;
+    let id = response.application.id.into();
     let application =
         cluster.application(id).ok_or_else(|| refusal(Rejection::UnknownApplication(id)))?;
     let ended = application.ended.iter().map(|ended| (&*ended.container, Some(ended)));
@@ -222,9 +224,9 @@ fn add_details(
         let nodes = application.nodes.numbers().filter_map(|number| cluster.node(number));
         let archives: BTreeSet<_> =
             nodes.clone().filter_map(|node| node.spec.log_archive.as_ref()).collect();
-        response.nodes = nodes.map(Node::addresses).collect();
+        response.nodes = nodes.map(reports::addresses).collect();
         let unstarted = application.nodes.unstarted().filter_map(|number| cluster.node(number));
-        response.unstarted_nodes = unstarted.map(|node| node.addresses().id).collect();
+        response.unstarted_nodes = unstarted.map(|node| (&node.id).into()).collect();
         response.log_archives = archives.into_iter().cloned().collect();
     }
     Ok(())

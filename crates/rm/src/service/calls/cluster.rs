@@ -1,17 +1,18 @@
 //! Calls about the cluster as a whole, its nodes and its queues.
 
 use tonic::Status;
-use triply_proto::store::UtilizationRequest;
+use triply_model::{NodeId, NodeState, Resources};
 use triply_proto::store::command::Kind;
+use triply_proto::store::{self, ApplicationState, UtilizationRequest};
 use triply_proto::v1::{
-    ApplicationState, ApplyQueuesRequest, ApplyQueuesResponse, Caller, Done, GetClusterRequest,
+    self, ApplyQueuesRequest, ApplyQueuesResponse, Caller, Done, GetClusterRequest,
     GetClusterResponse, GetQueuesRequest, GetQueuesResponse, ListNodesRequest, ListNodesResponse,
-    NodeId, NodeState, UpdateNodeRequest,
+    UpdateNodeRequest,
 };
 use triply_state::{Answer, Cluster, Node};
 
 use crate::service::access::Access;
-use crate::service::audit::Audited;
+use crate::service::audit::{self, Audited};
 use crate::service::call::{Call, Place};
 use crate::service::handle::Service;
 use crate::service::paging::{Paging, passes, spawn_blocking, window};
@@ -38,14 +39,15 @@ fn totals(cluster: &Cluster) -> GetClusterResponse {
     let mut totals = GetClusterResponse {
         cluster_timestamp: cluster.timestamp(),
         feature_level: cluster.feature_level(),
-        capacity: cluster.partitions().map(|(_, total)| total).sum(),
-        minimum_allocation: cluster.settings().minimum_allocation.clone(),
-        maximum_allocation: cluster.maximum_allocation(None),
-        applications: cluster.ended(),
+        capacity: cluster.partitions().map(|(_, total)| total).sum::<Resources>().into(),
+        minimum_allocation: cluster.settings().minimum_allocation.clone().into(),
+        maximum_allocation: cluster.maximum_allocation(None).into(),
+        applications: cluster.ended().into(),
         ..GetClusterResponse::default()
     };
+    let (mut allocated, mut pending) = (Resources::default(), Resources::default());
     for node in cluster.nodes() {
-        totals.allocated += &node.allocated;
+        allocated += &node.allocated;
         totals.containers += node.containers.len() as u64;
         let nodes = &mut totals.nodes;
         *match node.state() {
@@ -61,10 +63,10 @@ fn totals(cluster: &Cluster) -> GetClusterResponse {
         totals.applications.accepted +=
             u64::from(application.state() == ApplicationState::Accepted);
         totals.applications.running += u64::from(application.state() == ApplicationState::Running);
-        totals.pending += &application.pending_resources();
+        pending += &application.pending_resources();
         totals.pending_containers += application.pending_containers();
     }
-    totals
+    GetClusterResponse { allocated: allocated.into(), pending: pending.into(), ..totals }
 }
 
 impl Call for ListNodesRequest {
@@ -96,14 +98,15 @@ fn list_nodes(
     paging: &Paging<NodeId>,
 ) -> Result<(Vec<u32>, ListNodesResponse), Status> {
     let search = request.search.trim().to_lowercase();
+    let id = request.id.as_ref().map(NodeId::from);
     let found = |node: &Node| {
         [&node.id.to_string(), &node.spec.rack, node.partition()]
             .iter()
             .any(|text| text.to_lowercase().contains(&search))
     };
     let matches = |node: &&Node| {
-        passes(&request.states, |state| *state == i32::from(node.state()))
-            && request.id.as_ref().is_none_or(|id| *id == node.id)
+        passes(&request.states, |state| *state == i32::from(v1::NodeState::from(node.state())))
+            && id.as_ref().is_none_or(|id| *id == node.id)
             && (search.is_empty() || found(node))
     };
     let mut matching: Vec<_> = cluster.nodes().filter(matches).collect();
@@ -123,7 +126,7 @@ impl Call for UpdateNodeRequest {
     const ACCESS: Access = Access::Administrator;
 
     fn audited(&self) -> Option<String> {
-        Some(self.change())
+        Some(store::UpdateNodeRequest::from(self).change())
     }
 
     async fn dispatch(self, service: &Service, caller: &Caller) -> Result<Done, Status> {
@@ -131,7 +134,7 @@ impl Call for UpdateNodeRequest {
     }
 
     async fn serve(&self, service: &Service, caller: &Caller) -> Result<Done, Status> {
-        service.proposer.propose(caller, Kind::UpdateNode(self.clone())).await?;
+        service.proposer.propose(caller, Kind::UpdateNode(self.into())).await?;
         Ok(Done {})
     }
 }
@@ -145,9 +148,9 @@ impl Call for GetQueuesRequest {
 
     async fn serve(&self, service: &Service, _: &Caller) -> Result<GetQueuesResponse, Status> {
         let report = service.calls.read_scheduler(|scheduler, cluster| GetQueuesResponse {
-            config: cluster.queues().config().clone(),
+            config: cluster.queues().config().into(),
             revision: cluster.queue_revision(),
-            queues: scheduler.queue_reports(cluster),
+            queues: scheduler.queue_reports(cluster).into_iter().map(reports::queue).collect(),
         });
         report.await.ok_or_else(|| Status::unavailable("this replica's scheduler is not answering"))
     }
@@ -157,7 +160,7 @@ impl Call for ApplyQueuesRequest {
     const ACCESS: Access = Access::Administrator;
 
     fn audited(&self) -> Option<String> {
-        (!self.dry_run).then(|| self.change())
+        (!self.dry_run).then(|| audit::queues(self.config.queues.len()))
     }
 
     async fn dispatch(
@@ -173,14 +176,15 @@ impl Call for ApplyQueuesRequest {
         service: &Service,
         caller: &Caller,
     ) -> Result<ApplyQueuesResponse, Status> {
-        triply_state::queues::check_limits(&self.config)
+        let request = store::ApplyQueuesRequest::from(self);
+        triply_state::queues::check_limits(&request.config)
             .map_err(|too_large| Status::invalid_argument(too_large.to_string()))?;
-        let level = triply_state::level_of_queues(&self.config);
+        let level = triply_state::level_of_queues(&request.config);
         service
             .calls
             .read_or_refuse(|view| view.require_level(level, "placement = \"pack\""))
             .await?;
-        match service.proposer.propose(caller, Kind::ApplyQueues(self.clone())).await? {
+        match service.proposer.propose(caller, Kind::ApplyQueues(request)).await? {
             Answer::QueueRevision(revision) => Ok(ApplyQueuesResponse { revision }),
             _ => Err(Status::internal("the state gave no revision")),
         }

@@ -2,12 +2,13 @@
 
 use tonic::Status;
 use triply_leader::Delivery;
-use triply_proto::limits::{self, DIAGNOSTICS_BYTES};
-use triply_proto::store::Finish;
+use triply_model::AttemptId;
+use triply_model::limits::{self, DIAGNOSTICS_BYTES};
 use triply_proto::store::command::Kind;
+use triply_proto::store::{self, Finish};
 use triply_proto::v1::{
-    AllocateRequest, AllocateResponse, AttemptId, Caller, Done, FinishMasterRequest,
-    RegisterMasterRequest, RegisterMasterResponse,
+    AllocateRequest, AllocateResponse, Caller, Done, FinishMasterRequest, RegisterMasterRequest,
+    RegisterMasterResponse,
 };
 use triply_state::Cluster;
 
@@ -26,7 +27,7 @@ impl Call for RegisterMasterRequest {
     const ACCESS: Access = Access::Master;
 
     fn audited(&self) -> Option<String> {
-        Some(self.change())
+        Some(store::RegisterMasterRequest::from(self).change())
     }
 
     async fn serve(
@@ -44,12 +45,12 @@ impl Call for RegisterMasterRequest {
         let mut batch = TokenBatch::new(&view, application);
         Ok(RegisterMasterResponse {
             queue: application.queue.to_string(),
-            maximum_allocation: view.maximum_allocation(Some(&application.queue)),
+            maximum_allocation: view.maximum_allocation(Some(&application.queue)).into(),
             counts_vcores: view.queues().counts_vcores(),
             inherited: running.filter_map(|each| batch.grant(each)).collect(),
             node_tokens: batch.node_tokens(),
-            view_acl: application.launch.view_acl.clone(),
-            modify_acl: application.launch.modify_acl.clone(),
+            view_acl: application.launch.view_acl.clone().into(),
+            modify_acl: application.launch.modify_acl.clone().into(),
         })
     }
 }
@@ -58,7 +59,7 @@ impl Call for AllocateRequest {
     const ACCESS: Access = Access::Master;
 
     fn validate(&mut self) -> Result<(), Status> {
-        Cluster::check_allocate(self).map_err(refusal)
+        Cluster::check_allocate(&(&*self).into()).map_err(refusal)
     }
 
     async fn dispatch(
@@ -100,11 +101,11 @@ impl Call for FinishMasterRequest {
     }
 
     fn audited(&self) -> Option<String> {
-        Some(self.change())
+        Some(store::FinishMasterRequest::from(self).change())
     }
 
     async fn serve(&self, service: &Service, caller: &Caller) -> Result<Done, Status> {
-        let finish = Finish { attempt: attempt_of(caller), request: self.clone() };
+        let finish = Finish { attempt: attempt_of(caller).into(), request: self.into() };
         service.proposer.propose(caller, Kind::Finish(finish)).await?;
         Ok(Done {})
     }
@@ -112,5 +113,5 @@ impl Call for FinishMasterRequest {
 
 /// [`Access::Master`] admits only callers that have one.
 fn attempt_of(caller: &Caller) -> AttemptId {
-    caller.attempt.unwrap_or_default()
+    caller.attempt.unwrap_or_default().into()
 }

@@ -1,9 +1,9 @@
 //! Calls that start, change and end applications.
 
 use tonic::Status;
-use triply_proto::limits::{self, REMARK_BYTES};
+use triply_model::limits::{self, REMARK_BYTES};
 use triply_proto::store::command::Kind;
-use triply_proto::store::{Kill, Submit, Update};
+use triply_proto::store::{self, Kill, Submit, Update};
 use triply_proto::v1::{
     Caller, Done, KillApplicationRequest, NewApplicationRequest, NewApplicationResponse,
     SubmitApplicationRequest, UpdateApplicationRequest,
@@ -11,7 +11,7 @@ use triply_proto::v1::{
 use triply_state::{Answer, Cluster};
 
 use crate::service::access::Access;
-use crate::service::audit::Audited;
+use crate::service::audit::{self, Audited};
 use crate::service::call::Call;
 use crate::service::handle::Service;
 use crate::service::refusal::refusal;
@@ -26,13 +26,13 @@ impl Call for NewApplicationRequest {
     ) -> Result<NewApplicationResponse, Status> {
         service.proposer.admit_new_work()?;
         let Answer::Issued(id) =
-            service.proposer.propose(caller, Kind::NewApplication(*self)).await?
+            service.proposer.propose(caller, Kind::NewApplication(self.into())).await?
         else {
             return Err(Status::internal("the state issued no id"));
         };
         Ok(NewApplicationResponse {
-            id,
-            maximum_allocation: service.view().maximum_allocation(None),
+            id: id.into(),
+            maximum_allocation: service.view().maximum_allocation(None).into(),
         })
     }
 }
@@ -43,22 +43,23 @@ impl Call for SubmitApplicationRequest {
     const NEEDS_GROUPS: bool = true;
 
     fn validate(&mut self) -> Result<(), Status> {
-        Cluster::check_submission(self).map_err(refusal)
+        Cluster::check_submission(&(&*self).into()).map_err(refusal)
     }
 
     fn audited(&self) -> Option<String> {
-        Some(self.change())
+        Some(audit::submission(self.id.into()))
     }
 
     async fn serve(&self, service: &Service, caller: &Caller) -> Result<Done, Status> {
         // A repeat must not be told that it was shed.
-        if service.view().application(self.id).is_none() {
+        if service.view().application(self.id.into()).is_none() {
             service.proposer.admit_new_work()?;
         }
-        service
-            .proposer
-            .propose(caller, Kind::Submit(Submit { caller: caller.clone(), request: self.clone() }))
-            .await?;
+        let mut request = store::SubmitApplicationRequest::from(self);
+        // `apply` knows only ASCII's letters, so that it needs no Unicode tables.
+        request.submission.tags.iter_mut().for_each(|tag| *tag = tag.to_lowercase());
+        let submit = Submit { caller: caller.into(), request };
+        service.proposer.propose(caller, Kind::Submit(submit)).await?;
         Ok(Done {})
     }
 }
@@ -72,13 +73,13 @@ impl Call for KillApplicationRequest {
     }
 
     fn audited(&self) -> Option<String> {
-        Some(self.change())
+        Some(store::KillApplicationRequest::from(self).change())
     }
 
     async fn serve(&self, service: &Service, caller: &Caller) -> Result<Done, Status> {
         service
             .proposer
-            .propose(caller, Kind::Kill(Kill { caller: caller.clone(), request: self.clone() }))
+            .propose(caller, Kind::Kill(Kill { caller: caller.into(), request: self.into() }))
             .await?;
         Ok(Done {})
     }
@@ -93,7 +94,7 @@ impl Call for UpdateApplicationRequest {
     }
 
     fn audited(&self) -> Option<String> {
-        Some(self.change())
+        Some(store::UpdateApplicationRequest::from(self).change())
     }
 
     async fn dispatch(self, service: &Service, caller: &Caller) -> Result<Done, Status> {
@@ -103,7 +104,7 @@ impl Call for UpdateApplicationRequest {
     async fn serve(&self, service: &Service, caller: &Caller) -> Result<Done, Status> {
         service
             .proposer
-            .propose(caller, Kind::Update(Update { caller: caller.clone(), request: self.clone() }))
+            .propose(caller, Kind::Update(Update { caller: caller.into(), request: self.into() }))
             .await?;
         Ok(Done {})
     }

@@ -2,8 +2,11 @@
 
 use tonic::Status;
 use triply_leader::{Orders, View};
-use triply_proto::time::WallTime;
-use triply_proto::v1::{Caller, HeartbeatRequest, HeartbeatResponse, LaunchOrder, Role, StopOrder};
+use triply_model::time::WallTime;
+use triply_model::{Capabilities, ContainerId, Exit};
+use triply_proto::v1::{
+    Caller, HeartbeatRequest, HeartbeatResponse, Launch, LaunchOrder, Role, StopOrder,
+};
 use triply_state::{Cluster, Container, Node};
 
 use crate::service::access::Access;
@@ -38,7 +41,8 @@ impl Call for HeartbeatRequest {
         let respond = |view: &View, node: &Node, orders: Orders| {
             let has_keys = self.key_id == Some(view.keys().newest().id);
             // A stock node's masters are started by its replica, which signs in with the node's keys.
-            let needs_keys = !has_keys || (node.is_stock() && !orders.launches.is_empty());
+            let needs_keys = !has_keys
+                || (!node.can(Capabilities::LAUNCHES_MASTERS) && !orders.launches.is_empty());
             HeartbeatResponse {
                 keys: if needs_keys { tokens::node_keys(view, node) } else { Vec::new() },
                 replicas: service.replica_addresses(),
@@ -51,22 +55,26 @@ impl Call for HeartbeatRequest {
 
 fn response(cluster: &Cluster, node: &Node, orders: Orders) -> HeartbeatResponse {
     let wall = now().wall;
-    let stop = |(id, exit)| {
+    let stop = |(id, exit): (ContainerId, Exit)| {
         // Its token may date from a leader whose clock was ahead of this one's.
         let granted_ms = cluster.container(id).map_or(0, |container| container.granted_ms);
         let signed = WallTime(granted_ms.max(wall.0));
-        StopOrder { id, exit, refuse_until_ms: tokens::token_expiry_ms(cluster, signed) }
+        StopOrder {
+            id: id.into(),
+            exit: exit.into(),
+            refuse_until_ms: tokens::token_expiry_ms(cluster, signed),
+        }
     };
     let launches = orders.launches.into_iter().take(LAUNCHES_PER_ANSWER);
     HeartbeatResponse {
         launches: launches.filter_map(|container| launch(cluster, node, container, wall)).collect(),
         stops: orders.stops.into_iter().map(stop).collect(),
-        acknowledged: orders.acknowledged,
-        finished_applications: orders.finished_applications,
-        acknowledged_uploads: orders.acknowledged_uploads,
-        capacity: node.capacity().clone(),
+        acknowledged: orders.acknowledged.into_iter().map(Into::into).collect(),
+        finished_applications: orders.finished_applications.into_iter().map(Into::into).collect(),
+        acknowledged_uploads: orders.acknowledged_uploads.into_iter().map(Into::into).collect(),
+        capacity: node.capacity().into(),
         counts_vcores: cluster.queues().counts_vcores(),
-        administrators: cluster.settings().administrators.clone(),
+        administrators: cluster.settings().administrators.clone().into(),
         cluster_timestamp: cluster.timestamp(),
         cluster_nodes: cluster.usable_nodes(),
         ..HeartbeatResponse::default()
@@ -80,7 +88,7 @@ fn launch(
     wall: WallTime,
 ) -> Option<LaunchOrder> {
     let application = cluster.application(container.id.application())?;
-    let mut launch = (*application.launch).clone();
+    let mut launch = Launch::from(&*application.launch);
     launch.environment.extend([
         ("APP_SUBMIT_TIME_ENV".to_owned(), application.submitted_ms.to_string()),
         ("APPLICATION_WEB_PROXY_BASE".to_owned(), format!("/proxy/{}", application.id)),

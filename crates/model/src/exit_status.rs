@@ -1,7 +1,5 @@
 //! YARN's exit statuses for a container that did not simply exit.
 
-use crate::v1::Exit;
-
 /// Released, expired, or lost with its node.
 pub const ABORTED: i32 = -100;
 pub const DISKS_FAILED: i32 = -101;
@@ -14,13 +12,7 @@ pub const APPLICATION_OVER: i32 = -107;
 /// There is no status, as when a container could not be launched.
 pub const INVALID: i32 = -1000;
 
-impl Exit {
-    pub fn new(status: i32, diagnostics: impl Into<String>) -> Self {
-        Self { status, diagnostics: diagnostics.into() }
-    }
-
-    /// The cluster ended the container, so this is not held against the application.
-    pub fn is_blameless(&self) -> bool {
-        matches!(self.status, ABORTED | DISKS_FAILED | PREEMPTED | STOPPED_BY_RESOURCE_MANAGER)
-    }
+/// The cluster ended the container, so this is not held against the application.
+pub fn is_blameless(status: i32) -> bool {
+    matches!(status, ABORTED | DISKS_FAILED | PREEMPTED | STOPPED_BY_RESOURCE_MANAGER)
 }

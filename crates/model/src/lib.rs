@@ -1,0 +1,19 @@
+//! Internal to Triply: the values that every part of the ResourceManager speaks of.
+//!
+//! This crate knows no wire format and no storage format. `triply-proto` converts to both.
+
+pub mod acl;
+mod capabilities;
+pub mod exit_status;
+mod ids;
+pub mod limits;
+mod reason;
+mod resources;
+mod states;
+pub mod time;
+
+pub use capabilities::{Capabilities, NATIVE_KIND};
+pub use ids::{ApplicationId, AttemptId, ContainerId, NodeId, ParseIdError};
+pub use reason::{Exit, Reason};
+pub use resources::Resources;
+pub use states::{ContainerState, NodeState};
