@@ -56,6 +56,27 @@ const DIRECT: &[(&str, &str, Form)] = &[
     ("nodemanager.webapp.address", "nm.listen.http_port", port),
 ];
 
+/// `cluster.stock_expiry` serves for Hadoop's masters and its NodeManagers alike. It takes the longer
+/// of their two times, so that neither is given up sooner than the site allowed. Returns the nodes'
+/// time if that is the longer. A value that is no number is reported where the key is carried.
+fn stock_expiry_for_nodes(keys: &mut Keys) -> Option<Value> {
+    const OF_NODES: &str = "yarn.nm.liveness-monitor.expiry-interval-ms";
+    const OF_MASTERS: &str = "yarn.am.liveness-monitor.expiry-interval-ms";
+    const DEFAULT_MS: u64 = 600_000;
+    let read = |key| keys.get(key, |text| values::whole::<u64>(text.trim())).ok().flatten();
+    let (nodes_ms, masters_ms) = (read(OF_NODES)?, read(OF_MASTERS));
+    if nodes_ms < masters_ms.unwrap_or(DEFAULT_MS) {
+        let place = "cluster.node_expiry in rm.toml; a stock NodeManager has the longer cluster.stock_expiry";
+        keys.used(OF_NODES, place);
+        return None;
+    }
+    keys.used(OF_NODES, "cluster.node_expiry and cluster.stock_expiry in rm.toml");
+    if masters_ms.is_some_and(|masters_ms| masters_ms < nodes_ms) {
+        keys.used(OF_MASTERS, "cluster.stock_expiry in rm.toml, raised to the nodes' longer time");
+    }
+    millis(&nodes_ms.to_string()).ok()?
+}
+
 #[derive(Default)]
 pub struct Settings {
     pub rm: Table,
@@ -65,7 +86,7 @@ pub struct Settings {
 
 impl Settings {
     pub(super) fn translate(keys: &mut Keys) -> Result<Self, XmlError> {
-        let mut settings = Self::default();
+        let (mut settings, stock_expiry) = (Self::default(), stock_expiry_for_nodes(keys));
         for (key, target, form) in DIRECT {
             let key = format!("yarn.{key}");
             let default = CARRIED.iter().find(|(carried, _)| *carried == key);
@@ -73,6 +94,9 @@ impl Settings {
                 settings.set(target, value);
             }
             settings.carry(keys, &key, target, *form)?;
+        }
+        if let Some(expiry) = stock_expiry {
+            settings.set("rm.cluster.stock_expiry", expiry);
         }
         settings.maximum_allocation(keys);
         settings.listen_addresses(keys)?;

@@ -135,3 +135,29 @@ fn unread_files(site: &Path, read: &BTreeSet<PathBuf>) -> Result<Vec<String>, Co
     names.sort();
     Ok(names)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn stock_expiry(times_ms: &[(&str, u64)]) -> Option<String> {
+        let property = |(of, ms): &(&str, u64)| {
+            let name = format!("yarn.{of}.liveness-monitor.expiry-interval-ms");
+            format!("<property><name>{name}</name><value>{ms}</value></property>")
+        };
+        let properties: String = times_ms.iter().map(property).collect();
+        let folder = tempfile::tempdir().unwrap();
+        let file = folder.path().join("yarn-site.xml");
+        std::fs::write(&file, format!("<configuration>{properties}</configuration>")).unwrap();
+        let rm = Translation::read(&file).unwrap().settings.rm;
+        Some(rm["cluster"].get("stock_expiry")?.as_str()?.to_owned())
+    }
+
+    #[test]
+    fn no_stock_node_or_master_is_given_up_sooner_than_the_site_allowed() {
+        assert_eq!(stock_expiry(&[("nm", 1_800_000)]).unwrap(), "30m");
+        assert_eq!(stock_expiry(&[("nm", 120_000), ("am", 60_000)]).unwrap(), "2m");
+        assert_eq!(stock_expiry(&[("nm", 60_000), ("am", 120_000)]).unwrap(), "2m");
+        assert_eq!(stock_expiry(&[("nm", 60_000)]), None, "masters keep their 10 minutes");
+    }
+}
