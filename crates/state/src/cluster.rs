@@ -9,6 +9,7 @@ use triply_proto::store::{ApplicationCounts, Caller, Role, Settings};
 
 use crate::node_table::NodeTable;
 use crate::recent_writes::RecentWrites;
+use crate::session_load::Loads;
 use crate::{
     Application, ByLabel, Container, HostLists, Keys, Node, NodeNumber, Queues, Rejection, Session,
 };
@@ -59,6 +60,7 @@ pub struct Cluster {
     pub(crate) usable_nodes: u32,
     /// Invariant: the encoded size of the launch contexts of the applications that have a session.
     pub(crate) launch_bytes: usize,
+    pub(crate) loads: Loads,
 }
 
 impl Cluster {

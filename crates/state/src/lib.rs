@@ -32,6 +32,7 @@ mod reasons;
 mod recent_writes;
 mod rejection;
 mod sequence;
+mod session_load;
 mod snapshot;
 
 pub use application::{Application, Attempt, Outcome, Session};

@@ -14,7 +14,7 @@ pub struct Node {
     pub number: NodeNumber,
     pub id: NodeId,
     /// The name in its certificate. Nobody else may speak for it while it is present.
-    pub owner: String,
+    pub owner: Arc<str>,
     pub spec: Arc<NodeSpec>,
     /// The IP addresses of its host, if they have been looked up.
     pub addresses: Arc<[String]>,
@@ -148,7 +148,7 @@ impl Node {
             && news.spec.as_ref().is_none_or(|spec| *spec == *self.spec)
             && (news.addresses.is_empty() || *news.addresses == *self.addresses)
             && (self.incarnation, self.has_orphans) == (news.incarnation, news.has_orphans)
-            && (&self.owner, &self.unhealthy) == (&news.owner, &news.unhealthy)
+            && (&*self.owner, &self.unhealthy) == (&*news.owner, &news.unhealthy)
     }
 
     /// Compares a call with the newest in the log. A stock NodeManager has no incarnations: each registration starts afresh.

@@ -28,11 +28,11 @@ struct Bitmaps {
 }
 
 /// The unretired applications that have a node among their [`RanNodes`].
-/// Hadoop's `RMNodeImpl.runningApplications`.
+/// Hadoop's `RMNodeImpl.runningApplications`. Copies share it until one of them changes.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct RunningApplications {
     /// Sequence numbers, in order of cluster timestamp. Only a restore makes a second set.
-    sets: Vec<(u64, RoaringBitmap)>,
+    sets: Arc<Vec<(u64, RoaringBitmap)>>,
 }
 
 impl RanNodes {
@@ -132,18 +132,20 @@ impl RunningApplications {
     }
 
     pub(crate) fn insert(&mut self, id: ApplicationId) {
-        let place = self.place_of(id).unwrap_or_else(|place| {
-            self.sets.reserve_exact(1);
-            self.sets.insert(place, (id.cluster_timestamp, RoaringBitmap::new()));
+        let (place, sets) = (self.place_of(id), Arc::make_mut(&mut self.sets));
+        let place = place.unwrap_or_else(|place| {
+            sets.reserve_exact(1);
+            sets.insert(place, (id.cluster_timestamp, RoaringBitmap::new()));
             place
         });
-        self.sets[place].1.insert(id.sequence);
+        sets[place].1.insert(id.sequence);
     }
 
     pub(crate) fn remove(&mut self, id: ApplicationId) {
         if let Ok(place) = self.place_of(id) {
-            self.sets[place].1.remove(id.sequence);
-            self.sets.retain(|(_, sequences)| !sequences.is_empty());
+            let sets = Arc::make_mut(&mut self.sets);
+            sets[place].1.remove(id.sequence);
+            sets.retain(|(_, sequences)| !sequences.is_empty());
         }
     }
 

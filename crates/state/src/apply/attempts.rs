@@ -214,6 +214,8 @@ impl Step<'_> {
     fn end_attempt(&mut self, id: ApplicationId, state: AttemptState, reason: Reason) {
         let (now_ms, clock) = (self.now_ms, self.clock);
         let reason = self.cluster.storable(reason, REMARK_BYTES);
+        // Emptied first, so that it no longer counts against its user.
+        self.cluster.edit_session(id, |session| *session = Session::default());
         let Some(application) = self.edit(id) else { return };
         always!(application.session.is_some(), "{} ends twice", application.attempt.id);
         application.session = None;

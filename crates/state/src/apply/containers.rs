@@ -8,6 +8,7 @@ use triply_proto::store::{AttemptState, LogAggregation};
 
 use super::Step;
 use crate::application::accrued;
+use crate::mailbox::SHORT_DIAGNOSTICS_BYTES;
 use crate::{Change, Container, Ended, Event, never};
 
 const ENDED_CONTAINERS_KEPT: usize = 16;
@@ -105,7 +106,7 @@ impl Step<'_> {
     }
 
     /// The end of a master's container ends its attempt. That of any other is news for the master.
-    fn announce_end(&mut self, container: &Container, exit: Exit) {
+    fn announce_end(&mut self, container: &Container, mut exit: Exit) {
         let id = container.id;
         if container.master {
             return self.master_exited(container, &exit);
@@ -113,6 +114,10 @@ impl Step<'_> {
         let Some(application) = self.cluster.application(id.application()) else {
             return never!("{id} has no application");
         };
+        let has_room = self.cluster.loads.has_room_for_long_diagnostics(&application.user);
+        if !has_room && self.cluster.is_at_level(2) {
+            exit.reason = self.cluster.storable(exit.reason, SHORT_DIAGNOSTICS_BYTES);
+        }
         let inherited = application.submission.keep_containers && container.started;
         if id.attempt == application.attempt.id || inherited {
             self.post(id.application(), Event::Completed(id, exit));

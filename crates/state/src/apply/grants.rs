@@ -105,11 +105,13 @@ impl Step<'_> {
 
     /// Makes the approved containers. The application and its queue are looked up once for all.
     fn grant(&mut self, planned: &PlannedGrant, approved: &Approved) -> Option<()> {
-        let Cluster { applications, nodes, queues, container_epoch, .. } = &mut *self.cluster;
+        let Cluster { applications, nodes, queues, loads, container_epoch, .. } =
+            &mut *self.cluster;
         let attempt = AttemptId::from(planned.attempt);
         let id = attempt.application;
         let application = Arc::make_mut(applications.get_mut(&id)?);
         application.accrued = application.accrued_at(self.clock);
+        let load = application.session.as_ref()?.load();
         for &number in &approved.nodes {
             let (session, node) = (application.session.as_mut()?, nodes.get_mut(number)?);
             session.last_serial += 1;
@@ -141,6 +143,7 @@ impl Step<'_> {
             ledger::place(container.clone(), application, node);
             self.changes.push(Change::Granted(container));
         }
+        loads.recount(&application.user, load, application.session.as_ref()?.load());
         let size = &approved.size.times(approved.nodes.len() as u64);
         queues.charge(&Holding { queue: &application.queue, partition: &approved.partition, size });
         if let Some(key) = &planned.demand {

@@ -8,6 +8,7 @@ use imbl::OrdMap;
 use prost::Message;
 use triply_model::{ApplicationId, ContainerId, Resources};
 
+use crate::session_load::Load;
 use crate::{Application, Cluster, Container, Holding, Node, NodeNumber, Session, always, never};
 
 impl Cluster {
@@ -15,8 +16,18 @@ impl Cluster {
         self.applications.get_mut(&id).map(Arc::make_mut)
     }
 
-    pub(crate) fn session_mut(&mut self, id: ApplicationId) -> Option<&mut Session> {
-        self.application_mut(id)?.session.as_mut()
+    /// Changes the application's session, if it has one, and counts the difference against its user.
+    pub(crate) fn edit_session<T>(
+        &mut self,
+        id: ApplicationId,
+        edit: impl FnOnce(&mut Session) -> T,
+    ) -> Option<T> {
+        let application = Arc::make_mut(self.applications.get_mut(&id)?);
+        let session = application.session.as_mut()?;
+        let before = session.load();
+        let result = edit(session);
+        self.loads.recount(&application.user, before, session.load());
+        Some(result)
     }
 
     /// Enters a node, and its capacity.
@@ -62,7 +73,8 @@ impl Cluster {
         };
         self.live.insert(id);
         self.queues.join(&application.queue, &application.user);
-        if application.session.is_some() {
+        if let Some(session) = &application.session {
+            self.loads.recount(&application.user, Load::default(), session.load());
             self.launch_bytes += application.launch.encoded_len();
         } else {
             self.closed.insert(id);

@@ -76,9 +76,6 @@ impl Cluster {
         session: &Session,
         request: &'a AllocateRequest,
     ) -> Result<Vec<Checked<'a>>, Rejection> {
-        if request.asks.is_empty() && request.blacklist_additions.is_empty() {
-            return Ok(Vec::new());
-        }
         let added = request.asks.iter().filter(|ask| ask.count > 0).count()
             + request.blacklist_additions.len();
         if added > 0 {
@@ -91,16 +88,18 @@ impl Cluster {
             )?;
             let (what, remedy) =
                 ("in entries, what the master has asked for", "ask for fewer at a time");
-            Rejection::unless_within(
-                what,
-                session.demands.asks() + session.blacklist.len() + added,
-                MAX_OPEN_ASKS,
-                remedy,
-            )?;
+            Rejection::unless_within(what, session.open_asks() + added, MAX_OPEN_ASKS, remedy)?;
+            if self.is_at_level(2) {
+                self.loads.check_asks(&application.user, session, added)?;
+            }
+        }
+        if request.asks.is_empty() {
+            return Ok(Vec::new());
         }
 
         let wanted = || request.asks.iter().filter(|ask| ask.count > 0);
-        let labels: BTreeSet<_> = wanted().filter_map(|ask| ask.partition.as_deref()).collect();
+        let labels: BTreeSet<_> =
+            wanted().filter_map(|ask| new_label(ask, application, session)).collect();
         labels.iter().try_for_each(|label| self.check_label_exists(label, &application.queue))?;
         wanted().filter(|ask| ask.gang).try_for_each(|ask| self.check_gang(ask.count))?;
 
@@ -112,12 +111,7 @@ impl Cluster {
                 0 => self.round(&asked),
                 _ => self.grantable(&asked, &application.queue, &partition)?,
             };
-            let key = DemandKey {
-                priority: ask.priority,
-                request_id: ask.request_id,
-                size: ask.size.clone(),
-            };
-            let location = location_of(ask);
+            let (key, location) = (key_of(ask), location_of(ask));
             let count =
                 ask.count.saturating_sub(unseen.get(&(&key, location)).copied().unwrap_or(0));
             Ok(Checked { ask, key, location, partition, size, count })
@@ -149,6 +143,20 @@ impl Cluster {
         }
         unseen
     }
+}
+
+fn key_of(ask: &Ask) -> DemandKey {
+    DemandKey { priority: ask.priority, request_id: ask.request_id, size: ask.size.clone() }
+}
+
+/// The ask's label, unless it was accepted before. A label may be between two nodes for a moment,
+/// and that must not fail a master that is already using it or waiting for it.
+fn new_label<'a>(ask: &'a Ask, application: &Application, session: &Session) -> Option<&'a str> {
+    let label = ask.partition.as_deref()?;
+    let is_accepted = label.is_empty()
+        || label == application.partition
+        || session.demands.get(&key_of(ask)).is_some_and(|open| open.partition == label);
+    (!is_accepted).then_some(label)
 }
 
 fn location_of(ask: &Ask) -> &str {
@@ -217,7 +225,7 @@ impl Step<'_> {
         }
         let by_demand = asks.chunk_by(|one, next| one.key == next.key);
         self.changes.extend(by_demand.map(|asks| Change::Asked(id, asks[0].key.clone())));
-        if let Some(session) = self.cluster.session_mut(id) {
+        self.cluster.edit_session(id, |session| {
             session.sequence = Some(request.sequence);
             session.mailbox.acknowledge(request.cursor);
             session.blacklist.extend(request.blacklist_additions.iter().cloned());
@@ -225,7 +233,7 @@ impl Step<'_> {
                 session.blacklist.remove(place);
             }
             asks.into_iter().for_each(|ask| record(session, ask));
-        }
+        });
         let released = Exit::new(ABORTED, Reason::Released);
         for container in releases {
             self.stop_container(container, &released);
@@ -253,11 +261,11 @@ impl Step<'_> {
         let FinishMasterRequest { diagnostics, tracking_url, .. } = request;
         self.decide(id, ApplicationState::Finished, final_status, Reason::Text(diagnostics));
         // As in YARN, the master and its containers run on until it exits: it may have more to do.
-        if let Some(Application { attempt, session: Some(session), .. }) = self.edit(id) {
+        if let Some(Application { attempt, .. }) = self.edit(id) {
             attempt.state = AttemptState::Finishing;
             attempt.endpoint.get_or_insert_default().tracking_url = tracking_url;
-            session.demands.clear();
         }
+        self.cluster.edit_session(id, |session| session.demands.clear());
         if unmanaged {
             self.close(id, AttemptState::Finished, Reason::NONE);
         }

@@ -170,8 +170,7 @@ impl Step<'_> {
     }
 
     fn post(&mut self, id: ApplicationId, event: Event) {
-        if let Some(session) = self.cluster.session_mut(id) {
-            session.mailbox.post(event);
+        if self.cluster.edit_session(id, |session| session.mailbox.post(event)).is_some() {
             self.changes.push(Change::Mail(id));
         }
     }

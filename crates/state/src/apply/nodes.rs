@@ -5,7 +5,9 @@ use std::sync::Arc;
 use prost::Message;
 use triply_model::exit_status::ABORTED;
 use triply_model::limits::{self, REMARK_BYTES};
-use triply_model::{Capabilities, ContainerId, ContainerState, Exit, NodeId, NodeState, Reason};
+use triply_model::{
+    ApplicationId, Capabilities, ContainerId, ContainerState, Exit, NodeId, NodeState, Reason,
+};
 use triply_proto::store::{
     FinishedContainer, LogAggregation, LogUpload, NodeMode, NodeNews, NodeSpec, Presence,
 };
@@ -30,8 +32,8 @@ impl Cluster {
             !node.is_present() && spec.is_some_and(|spec| spec.record_id != node.spec.record_id)
         };
         match self.node_named(id) {
-            Some(node) if node.owner != owner && !succeeds(node) => {
-                Err(Rejection::NodeTaken { node: id.clone(), owner: node.owner.clone() })
+            Some(node) if *node.owner != *owner && !succeeds(node) => {
+                Err(Rejection::NodeTaken { node: id.clone(), owner: node.owner.to_string() })
             }
             _ => Ok(()),
         }
@@ -102,6 +104,7 @@ impl Step<'_> {
         }
         let host_lists = self.cluster.host_lists.clone();
         self.edit_node(number, |node| {
+            let was_barred = host_lists.objection_to(node).is_some();
             if let Some(spec) = &news.spec {
                 if spec.capacity != node.spec.capacity {
                     node.assigned_capacity = None;
@@ -111,13 +114,16 @@ impl Step<'_> {
             if !news.addresses.is_empty() {
                 node.addresses = news.addresses.as_slice().into();
             }
-            node.owner = news.owner.clone();
+            node.owner = news.owner.as_str().into();
             (node.incarnation, node.sequence) = (news.incarnation, news.sequence);
             node.unhealthy = news.unhealthy.clone();
             node.has_orphans = news.has_orphans;
             (node.presence, node.absent_since) = (Presence::Present, None);
-            if node.mode == NodeMode::Serve && host_lists.objection_to(node).is_some() {
-                node.mode = NodeMode::Drain;
+            // The lists may judge it differently by its new addresses, as after a failed look-up.
+            match host_lists.objection_to(node) {
+                Some(_) if node.mode == NodeMode::Serve => node.mode = NodeMode::Drain,
+                None if was_barred => node.mode = NodeMode::Serve,
+                _ => {}
             }
         });
     }
@@ -197,7 +203,15 @@ impl Step<'_> {
         if (node.state() == NodeState::Running) != (before.state() == NodeState::Running)
             || node.presence != before.presence
         {
-            node.applications.iter().for_each(|id| self.post(id, Event::NodeUpdated(number)));
+            node.applications.iter().for_each(|id| self.announce_update(id, number));
+        }
+    }
+
+    fn announce_update(&mut self, id: ApplicationId, number: NodeNumber) {
+        let session = self.cluster.application(id).and_then(|each| each.session.as_ref());
+        let is_full = session.is_some_and(|session| session.mailbox.is_full());
+        if !(is_full && self.cluster.is_at_level(2)) {
+            self.post(id, Event::NodeUpdated(number));
         }
     }
 

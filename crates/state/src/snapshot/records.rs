@@ -27,7 +27,7 @@ impl From<&Node> for StoredNode {
         Self {
             number: node.number.0,
             id: node.id.into(),
-            owner: node.owner,
+            owner: node.owner.to_string(),
             spec: Arc::unwrap_or_clone(node.spec),
             addresses: node.addresses.to_vec(),
             absent_since_ms: node.absent_since.map(|since| since.0),
@@ -50,7 +50,7 @@ impl From<StoredNode> for Node {
             mode: node.mode(),
             number: NodeNumber(node.number),
             id: node.id.into(),
-            owner: node.owner,
+            owner: node.owner.into(),
             spec: Arc::new(node.spec),
             addresses: node.addresses.into(),
             absent_since: node.absent_since_ms.map(ClusterTime),
@@ -299,7 +299,7 @@ impl TryFrom<StoredSession> for Session {
         Ok(Self {
             demands: session.demands.into_iter().map(demand).collect(),
             blacklist: session.blacklist.into_iter().collect(),
-            mailbox: Mailbox { acknowledged: session.acknowledged, events },
+            mailbox: Mailbox::restored(session.acknowledged, events),
             sequence: session.sequence,
             last_serial: session.last_serial,
             stock: session.stock,

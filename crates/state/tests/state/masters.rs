@@ -1,10 +1,10 @@
-use triply_model::Resources;
 use triply_model::exit_status::ABORTED;
+use triply_model::{Exit, Reason, Resources};
 use triply_proto::store::command::Kind;
 use triply_proto::store::expire::What;
 use triply_proto::store::*;
 use triply_proto::store::{Register, Settings};
-use triply_state::{MAX_GANG, Rejection};
+use triply_state::{Event, MAX_GANG, Rejection};
 
 use crate::world::*;
 
@@ -217,4 +217,55 @@ fn a_lost_node_no_longer_sets_the_maximum_but_a_running_master_may_wait_for_it()
     world
         .allocate(id, |request| request.asks.push(Ask { size: gib(30).into(), ..ask(1) }))
         .unwrap();
+}
+
+#[test]
+fn an_open_ask_may_be_restated_while_no_node_has_its_label() {
+    let mut world = World::new();
+    let (id, _) = world.running();
+    let on_gpu = |priority| vec![Ask { partition: Some("gpu".into()), priority, ..ask(2) }];
+    world.report(|news| news.spec = Some(NodeSpec { partition: "gpu".into(), ..spec() }));
+    world.allocate(id, |request| request.asks = on_gpu(1)).unwrap();
+    world.report(|_| {});
+    world.allocate(id, |request| request.asks = on_gpu(1)).unwrap();
+    let refusal = world.allocate(id, |request| request.asks = on_gpu(2));
+    assert_eq!(refusal, Err(Rejection::UnknownLabel("gpu".into())));
+}
+
+/// The audit after each command compares the sums with those of a state that is read afresh.
+#[test]
+fn a_users_asks_are_counted_until_they_are_served_or_their_master_ends() {
+    let mut world = World::new();
+    let many = || (0..40).map(|request_id| Ask { request_id, ..ask(1) }).collect();
+    let ids = [world.running().0, world.running().0];
+    for id in ids {
+        world.allocate(id, |request| request.asks = many()).unwrap();
+        assert_eq!(world.grant(id, Some(demand()), 1).len(), 1);
+    }
+    world.kill(ids[0], user("owner")).unwrap();
+    let (attempt, request) = (world.attempt(ids[1]).into(), FinishMasterRequest::default());
+    world.ok(Kind::Finish(Finish { attempt, request }));
+}
+
+#[test]
+fn diagnostics_are_cut_while_a_users_masters_leave_too_many_uncollected() {
+    let mut world = World::new();
+    let capacity = Resources::new(1 << 30, 1 << 20).into();
+    let spec = Some(NodeSpec { capacity, ..spec() });
+    let (id, _) = world.running();
+    world.report(|news| news.spec = spec.clone());
+    let fail_tasks = |world: &mut World, cursor, count| {
+        let asks = vec![ask(count)];
+        world.allocate(id, |request| (request.cursor, request.asks) = (cursor, asks)).unwrap();
+        let exit = Exit::new(1, Reason::Text("x".repeat(300)));
+        let tasks = world.grant(id, Some(demand()), count as usize).into_iter();
+        let finished =
+            tasks.map(|task| FinishedContainer { id: task.into(), exit: exit.clone().into() });
+        world.report(|news| (news.spec, news.finished) = (spec.clone(), finished.collect()));
+        let mailbox = &world.cluster.session(world.attempt(id)).unwrap().1.mailbox;
+        let is_whole = |event: &&Event| matches!(event, Event::Completed(_, it) if *it == exit);
+        (mailbox.beyond(0).filter(is_whole).count(), mailbox.end())
+    };
+    assert_eq!(fail_tasks(&mut world, 0, 10_002), (10_000, 20_004));
+    assert_eq!(fail_tasks(&mut world, 20_004, 1), (1, 20_006));
 }

@@ -126,3 +126,14 @@ fn a_node_counts_as_unstarted_until_it_reports_a_container() {
     world.report(|news| news.started.push(master.into()));
     assert_eq!(world.application(id).nodes.unstarted().count(), 0);
 }
+
+#[test]
+fn a_node_whose_first_look_up_failed_serves_once_its_listed_address_is_known() {
+    let mut world = World::new();
+    world.ok(Kind::SetHostLists(lists(&["host1", "192.0.2.2"], &[])));
+    world.report(|news| news.node = node_id(2).into());
+    world.ok(set_mode(1, NodeMode::Drain));
+    assert_eq!(states(&world), ["DECOMMISSIONED"; 2]);
+    (1..=2).for_each(|number| join(&mut world, number));
+    assert_eq!(states(&world), ["DECOMMISSIONED", "RUNNING"], "a drain by hand stands");
+}

@@ -56,7 +56,7 @@ fn a_node_takes_a_neighbours_place_only_once_it_has_gone_and_with_its_own_record
     world.ok(expire(What::Node(NODE.0)));
     assert!(matches!(world.apply(Kind::NodeNews(news.clone())), Err(Rejection::NodeTaken { .. })));
     world.ok(Kind::NodeNews(NodeNews { spec: Some(NodeSpec { record_id: 2, ..spec() }), ..news }));
-    assert_eq!(world.cluster.node(NODE).unwrap().owner, "neighbour");
+    assert_eq!(&*world.cluster.node(NODE).unwrap().owner, "neighbour");
 }
 
 #[test]
