@@ -6,7 +6,9 @@
 
 use std::collections::BTreeMap;
 
-use triply_model::exit_status::{EXCEEDED_PHYSICAL_MEMORY, EXCEEDED_VIRTUAL_MEMORY};
+use triply_model::exit_status::{
+    ABORTED, DISKS_FAILED, EXCEEDED_PHYSICAL_MEMORY, EXCEEDED_VIRTUAL_MEMORY,
+};
 use triply_proto::store::AttemptState;
 use triply_state::{Application, Attempt, Constraints, Container, NodeNumber};
 
@@ -190,6 +192,7 @@ impl Streak {
 
 /// As Hadoop's `Apps.shouldCountTowardsNodeBlacklisting`: the failure was held against the
 /// application, and its exit, while that is still known, was not plainly the master's own doing.
+/// Unlike there, a master that its node never got going counts too, though nobody is blamed for it.
 fn may_be_the_nodes_fault(app: &Application, attempt: &Attempt) -> bool {
     let master = attempt.master.map(|(container, _)| container);
     let ended = app.ended.iter().find(|ended| Some(ended.container.id) == master);
@@ -198,5 +201,7 @@ fn may_be_the_nodes_fault(app: &Application, attempt: &Attempt) -> bool {
             || matches!(ended.exit.status, 0 | EXCEEDED_PHYSICAL_MEMORY | EXCEEDED_VIRTUAL_MEMORY)
     });
     let was_counted = attempt.finished.is_some_and(|end| app.failures_ms.contains(&end.0));
-    attempt.state == AttemptState::Failed && was_counted && !is_innocent
+    let never_ran = attempt.endpoint.is_none()
+        && ended.is_some_and(|ended| matches!(ended.exit.status, ABORTED | DISKS_FAILED));
+    attempt.state == AttemptState::Failed && (never_ran || (was_counted && !is_innocent))
 }

@@ -163,6 +163,8 @@ impl Scheduler {
 
     /// The last plan has been applied, wholly or in part, or is lost.
     pub fn settle(&mut self, cluster: &Cluster) {
+        // First, since what this reads is no longer tentative, and so is not read twice.
+        self.catch_up(cluster);
         self.has_news |= self.mirror.forget_tentative(cluster);
     }
 

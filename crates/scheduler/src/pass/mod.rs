@@ -104,13 +104,15 @@ impl Pass<'_> {
         if has_released || self.grants > 0 {
             partition.wake_parked();
         }
+        // A plan that is applied as planned is no news, so the asks that it woke need a timer.
+        let has_woken = partition.has_backlog();
         if let Some(ends_ms) = partition.delay_ends_ms() {
             self.come_back_at(ends_ms);
         }
         let can_go_on = self.grants >= GRANTS_PER_PASS || (has_backlog && self.grants > 0);
         if has_released || is_unfinished || can_go_on {
             self.come_back_at(self.now_ms);
-        } else if has_backlog {
+        } else if has_backlog || has_woken {
             self.come_back_at(self.now_ms + BACKLOG_REST_MS);
         }
         self.next_ms
