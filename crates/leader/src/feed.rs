@@ -1,19 +1,19 @@
-//! Carrying changes from `apply` to one subscriber, without ever making `apply` wait.
+//! Carrying changes from `apply` to one subscriber, without making `apply` wait for its work.
 //!
-//! A subscriber that falls too far behind misses changes, and is told to start again from the
-//! latest view. So is one whose state has been replaced by a snapshot.
+//! Entries that the subscriber has yet to take are merged into one. A subscriber that falls very
+//! far behind misses changes, and is told to start again from the latest view. So is one whose
+//! state has been replaced by a snapshot.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::SeqCst;
 
-use tokio::sync::mpsc;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
 use triply_state::Change;
 
 use crate::view::{Version, View, Views};
 
-/// Each holds a view, and so the memory of all that has changed since.
-const QUEUED_ENTRIES: usize = 1024;
+/// Far more than gather while a subscriber starts again, or it would never do anything else.
+const QUEUED_CHANGES: usize = 2_000_000;
 
 pub(crate) struct Update {
     /// The state just after the last of the changes.
@@ -22,101 +22,98 @@ pub(crate) struct Update {
     pub changes: Option<Vec<Change>>,
 }
 
-type Batch = (Arc<View>, Vec<Change>);
+#[derive(Default)]
+struct Shared {
+    slot: Mutex<Slot>,
+    filled: Notify,
+}
+
+#[derive(Default)]
+struct Slot {
+    /// The latest view, if the subscriber has yet to take it, and the changes that led to it.
+    view: Option<Arc<View>>,
+    changes: Vec<Change>,
+    /// While this is set, the subscriber must start again, and so is sent nothing.
+    has_gap: bool,
+    /// The view from which it last started.
+    start: Version,
+}
 
 pub(crate) struct Sender {
-    batches: mpsc::Sender<Batch>,
-    /// While this is set, the subscriber must start again, and so is sent nothing.
-    has_gap: Arc<AtomicBool>,
+    shared: Arc<Shared>,
+    limit: usize,
 }
 
 pub(crate) struct Feed {
-    batches: mpsc::Receiver<Batch>,
-    has_gap: Arc<AtomicBool>,
+    shared: Arc<Shared>,
     views: Arc<Views>,
-    /// What `ready` received.
-    first: Option<Batch>,
-    seen: Version,
 }
 
 pub(crate) fn channel(views: &Arc<Views>) -> (Sender, Feed) {
-    let (sender, batches) = mpsc::channel(QUEUED_ENTRIES);
-    let has_gap = Arc::new(AtomicBool::new(false));
-    let sender = Sender { batches: sender, has_gap: has_gap.clone() };
-    let (views, seen) = (views.clone(), Version::default());
-    (sender, Feed { batches, has_gap, views, first: None, seen })
+    let shared = Arc::<Shared>::default();
+    let sender = Sender { shared: shared.clone(), limit: QUEUED_CHANGES };
+    (sender, Feed { shared, views: views.clone() })
 }
 
 impl Sender {
     /// `view` must have been published already.
     pub fn send(&self, view: &Arc<View>, changes: Vec<Change>) {
-        if !self.has_gap.load(SeqCst) && self.batches.try_send((view.clone(), changes)).is_err() {
-            self.report_gap(view);
+        let mut slot = self.shared.slot.lock();
+        if slot.has_gap || view.version <= slot.start {
+            return;
         }
+        if slot.changes.is_empty() {
+            slot.changes = changes;
+        } else if slot.changes.len() + changes.len() <= self.limit {
+            slot.changes.extend(changes);
+        } else {
+            slot.has_gap = true;
+        }
+        // Freeing a view takes time, so that is done outside the lock.
+        let _overtaken = slot.view.replace(view.clone());
+        drop(slot);
+        self.shared.filled.notify_one();
     }
 
     pub fn report_gap(&self, view: &Arc<View>) {
-        self.has_gap.store(true, SeqCst);
-        // This wakes the subscriber. If the queue is full, it has yet to read it, and the flag too.
-        _ = self.batches.try_send((view.clone(), Vec::new()));
+        let mut slot = self.shared.slot.lock();
+        (slot.has_gap, slot.view) = (true, Some(view.clone()));
+        self.shared.filled.notify_one();
     }
 }
 
 impl Feed {
-    /// Resolves when `take` may have something. Nothing is lost if this is cancelled.
+    /// Resolves when `take` has something. Nothing is lost if this is cancelled.
     pub async fn ready(&mut self) {
-        if self.first.is_none() {
-            self.first = self.batches.recv().await;
-        }
-        if self.first.is_none() {
-            // Raft has stopped, and the process is about to.
-            std::future::pending().await
+        while self.shared.slot.lock().view.is_none() {
+            self.shared.filled.notified().await;
         }
     }
 
     /// Everything since the last call, as if it had been one entry.
     pub fn take(&mut self) -> Option<Update> {
-        let mut merged: Option<Batch> = None;
-        // No more than were there at the start, so that a busy log cannot keep the caller here.
-        for _ in 0..=self.batches.len() {
-            let Some((view, changes)) = self.next() else { break };
-            if view.version <= self.seen {
-                continue;
-            }
-            self.seen = view.version;
-            match &mut merged {
-                Some(merged) => {
-                    merged.0 = view;
-                    merged.1.extend(changes);
-                }
-                None => merged = Some((view, changes)),
-            }
-        }
-        if self.has_gap.load(SeqCst) {
+        let mut slot = self.shared.slot.lock();
+        if slot.has_gap {
+            drop(slot);
             return Some(Update { view: self.restart(), changes: None });
         }
-        merged.map(|(view, changes)| Update { view, changes: Some(changes) })
+        Some(Update { view: slot.view.take()?, changes: Some(std::mem::take(&mut slot.changes)) })
     }
 
     /// Returns the latest view, from which the changes will then continue.
     pub fn restart(&mut self) -> Arc<View> {
-        // Emptied first, so that what is sent from now on finds room.
         self.suspend();
-        self.has_gap.store(false, SeqCst);
-        // Any later view is published after the flag was cleared, and so its changes are sent.
+        let mut slot = self.shared.slot.lock();
+        // Read under the lock, so that any later view is sent after the gap is closed.
         let view = self.views.latest();
-        self.seen = view.version;
+        *slot = Slot { start: view.version, ..Slot::default() };
         view
     }
 
     /// Stops the changes until `restart`.
     pub fn suspend(&mut self) {
-        self.has_gap.store(true, SeqCst);
-        while self.next().is_some() {}
-    }
-
-    fn next(&mut self) -> Option<Batch> {
-        self.first.take().or_else(|| self.batches.try_recv().ok())
+        let suspended = Slot { has_gap: true, ..Slot::default() };
+        let _freed_outside_the_lock = std::mem::replace(&mut *self.shared.slot.lock(), suspended);
     }
 }
 
@@ -139,12 +136,13 @@ mod tests {
     #[test]
     fn a_subscriber_gets_every_change_or_is_told_of_the_gap() {
         let views = Arc::default();
-        let (sender, mut feed) = channel(&views);
-        (1..=3).for_each(|number| publish(&views, &sender, number));
-        assert_eq!(take(&mut feed), Some((3, Some(3))));
+        let (mut sender, mut feed) = channel(&views);
+        (1..=3000).for_each(|number| publish(&views, &sender, number));
+        assert_eq!(take(&mut feed), Some((3000, Some(3000))));
         assert_eq!(take(&mut feed), None);
 
-        (4..=5000).for_each(|number| publish(&views, &sender, number));
+        sender.limit = 1000;
+        (3001..=5000).for_each(|number| publish(&views, &sender, number));
         assert_eq!(take(&mut feed), Some((5000, None)));
         publish(&views, &sender, 5001);
         assert_eq!(take(&mut feed), Some((5001, Some(1))));
@@ -154,7 +152,8 @@ mod tests {
     fn no_change_is_lost_or_repeated_between_two_threads() {
         const LAST: u32 = 20_000;
         let views = Arc::<Views>::default();
-        let (sender, mut feed) = channel(&views);
+        let (mut sender, mut feed) = channel(&views);
+        sender.limit = 100;
         std::thread::scope(|scope| {
             scope.spawn(|| (1..=LAST).for_each(|number| publish(&views, &sender, number)));
             let mut seen = 0;

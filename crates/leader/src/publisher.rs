@@ -11,7 +11,7 @@ use crate::clock::Anchor;
 use crate::feed::{self, Feed};
 use crate::view::{Version, View, Views};
 
-/// Applies entries, and publishes a view after each. It takes no lock, and waits for nobody.
+/// Applies entries, and publishes a view after each. It waits for no reader.
 pub struct Publisher {
     cluster: Cluster,
     version: Version,

@@ -55,24 +55,32 @@ impl<H: Host> Calls<H> {
         let review = |view: Arc<View>| {
             self.liveness.hear_master(&view, attempt, request.progress);
             let (_, session) = view.conversation(attempt, request.cursor)?;
-            Ok((write_for(request, session), view.version))
+            let has_mail = session.mailbox.end() > request.cursor;
+            Ok((write_for(request, session), has_mail, view.version))
         };
         let command =
             || Kind::Allocate(Allocate { attempt: attempt.into(), request: request.into() });
-        let (write, mut version) = self.read_or_refuse(review).await?;
+        let (write, has_mail, mut version) = self.read_or_refuse(review).await?;
         match write {
             Write::Nothing => {}
             Write::Acknowledgement => self.host.post(command()).await?,
             Write::Body => version = self.host.propose(command()).await?.version,
         }
 
-        let headroom = if request.asks.iter().any(|ask| ask.count > 0) {
+        let is_quiet = !has_mail && !matches!(write, Write::Body);
+        let recent =
+            is_quiet.then(|| self.planner.recent_headroom(&self.host, attempt.application));
+        let headroom = if let Some(recent) = recent.flatten() {
+            Some(recent)
+        } else if request.asks.iter().any(|ask| ask.count > 0) {
             self.planner.await_plan(&self.host, attempt.application, version).await
         } else {
             self.planner.headroom(&self.host, attempt.application, version).await
         };
-        self.read_or_refuse(|view| deliver(view, attempt, request.cursor, max_events, &headroom))
-            .await
+        self.read_or_refuse(|view| {
+            deliver(view, attempt, request.cursor, max_events, headroom.as_ref())
+        })
+        .await
     }
 }
 
@@ -93,13 +101,16 @@ fn deliver(
     attempt: AttemptId,
     cursor: u64,
     max_events: usize,
-    headroom: &Resources,
+    headroom: Option<&Resources>,
 ) -> Result<Delivery, Rejection> {
     let (application, session) = view.session(attempt)?;
+    // If the planner has not said, too much is the safer error: told that there is no room,
+    // MapReduce gives up its reducers.
+    let at_most = || &view.partition_total(&application.partition) - &application.allocated();
     let mut response = AllocateResponse {
         cursor: cursor.max(session.mailbox.acknowledged()),
         preemption_warnings: application.warned.iter().map(Into::into).collect(),
-        headroom: headroom.into(),
+        headroom: headroom.map_or_else(|| at_most().into(), Into::into),
         cluster_nodes: view.usable_nodes(),
         priority: application.priority,
         ..AllocateResponse::default()

@@ -6,6 +6,7 @@ use std::time::Duration;
 use dashmap::DashMap;
 use foldhash::fast::RandomState;
 use tokio::sync::{mpsc, oneshot};
+use triply_model::time::SteadyTime;
 use triply_model::{ApplicationId, Resources};
 use triply_scheduler::Scheduler;
 use triply_state::Cluster;
@@ -17,12 +18,21 @@ use crate::view::Version;
 const PLAN_TIMEOUT: Duration = Duration::from_millis(250);
 /// After this, a master gets the headroom that was last worked out for it.
 const HEADROOM_TIMEOUT: Duration = Duration::from_millis(100);
+/// For this long, a headroom will do for a call that changes nothing and is told nothing.
+const HEADROOM_REUSED_MS: u64 = 100;
 const REPORT_TIMEOUT: Duration = Duration::from_secs(5);
 const QUEUED_REQUESTS: usize = 1 << 16;
 const QUEUED_REPORTS: usize = 256;
 
-/// The latest headroom of each application that has asked, and the view that it was worked out for.
-pub(super) type Headrooms = DashMap<ApplicationId, (Version, Resources), RandomState>;
+/// The latest headroom of each application that has asked.
+pub(super) type Headrooms = DashMap<ApplicationId, Headroom, RandomState>;
+
+pub(super) struct Headroom {
+    pub resources: Resources,
+    /// The view that it was worked out for, and when.
+    pub version: Version,
+    pub at: SteadyTime,
+}
 
 pub(super) struct HeadroomRequest {
     pub application: ApplicationId,
@@ -54,16 +64,23 @@ pub(crate) fn channel() -> (PlannerHandle, Inbox) {
 }
 
 impl PlannerHandle {
-    /// The application's headroom, in a view no older than `version`.
+    /// The application's headroom, if that was worked out a moment ago.
+    pub fn recent_headroom(&self, host: &impl Host, id: ApplicationId) -> Option<Resources> {
+        let now = host.now().steady;
+        self.published(id, |known| now.ms_since(known.at) < HEADROOM_REUSED_MS)
+    }
+
+    /// The application's headroom, in a view no older than `version`. If the planner is late, it is
+    /// the last that was worked out, if any.
     pub async fn headroom(
         &self,
         host: &impl Host,
         id: ApplicationId,
         version: Version,
-    ) -> Resources {
-        match self.published(id) {
-            Some((known_at, headroom)) if known_at >= version => headroom,
-            _ => self.request(host, id, None, HEADROOM_TIMEOUT).await,
+    ) -> Option<Resources> {
+        match self.published(id, |known| known.version >= version) {
+            Some(headroom) => Some(headroom),
+            None => self.request(host, id, None, HEADROOM_TIMEOUT).await,
         }
     }
 
@@ -73,7 +90,7 @@ impl PlannerHandle {
         host: &impl Host,
         id: ApplicationId,
         version: Version,
-    ) -> Resources {
+    ) -> Option<Resources> {
         self.request(host, id, Some(version), PLAN_TIMEOUT).await
     }
 
@@ -103,17 +120,21 @@ impl PlannerHandle {
         application: ApplicationId,
         after_plan_for: Option<Version>,
         limit: Duration,
-    ) -> Resources {
+    ) -> Option<Resources> {
         let (reply, replied) = oneshot::channel();
         // If the queue is full, the request is dropped, and that ends the wait.
         _ = self.requests.try_send(HeadroomRequest { application, after_plan_for, reply });
         match timeout(host, limit, replied).await {
-            Some(Ok(headroom)) => headroom,
-            _ => self.published(application).map(|(_, headroom)| headroom).unwrap_or_default(),
+            Some(Ok(headroom)) => Some(headroom),
+            _ => self.published(application, |_| true),
         }
     }
 
-    fn published(&self, id: ApplicationId) -> Option<(Version, Resources)> {
-        self.headrooms.get(&id).map(|published| published.clone())
+    fn published(
+        &self,
+        id: ApplicationId,
+        will_do: impl Fn(&Headroom) -> bool,
+    ) -> Option<Resources> {
+        self.headrooms.get(&id).filter(|known| will_do(known)).map(|known| known.resources.clone())
     }
 }

@@ -13,7 +13,7 @@ use triply_proto::store::command::Kind;
 use triply_scheduler::Scheduler;
 use triply_state::Change;
 
-use super::handle::{HeadroomRequest, Headrooms, Inbox};
+use super::handle::{Headroom, HeadroomRequest, Headrooms, Inbox};
 use crate::clock::Stopwatch;
 use crate::feed::{Feed, Update};
 use crate::host::Host;
@@ -87,7 +87,7 @@ impl Planner {
             if let Some((version, committed)) = settled.take() {
                 work.settle(version, committed, now);
             }
-            work.reply();
+            work.reply(now);
             // One in each round, so that reports and plans take turns.
             if let Some(report) = report.take() {
                 work.scheduler.catch_up(&work.view);
@@ -103,7 +103,7 @@ impl Planner {
             let mut idle_ms = TICK_MS;
             if may_plan && in_flight.is_none() {
                 let (version, now_ms) = (work.view.version, work.stopwatch.read_ms(now));
-                if let Some(plan) = work.plan(now_ms) {
+                if let Some(plan) = work.plan(now, now_ms) {
                     let proposal = host.propose(Kind::Plan(plan));
                     in_flight = Some(Box::pin(proposal.map(move |done| (version, done.is_ok()))));
                 } else if let Some(due_ms) = work.scheduler.due_ms() {
@@ -173,7 +173,7 @@ impl Workspace {
     }
 
     /// A plan to propose, if there is anything to decide.
-    fn plan(&mut self, now_ms: u64) -> Option<Plan> {
+    fn plan(&mut self, now: SteadyTime, now_ms: u64) -> Option<Plan> {
         self.scheduler.catch_up(&self.view);
         if self.scheduler.wants_to_plan(now_ms) {
             let plan = self.scheduler.plan(&self.view, now_ms);
@@ -183,7 +183,7 @@ impl Workspace {
             self.scheduler.settle(&self.view);
         }
         self.planned = self.view.version;
-        self.reply();
+        self.reply(now);
         None
     }
 
@@ -197,7 +197,7 @@ impl Workspace {
     }
 
     /// Answers the requests that no longer wait for a plan.
-    fn reply(&mut self) {
+    fn reply(&mut self, now: SteadyTime) {
         let Self { scheduler, view, headrooms, waiting, planned, .. } = self;
         waiting.retain(|request| !request.reply.is_closed());
         let is_due = |request: &mut HeadroomRequest| {
@@ -207,7 +207,9 @@ impl Workspace {
             scheduler.catch_up(view);
             let headroom = scheduler.headroom(view, application);
             if has_master(view, application) {
-                headrooms.insert(application, (view.version, headroom.clone()));
+                let known =
+                    Headroom { resources: headroom.clone(), version: view.version, at: now };
+                headrooms.insert(application, known);
             }
             _ = reply.send(headroom);
         }

@@ -247,6 +247,22 @@ fn a_panic_in_the_planner_stops_neither_the_log_nor_later_plans() {
 }
 
 #[test]
+fn a_master_is_not_told_that_there_is_no_room_just_because_the_planner_is_down() {
+    let mut story = Story::new(HOUR_MS);
+    let server = story.replicas.leader().server.clone();
+    let fault = async move { _ = server.calls.read_scheduler(|_, _| panic!("on purpose")).await };
+    story.replicas.leader().server.spawner.spawn_local(fault).unwrap();
+    story.pass(0);
+
+    let attempt = story.start_master(None);
+    let ask = story.ask_for_one(attempt);
+    let reply = story.send(0, ask);
+    story.pass(500);
+    let Some(Reply::Master(MasterAnswer::Allocated(response))) = reply.take() else { panic!() };
+    assert_eq!(response.headroom, actors::size(actors::NODE_MB));
+}
+
+#[test]
 fn lifetimes_and_bills_count_the_time_that_passed_whatever_the_wall_clocks_say() {
     const LIFETIME_MS: u64 = 400_000;
     let mut story = Story::new(HOUR_MS);
