@@ -2,6 +2,7 @@
 
 use std::ops::Deref;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::{Stream, StreamExt};
 use tokio_stream::wrappers::WatchStream;
@@ -9,7 +10,8 @@ use triply_consensus::v1::Members;
 use triply_consensus::{Replica, Role};
 use triply_hadoop::trust::TrustedHosts;
 use triply_leader::{Calls, View};
-use triply_proto::v1::ReplicaAddresses;
+use triply_proto::v1::{Caller, ReplicaAddresses};
+use triply_scheduler::Scheduler;
 use triply_state::Cluster;
 
 use super::groups::Groups;
@@ -17,7 +19,11 @@ use super::host::RaftHost;
 use super::machine::Machine;
 use super::proposer::Proposer;
 use super::router::Router;
+use super::shares::Shares;
 use crate::site::{Locator, SiteFiles};
+
+/// Of one caller. The planner's thread takes everybody's reports in order, one between two plans.
+pub(super) const REPORTS_IN_FLIGHT: usize = 4;
 
 /// Answers any call, on any replica.
 #[derive(Clone)]
@@ -33,6 +39,8 @@ pub struct Parts {
     pub(super) proposer: Proposer,
     pub(super) router: Router,
     pub(super) calls: Calls<RaftHost>,
+    /// By caller: its reports that the planner has yet to make.
+    pub(super) report_turns: Shares<String>,
 }
 
 impl Service {
@@ -53,6 +61,25 @@ impl Service {
     /// Asks every member how it is, which takes a second if one hangs. Needs no quorum.
     pub async fn members(&self) -> Members {
         self.replica.members().await
+    }
+
+    /// Runs `read` on the planner's thread. `None` if it does not get its turn within `limit`.
+    pub(super) async fn read_scheduler<T: Send + 'static>(
+        &self,
+        caller: &Caller,
+        limit: Duration,
+        read: impl FnOnce(&Scheduler, &Cluster) -> T + Send + 'static,
+    ) -> Option<T> {
+        let report = async {
+            let turn = self.report_turns.take(&caller.name, 1).await;
+            // The report keeps the turn, so that hanging up does not free it.
+            let report = self.calls.read_scheduler(move |scheduler, cluster| {
+                let _turn = turn;
+                read(scheduler, cluster)
+            });
+            report.await
+        };
+        tokio::time::timeout(limit, report).await.ok()?
     }
 
     /// The leader's name, now and after each change of leader or of members.

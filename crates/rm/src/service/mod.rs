@@ -2,6 +2,7 @@
 
 mod access;
 mod audit;
+mod backlog;
 mod call;
 mod callers;
 mod calls;
@@ -18,6 +19,7 @@ mod refusal;
 mod reports;
 mod router;
 mod routing;
+mod shares;
 mod stamps;
 mod startup;
 mod tokens;

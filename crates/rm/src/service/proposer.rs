@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use prost::Message;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep_until};
 use tonic::Status;
 use triply_consensus::{MAX_ENTRY_BYTES, Replica, Unavailable};
@@ -17,30 +17,26 @@ use triply_proto::store::command::Kind;
 use triply_proto::v1::Caller;
 use triply_state::Answer;
 
+use super::backlog::{BATCH_BYTES, Backlog, OVERHEAD_BYTES, Room, Tenant};
 use super::clock::now;
 use super::machine::{Machine, Outcome};
 use super::refusal::refusal;
 
-/// Commands that are waiting or in flight. Past this, callers wait their turn.
-const BACKLOG_BYTES: usize = 64 << 20;
-/// What a command costs besides its bytes, which bounds their number too.
-const OVERHEAD_BYTES: usize = 1 << 10;
-/// An entry takes no further command once it is this large.
-const BATCH_BYTES: usize = 1 << 20;
 /// One entry fills while another commits. More would only make each of them smaller.
 const ENTRIES_IN_FLIGHT: usize = 2;
 const LINGER: Duration = Duration::from_millis(50);
 
 #[derive(Clone)]
 pub(super) struct Proposer {
-    /// Bounded by `room`.
+    /// Bounded by `backlog`.
     queue: mpsc::UnboundedSender<(Command, Receipt)>,
-    room: Arc<Semaphore>,
+    pub backlog: Arc<Backlog>,
+    views: Arc<Views>,
 }
 
 struct Receipt {
     answer: oneshot::Sender<Result<Committed, Status>>,
-    room: OwnedSemaphorePermit,
+    room: Room,
     due: Instant,
 }
 
@@ -56,10 +52,8 @@ impl Proposer {
     /// Also returns the task that does the work.
     pub fn new(replica: Replica<Machine>, views: Arc<Views>) -> (Self, impl Future<Output = ()>) {
         let (queue, waiting) = mpsc::unbounded_channel();
-        (
-            Self { queue, room: Arc::new(Semaphore::new(BACKLOG_BYTES)) },
-            batch(replica, views, waiting),
-        )
+        let proposer = Self { queue, backlog: Arc::new(Backlog::new()), views: views.clone() };
+        (proposer, batch(replica, views, waiting))
     }
 
     /// Returns once the command that `caller` asked for has committed and been applied.
@@ -90,22 +84,12 @@ impl Proposer {
         if cost > MAX_ENTRY_BYTES - BATCH_BYTES {
             return Err(Unavailable::TooLarge(cost + BATCH_BYTES).into());
         }
-        let room = self.room.clone().acquire_many_owned(cost as u32).await;
+        let tenant = Tenant::of(&command, &self.views.latest());
+        let room = self.backlog.enter(tenant, cost, !linger.is_zero()).await;
         let (answer, answered) = oneshot::channel();
-        let room = room.map_err(|_| Unavailable::NotLeader)?;
         let receipt = Receipt { answer, room, due: Instant::now() + linger };
         self.queue.send((command, receipt)).map_err(|_| Unavailable::NotLeader)?;
         Ok(answered)
-    }
-
-    /// Overload sheds new work first, so that running work can finish.
-    pub fn admit_new_work(&self) -> Result<(), Status> {
-        if self.room.available_permits() < BACKLOG_BYTES / 2 {
-            return Err(Status::resource_exhausted(
-                "the leader is overloaded; submit again shortly",
-            ));
-        }
-        Ok(())
     }
 }
 
@@ -139,7 +123,7 @@ async fn batch(
 
 impl Batch {
     fn add(&mut self, (command, receipt): (Command, Receipt)) {
-        self.bytes += receipt.room.num_permits();
+        self.bytes += receipt.room.bytes();
         self.due = Some(self.due.map_or(receipt.due, |due| due.min(receipt.due)));
         self.commands.push((command, receipt));
     }

@@ -17,11 +17,12 @@ use triply_proto::v1::ReplicaAddresses;
 
 use super::audit::AuditLog;
 use super::groups::Groups;
-use super::handle::{Parts, Service};
+use super::handle::{Parts, REPORTS_IN_FLIGHT, Service};
 use super::host::RaftHost;
 use super::machine::Machine;
 use super::proposer::Proposer;
 use super::router::Router;
+use super::shares::Shares;
 use super::upkeep;
 use crate::site::{Locator, SiteFiles};
 
@@ -64,6 +65,7 @@ impl Service {
             replica,
             proposer,
             calls,
+            report_turns: Shares::new(REPORTS_IN_FLIGHT),
         }));
 
         let mut tasks = JoinSet::new();

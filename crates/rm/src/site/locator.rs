@@ -1,7 +1,8 @@
 //! Adds to a node's heartbeat what only the site knows: its host's addresses and its rack.
 //!
 //! The answers go into the log with the node's registration, and stand until its next one. So a
-//! replica whose files differ changes nothing by taking over.
+//! replica whose files differ changes nothing by taking over, except that it may find a rack for a
+//! node that has none.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -14,7 +15,7 @@ use tokio::net::lookup_host;
 use tokio::time::{sleep, timeout};
 use triply_model::{Capabilities, NodeId};
 use triply_proto::v1::HeartbeatRequest;
-use triply_state::{Cluster, Rejection, limits};
+use triply_state::{Cluster, Node, Rejection, limits};
 
 use super::topology::Topology;
 
@@ -31,6 +32,8 @@ pub(crate) struct Locator {
     topology: Option<Arc<Topology>>,
     /// By host: the look-ups that are under way, or have just ended.
     answers: Arc<Mutex<HashMap<String, Answer>>>,
+    /// By node: the incarnation, and the look-up, of those that are registered without a rack.
+    late_racks: Mutex<HashMap<NodeId, (u64, Answer)>>,
 }
 
 #[derive(Clone)]
@@ -51,7 +54,11 @@ pub(crate) struct Lookup {
 
 impl Locator {
     pub fn new(topology: Option<Topology>) -> Self {
-        Self { topology: topology.map(Arc::new), answers: Arc::default() }
+        Self {
+            topology: topology.map(Arc::new),
+            answers: Arc::default(),
+            late_racks: Mutex::default(),
+        }
     }
 
     /// Fills in what `cluster` already knows. Returns a look-up if that is not enough.
@@ -72,7 +79,7 @@ impl Locator {
         let mut wants_rack = false;
         if let Some(spec) = request.spec.as_mut().filter(|spec| spec.rack == DEFAULT_RACK) {
             match registered {
-                Some(node) => spec.rack.clone_from(&node.spec.rack),
+                Some(node) => spec.rack = self.rack_of_registered(cluster, node),
                 None => wants_rack = self.topology.is_some(),
             }
         }
@@ -86,6 +93,30 @@ impl Locator {
         let earlier_rack = node.map(|node| node.spec.rack.clone());
         let answer = self.answer_for(&request.node.host);
         Ok(Some(Lookup { answer, wants_rack, wants_addresses, earlier_rack }))
+    }
+
+    /// A replica of an earlier version logs the default rack whatever the topology says. Once none
+    /// is left, such a node is looked up again. Its heartbeats do not wait for that.
+    fn rack_of_registered(&self, cluster: &Cluster, node: &Node) -> String {
+        let may_be_lost =
+            node.spec.rack == DEFAULT_RACK && self.topology.is_some() && cluster.is_at_level(2);
+        let found = may_be_lost.then(|| self.late_rack(node)).flatten();
+        found.unwrap_or_else(|| node.spec.rack.clone())
+    }
+
+    fn late_rack(&self, node: &Node) -> Option<String> {
+        let mut late_racks = self.late_racks.lock();
+        match late_racks.get(&node.id) {
+            Some((incarnation, answer)) if *incarnation == node.incarnation => {
+                answer.peek()?.rack.clone()
+            }
+            _ => {
+                limits::check_host(&node.id.host).ok()?;
+                let answer = self.answer_for(&node.id.host);
+                late_racks.insert(node.id.clone(), (node.incarnation, answer));
+                None
+            }
+        }
     }
 
     fn answer_for(&self, host: &str) -> Answer {

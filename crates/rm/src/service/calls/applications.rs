@@ -1,6 +1,7 @@
 //! Calls that report on applications.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use prost::Message;
 use tonic::Status;
@@ -27,6 +28,8 @@ use crate::service::{reports, tokens};
 const EXPLAINED_PER_LIST: usize = 200;
 /// The planner makes a plan between one such batch and the next.
 const EXPLAINED_AT_ONCE: usize = 10;
+/// After this, a report goes out without its explanation.
+const EXPLAIN_TIMEOUT: Duration = Duration::from_secs(1);
 /// If the submissions in a whole list take more than this, long names are cut. Otherwise one user's
 /// names could make the list too large for everybody whose client cannot ask for pages.
 const UNCUT_SUBMISSIONS_BYTES: usize = 16 << 20;
@@ -59,7 +62,7 @@ impl Call for GetApplicationRequest {
                 attempts.map(|attempt| reports::attempt(&cluster, attempt)).collect();
         }
         if may_view && response.application.pending_containers > 0 {
-            service.explain(vec![&mut response.application]).await;
+            service.explain(caller, vec![&mut response.application]).await;
         }
         if may_view && self.detailed {
             let (cluster, paging) =
@@ -101,13 +104,13 @@ impl Call for ListApplicationsRequest {
         service: &Service,
         caller: &Caller,
     ) -> Result<ListApplicationsResponse, Status> {
-        let (request, view, caller) = (self.clone(), service.view(), store::Caller::from(caller));
+        let (request, view, viewer) = (self.clone(), service.view(), store::Caller::from(caller));
         let paging = Paging::new(self.page_size, &self.page_token)?;
         let (mut response, waiting) =
-            paging.run(move |paging| list(&view, &request, paging, &caller)).await?;
+            paging.run(move |paging| list(&view, &request, paging, &viewer)).await?;
         let reports = response.applications.iter_mut();
         service
-            .explain(reports.filter(|report| waiting.contains(&report.id.into())).collect())
+            .explain(caller, reports.filter(|report| waiting.contains(&report.id.into())).collect())
             .await;
         let mut unfinished: Vec<_> =
             response.applications.iter_mut().filter(|report| !report.state().is_final()).collect();
@@ -125,11 +128,11 @@ impl Call for ListApplicationsRequest {
 
 impl Service {
     /// Says why each of these applications waits, or that the scheduler has not said.
-    async fn explain(&self, mut reports: Vec<&mut ApplicationReport>) {
+    async fn explain(&self, caller: &Caller, mut reports: Vec<&mut ApplicationReport>) {
         let mut is_answering = true;
         for batch in reports.chunks_mut(EXPLAINED_AT_ONCE) {
             let ids: Vec<_> = batch.iter().map(|report| report.id).collect();
-            let why = self.calls.read_scheduler(move |scheduler, cluster| {
+            let why = self.read_scheduler(caller, EXPLAIN_TIMEOUT, move |scheduler, cluster| {
                 ids.into_iter().map(|id| scheduler.why(cluster, id.into())).collect::<Vec<_>>()
             });
             let reasons = if is_answering { why.await } else { None };

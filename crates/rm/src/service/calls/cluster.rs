@@ -1,5 +1,7 @@
 //! Calls about the cluster as a whole, its nodes and its queues.
 
+use std::time::Duration;
+
 use tonic::Status;
 use triply_model::{NodeId, NodeState, Resources};
 use triply_proto::store::command::Kind;
@@ -17,6 +19,8 @@ use crate::service::call::{Call, Place};
 use crate::service::handle::Service;
 use crate::service::paging::{Paging, passes, spawn_blocking, window};
 use crate::service::reports;
+
+const QUEUES_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Call for GetClusterRequest {
     const ACCESS: Access = Access::Anyone;
@@ -146,13 +150,18 @@ impl Call for GetQueuesRequest {
         Place::Here { stale: self.stale }
     }
 
-    async fn serve(&self, service: &Service, _: &Caller) -> Result<GetQueuesResponse, Status> {
-        let report = service.calls.read_scheduler(|scheduler, cluster| GetQueuesResponse {
-            config: cluster.queues().config().into(),
-            revision: cluster.queue_revision(),
-            queues: scheduler.queue_reports(cluster).into_iter().map(reports::queue).collect(),
+    async fn serve(&self, service: &Service, caller: &Caller) -> Result<GetQueuesResponse, Status> {
+        let report = service.read_scheduler(caller, QUEUES_TIMEOUT, |scheduler, cluster| {
+            (cluster.queues().clone(), cluster.queue_revision(), scheduler.queue_reports(cluster))
         });
-        report.await.ok_or_else(|| Status::unavailable("this replica's scheduler is not answering"))
+        let silence = || Status::unavailable("this replica's scheduler is not answering");
+        // The planner's thread is spared the copying of the configuration.
+        let (queues, revision, reported) = report.await.ok_or_else(silence)?;
+        Ok(GetQueuesResponse {
+            config: queues.config().into(),
+            revision,
+            queues: reported.into_iter().map(reports::queue).collect(),
+        })
     }
 }
 

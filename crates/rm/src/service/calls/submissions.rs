@@ -1,5 +1,6 @@
 //! Calls that start, change and end applications.
 
+use prost::Message;
 use tonic::Status;
 use triply_model::limits::{self, REMARK_BYTES};
 use triply_proto::store::command::Kind;
@@ -24,7 +25,7 @@ impl Call for NewApplicationRequest {
         service: &Service,
         caller: &Caller,
     ) -> Result<NewApplicationResponse, Status> {
-        service.proposer.admit_new_work()?;
+        let _admitted = service.proposer.backlog.admit_new_work(&caller.name, 0)?;
         let Answer::Issued(id) =
             service.proposer.propose(caller, Kind::NewApplication(self.into())).await?
         else {
@@ -52,9 +53,9 @@ impl Call for SubmitApplicationRequest {
 
     async fn serve(&self, service: &Service, caller: &Caller) -> Result<Done, Status> {
         // A repeat must not be told that it was shed.
-        if service.view().application(self.id.into()).is_none() {
-            service.proposer.admit_new_work()?;
-        }
+        let is_new = service.view().application(self.id.into()).is_none();
+        let admit = || service.proposer.backlog.admit_new_work(&caller.name, self.encoded_len());
+        let _admitted = is_new.then(admit).transpose()?;
         let mut request = store::SubmitApplicationRequest::from(self);
         // `apply` knows only ASCII's letters, so that it needs no Unicode tables.
         request.submission.tags.iter_mut().for_each(|tag| *tag = tag.to_lowercase());
