@@ -9,7 +9,7 @@ use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
-use tonic::{Code, Status};
+use triply_model::{CallError, ErrorKind};
 use triply_proto::ParseIdError;
 use url::form_urlencoded;
 
@@ -45,39 +45,63 @@ fn user_in(query: &str) -> Option<String> {
     Some(name.into_owned())
 }
 
-pub fn parse_id<T: FromStr<Err = ParseIdError>>(text: &str) -> Result<T, Status> {
-    text.parse().map_err(|error: ParseIdError| Status::invalid_argument(error.to_string()))
+pub fn parse_id<T: FromStr<Err = ParseIdError>>(text: &str) -> Result<T, CallError> {
+    text.parse().map_err(|error: ParseIdError| CallError::invalid(error.to_string()))
 }
 
 /// Answered in the shape of Hadoop's `RemoteException`.
 #[derive(Debug)]
-pub struct Failure(Status);
+pub struct Failure(CallError);
 
-impl<E: Into<Status>> From<E> for Failure {
-    fn from(error: E) -> Self {
-        Self(error.into())
+impl From<CallError> for Failure {
+    fn from(error: CallError) -> Self {
+        Self(error)
+    }
+}
+
+impl From<tonic::Status> for Failure {
+    fn from(refusal: tonic::Status) -> Self {
+        Self(triply_proto::status::to_error(&refusal))
+    }
+}
+
+impl From<std::io::Error> for Failure {
+    fn from(error: std::io::Error) -> Self {
+        tonic::Status::from(error).into()
     }
 }
 
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
-        let (status, package, class) = match self.0.code() {
-            Code::NotFound => (StatusCode::NOT_FOUND, "yarn.webapp", "NotFoundException"),
-            Code::InvalidArgument | Code::FailedPrecondition => {
+        let (status, package, class) = match self.0.kind {
+            ErrorKind::UnknownApplication | ErrorKind::AttemptOver | ErrorKind::NotFound => {
+                (StatusCode::NOT_FOUND, "yarn.webapp", "NotFoundException")
+            }
+            ErrorKind::Invalid
+            | ErrorKind::ImpossibleSize
+            | ErrorKind::BadLabel
+            | ErrorKind::NotRegistered
+            | ErrorKind::ApplicationOver
+            | ErrorKind::NotPossibleNow => {
                 (StatusCode::BAD_REQUEST, "yarn.webapp", "BadRequestException")
             }
-            Code::PermissionDenied => (StatusCode::FORBIDDEN, "security", "AccessControlException"),
-            Code::Unauthenticated => {
+            ErrorKind::Denied => (StatusCode::FORBIDDEN, "security", "AccessControlException"),
+            ErrorKind::Unauthenticated => {
                 (StatusCode::UNAUTHORIZED, "security.authorize", "AuthorizationException")
             }
-            Code::Unavailable | Code::ResourceExhausted => {
+            ErrorKind::Unavailable | ErrorKind::Overloaded => {
                 (StatusCode::SERVICE_UNAVAILABLE, "yarn.exceptions", "YarnException")
             }
-            _ => (StatusCode::INTERNAL_SERVER_ERROR, "yarn.exceptions", "YarnException"),
+            ErrorKind::Superseded
+            | ErrorKind::AnswerTooLarge
+            | ErrorKind::Unsupported
+            | ErrorKind::Internal => {
+                (StatusCode::INTERNAL_SERVER_ERROR, "yarn.exceptions", "YarnException")
+            }
         };
         let exception = json!({
             "exception": class,
-            "message": self.0.message(),
+            "message": self.0.message,
             "javaClassName": format!("org.apache.hadoop.{package}.{class}"),
         });
         (status, Json(json!({ "RemoteException": exception }))).into_response()

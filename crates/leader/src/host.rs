@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use triply_model::CallError;
 use triply_proto::store::command::Kind;
-use triply_state::{Answer, Rejection};
+use triply_state::Answer;
 
 use crate::clock::Now;
 use crate::view::Version;
@@ -16,11 +17,6 @@ pub struct Committed {
 }
 
 pub trait Host: Send + Sync {
-    /// Why a call failed, in the form in which the host answers its caller.
-    type Error: Send;
-
-    fn refusal(rejection: Rejection) -> Self::Error;
-
     fn now(&self) -> Now;
 
     fn sleep(&self, duration: Duration) -> impl Future<Output = ()> + Send;
@@ -35,14 +31,13 @@ pub trait Host: Send + Sync {
     fn is_active(&self) -> bool;
 
     /// Returns once the command has committed and been applied here.
-    fn propose(&self, command: Kind)
-    -> impl Future<Output = Result<Committed, Self::Error>> + Send;
+    fn propose(&self, command: Kind) -> impl Future<Output = Result<Committed, CallError>> + Send;
 
     /// Returns once the command is on its way to the log.
-    fn post(&self, command: Kind) -> impl Future<Output = Result<(), Self::Error>> + Send;
+    fn post(&self, command: Kind) -> impl Future<Output = Result<(), CallError>> + Send;
 
     /// Returns once the latest view shows every write that was acknowledged before the call.
-    fn read_barrier(&self) -> impl Future<Output = Result<(), Self::Error>> + Send;
+    fn read_barrier(&self) -> impl Future<Output = Result<(), CallError>> + Send;
 }
 
 /// `None` if `work` takes longer than `limit`.

@@ -4,6 +4,7 @@
 
 pub mod acl;
 mod capabilities;
+mod error;
 pub mod exit_status;
 mod ids;
 pub mod limits;
@@ -13,6 +14,7 @@ mod states;
 pub mod time;
 
 pub use capabilities::{Capabilities, NATIVE_KIND};
+pub use error::{CallError, ErrorKind};
 pub use ids::{ApplicationId, AttemptId, ContainerId, NodeId, ParseIdError};
 pub use reason::{Exit, Reason};
 pub use resources::Resources;

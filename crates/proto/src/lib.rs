@@ -10,6 +10,7 @@ mod method;
 mod paged;
 mod reasons;
 mod resources;
+pub mod status;
 mod words;
 
 pub use method::Method;

@@ -12,15 +12,16 @@ use tonic::transport::Server;
 use tonic::{Request, Response, Status};
 use tower::layer::layer_fn;
 use tower::{ServiceExt, service_fn};
+use triply_model::CallError;
+use triply_model::limits::MESSAGE_BYTES;
 use triply_net::tls::{Identity, ServerStream};
-use triply_proto::limits::MESSAGE_BYTES;
-use triply_proto::methods_of;
 use triply_proto::store::leader_server::LeaderServer;
 use triply_proto::v1::applications_server::ApplicationsServer;
 use triply_proto::v1::cluster_server::ClusterServer;
 use triply_proto::v1::masters_server::MastersServer;
 use triply_proto::v1::tracker_server::TrackerServer;
 use triply_proto::v1::*;
+use triply_proto::{methods_of, status};
 
 use crate::service::CALLER_METADATA;
 use crate::{Call, Service};
@@ -121,9 +122,11 @@ async fn origin_of(service: &Service, call: &Request<()>) -> Result<Origin, Stat
         (_, Some(_), _) => {
             Err(Status::permission_denied("only a replica may call in another's name"))
         }
-        (_, _, Some(token)) => {
-            service.token_caller(&decode(token, "token")?).await.map(Origin::Direct)
-        }
+        (_, _, Some(token)) => service
+            .token_caller(&decode(token, "token")?)
+            .await
+            .map(Origin::Direct)
+            .map_err(status::from_error),
         (Some(identity), ..) => {
             let stamp = entry(REQUEST_ID_METADATA).map(stamp_of).transpose()?;
             Ok(Origin::Direct(Caller { stamp, ..caller_of(identity, call.remote_addr()) }))
@@ -143,9 +146,9 @@ impl Endpoint {
         let response = match extensions.get() {
             Some(Origin::Direct(caller)) => self.0.call(caller, call).await,
             Some(Origin::Forwarded(caller)) => self.0.call_forwarded(caller, call).await,
-            None => Err(Status::internal("the caller was not established")),
+            None => Err(CallError::internal("the caller was not established")),
         };
-        response.map(Response::new)
+        response.map(Response::new).map_err(status::from_error)
     }
 }
 

@@ -1,6 +1,7 @@
 //! Why a command was refused.
 
-use triply_model::{ApplicationId, AttemptId, NodeId, Resources};
+use triply_model::limits::{self, REMARK_BYTES};
+use triply_model::{ApplicationId, AttemptId, CallError, ErrorKind, NodeId, Resources};
 use triply_proto::store::ApplicationState;
 
 use crate::QueueRejection;
@@ -54,7 +55,42 @@ pub enum Rejection {
     Queue(#[from] QueueRejection),
 }
 
+impl From<Rejection> for CallError {
+    fn from(rejection: Rejection) -> Self {
+        // The message travels in a header, and may quote what the caller sent.
+        let mut message = rejection.to_string();
+        limits::cut(&mut message, REMARK_BYTES / 2);
+        Self::new(rejection.kind(), message)
+    }
+}
+
 impl Rejection {
+    fn kind(&self) -> ErrorKind {
+        match self {
+            Self::NotBegun => ErrorKind::Unavailable,
+            Self::UnknownApplication(_) => ErrorKind::UnknownApplication,
+            Self::AttemptOver(_) => ErrorKind::AttemptOver,
+            Self::UnknownNode(_) => ErrorKind::NotFound,
+            Self::ApplicationOver(..) => ErrorKind::ApplicationOver,
+            Self::NotRegistered(_) => ErrorKind::NotRegistered,
+            Self::NeedsLevel { .. } => ErrorKind::NotPossibleNow,
+            Self::Denied { .. }
+            | Self::NodeTaken { .. }
+            | Self::Queue(QueueRejection::Denied { .. }) => ErrorKind::Denied,
+            Self::Full { .. } => ErrorKind::Overloaded,
+            Self::QueuesChanged { .. } | Self::Superseded(_) => ErrorKind::Superseded,
+            Self::ImpossibleSize { .. } | Self::Queue(QueueRejection::TooLarge { .. }) => {
+                ErrorKind::ImpossibleSize
+            }
+            Self::UnknownLabel(_) | Self::Queue(QueueRejection::LabelDenied { .. }) => {
+                ErrorKind::BadLabel
+            }
+            Self::UnissuedId(_) | Self::TooLarge { .. } | Self::Malformed(_) | Self::Queue(_) => {
+                ErrorKind::Invalid
+            }
+        }
+    }
+
     pub(crate) fn unless_within(
         what: &'static str,
         size: usize,

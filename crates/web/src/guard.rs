@@ -8,8 +8,8 @@ use axum::http::request::Parts;
 use axum::http::{HeaderValue, header};
 use axum::response::Response;
 use futures::{Stream, stream};
-use tonic::Status;
 use triply_hadoop::rest::{Failure, claimed_user, parse_id};
+use triply_model::CallError;
 use triply_proto::Paged;
 use triply_proto::v1::{Caller, GetApplicationRequest, GetApplicationResponse, Role};
 use triply_rm::Call;
@@ -27,12 +27,15 @@ pub(crate) struct Visitor {
 }
 
 impl Visitor {
-    pub async fn call<C: Call>(&self, call: C) -> Result<C::Response, Status> {
+    pub async fn call<C: Call>(&self, call: C) -> Result<C::Response, CallError> {
         self.web.service.call(&self.caller, call).await
     }
 
     /// Each page of the answer, asked for only when the one before has been taken.
-    pub fn pages<C>(&self, mut call: C) -> impl Stream<Item = Result<C::Response, Status>> + use<C>
+    pub fn pages<C>(
+        &self,
+        mut call: C,
+    ) -> impl Stream<Item = Result<C::Response, CallError>> + use<C>
     where
         C: Call + Paged<Page = C::Response>,
     {
@@ -46,7 +49,7 @@ impl Visitor {
     }
 
     /// An application's report and its attempts.
-    pub async fn application(&self, id: &str) -> Result<GetApplicationResponse, Status> {
+    pub async fn application(&self, id: &str) -> Result<GetApplicationResponse, CallError> {
         self.call(GetApplicationRequest { id: parse_id(id)?, ..Default::default() }).await
     }
 }
@@ -56,7 +59,7 @@ impl FromRequestParts<Arc<Web>> for Visitor {
 
     async fn from_request_parts(parts: &mut Parts, web: &Arc<Web>) -> Result<Self, Failure> {
         let peer = parts.extensions.get::<ConnectInfo<SocketAddr>>();
-        let peer = peer.ok_or_else(|| Status::internal("the caller's address is unknown"))?.ip();
+        let peer = peer.ok_or_else(|| CallError::internal("the caller's address is unknown"))?.ip();
         let name = claimed_user(parts);
         let mut caller = web.service.simple_caller(name.as_deref().unwrap_or(ANONYMOUS), peer)?;
         if parts.method.is_safe() {
@@ -66,9 +69,9 @@ impl FromRequestParts<Arc<Web>> for Visitor {
             // Even the same origin proves nothing: the proxy serves applications' pages under it.
             let reason =
                 "a web page may not change anything here; use the command line or a script";
-            return Err(Status::permission_denied(reason).into());
+            return Err(CallError::denied(reason).into());
         } else if name.is_none() {
-            return Err(Status::unauthenticated(
+            return Err(CallError::unauthenticated(
                 "say who makes this change, with `?user.name=NAME`",
             )
             .into());

@@ -11,8 +11,8 @@ use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, text};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
-use tonic::Status;
 use triply_hadoop::rest::Failure;
+use triply_model::CallError;
 use triply_proto::v1::{
     Caller, GetClusterRequest, GetClusterResponse, GetQueuesRequest, QueueReport, Resources,
 };
@@ -48,7 +48,7 @@ async fn scrape(
     let mut registry = Registry::with_prefix("triply");
     registry.register_collector(Box::new(reading));
     let mut body = String::new();
-    text::encode(&mut body, &registry).map_err(|cause| Status::internal(cause.to_string()))?;
+    text::encode(&mut body, &registry).map_err(|cause| CallError::internal(cause.to_string()))?;
     Ok((
         [(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],
         body,

@@ -13,7 +13,7 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use futures::StreamExt;
 use parking_lot::Mutex;
-use tonic::Status;
+use triply_model::CallError;
 use triply_proto::v1::{ApplicationId, ApplicationReport};
 
 /// Marks each request, so that a replica that receives one knows where it came from.
@@ -72,7 +72,7 @@ impl Outbound {
 
 impl Permits {
     /// Refuses at once past a limit, since a visitor who waits also holds a connection.
-    pub fn acquire(&self, application: &ApplicationReport) -> Result<Permit, Status> {
+    pub fn acquire(&self, application: &ApplicationReport) -> Result<Permit, CallError> {
         let owner = Scope::Owner(application.user.clone());
         let scopes = [Scope::Application(application.id), owner, Scope::Replica];
         let mut open = self.0.lock();
@@ -83,7 +83,7 @@ impl Permits {
                 Scope::Replica => (MAX_IN_ALL, "applications".to_owned()),
             };
             if open.get(scope).is_some_and(|count| *count >= limit) {
-                return Err(Status::resource_exhausted(format!(
+                return Err(CallError::overloaded(format!(
                     "this replica is already fetching {limit} pages of {whose}; try again later"
                 )));
             }

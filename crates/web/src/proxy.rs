@@ -7,8 +7,8 @@ use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, Uri, header};
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::get;
 use tokio::net::lookup_host;
-use tonic::Status;
 use triply_hadoop::rest::{Failure, parse_id};
+use triply_model::CallError;
 use triply_proto::v1::{GetApplicationRequest, GetApplicationResponse};
 use url::{Position, Url};
 
@@ -78,8 +78,9 @@ async fn relay(
     let request = request
         .header(header::HOST, page.authority())
         .header(header::COOKIE, format!("proxy-user={user}"));
-    let unreachable =
-        |cause| Status::unavailable(format!("the page of {id} at {page} does not answer: {cause}"));
+    let unreachable = |cause| {
+        CallError::unavailable(format!("the page of {id} at {page} does not answer: {cause}"))
+    };
     let answer = request.body(body).send().await.map_err(unreachable)?;
 
     let mut headers = only(answer.headers(), &FROM_MASTER);
@@ -118,9 +119,9 @@ async fn own_address(
     visitor: &Visitor,
     found: &GetApplicationResponse,
     page: &Url,
-) -> Result<SocketAddr, Status> {
+) -> Result<SocketAddr, CallError> {
     if page.scheme() != "http" {
-        return Err(Status::failed_precondition(format!(
+        return Err(CallError::not_possible_now(format!(
             "the proxy speaks only HTTP; open {page} directly"
         )));
     }
@@ -141,7 +142,7 @@ async fn own_address(
     {
         return Ok(SocketAddr::new(*ip, port));
     }
-    Err(Status::permission_denied(format!(
+    Err(CallError::denied(format!(
         "{} names {host:?} as its page, but neither runs there nor was submitted from there",
         found.application.id
     )))

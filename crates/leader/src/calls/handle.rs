@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use triply_model::CallError;
 use triply_proto::store::{Utilization, UtilizationRequest};
 use triply_scheduler::Scheduler;
 use triply_state::{Cluster, Rejection};
@@ -71,11 +72,11 @@ impl<H: Host> Calls<H> {
     pub async fn read_or_refuse<T>(
         &self,
         read: impl Fn(Arc<View>) -> Result<T, Rejection>,
-    ) -> Result<T, H::Error> {
+    ) -> Result<T, CallError> {
         if let Ok(accepted) = read(self.view()) {
             return Ok(accepted);
         }
         self.host.read_barrier().await?;
-        read(self.view()).map_err(H::refusal)
+        read(self.view()).map_err(CallError::from)
     }
 }

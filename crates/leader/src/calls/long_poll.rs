@@ -6,8 +6,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use triply_model::NodeId;
 use triply_model::limits::WAIT_MS;
+use triply_model::{CallError, NodeId};
 use triply_proto::v1::{
     AllocateRequest, AllocateResponse, Caller, HeartbeatRequest, HeartbeatResponse,
 };
@@ -50,9 +50,9 @@ impl<H: Host> Calls<H> {
         caller: &Caller,
         call: C,
         ask_leader: impl Fn(Arc<C>) -> F,
-    ) -> Result<C::Answer, H::Error>
+    ) -> Result<C::Answer, CallError>
     where
-        F: Future<Output = Result<C::Answer, H::Error>>,
+        F: Future<Output = Result<C::Answer, CallError>>,
     {
         let (began, call) = (self.host.now().steady, Arc::new(call));
         let wanted_ms = u64::from(call.wait_ms().min(WAIT_MS));

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use triply_model::{AttemptId, Resources};
+use triply_model::{AttemptId, CallError, Resources};
 use triply_proto::store::command::Kind;
 use triply_proto::store::{Allocate, Register};
 use triply_proto::v1::{AllocateRequest, AllocateResponse, Completion, RegisterMasterRequest};
@@ -36,7 +36,7 @@ impl<H: Host> Calls<H> {
         &self,
         attempt: AttemptId,
         request: RegisterMasterRequest,
-    ) -> Result<(), H::Error> {
+    ) -> Result<(), CallError> {
         // Before it is applied, since registering shortens the time for which it may be silent.
         self.liveness.hear_master(&self.view(), attempt, 0.0);
         self.host
@@ -51,7 +51,7 @@ impl<H: Host> Calls<H> {
         attempt: AttemptId,
         request: &AllocateRequest,
         max_events: usize,
-    ) -> Result<Delivery, H::Error> {
+    ) -> Result<Delivery, CallError> {
         let review = |view: Arc<View>| {
             self.liveness.hear_master(&view, attempt, request.progress);
             let (_, session) = view.conversation(attempt, request.cursor)?;

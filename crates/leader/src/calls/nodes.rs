@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use triply_model::NodeId;
+use triply_model::{CallError, NodeId};
 use triply_proto::store::NodeSpec;
 use triply_proto::store::command::Kind;
 use triply_proto::v1::{HeartbeatRequest, HeartbeatResponse};
@@ -20,7 +20,7 @@ impl<H: Host> Calls<H> {
         owner: &str,
         request: &HeartbeatRequest,
         respond: impl Fn(&View, &Node, Orders) -> HeartbeatResponse,
-    ) -> Result<HeartbeatResponse, H::Error> {
+    ) -> Result<HeartbeatResponse, CallError> {
         let (id, spec) = (NodeId::from(&request.node), request.spec.as_ref().map(NodeSpec::from));
         let review = |view: Arc<View>| {
             view.check_owner(&id, owner, spec.as_ref())?;
@@ -54,9 +54,9 @@ impl<H: Host> Calls<H> {
         loop {
             {
                 let view = self.view();
-                let unknown = || H::refusal(Rejection::UnknownNode(id.clone()));
+                let unknown = || CallError::from(Rejection::UnknownNode(id.clone()));
                 let node = view.node_named(&id).ok_or_else(unknown)?;
-                view.check_owner(&node.id, owner, None).map_err(H::refusal)?;
+                view.check_owner(&node.id, owner, None).map_err(CallError::from)?;
                 let orders = heartbeat::orders(&view, node, request);
                 if confirmed || !orders.needs_barrier() {
                     return Ok(respond(&view, node, orders));

@@ -7,21 +7,20 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use triply_leader::{Committed, Host, Now};
+use triply_model::CallError;
 use triply_model::time::{SteadyTime, WallTime};
 use triply_proto::store::command::Kind;
-use triply_state::Rejection;
 
 pub const COUNT: usize = 3;
 const EPOCH_MS: u64 = 1_700_000_000_000;
 const ROUND_TRIP: Duration = Duration::from_millis(2);
 
-#[derive(Debug)]
-pub enum Failure {
-    Rejected(Rejection),
-    Unavailable,
+/// Whether the call took effect is not known.
+pub fn unavailable() -> CallError {
+    CallError::unavailable("no leader is in reach")
 }
 
-pub type Receipt = oneshot::Sender<Result<Committed, Failure>>;
+pub type Receipt = oneshot::Sender<Result<Committed, CallError>>;
 
 /// What the replicas share.
 #[derive(Default)]
@@ -58,19 +57,13 @@ impl VirtualHost {
         self.term_changed.notify_waiters();
     }
 
-    fn with_quorum<T>(&self, act: impl FnOnce(&mut Raft) -> T) -> Result<T, Failure> {
+    fn with_quorum<T>(&self, act: impl FnOnce(&mut Raft) -> T) -> Result<T, CallError> {
         let raft = &mut *self.raft.lock();
-        (raft.leader == Some(self.index)).then(|| act(raft)).ok_or(Failure::Unavailable)
+        (raft.leader == Some(self.index)).then(|| act(raft)).ok_or(unavailable())
     }
 }
 
 impl Host for VirtualHost {
-    type Error = Failure;
-
-    fn refusal(rejection: Rejection) -> Failure {
-        Failure::Rejected(rejection)
-    }
-
     fn now(&self) -> Now {
         let raft = self.raft.lock();
         let wall_ms =
@@ -102,20 +95,20 @@ impl Host for VirtualHost {
         self.leading_term().is_some()
     }
 
-    async fn propose(&self, command: Kind) -> Result<Committed, Failure> {
+    async fn propose(&self, command: Kind) -> Result<Committed, CallError> {
         let (receipt, answer) = oneshot::channel();
         self.with_quorum(|raft| raft.proposed.push_back((command, Some(receipt))))?;
-        answer.await.unwrap_or(Err(Failure::Unavailable))
+        answer.await.unwrap_or(Err(unavailable()))
     }
 
-    async fn post(&self, command: Kind) -> Result<(), Failure> {
+    async fn post(&self, command: Kind) -> Result<(), CallError> {
         // Nobody learns that it was lost.
         _ = self.with_quorum(|raft| raft.proposed.push_back((command, None)));
         Ok(())
     }
 
     /// The true leader applies each entry as it commits, so it need only be confirmed as that.
-    async fn read_barrier(&self) -> Result<(), Failure> {
+    async fn read_barrier(&self) -> Result<(), CallError> {
         self.sleep(ROUND_TRIP).await;
         self.with_quorum(|_| ())
     }

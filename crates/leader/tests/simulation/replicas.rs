@@ -8,10 +8,11 @@ use futures::executor::LocalPool;
 use futures::task::LocalSpawnExt;
 use parking_lot::{Mutex, MutexGuard};
 use triply_leader::{Calls, Committed, Host, Publisher, Tasks, View};
+use triply_model::CallError;
 use triply_proto::store::{Command, Entry};
 use triply_state::{Applied, Cluster};
 
-use crate::host::{COUNT, Failure, Raft, VirtualHost};
+use crate::host::{COUNT, Raft, VirtualHost};
 use crate::limits;
 use crate::service::{Network, Server};
 
@@ -136,7 +137,7 @@ impl Replicas {
         }
         for (receipt, result) in receipts.into_iter().zip(results).filter(|_| answered) {
             let outcome = result.map(|answer| Committed { answer, version });
-            _ = receipt.map(|receipt| receipt.send(outcome.map_err(Failure::Rejected)));
+            _ = receipt.map(|receipt| receipt.send(outcome.map_err(CallError::from)));
         }
     }
 

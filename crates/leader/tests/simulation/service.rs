@@ -12,12 +12,13 @@ use tokio::sync::oneshot;
 use triply_jepsen::actors::{MasterAnswer, MasterCall};
 use triply_leader::{Calls, Delivery, Host, Orders};
 use triply_model as model;
+use triply_model::{CallError, ErrorKind};
 use triply_proto::store::Finish;
 use triply_proto::store::command::Kind;
 use triply_proto::v1::*;
-use triply_state::{Answer, Container, Rejection};
+use triply_state::{Answer, Container};
 
-use crate::host::{Failure, VirtualHost};
+use crate::host::{VirtualHost, unavailable};
 
 /// So few that answers are often cut short.
 const EVENTS_PER_ANSWER: usize = 4;
@@ -71,11 +72,11 @@ impl Network {
         let serve = async move {
             match self.dispatch(&calls, call).await {
                 Ok(answer) => reply(answer),
-                Err(Failure::Unavailable) => {}
-                Err(Failure::Rejected(Rejection::AttemptOver(_))) => {
+                Err(CallError { kind: ErrorKind::Unavailable, .. }) => {}
+                Err(CallError { kind: ErrorKind::AttemptOver, .. }) => {
                     reply(Reply::Master(MasterAnswer::AttemptOver))
                 }
-                Err(Failure::Rejected(rejection)) => {
+                Err(rejection) => {
                     panic!("violated: a sound call was refused: {rejection}")
                 }
             }
@@ -87,7 +88,7 @@ impl Network {
         self: &Rc<Self>,
         calls: &Calls<VirtualHost>,
         call: Call,
-    ) -> Result<Reply, Failure> {
+    ) -> Result<Reply, CallError> {
         let from = calls.host();
         match call {
             Call::Command(command) => {
@@ -125,14 +126,14 @@ impl Network {
     }
 
     /// Runs `serve` at the leader. A deposed one that has yet to notice serves its own callers.
-    async fn forward<T: 'static, F: Future<Output = Result<T, Failure>> + 'static>(
+    async fn forward<T: 'static, F: Future<Output = Result<T, CallError>> + 'static>(
         self: &Rc<Self>,
         from: &VirtualHost,
         serve: impl FnOnce(Rc<Calls<VirtualHost>>) -> F,
-    ) -> Result<T, Failure> {
+    ) -> Result<T, CallError> {
         let leader = if from.is_active() { Some(from.index) } else { from.raft.lock().leader };
         let leader = leader.map(|index| self.servers.borrow()[&index].clone());
-        let leader = leader.filter(|leader| !leader.frozen.get()).ok_or(Failure::Unavailable)?;
+        let leader = leader.filter(|leader| !leader.frozen.get()).ok_or(unavailable())?;
         let ((reply, replied), network, work) =
             (oneshot::channel(), self.clone(), serve(leader.calls));
         let task = async move {
@@ -141,7 +142,7 @@ impl Network {
         };
         leader.spawner.spawn_local(task).unwrap();
         self.traffic.set(true);
-        replied.await.unwrap_or(Err(Failure::Unavailable))
+        replied.await.unwrap_or(Err(unavailable()))
     }
 }
 
@@ -153,7 +154,7 @@ pub fn launched(order: &LaunchOrder) -> ContainerId {
 async fn heartbeat(
     leader: Rc<Calls<VirtualHost>>,
     request: Arc<HeartbeatRequest>,
-) -> Result<HeartbeatResponse, Failure> {
+) -> Result<HeartbeatResponse, CallError> {
     leader.heartbeat("node", &request, |_, _, orders| response(orders)).await
 }
 
@@ -183,7 +184,7 @@ async fn allocate(
     leader: Rc<Calls<VirtualHost>>,
     attempt: AttemptId,
     request: Arc<AllocateRequest>,
-) -> Result<AllocateResponse, Failure> {
+) -> Result<AllocateResponse, CallError> {
     let Delivery { view, response, granted, .. } =
         leader.allocate(attempt.into(), &request, EVENTS_PER_ANSWER).await?;
     let grant = |container: &Arc<Container>| Grant {

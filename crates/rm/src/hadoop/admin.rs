@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use futures::future::try_join_all;
-use tonic::Code;
 use triply_hadoop::ipc::{Call, Exception};
 use triply_hadoop::proto::common::{GetServiceStatusResponse, HaServiceState};
 use triply_hadoop::proto::yarn::{self, DecommissionType};
+use triply_model::CallError;
 use triply_proto::v1::{self, NodeId, NodeState, UpdateNodeRequest};
 
-use super::{Answer, Session, exception, exception_among};
+use super::{Answer, Session, exception};
 
 /// Changes that are proposed together share an entry of the log, and so one commit.
 const NODES_AT_ONCE: usize = 1000;
@@ -59,8 +59,7 @@ impl Session<'_> {
     }
 
     async fn transition(&self, to_active: bool) -> Answer<()> {
-        let failed =
-            |status: tonic::Status| Exception::new(Exception::TRANSITION_FAILED, status.message());
+        let failed = |error: CallError| Exception::new(Exception::TRANSITION_FAILED, error.message);
         self.service.set_active(&self.caller, to_active).await.map_err(failed)
     }
 
@@ -74,10 +73,7 @@ impl Session<'_> {
     }
 
     async fn refresh(&self, request: impl crate::Call) -> Answer<()> {
-        // During an upgrade, an older leader takes these calls only from the client itself.
-        let classes = [(Code::Unimplemented, Exception::STANDBY)];
-        let answer = self.service.call(&self.caller, request).await;
-        answer.map(drop).map_err(|status| exception_among(&classes, status))
+        self.ask(request).await.map(drop)
     }
 
     async fn draining_nodes(&self) -> Answer<yarn::CheckForDecommissioningNodesResponse> {

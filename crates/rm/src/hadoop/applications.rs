@@ -1,12 +1,12 @@
 //! A client's calls about applications, their attempts and their containers.
 
-use tonic::{Code, Status};
 use triply_hadoop::ipc::Exception;
 use triply_hadoop::proto::yarn::{self, ApplicationsRequestScope, YarnApplicationState};
 use triply_hadoop::records::unsigned;
+use triply_model::{CallError, ErrorKind};
 use triply_proto::v1::{self, ApplicationId, ApplicationState};
 
-use super::{Answer, Session, exception_among, reports};
+use super::{Answer, Session, exception, reports};
 
 impl Session<'_> {
     pub(super) async fn new_application(&self) -> Answer<yarn::GetNewApplicationResponse> {
@@ -59,8 +59,8 @@ impl Session<'_> {
         let update = v1::UpdateApplicationRequest { id, queue: None, priority };
         match self.service.call(&self.caller, update).await {
             // As in Hadoop, an application that has ended keeps its priority, without an error.
-            Err(status) if status.code() != Code::FailedPrecondition => {
-                return Err(client_exception(status));
+            Err(error) if error.kind != ErrorKind::ApplicationOver => {
+                return Err(client_exception(error));
             }
             _ => {}
         }
@@ -169,13 +169,13 @@ impl Session<'_> {
 }
 
 /// What Hadoop's `ClientRMService` would throw.
-fn client_exception(status: Status) -> Exception {
-    match status.code() {
+fn client_exception(error: CallError) -> Exception {
+    match error.kind {
         // A bare AccessControlException is an IOException, on which older clients fail over.
-        Code::PermissionDenied => {
-            Exception::yarn(format!("{}: {}", Exception::ACCESS_CONTROL, status.message()))
+        ErrorKind::Denied => {
+            Exception::yarn(format!("{}: {}", Exception::ACCESS_CONTROL, error.message))
         }
-        _ => exception_among(&[(Code::NotFound, Exception::APPLICATION_NOT_FOUND)], status),
+        _ => exception(error),
     }
 }
 

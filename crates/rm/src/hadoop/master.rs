@@ -1,15 +1,15 @@
 //! An ApplicationMaster's calls.
 
-use tonic::Code;
 use triply_hadoop::ipc::Exception;
 use triply_hadoop::proto::yarn::{
     self, FinalApplicationStatus, NodeUpdateType, SchedulerResourceTypes,
 };
 use triply_hadoop::records::{acl_entries, each, int, unsigned};
 use triply_hadoop::tokens::{Claims, MasterClaims};
+use triply_model::ErrorKind;
 use triply_proto::v1::{self, FinalStatus, NodeState};
 
-use super::{Answer, Session, exception, exception_among, reports};
+use super::{Answer, Session, exception, reports};
 
 impl Session<'_> {
     pub(super) async fn register(
@@ -126,15 +126,10 @@ impl Session<'_> {
         request: R,
         invalid: &str,
     ) -> Answer<R::Response> {
-        let classes = [
-            (Code::NotFound, Exception::ATTEMPT_NOT_FOUND),
-            (Code::FailedPrecondition, Exception::NOT_REGISTERED),
-            (Code::InvalidArgument, invalid),
-        ];
-        self.service
-            .call(&self.caller, request)
-            .await
-            .map_err(|status| exception_among(&classes, status))
+        self.service.call(&self.caller, request).await.map_err(|error| match error.kind {
+            ErrorKind::Invalid => Exception::new(invalid, error.message),
+            _ => exception(error),
+        })
     }
 }
 

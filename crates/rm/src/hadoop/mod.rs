@@ -9,12 +9,11 @@ mod reports;
 use std::net::IpAddr;
 
 use parking_lot::Mutex;
-use tonic::{Code, Status};
 use triply_hadoop::ipc::{Call, Credential, Exception, Handler, protocol};
+use triply_model::{CallError, ErrorKind};
 use triply_proto::v1::{Caller, RequestStamp};
 
 use crate::Service;
-use crate::service::BadAsk;
 
 type Answer<T> = Result<T, Exception>;
 
@@ -120,25 +119,26 @@ impl Session<'_> {
     }
 }
 
-pub(crate) fn exception(status: Status) -> Exception {
-    let class = match status.code() {
-        Code::Unavailable | Code::DeadlineExceeded => Exception::STANDBY,
-        Code::Unauthenticated => Exception::INVALID_TOKEN,
-        Code::PermissionDenied => Exception::ACCESS_CONTROL,
-        _ => Exception::YARN,
+/// The class that Hadoop throws for the same cause. Frameworks act on it.
+pub(crate) fn exception(error: CallError) -> Exception {
+    let class = match error.kind {
+        // During an upgrade, an older leader takes some calls only from the client itself.
+        ErrorKind::Unavailable | ErrorKind::Unsupported => Exception::STANDBY,
+        ErrorKind::Unauthenticated => Exception::INVALID_TOKEN,
+        ErrorKind::Denied => Exception::ACCESS_CONTROL,
+        ErrorKind::UnknownApplication => Exception::APPLICATION_NOT_FOUND,
+        ErrorKind::AttemptOver => Exception::ATTEMPT_NOT_FOUND,
+        ErrorKind::NotRegistered => Exception::NOT_REGISTERED,
+        ErrorKind::ImpossibleSize => Exception::INVALID_RESOURCE_REQUEST,
+        ErrorKind::BadLabel => Exception::INVALID_LABEL,
+        ErrorKind::Overloaded
+        | ErrorKind::NotFound
+        | ErrorKind::ApplicationOver
+        | ErrorKind::NotPossibleNow
+        | ErrorKind::Superseded
+        | ErrorKind::Invalid
+        | ErrorKind::AnswerTooLarge
+        | ErrorKind::Internal => Exception::YARN,
     };
-    Exception::new(class, status.message())
-}
-
-/// As [`exception`], for a call in which some codes have a class of their own.
-fn exception_among(classes: &[(Code, &str)], status: Status) -> Exception {
-    let by_cause = BadAsk::of(&status).map(|cause| match cause {
-        BadAsk::Size => Exception::INVALID_RESOURCE_REQUEST,
-        BadAsk::Label => Exception::INVALID_LABEL,
-    });
-    let by_code = classes.iter().find(|(code, _)| *code == status.code()).map(|(_, class)| *class);
-    match by_cause.or(by_code) {
-        Some(class) => Exception::new(class, status.message()),
-        None => exception(status),
-    }
+    Exception::new(class, error.message)
 }

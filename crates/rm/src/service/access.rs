@@ -1,6 +1,6 @@
 //! Who may make a call at all. Rights over one application or queue are the state's to decide.
 
-use tonic::Status;
+use triply_model::CallError;
 use triply_proto::v1::{Caller, Role};
 use triply_state::Cluster;
 
@@ -15,7 +15,7 @@ pub enum Access {
 }
 
 impl Access {
-    pub(super) fn check(self, caller: &Caller, cluster: &Cluster) -> Result<(), Status> {
+    pub(super) fn check(self, caller: &Caller, cluster: &Cluster) -> Result<(), CallError> {
         let role = caller.role();
         let (allowed, needed) = match self {
             Self::Anyone => return Ok(()),
@@ -33,7 +33,7 @@ impl Access {
         };
         match allowed {
             true => Ok(()),
-            false => Err(Status::permission_denied(format!(
+            false => Err(CallError::denied(format!(
                 "{} may not make this call, which needs {needed}",
                 caller.name
             ))),

@@ -9,8 +9,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use tonic::Status;
-use triply_model::{ApplicationId, Resources};
+use triply_model::{ApplicationId, CallError, Resources};
 use triply_proto::store::command::Kind;
 use triply_proto::store::{
     ApplyQueuesRequest, Command, Entry, FinishMasterRequest, KillApplicationRequest,
@@ -109,8 +108,8 @@ pub(super) fn done(caller: &Caller, change: &str) {
     tracing::info!(target: TARGET, user = ?caller.name, ?change);
 }
 
-pub(super) fn refused(caller: &Caller, change: &str, status: &Status) {
-    tracing::info!(target: TARGET, user = ?caller.name, ?change, refusal = ?status.message());
+pub(super) fn refused(caller: &Caller, change: &str, error: &CallError) {
+    tracing::info!(target: TARGET, user = ?caller.name, ?change, refusal = ?error.message);
 }
 
 // These two stand apart, so that a large request need not be converted to be named.

@@ -6,8 +6,7 @@
 use std::sync::Arc;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tonic::Status;
-use triply_model::{ApplicationId, AttemptId};
+use triply_model::{ApplicationId, AttemptId, CallError};
 use triply_proto::store::Command;
 use triply_proto::store::command::Kind;
 use triply_state::Cluster;
@@ -111,12 +110,15 @@ impl Backlog {
 
     /// Overload sheds new work first, so that running work can finish. The caller keeps the permit
     /// until it is answered.
-    pub fn admit_new_work(&self, user: &str, bytes: usize) -> Result<OwnedSemaphorePermit, Status> {
+    pub fn admit_new_work(
+        &self,
+        user: &str,
+        bytes: usize,
+    ) -> Result<OwnedSemaphorePermit, CallError> {
         let has_room = self.room.available_permits() >= BACKLOG_BYTES / 2;
         let admitted = self.new_work.try_take(user, bytes + OVERHEAD_BYTES).filter(|_| has_room);
-        admitted.ok_or_else(|| {
-            Status::resource_exhausted("the leader is overloaded; submit again shortly")
-        })
+        admitted
+            .ok_or_else(|| CallError::overloaded("the leader is overloaded; submit again shortly"))
     }
 }
 

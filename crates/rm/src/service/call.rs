@@ -1,6 +1,6 @@
 //! What each call of the API defines: who may make it, where it is answered, and how.
 
-use tonic::Status;
+use triply_model::CallError;
 use triply_proto::Method;
 use triply_proto::v1::Caller;
 
@@ -18,7 +18,7 @@ pub trait Call: Method {
     }
 
     /// Refuses or trims what is too large, before it is forwarded or logged.
-    fn validate(&mut self) -> Result<(), Status> {
+    fn validate(&mut self) -> Result<(), CallError> {
         Ok(())
     }
 
@@ -32,7 +32,7 @@ pub trait Call: Method {
         self,
         service: &Service,
         caller: &Caller,
-    ) -> impl Future<Output = Result<Self::Response, Status>> + Send {
+    ) -> impl Future<Output = Result<Self::Response, CallError>> + Send {
         async move { service.route(caller, &self).await }
     }
 
@@ -41,7 +41,7 @@ pub trait Call: Method {
         &self,
         service: &Service,
         caller: &Caller,
-    ) -> impl Future<Output = Result<Self::Response, Status>> + Send;
+    ) -> impl Future<Output = Result<Self::Response, CallError>> + Send;
 }
 
 pub enum Place {

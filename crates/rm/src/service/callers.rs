@@ -2,8 +2,8 @@
 
 use std::net::IpAddr;
 
-use tonic::{Code, Status};
 use triply_hadoop::tokens::{Claims, MasterClaims, TokenError};
+use triply_model::{CallError, ErrorKind};
 use triply_proto::v1::{Caller, MasterKey, Role, Token};
 
 use super::access::Access;
@@ -14,10 +14,8 @@ const NAME_BYTES: usize = 255;
 
 impl Service {
     /// Hadoop's simple authentication, which takes a trusted host's word for the user's name.
-    pub fn simple_caller(&self, name: &str, peer: IpAddr) -> Result<Caller, Status> {
-        self.trusted
-            .admit(peer)
-            .map_err(|untrusted| Status::permission_denied(untrusted.to_string()))?;
+    pub fn simple_caller(&self, name: &str, peer: IpAddr) -> Result<Caller, CallError> {
+        self.trusted.admit(peer).map_err(|untrusted| CallError::denied(untrusted.to_string()))?;
         // Nodes name a folder after the user.
         let unfit = |c: char| c.is_control() || c == '/';
         if name.is_empty()
@@ -25,7 +23,7 @@ impl Service {
             || name.starts_with('.')
             || name.contains(unfit)
         {
-            return Err(Status::unauthenticated(format!(
+            return Err(CallError::unauthenticated(format!(
                 "a user's name must be 1 to {NAME_BYTES} bytes, without a leading dot, a slash or a control character"
             )));
         }
@@ -36,7 +34,7 @@ impl Service {
         })
     }
 
-    pub(crate) async fn require_administrator(&self, caller: &Caller) -> Result<(), Status> {
+    pub(crate) async fn require_administrator(&self, caller: &Caller) -> Result<(), CallError> {
         let caller = Caller { groups: self.groups.of(&caller.name).await?, ..caller.clone() };
         self.catch_up().await?;
         Access::Administrator.check(&caller, &self.view())
@@ -50,9 +48,9 @@ impl Service {
         &self,
         caller: &Caller,
         call: impl FnOnce(Caller) -> F,
-    ) -> Result<C::Response, Status>
+    ) -> Result<C::Response, CallError>
     where
-        F: Future<Output = Result<C::Response, Status>>,
+        F: Future<Output = Result<C::Response, CallError>>,
     {
         let (mut caller, mut lookup_failure) = (caller.clone(), None);
         let is_person = matches!(caller.role(), Role::User | Role::Admin);
@@ -64,24 +62,24 @@ impl Service {
             }
         }
         call(caller).await.map_err(|refusal| {
-            lookup_failure.filter(|_| refusal.code() == Code::PermissionDenied).unwrap_or(refusal)
+            lookup_failure.filter(|_| refusal.kind == ErrorKind::Denied).unwrap_or(refusal)
         })
     }
 
     /// The password of the master's token that has this identifier, for SASL.
-    pub async fn master_password(&self, identifier: &[u8]) -> Result<Vec<u8>, Status> {
+    pub async fn master_password(&self, identifier: &[u8]) -> Result<Vec<u8>, CallError> {
         self.with_keys(|keys| MasterClaims::password(identifier, keys)).await
     }
 
     /// The master that has proved it knows the password for this identifier.
-    pub fn master_caller(&self, identifier: &[u8]) -> Result<Caller, Status> {
+    pub fn master_caller(&self, identifier: &[u8]) -> Result<Caller, CallError> {
         let (MasterClaims { attempt }, key_id) =
             MasterClaims::read(identifier).map_err(bad_token)?;
         let (name, role) = (attempt.to_string(), Role::Master.into());
         Ok(Caller { name, role, attempt: Some(attempt), key_id, ..Caller::default() })
     }
 
-    pub(crate) async fn token_caller(&self, token: &Token) -> Result<Caller, Status> {
+    pub(crate) async fn token_caller(&self, token: &Token) -> Result<Caller, CallError> {
         self.with_keys(|keys| MasterClaims::verify(token, keys)).await?;
         self.master_caller(&token.identifier)
     }
@@ -90,7 +88,7 @@ impl Service {
     async fn with_keys<T>(
         &self,
         check: impl Fn(&[MasterKey]) -> Result<T, TokenError>,
-    ) -> Result<T, Status> {
+    ) -> Result<T, CallError> {
         let check = || {
             let cluster = self.view();
             let keys: Vec<_> = cluster.keys().all().map(MasterKey::from).collect();
@@ -105,6 +103,6 @@ impl Service {
     }
 }
 
-fn bad_token(error: TokenError) -> Status {
-    Status::unauthenticated(error.to_string())
+fn bad_token(error: TokenError) -> CallError {
+    CallError::unauthenticated(error.to_string())
 }

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, HashMap};
 use std::ffi::CString;
 use std::io;
 use std::time::{Duration, Instant};
+use triply_model::CallError;
 
 use nix::errno::Errno;
 use nix::unistd::{Group, User, getgrouplist};
 use parking_lot::Mutex;
-use tonic::Status;
 
 /// As in Hadoop. The system's answer may come from a directory server.
 const FRESH_FOR: Duration = Duration::from_secs(300);
@@ -31,7 +31,7 @@ impl Groups {
         Self { configured, cached: Mutex::default() }
     }
 
-    pub async fn of(&self, user: &str) -> Result<Vec<String>, Status> {
+    pub async fn of(&self, user: &str) -> Result<Vec<String>, CallError> {
         if let Some(groups) = self.configured.get(user) {
             return Ok(groups.clone());
         }
@@ -54,7 +54,7 @@ impl Groups {
         user: &str,
         found: io::Result<Vec<String>>,
         now: Instant,
-    ) -> Result<Vec<String>, Status> {
+    ) -> Result<Vec<String>, CallError> {
         let mut cached = self.cached.lock();
         let groups = match found {
             Ok(groups) => groups,
@@ -62,7 +62,7 @@ impl Groups {
                 let problem = format!("cannot look up the groups of {user}: {cause}");
                 tracing::warn!("{problem}");
                 let last = cached.get(user).filter(|last| !last.groups.is_empty());
-                return last.map(|last| last.groups.clone()).ok_or(Status::unavailable(problem));
+                return last.map(|last| last.groups.clone()).ok_or(CallError::unavailable(problem));
             }
         };
         if cached.len() >= CACHED_USERS {

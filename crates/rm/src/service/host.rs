@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use tonic::Status;
 use triply_consensus::{Leadership, Replica, Role};
 use triply_leader::{Committed, Host, Now};
+use triply_model::CallError;
 use triply_proto::store::command::Kind;
-use triply_state::Rejection;
 
+use super::clock;
+use super::errors::from_raft;
 use super::machine::Machine;
 use super::proposer::Proposer;
-use super::{clock, refusal};
 
 #[derive(Clone)]
 pub(super) struct RaftHost {
@@ -19,12 +19,6 @@ pub(super) struct RaftHost {
 }
 
 impl Host for RaftHost {
-    type Error = Status;
-
-    fn refusal(rejection: Rejection) -> Status {
-        refusal::refusal(rejection)
-    }
-
     fn now(&self) -> Now {
         clock::now()
     }
@@ -51,16 +45,16 @@ impl Host for RaftHost {
         self.replica.is_active()
     }
 
-    async fn propose(&self, command: Kind) -> Result<Committed, Status> {
+    async fn propose(&self, command: Kind) -> Result<Committed, CallError> {
         self.proposer.commit(command.into()).await
     }
 
-    async fn post(&self, command: Kind) -> Result<(), Status> {
+    async fn post(&self, command: Kind) -> Result<(), CallError> {
         self.proposer.post(command.into()).await
     }
 
-    async fn read_barrier(&self) -> Result<(), Status> {
-        Ok(self.replica.read_barrier().await?)
+    async fn read_barrier(&self) -> Result<(), CallError> {
+        self.replica.read_barrier().await.map_err(from_raft)
     }
 }
 

@@ -7,7 +7,7 @@ use std::str::FromStr;
 
 use prost::Message;
 use tokio::sync::Semaphore;
-use tonic::Status;
+use triply_model::CallError;
 use triply_model::limits::{MESSAGE_BYTES, PAGE_ITEMS};
 
 const PAGE_BYTES: usize = 1 << 20;
@@ -32,9 +32,9 @@ pub(super) struct Page<Report> {
 }
 
 impl<Id: FromStr + ToString + Send + 'static> Paging<Id> {
-    pub fn new(size: u32, token: &str) -> Result<Self, Status> {
+    pub fn new(size: u32, token: &str) -> Result<Self, CallError> {
         let bad_token = |_| {
-            Status::invalid_argument(
+            CallError::invalid(
                 "the page token is not one of this list; send the last answer's `next_page_token`",
             )
         };
@@ -54,8 +54,8 @@ impl<Id: FromStr + ToString + Send + 'static> Paging<Id> {
     /// Runs `list` away from the threads that serve calls, since it grows with the cluster.
     pub async fn run<T: Send + 'static>(
         self,
-        list: impl FnOnce(&Self) -> Result<T, Status> + Send + 'static,
-    ) -> Result<T, Status> {
+        list: impl FnOnce(&Self) -> Result<T, CallError> + Send + 'static,
+    ) -> Result<T, CallError> {
         let permit = if self.is_whole() { WHOLE_LISTS.acquire().await.ok() } else { None };
         spawn_blocking(move || {
             // Kept here, since the work goes on if the caller hangs up.
@@ -70,7 +70,7 @@ impl<Id: FromStr + ToString + Send + 'static> Paging<Id> {
         &self,
         items: impl IntoIterator<Item = (Id, Item)>,
         mut report: impl FnMut(Item) -> Report,
-    ) -> Result<Page<Report>, Status> {
+    ) -> Result<Page<Report>, CallError> {
         let (mut reports, mut bytes) = (Vec::new(), 0);
         for (id, item) in items {
             if self.size.is_some_and(|size| reports.len() >= size || bytes >= PAGE_BYTES) {
@@ -79,7 +79,7 @@ impl<Id: FromStr + ToString + Send + 'static> Paging<Id> {
             let next = report(item);
             bytes += prost::encoding::message::encoded_len(1, &next);
             if bytes > WHOLE_BYTES {
-                return Err(Status::out_of_range(format!(
+                return Err(CallError::answer_too_large(format!(
                     "the list takes over {} MiB, which is too much for one answer; narrow it with a filter or a limit, or ask for it in pages",
                     WHOLE_BYTES >> 20
                 )));
@@ -104,21 +104,21 @@ pub(super) fn passes<T>(filter: &[T], matches: impl FnMut(&T) -> bool) -> bool {
 /// Runs a read that grows with the cluster, away from the threads that serve calls.
 pub(super) async fn spawn_blocking<T: Send + 'static>(
     read: impl FnOnce() -> T + Send + 'static,
-) -> Result<T, Status> {
-    tokio::task::spawn_blocking(read).await.map_err(|cause| Status::internal(cause.to_string()))
+) -> Result<T, CallError> {
+    tokio::task::spawn_blocking(read).await.map_err(|cause| CallError::internal(cause.to_string()))
 }
 
 #[cfg(test)]
 mod tests {
-    use tonic::Code;
+    use triply_model::ErrorKind;
 
     use super::*;
 
     /// The length of the page, and its token, for `count` items of `bytes` each.
-    fn fill(size: u32, count: u32, bytes: usize) -> Result<(usize, String), Code> {
+    fn fill(size: u32, count: u32, bytes: usize) -> Result<(usize, String), ErrorKind> {
         let items = (0..count).map(|id| (id, bytes));
         let page = Paging::new(size, "").unwrap().fill(items, |bytes| vec![0u8; bytes]);
-        page.map(|page| (page.reports.len(), page.next_token)).map_err(|status| status.code())
+        page.map(|page| (page.reports.len(), page.next_token)).map_err(|error| error.kind)
     }
 
     #[test]
@@ -133,6 +133,6 @@ mod tests {
     #[test]
     fn a_list_without_paging_is_whole_or_refused() {
         assert_eq!(fill(0, 5000, 1000), Ok((5000, String::new())));
-        assert_eq!(fill(0, 61, 1 << 20), Err(Code::OutOfRange));
+        assert_eq!(fill(0, 61, 1 << 20), Err(ErrorKind::AnswerTooLarge));
     }
 }

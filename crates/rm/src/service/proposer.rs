@@ -9,9 +9,9 @@ use futures::stream::FuturesUnordered;
 use prost::Message;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep_until};
-use tonic::Status;
 use triply_consensus::{MAX_ENTRY_BYTES, Replica, Unavailable};
 use triply_leader::{Committed, Views};
+use triply_model::CallError;
 use triply_proto::store::Command;
 use triply_proto::store::command::Kind;
 use triply_proto::v1::Caller;
@@ -19,8 +19,8 @@ use triply_state::Answer;
 
 use super::backlog::{BATCH_BYTES, Backlog, OVERHEAD_BYTES, Room, Tenant};
 use super::clock::now;
+use super::errors::from_raft;
 use super::machine::{Machine, Outcome};
-use super::refusal::refusal;
 
 /// One entry fills while another commits. More would only make each of them smaller.
 const ENTRIES_IN_FLIGHT: usize = 2;
@@ -35,7 +35,7 @@ pub(super) struct Proposer {
 }
 
 struct Receipt {
-    answer: oneshot::Sender<Result<Committed, Status>>,
+    answer: oneshot::Sender<Result<Committed, CallError>>,
     room: Room,
     due: Instant,
 }
@@ -57,19 +57,19 @@ impl Proposer {
     }
 
     /// Returns once the command that `caller` asked for has committed and been applied.
-    pub async fn propose(&self, caller: &Caller, kind: Kind) -> Result<Answer, Status> {
+    pub async fn propose(&self, caller: &Caller, kind: Kind) -> Result<Answer, CallError> {
         let (actor, stamp) = (caller.name.clone(), caller.stamp.as_ref().map(Into::into));
         let command = Command { kind: Some(kind), actor, stamp };
         Ok(self.commit(command).await?.answer)
     }
 
-    pub async fn commit(&self, command: Command) -> Result<Committed, Status> {
+    pub async fn commit(&self, command: Command) -> Result<Committed, CallError> {
         let answered = self.enqueue(command, Duration::ZERO).await?;
-        answered.await.map_err(|_| Unavailable::Interrupted)?
+        answered.await.map_err(|_| from_raft(Unavailable::Interrupted))?
     }
 
     /// For a command that nobody waits for. It shares the next entry, if one comes soon.
-    pub async fn post(&self, command: Command) -> Result<(), Status> {
+    pub async fn post(&self, command: Command) -> Result<(), CallError> {
         self.enqueue(command, LINGER).await.map(drop)
     }
 
@@ -78,17 +78,17 @@ impl Proposer {
         &self,
         command: Command,
         linger: Duration,
-    ) -> Result<oneshot::Receiver<Result<Committed, Status>>, Status> {
-        command.kind.iter().try_for_each(triply_state::limits::check).map_err(refusal)?;
+    ) -> Result<oneshot::Receiver<Result<Committed, CallError>>, CallError> {
+        command.kind.iter().try_for_each(triply_state::limits::check)?;
         let cost = command.encoded_len() + OVERHEAD_BYTES;
         if cost > MAX_ENTRY_BYTES - BATCH_BYTES {
-            return Err(Unavailable::TooLarge(cost + BATCH_BYTES).into());
+            return Err(from_raft(Unavailable::TooLarge(cost + BATCH_BYTES)));
         }
         let tenant = Tenant::of(&command, &self.views.latest());
         let room = self.backlog.enter(tenant, cost, !linger.is_zero()).await;
         let (answer, answered) = oneshot::channel();
         let receipt = Receipt { answer, room, due: Instant::now() + linger };
-        self.queue.send((command, receipt)).map_err(|_| Unavailable::NotLeader)?;
+        self.queue.send((command, receipt)).map_err(|_| from_raft(Unavailable::NotLeader))?;
         Ok(answered)
     }
 }
@@ -141,11 +141,11 @@ async fn send(replica: &Replica<Machine>, views: &Views, batch: Vec<(Command, Re
         Ok(Outcome { version, results }) => {
             for (receipt, result) in receipts.into_iter().zip(results) {
                 let committed = result.map(|answer| Committed { answer, version });
-                _ = receipt.answer.send(committed.map_err(refusal));
+                _ = receipt.answer.send(committed.map_err(CallError::from));
             }
         }
         Err(unavailable) => receipts
             .into_iter()
-            .for_each(|receipt| _ = receipt.answer.send(Err(unavailable.into()))),
+            .for_each(|receipt| _ = receipt.answer.send(Err(from_raft(unavailable)))),
     }
 }

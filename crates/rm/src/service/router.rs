@@ -3,16 +3,18 @@
 use parking_lot::Mutex;
 use prost::Message;
 use tokio::time::Instant;
+use tonic::Request;
 use tonic::metadata::BinaryMetadataValue;
 use tonic::transport::Channel;
-use tonic::{Request, Status};
 use triply_consensus::{Leadership, Member, Role};
+use triply_model::CallError;
 use triply_net::tls::Tls;
 use triply_proto::Method;
 use triply_proto::v1::Caller;
 use triply_state::Cluster;
 
-use super::refusal::relayed;
+use super::access::Access;
+use super::errors::from_leader;
 
 /// The metadata entry in which a replica names the caller of a call that it forwards.
 pub(crate) const CALLER_METADATA: &str = "triply-caller-bin";
@@ -49,20 +51,21 @@ impl Router {
         leader: &Member,
         caller: BinaryMetadataValue,
         call: &C,
-    ) -> Result<C::Response, Status> {
+        access: Access,
+    ) -> Result<C::Response, CallError> {
         let mut request = Request::new(call.clone());
         request.metadata_mut().insert_bin(CALLER_METADATA, caller);
         C::send(self.channel(leader)?, request).await.map_err(|status| {
             if triply_net::failover::is_retryable(&status) {
                 let (name, cause) = (&leader.name, status.message());
-                Status::unavailable(format!("the leader, {name}, did not answer: {cause}"))
+                CallError::unavailable(format!("the leader, {name}, did not answer: {cause}"))
             } else {
-                relayed(&status)
+                from_leader(&status, access)
             }
         })
     }
 
-    fn channel(&self, leader: &Member) -> Result<Channel, Status> {
+    fn channel(&self, leader: &Member) -> Result<Channel, CallError> {
         let mut known = self.to_leader.lock();
         if let Some((_, channel)) =
             known.as_ref().filter(|(address, _)| *address == leader.api_address)
@@ -70,7 +73,7 @@ impl Router {
             return Ok(channel.clone());
         }
         let channel = self.tls.channel(&leader.api_address, triply_net::tls::Role::Replica);
-        let channel = channel.map_err(|cause| Status::unavailable(cause.to_string()))?;
+        let channel = channel.map_err(|cause| CallError::unavailable(cause.to_string()))?;
         Ok(known.insert((leader.api_address.clone(), channel)).1.clone())
     }
 }
@@ -79,12 +82,12 @@ impl Router {
 pub(super) fn encode_caller(
     caller: &Caller,
     cluster: &Cluster,
-) -> Result<BinaryMetadataValue, Status> {
+) -> Result<BinaryMetadataValue, CallError> {
     let mut encoded = caller.encode_to_vec();
     if encoded.len() > CALLER_BYTES {
         // Below this level the leader may be of a version that would not look them up.
         if !cluster.is_at_level(2) {
-            return Err(Status::unavailable(format!(
+            return Err(CallError::unavailable(format!(
                 "{} is in so many groups that only the leader can take this call, until every replica is upgraded",
                 caller.name
             )));

@@ -4,16 +4,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{Instant, timeout};
-use tonic::{Code, Status};
 use triply_consensus::{Role, Unavailable};
 use triply_leader::LongPoll;
+use triply_model::{CallError, ErrorKind};
 use triply_proto::v1::Caller;
 use triply_state::Rejection;
 
 use super::audit;
 use super::call::{Call, Place};
+use super::errors::from_raft;
 use super::handle::Service;
-use super::refusal::refusal;
 use super::router::encode_caller;
 
 /// Hadoop's client sleeps for 15 to 45 s after its second refusal, so an election must cause none.
@@ -28,19 +28,23 @@ enum Hop {
 }
 
 impl Service {
-    /// UNAVAILABLE means that there is no leader, and that the call may or may not take effect.
-    pub async fn call<C: Call>(&self, caller: &Caller, mut call: C) -> Result<C::Response, Status> {
+    /// `Unavailable` means that there is no leader, and that the call may or may not take effect.
+    pub async fn call<C: Call>(
+        &self,
+        caller: &Caller,
+        mut call: C,
+    ) -> Result<C::Response, CallError> {
         let validated = call.validate();
         let change = call.audited();
         let dispatch = |caller| async move { call.dispatch(self, &caller).await };
         let response = match validated {
             Ok(()) => self.with_groups::<C, _>(caller, dispatch).await,
-            Err(status) => Err(status),
+            Err(error) => Err(error),
         };
-        if let (Some(change), Err(status)) = (change, &response)
-            && status.code() != Code::Unavailable
+        if let (Some(change), Err(error)) = (change, &response)
+            && error.kind != ErrorKind::Unavailable
         {
-            audit::refused(caller, &change, status);
+            audit::refused(caller, &change, error);
         }
         response
     }
@@ -50,7 +54,7 @@ impl Service {
         &self,
         caller: &Caller,
         call: C,
-    ) -> Result<C::Response, Status> {
+    ) -> Result<C::Response, CallError> {
         let route = |caller| async move { self.route_from(&caller, &call, Hop::Forwarded).await };
         self.with_groups::<C, _>(caller, route).await
     }
@@ -60,12 +64,16 @@ impl Service {
         &self,
         caller: &Caller,
         call: &C,
-    ) -> Result<C::Response, Status> {
+    ) -> Result<C::Response, CallError> {
         self.route_from(caller, call, Hop::First).await
     }
 
     /// As [`Self::route`], but waits here for news if the leader has none.
-    pub(super) async fn long_poll<C>(&self, caller: &Caller, call: C) -> Result<C::Response, Status>
+    pub(super) async fn long_poll<C>(
+        &self,
+        caller: &Caller,
+        call: C,
+    ) -> Result<C::Response, CallError>
     where
         C: Call + LongPoll<Answer = <C as triply_proto::Method>::Response>,
     {
@@ -75,9 +83,9 @@ impl Service {
     }
 
     /// Returns once this replica's state holds every write acknowledged before now.
-    pub(crate) async fn catch_up(&self) -> Result<(), Status> {
+    pub(crate) async fn catch_up(&self) -> Result<(), CallError> {
         self.retry(|_| async {
-            self.replica.read_barrier().await?;
+            self.replica.read_barrier().await.map_err(from_raft)?;
             self.check_begun()
         })
         .await
@@ -88,7 +96,7 @@ impl Service {
         caller: &Caller,
         call: &C,
         hop: Hop,
-    ) -> Result<C::Response, Status> {
+    ) -> Result<C::Response, CallError> {
         match call.place() {
             Place::Here { stale: true } => self.answer(caller, call).await,
             Place::Here { stale: false } => {
@@ -96,7 +104,7 @@ impl Service {
                 self.answer(caller, call).await
             }
             Place::Leader if hop == Hop::Forwarded && self.is_following() => {
-                Err(Unavailable::NotLeader.into())
+                Err(from_raft(Unavailable::NotLeader))
             }
             Place::Leader => self.retry(|role| self.try_leader(role, caller, call, hop)).await,
         }
@@ -108,18 +116,18 @@ impl Service {
         caller: &Caller,
         call: &C,
         hop: Hop,
-    ) -> Result<C::Response, Status> {
+    ) -> Result<C::Response, CallError> {
         match role {
             Role::Following(leader) if hop == Hop::First => {
                 let caller = encode_caller(caller, &self.view())?;
                 // Boxed, so that the leader's own calls do not each keep the room for this.
-                Box::pin(self.router.forward(&leader, caller, call)).await
+                Box::pin(self.router.forward(&leader, caller, call, C::ACCESS)).await
             }
             Role::Leading if self.is_active() => {
                 self.check_begun()?;
                 self.answer(caller, call).await
             }
-            _ => Err(Unavailable::NotLeader.into()),
+            _ => Err(from_raft(Unavailable::NotLeader)),
         }
     }
 
@@ -127,10 +135,10 @@ impl Service {
         matches!(self.replica.leadership().borrow().role, Role::Following(_))
     }
 
-    /// Repeats `attempt` under each leader until it gets an answer other than UNAVAILABLE.
-    async fn retry<T, F>(&self, attempt: impl Fn(Role) -> F) -> Result<T, Status>
+    /// Repeats `attempt` under each leader until it gets an answer other than `Unavailable`.
+    async fn retry<T, F>(&self, attempt: impl Fn(Role) -> F) -> Result<T, CallError>
     where
-        F: Future<Output = Result<T, Status>>,
+        F: Future<Output = Result<T, CallError>>,
     {
         let mut leadership = self.replica.leadership();
         let mut failing_since = None;
@@ -141,17 +149,17 @@ impl Service {
                 (now.role.clone(), now.cluster_id)
             };
             let failure = match &role {
-                Role::Leaderless if cluster_id.is_none() => Status::unavailable(
+                Role::Leaderless if cluster_id.is_none() => CallError::unavailable(
                     "this replica belongs to no cluster yet; run `triply raft bootstrap`, `add` or `replace`",
                 ),
-                Role::Leaderless => Unavailable::NoQuorum.into(),
+                Role::Leaderless => from_raft(Unavailable::NoQuorum),
                 _ => tokio::select! {
                     biased;
                     answer = attempt(role.clone()) => match answer {
-                        Err(status) if status.code() == Code::Unavailable => status,
+                        Err(error) if error.kind == ErrorKind::Unavailable => error,
                         answer => return answer,
                     },
-                    _ = leadership.wait_for(|now| now.role != role) => Unavailable::Interrupted.into(),
+                    _ = leadership.wait_for(|now| now.role != role) => from_raft(Unavailable::Interrupted),
                 },
             };
             // An attempt that took long was being served, so the timeout starts again.
@@ -169,16 +177,16 @@ impl Service {
     }
 
     /// After a restore, the state must not be served until it has taken its new incarnation.
-    fn check_begun(&self) -> Result<(), Status> {
+    fn check_begun(&self) -> Result<(), CallError> {
         let cluster_id = self.replica.leadership().borrow().cluster_id;
         if self.view().raft_cluster_id() == cluster_id {
             Ok(())
         } else {
-            Err(refusal(Rejection::NotBegun))
+            Err(Rejection::NotBegun.into())
         }
     }
 
-    async fn answer<C: Call>(&self, caller: &Caller, call: &C) -> Result<C::Response, Status> {
+    async fn answer<C: Call>(&self, caller: &Caller, call: &C) -> Result<C::Response, CallError> {
         C::ACCESS.check(caller, &self.view())?;
         call.serve(self, caller).await
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::time::Instant;
-use tonic::{Code, Status};
+use triply_model::{CallError, ErrorKind};
 use triply_proto::v1::{Caller, RequestStamp};
 
 use super::call::Call;
@@ -18,7 +18,7 @@ impl Service {
         &self,
         caller: &Caller,
         call: &C,
-    ) -> Result<C::Response, Status> {
+    ) -> Result<C::Response, CallError> {
         let received = Instant::now();
         // Without the client's id, at least this replica's own tries are known as one call.
         let stamp = caller.stamp.clone().unwrap_or_else(|| RequestStamp {
@@ -29,7 +29,7 @@ impl Service {
         loop {
             let stamp = Some(RequestStamp { writes_seen, ..stamp.clone() });
             let refusal = match self.route(&Caller { stamp, ..caller.clone() }, call).await {
-                Err(status) if status.code() == Code::Aborted => status,
+                Err(error) if error.kind == ErrorKind::Superseded => error,
                 answer => return answer,
             };
             let writes_now = self.write_count().await?;
@@ -41,7 +41,7 @@ impl Service {
     }
 
     /// Counts every change that was acknowledged before now.
-    async fn write_count(&self) -> Result<u64, Status> {
+    async fn write_count(&self) -> Result<u64, CallError> {
         self.catch_up().await?;
         Ok(self.view().write_count())
     }

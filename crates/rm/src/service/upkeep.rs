@@ -33,8 +33,8 @@ async fn propose_what_is_due(service: &Service, initial: &InitialConfig, cluster
         initial.next_command(&view, cluster_id, level, view.time(now()), rand::random)
     };
     if let Some(command) = due
-        && let Err(status) = service.proposer.commit(command.into()).await
+        && let Err(error) = service.proposer.commit(command.into()).await
     {
-        tracing::warn!("the leader's upkeep did not go through: {}", status.message());
+        tracing::warn!("the leader's upkeep did not go through: {error}");
     }
 }

@@ -7,10 +7,10 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use parking_lot::Mutex;
-use tonic::Status;
 use triply_hadoop::ipc::{Call, Credential, Exception, Handler, protocol};
 use triply_hadoop::proto::yarn::{self, NodeAction};
 use triply_hadoop::records::{each, long};
+use triply_model::CallError;
 use triply_proto::v1::{
     ApplicationId, Caller, HeartbeatRequest, HeartbeatResponse, MasterKey, NodeId, Role,
 };
@@ -129,7 +129,7 @@ impl Endpoint {
         }
         // The node forgets its news on any answer but an error.
         if (answer.acknowledged.len(), answer.acknowledged_uploads.len()) != news {
-            return Err(exception(Status::aborted("a later call has overtaken this one")));
+            return Err(exception(CallError::superseded("a later call has overtaken this one")));
         }
         self.leftovers.lock().remove(&node);
         Ok(yarn::NodeHeartbeatResponse { response_id, ..self.obey(&node, held_key, answer) })

@@ -12,8 +12,8 @@ use axum::routing::get;
 use futures::TryStreamExt;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tonic::Status;
 use triply_hadoop::rest::{Failure, parse_id};
+use triply_model::CallError;
 use triply_proto::v1::{
     ApplicationReport, ApplicationState, ContainerId, GetApplicationRequest, GetClusterRequest,
     GetQueuesRequest, ListApplicationsRequest, ListNodesRequest, NodeId, NodeState, QueueReport,
@@ -62,7 +62,12 @@ impl Visitor {
     }
 
     /// Fetches a path under a known node's `containers/ID/logs`, as this visitor.
-    async fn ask_node(&self, node: &str, container: &str, path: &[&str]) -> Result<Body, Status> {
+    async fn ask_node(
+        &self,
+        node: &str,
+        container: &str,
+        path: &[&str],
+    ) -> Result<Body, CallError> {
         let (node, container): (NodeId, ContainerId) = (parse_id(node)?, parse_id(container)?);
         let found = self
             .call(GetApplicationRequest {
@@ -75,9 +80,9 @@ impl Visitor {
             .await?;
         let holder = found.nodes.iter().find(|each| each.id == node);
         let holder = holder
-            .ok_or_else(|| Status::not_found(format!("{container} did not run on {node}")))?;
+            .ok_or_else(|| CallError::not_found(format!("{container} did not run on {node}")))?;
         let unreachable = |cause: &dyn std::fmt::Display| {
-            Status::unavailable(format!(
+            CallError::unavailable(format!(
                 "{node} gave no log ({cause}); `triply logs` also reads aggregated ones"
             ))
         };
@@ -205,7 +210,7 @@ async fn application(
         newest.drain(..newest.len().saturating_sub(skipped + PAGE as usize));
         first_page.get_or_insert(page);
     }
-    let found = first_page.ok_or_else(|| Status::internal("the answer had no page"))?;
+    let found = first_page.ok_or_else(|| CallError::internal("the answer had no page"))?;
     let (user, page) = (&found.application.user, newest.iter().rev().skip(skipped));
     Ok(Json(json!({
         "application": visitor.row(&found.application),

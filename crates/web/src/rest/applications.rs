@@ -10,8 +10,8 @@ use axum::routing::get;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tonic::Status;
 use triply_hadoop::rest::{Failure, parse_id};
+use triply_model::CallError;
 use triply_proto::v1::{
     ApplicationState, AttemptId, ContainerId, FinalStatus, GetApplicationRequest,
     KillApplicationRequest, ListApplicationsRequest, TimeRange, UpdateApplicationRequest,
@@ -56,9 +56,9 @@ struct Filter {
 }
 
 impl TryFrom<Filter> for ListApplicationsRequest {
-    type Error = Status;
+    type Error = CallError;
 
-    fn try_from(filter: Filter) -> Result<Self, Status> {
+    fn try_from(filter: Filter) -> Result<Self, CallError> {
         let names = |list| items(list).map(str::to_owned).collect();
         let range = |begin: Option<u64>, end: Option<u64>| {
             begin.or(end).map(|_| TimeRange {
@@ -95,7 +95,7 @@ async fn list(visitor: Visitor, Query(filter): Query<Filter>) -> Result<Response
         let Some(mut reports) = page.map(|page| page.applications) else { return Ok(None) };
         reports.truncate(wanted);
         let still_wanted = wanted - reports.len();
-        Ok::<_, Status>(Some((reports, (pages, still_wanted))))
+        Ok::<_, CallError>(Some((reports, (pages, still_wanted))))
     });
     let shaped = limited.map_ok(move |reports| {
         reports.iter().map(|report| shapes::application(report, &address)).collect()
@@ -136,7 +136,7 @@ async fn attempts(visitor: Visitor, Path(id): Path<String>) -> Reply {
 async fn attempt(visitor: Visitor, Path((id, attempt)): Path<(String, String)>) -> Reply {
     let (found, wanted): (_, AttemptId) = (visitor.application(&id).await?, parse_id(&attempt)?);
     let attempt = found.attempts.iter().find(|each| each.id == wanted);
-    let attempt = attempt.ok_or_else(|| Status::not_found(format!("{wanted} is not known")))?;
+    let attempt = attempt.ok_or_else(|| CallError::not_found(format!("{wanted} is not known")))?;
     Ok(Json(json!({ "appAttempt": shapes::attempt(attempt, &found.application.user) })))
 }
 
@@ -166,10 +166,10 @@ async fn container(
             return Ok(Json(json!({ "container": shape })));
         }
     }
-    Err(Status::not_found(format!("{wanted} is not known")).into())
+    Err(CallError::not_found(format!("{wanted} is not known")).into())
 }
 
-fn with_containers(id: &str) -> Result<GetApplicationRequest, Status> {
+fn with_containers(id: &str) -> Result<GetApplicationRequest, CallError> {
     Ok(GetApplicationRequest { id: parse_id(id)?, detailed: true, ..Default::default() })
 }
 
@@ -194,7 +194,7 @@ async fn kill(visitor: Visitor, Path(id): Path<String>, body: Bytes) -> Reply {
     }
     let wanted: Wanted = parse_body(&body)?;
     if ApplicationState::from_word(&wanted.state) != Some(ApplicationState::Killed) {
-        return Err(Status::invalid_argument("the only state that can be set is KILLED").into());
+        return Err(CallError::invalid("the only state that can be set is KILLED").into());
     }
     visitor.call(KillApplicationRequest { id: parse_id(&id)?, reason: wanted.diagnostics }).await?;
     state(visitor, Path(id)).await

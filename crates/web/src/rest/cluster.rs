@@ -7,9 +7,9 @@ use axum::routing::get;
 use futures::TryStreamExt;
 use serde::Deserialize;
 use serde_json::json;
-use tonic::Status;
 use triply_hadoop::rest::{Failure, parse_id};
 use triply_hadoop::view::ClusterView;
+use triply_model::CallError;
 use triply_proto::v1::{GetClusterRequest, GetQueuesRequest, ListNodesRequest, NodeState};
 
 use super::lists::long_list;
@@ -97,7 +97,9 @@ async fn node(visitor: Visitor, Path(id): Path<String>) -> Reply {
     let listed = visitor
         .call(ListNodesRequest { id: Some(parse_id(&id)?), ..ListNodesRequest::default() })
         .await?;
-    let node =
-        listed.nodes.first().ok_or_else(|| Status::not_found(format!("node {id} is not known")))?;
+    let node = listed
+        .nodes
+        .first()
+        .ok_or_else(|| CallError::not_found(format!("node {id} is not known")))?;
     Ok(Json(json!({ "node": shapes::node(node) })))
 }

@@ -5,7 +5,7 @@ use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use futures::{Stream, StreamExt, TryStreamExt, future, stream};
 use serde_json::Value;
-use tonic::Status;
+use triply_model::CallError;
 
 /// `{"apps": {"app": [...]}}` and the like, with `null` inside for an empty list, as YARN has it.
 ///
@@ -14,8 +14,8 @@ use tonic::Status;
 pub(super) async fn long_list(
     outer: &'static str,
     inner: &'static str,
-    pages: impl Stream<Item = Result<Vec<Value>, Status>> + Send + 'static,
-) -> Result<Response, Status> {
+    pages: impl Stream<Item = Result<Vec<Value>, CallError>> + Send + 'static,
+) -> Result<Response, CallError> {
     let write =
         |items: Vec<Value>| items.iter().map(Value::to_string).collect::<Vec<_>>().join(",");
     let mut pages = pages.map_ok(write).try_filter(|page| future::ready(!page.is_empty())).boxed();
@@ -36,7 +36,7 @@ mod tests {
 
     use super::*;
 
-    async fn text(pages: Vec<Result<Vec<Value>, Status>>) -> Option<String> {
+    async fn text(pages: Vec<Result<Vec<Value>, CallError>>) -> Option<String> {
         let body = long_list("apps", "app", stream::iter(pages)).await.unwrap().into_body();
         let bytes = axum::body::to_bytes(body, usize::MAX).await.ok()?;
         String::from_utf8(bytes.into()).ok()
@@ -47,6 +47,6 @@ mod tests {
         let pages = vec![Ok(vec![]), Ok(vec![json!(1), json!(2)]), Ok(vec![]), Ok(vec![json!(3)])];
         assert_eq!(text(pages).await.unwrap(), r#"{"apps":{"app":[1,2,3]}}"#);
         assert_eq!(text(vec![Ok(vec![])]).await.unwrap(), r#"{"apps":null}"#);
-        assert_eq!(text(vec![Ok(vec![json!(1)]), Err(Status::unavailable(""))]).await, None);
+        assert_eq!(text(vec![Ok(vec![json!(1)]), Err(CallError::unavailable(""))]).await, None);
     }
 }

@@ -9,9 +9,9 @@ pub(crate) mod shapes;
 mod submit;
 
 use axum::extract::DefaultBodyLimit;
-use tonic::Status;
 use triply_hadoop::rest::Failure;
-use triply_proto::limits::LAUNCH_BYTES;
+use triply_model::CallError;
+use triply_model::limits::LAUNCH_BYTES;
 
 use crate::context::Routes;
 
@@ -22,7 +22,9 @@ pub(crate) fn routes() -> Routes {
         .merge(scheduler::routes())
         .merge(submit::routes())
         .fallback(async || {
-            Failure::from(Status::not_found("Triply does not serve this part of YARN's REST API"))
+            Failure::from(CallError::not_found(
+                "Triply does not serve this part of YARN's REST API",
+            ))
         })
         .layer(DefaultBodyLimit::max(2 * LAUNCH_BYTES))
 }

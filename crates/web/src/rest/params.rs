@@ -1,7 +1,7 @@
 //! Reading requests' parameters and bodies.
 
 use serde::de::DeserializeOwned;
-use tonic::Status;
+use triply_model::CallError;
 
 /// The items of a comma-separated parameter.
 pub(super) fn items(list: &str) -> impl Iterator<Item = &str> {
@@ -12,20 +12,19 @@ pub(super) fn items(list: &str) -> impl Iterator<Item = &str> {
 pub(crate) fn states<T: Into<i32>>(
     list: &str,
     read: fn(&str) -> Option<T>,
-) -> Result<Vec<i32>, Status> {
+) -> Result<Vec<i32>, CallError> {
     const NEVER_SHOWN: [&str; 4] = ["NEW", "NEW_SAVING", "SUBMITTED", "REBOOTED"];
     let state = |word: &str| match read(word) {
         Some(state) => Ok(state.into()),
         None if NEVER_SHOWN.iter().any(|each| each.eq_ignore_ascii_case(word)) => Ok(-1),
-        None => Err(Status::invalid_argument(format!(
+        None => Err(CallError::invalid(format!(
             "{word:?} is not one of YARN's states, such as RUNNING"
         ))),
     };
     items(list).map(state).collect()
 }
 
-pub(super) fn parse_body<T: DeserializeOwned>(body: &[u8]) -> Result<T, Status> {
-    serde_json::from_slice(body).map_err(|cause| {
-        Status::invalid_argument(format!("the body is not the expected JSON: {cause}"))
-    })
+pub(super) fn parse_body<T: DeserializeOwned>(body: &[u8]) -> Result<T, CallError> {
+    serde_json::from_slice(body)
+        .map_err(|cause| CallError::invalid(format!("the body is not the expected JSON: {cause}")))
 }

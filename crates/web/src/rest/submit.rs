@@ -11,9 +11,9 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD_NO_PAD;
 use serde::Deserialize;
 use serde_json::json;
-use tonic::Status;
 use triply_hadoop::records::parse_acl;
 use triply_hadoop::rest::Failure;
+use triply_model::CallError;
 use triply_proto::v1::local_resource::{Kind, Source, Visibility};
 use triply_proto::v1::{
     ApplicationId, Launch, LocalResource, NewApplicationRequest, Resources, Submission,
@@ -122,19 +122,20 @@ struct Entry<T> {
 }
 
 impl<T> Entries<T> {
-    fn read<U>(self, read: impl Fn(T) -> Result<U, Status>) -> Result<BTreeMap<String, U>, Status> {
+    fn read<U>(
+        self,
+        read: impl Fn(T) -> Result<U, CallError>,
+    ) -> Result<BTreeMap<String, U>, CallError> {
         self.entry.into_iter().map(|Entry { key, value }| Ok((key, read(value)?))).collect()
     }
 }
 
 impl TryFrom<Context> for SubmitApplicationRequest {
-    type Error = Status;
+    type Error = CallError;
 
-    fn try_from(context: Context) -> Result<Self, Status> {
+    fn try_from(context: Context) -> Result<Self, CallError> {
         let unnamed = || {
-            Status::invalid_argument(
-                "`application-id` is missing; POST to apps/new-application for one",
-            )
+            CallError::invalid("`application-id` is missing; POST to apps/new-application for one")
         };
         let submission = Submission {
             name: context.application_name,
@@ -160,11 +161,11 @@ impl TryFrom<Context> for SubmitApplicationRequest {
 }
 
 impl TryFrom<ContainerSpec> for Launch {
-    type Error = Status;
+    type Error = CallError;
 
-    fn try_from(spec: ContainerSpec) -> Result<Self, Status> {
+    fn try_from(spec: ContainerSpec) -> Result<Self, CallError> {
         if spec.credentials.is_some() {
-            return Err(Status::invalid_argument(
+            return Err(CallError::invalid(
                 "`credentials` cannot be given over REST; submit with Hadoop's client",
             ));
         }
@@ -174,7 +175,7 @@ impl TryFrom<ContainerSpec> for Launch {
                 .decode(text.trim_end_matches('=').replace('-', "+").replace('_', "/"));
             Ok(bytes
                 .map_err(|cause| {
-                    Status::invalid_argument(format!("`service-data` is not base64: {cause}"))
+                    CallError::invalid(format!("`service-data` is not base64: {cause}"))
                 })?
                 .into())
         };
@@ -192,14 +193,14 @@ impl TryFrom<ContainerSpec> for Launch {
 }
 
 impl TryFrom<File> for LocalResource {
-    type Error = Status;
+    type Error = CallError;
 
-    fn try_from(file: File) -> Result<Self, Status> {
+    fn try_from(file: File) -> Result<Self, CallError> {
         let kind = Kind::from_str_name(&format!("KIND_{}", file.kind.to_uppercase()));
         let visibility =
             Visibility::from_str_name(&format!("VISIBILITY_{}", file.visibility.to_uppercase()));
         let (Some(kind), Some(visibility)) = (kind, visibility) else {
-            return Err(Status::invalid_argument(format!(
+            return Err(CallError::invalid(format!(
                 "{:?} needs a `type` (FILE, ARCHIVE or PATTERN) and a `visibility` (PUBLIC, PRIVATE or APPLICATION)",
                 file.resource
             )));

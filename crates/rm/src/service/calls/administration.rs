@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use futures::{StreamExt, stream};
 use tokio::task::spawn_blocking;
-use tonic::Status;
+use triply_model::CallError;
 use triply_proto::store::command::Kind;
 use triply_proto::store::{ApplySettings, ResolvedNode, SetHostLists, StoredHostLists};
 use triply_proto::v1::{
@@ -17,7 +17,6 @@ use triply_state::{Answer, HostLists, UNHEALTHY_GRACE_MS};
 use crate::service::access::Access;
 use crate::service::call::{Call, Place};
 use crate::service::handle::Service;
-use crate::service::refusal::refusal;
 use crate::site;
 
 const LOOKUPS_AT_ONCE: usize = 32;
@@ -29,7 +28,7 @@ impl Call for GetSettingsRequest {
         Place::Here { stale: false }
     }
 
-    async fn serve(&self, service: &Service, _: &Caller) -> Result<GetSettingsResponse, Status> {
+    async fn serve(&self, service: &Service, _: &Caller) -> Result<GetSettingsResponse, CallError> {
         let cluster = service.view();
         let mut settings = ClusterSettings::from(cluster.settings().clone());
         if !cluster.is_at_level(2) {
@@ -56,7 +55,7 @@ impl Call for ApplySettingsRequest {
         self,
         service: &Service,
         caller: &Caller,
-    ) -> Result<ApplySettingsResponse, Status> {
+    ) -> Result<ApplySettingsResponse, CallError> {
         service.route_stamped(caller, &self).await
     }
 
@@ -64,13 +63,13 @@ impl Call for ApplySettingsRequest {
         &self,
         service: &Service,
         caller: &Caller,
-    ) -> Result<ApplySettingsResponse, Status> {
-        service.view().require_level(2, "changing the settings").map_err(refusal)?;
+    ) -> Result<ApplySettingsResponse, CallError> {
+        service.view().require_level(2, "changing the settings")?;
         let Self { settings, expected_revision } = self.clone();
         let command = ApplySettings { settings: settings.into(), expected_revision };
         match service.proposer.propose(caller, Kind::ApplySettings(command)).await? {
             Answer::SettingsRevision(revision) => Ok(ApplySettingsResponse { revision }),
-            _ => Err(Status::internal("the state gave no revision")),
+            _ => Err(CallError::internal("the state gave no revision")),
         }
     }
 }
@@ -89,7 +88,7 @@ impl Call for RefreshQueuesRequest {
         self,
         service: &Service,
         caller: &Caller,
-    ) -> Result<ApplyQueuesResponse, Status> {
+    ) -> Result<ApplyQueuesResponse, CallError> {
         service.route_stamped(caller, &self).await
     }
 
@@ -97,7 +96,7 @@ impl Call for RefreshQueuesRequest {
         &self,
         service: &Service,
         caller: &Caller,
-    ) -> Result<ApplyQueuesResponse, Status> {
+    ) -> Result<ApplyQueuesResponse, CallError> {
         let Some(path) = service.files.queues.clone() else {
             return Err(no_file(service, "`initial_queues`, or use `triply queue apply`"));
         };
@@ -119,7 +118,7 @@ impl Call for RefreshNodesRequest {
         self,
         service: &Service,
         caller: &Caller,
-    ) -> Result<RefreshNodesResponse, Status> {
+    ) -> Result<RefreshNodesResponse, CallError> {
         service.route_stamped(caller, &self).await
     }
 
@@ -127,8 +126,8 @@ impl Call for RefreshNodesRequest {
         &self,
         service: &Service,
         caller: &Caller,
-    ) -> Result<RefreshNodesResponse, Status> {
-        service.view().require_level(2, "refreshing the host lists").map_err(refusal)?;
+    ) -> Result<RefreshNodesResponse, CallError> {
+        service.view().require_level(2, "refreshing the host lists")?;
         let files = service.files.clone();
         if !files.has_host_lists() {
             let remedy = "`excluded_nodes` or `included_nodes`, or use `triply node drain`";
@@ -180,18 +179,18 @@ async fn resolve_nodes(service: &Service) -> (Vec<ResolvedNode>, Vec<String>) {
 async fn read<T: Send + 'static, E: ToString + 'static>(
     service: &Service,
     read: impl FnOnce() -> Result<T, E> + Send + 'static,
-) -> Result<T, Status> {
+) -> Result<T, CallError> {
     let outcome = spawn_blocking(|| read().map_err(|cause| cause.to_string())).await;
-    let outcome = outcome.map_err(|cause| Status::internal(cause.to_string()))?;
+    let outcome = outcome.map_err(|cause| CallError::internal(cause.to_string()))?;
     outcome.map_err(|mut cause| {
         // The message travels in a header.
         triply_model::limits::cut(&mut cause, triply_model::limits::REMARK_BYTES / 2);
         let leader = &service.addresses.name;
-        Status::invalid_argument(format!("nothing changed; on the leader, {leader}: {cause}"))
+        CallError::invalid(format!("nothing changed; on the leader, {leader}: {cause}"))
     })
 }
 
-fn no_file(service: &Service, remedy: &str) -> Status {
+fn no_file(service: &Service, remedy: &str) -> CallError {
     let leader = &service.addresses.name;
-    Status::failed_precondition(format!("the leader, {leader}, has no file to read: set {remedy}"))
+    CallError::not_possible_now(format!("the leader, {leader}, has no file to read: set {remedy}"))
 }

@@ -4,10 +4,9 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use prost::Message;
-use tonic::Status;
 use triply_leader::View;
 use triply_model::limits::{self, REMARK_BYTES};
-use triply_model::{ApplicationId, ContainerId};
+use triply_model::{ApplicationId, CallError, ContainerId};
 use triply_proto::store::{self, UtilizationRequest};
 use triply_proto::v1::{
     ApplicationReport, Caller, GetApplicationRequest, GetApplicationResponse,
@@ -21,7 +20,6 @@ use crate::service::clock::now;
 use crate::service::handle::Service;
 use crate::service::paging::{Paging, passes, window};
 use crate::service::queue_name::QueueName;
-use crate::service::refusal::refusal;
 use crate::service::{reports, tokens};
 
 /// Saying why an application waits takes the planner's time, and may visit every node.
@@ -46,10 +44,9 @@ impl Call for GetApplicationRequest {
         &self,
         service: &Service,
         caller: &Caller,
-    ) -> Result<GetApplicationResponse, Status> {
+    ) -> Result<GetApplicationResponse, CallError> {
         let (cluster, id, viewer) = (service.view(), self.id.into(), store::Caller::from(caller));
-        let application =
-            cluster.application(id).ok_or_else(|| refusal(Rejection::UnknownApplication(id)))?;
+        let application = cluster.application(id).ok_or(Rejection::UnknownApplication(id))?;
         let mut response = GetApplicationResponse {
             application: report(&cluster, application, &viewer),
             ..GetApplicationResponse::default()
@@ -103,7 +100,7 @@ impl Call for ListApplicationsRequest {
         &self,
         service: &Service,
         caller: &Caller,
-    ) -> Result<ListApplicationsResponse, Status> {
+    ) -> Result<ListApplicationsResponse, CallError> {
         let (request, view, viewer) = (self.clone(), service.view(), store::Caller::from(caller));
         let paging = Paging::new(self.page_size, &self.page_token)?;
         let (mut response, waiting) =
@@ -152,7 +149,7 @@ fn list(
     request: &ListApplicationsRequest,
     paging: &Paging<ApplicationId>,
     caller: &store::Caller,
-) -> Result<(ListApplicationsResponse, BTreeSet<ApplicationId>), Status> {
+) -> Result<(ListApplicationsResponse, BTreeSet<ApplicationId>), CallError> {
     let search = request.search.trim().to_lowercase();
     let queues: Vec<_> = request.queues.iter().map(|name| QueueName::resolve(view, name)).collect();
     let matching: Vec<_> =
@@ -204,10 +201,9 @@ fn add_details(
     response: &mut GetApplicationResponse,
     cluster: &Cluster,
     paging: &Paging<ContainerId>,
-) -> Result<(), Status> {
+) -> Result<(), CallError> {
     let id = response.application.id.into();
-    let application =
-        cluster.application(id).ok_or_else(|| refusal(Rejection::UnknownApplication(id)))?;
+    let application = cluster.application(id).ok_or(Rejection::UnknownApplication(id))?;
     let ended = application.ended.iter().map(|ended| (&*ended.container, Some(ended)));
     let live = application.containers.iter().map(|container| (container, None));
     let wanted =

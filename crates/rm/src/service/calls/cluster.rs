@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use tonic::Status;
-use triply_model::{NodeId, NodeState, Resources};
+use triply_model::{CallError, NodeId, NodeState, Resources};
 use triply_proto::store::command::Kind;
 use triply_proto::store::{self, ApplicationState, UtilizationRequest};
 use triply_proto::v1::{
@@ -29,7 +28,7 @@ impl Call for GetClusterRequest {
         Place::Here { stale: self.stale }
     }
 
-    async fn serve(&self, service: &Service, _: &Caller) -> Result<GetClusterResponse, Status> {
+    async fn serve(&self, service: &Service, _: &Caller) -> Result<GetClusterResponse, CallError> {
         let cluster = service.view();
         Ok(GetClusterResponse {
             replicas: service.replica_addresses(),
@@ -80,7 +79,7 @@ impl Call for ListNodesRequest {
         Place::Here { stale: self.stale }
     }
 
-    async fn serve(&self, service: &Service, _: &Caller) -> Result<ListNodesResponse, Status> {
+    async fn serve(&self, service: &Service, _: &Caller) -> Result<ListNodesResponse, CallError> {
         let (request, cluster) = (self.clone(), service.view());
         let paging = Paging::new(self.page_size, &self.page_token)?;
         let (nodes, mut response) =
@@ -100,7 +99,7 @@ fn list_nodes(
     cluster: &Cluster,
     request: &ListNodesRequest,
     paging: &Paging<NodeId>,
-) -> Result<(Vec<u32>, ListNodesResponse), Status> {
+) -> Result<(Vec<u32>, ListNodesResponse), CallError> {
     let search = request.search.trim().to_lowercase();
     let id = request.id.as_ref().map(NodeId::from);
     let found = |node: &Node| {
@@ -133,11 +132,11 @@ impl Call for UpdateNodeRequest {
         Some(store::UpdateNodeRequest::from(self).change())
     }
 
-    async fn dispatch(self, service: &Service, caller: &Caller) -> Result<Done, Status> {
+    async fn dispatch(self, service: &Service, caller: &Caller) -> Result<Done, CallError> {
         service.route_stamped(caller, &self).await
     }
 
-    async fn serve(&self, service: &Service, caller: &Caller) -> Result<Done, Status> {
+    async fn serve(&self, service: &Service, caller: &Caller) -> Result<Done, CallError> {
         service.proposer.propose(caller, Kind::UpdateNode(self.into())).await?;
         Ok(Done {})
     }
@@ -150,11 +149,15 @@ impl Call for GetQueuesRequest {
         Place::Here { stale: self.stale }
     }
 
-    async fn serve(&self, service: &Service, caller: &Caller) -> Result<GetQueuesResponse, Status> {
+    async fn serve(
+        &self,
+        service: &Service,
+        caller: &Caller,
+    ) -> Result<GetQueuesResponse, CallError> {
         let report = service.read_scheduler(caller, QUEUES_TIMEOUT, |scheduler, cluster| {
             (cluster.queues().clone(), cluster.queue_revision(), scheduler.queue_reports(cluster))
         });
-        let silence = || Status::unavailable("this replica's scheduler is not answering");
+        let silence = || CallError::unavailable("this replica's scheduler is not answering");
         // The planner's thread is spared the copying of the configuration.
         let (queues, revision, reported) = report.await.ok_or_else(silence)?;
         Ok(GetQueuesResponse {
@@ -176,7 +179,7 @@ impl Call for ApplyQueuesRequest {
         self,
         service: &Service,
         caller: &Caller,
-    ) -> Result<ApplyQueuesResponse, Status> {
+    ) -> Result<ApplyQueuesResponse, CallError> {
         service.route_stamped(caller, &self).await
     }
 
@@ -184,10 +187,10 @@ impl Call for ApplyQueuesRequest {
         &self,
         service: &Service,
         caller: &Caller,
-    ) -> Result<ApplyQueuesResponse, Status> {
+    ) -> Result<ApplyQueuesResponse, CallError> {
         let request = store::ApplyQueuesRequest::from(self);
         triply_state::queues::check_limits(&request.config)
-            .map_err(|too_large| Status::invalid_argument(too_large.to_string()))?;
+            .map_err(|too_large| CallError::invalid(too_large.to_string()))?;
         let level = triply_state::level_of_queues(&request.config);
         service
             .calls
@@ -195,7 +198,7 @@ impl Call for ApplyQueuesRequest {
             .await?;
         match service.proposer.propose(caller, Kind::ApplyQueues(request)).await? {
             Answer::QueueRevision(revision) => Ok(ApplyQueuesResponse { revision }),
-            _ => Err(Status::internal("the state gave no revision")),
+            _ => Err(CallError::internal("the state gave no revision")),
         }
     }
 }

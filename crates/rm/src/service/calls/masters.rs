@@ -1,9 +1,8 @@
 //! Calls from ApplicationMasters.
 
-use tonic::Status;
 use triply_leader::Delivery;
-use triply_model::AttemptId;
 use triply_model::limits::{self, DIAGNOSTICS_BYTES};
+use triply_model::{AttemptId, CallError};
 use triply_proto::store::command::Kind;
 use triply_proto::store::{self, Finish};
 use triply_proto::v1::{
@@ -16,7 +15,6 @@ use crate::service::access::Access;
 use crate::service::audit::Audited;
 use crate::service::call::Call;
 use crate::service::handle::Service;
-use crate::service::refusal::refusal;
 use crate::service::reports;
 use crate::service::tokens::{self, TokenBatch};
 
@@ -34,12 +32,12 @@ impl Call for RegisterMasterRequest {
         &self,
         service: &Service,
         caller: &Caller,
-    ) -> Result<RegisterMasterResponse, Status> {
+    ) -> Result<RegisterMasterResponse, CallError> {
         let attempt = attempt_of(caller);
         service.calls.register(attempt, self.clone()).await?;
 
         let view = service.view();
-        let (application, _) = view.session(attempt).map_err(refusal)?;
+        let (application, _) = view.session(attempt)?;
         let earlier = application.containers.iter().filter(|each| each.id.attempt != attempt);
         let running = earlier.filter(|each| each.stopping.is_none());
         let mut batch = TokenBatch::new(&view, application);
@@ -58,24 +56,28 @@ impl Call for RegisterMasterRequest {
 impl Call for AllocateRequest {
     const ACCESS: Access = Access::Master;
 
-    fn validate(&mut self) -> Result<(), Status> {
-        Cluster::check_allocate(&(&*self).into()).map_err(refusal)
+    fn validate(&mut self) -> Result<(), CallError> {
+        Cluster::check_allocate(&(&*self).into()).map_err(CallError::from)
     }
 
     async fn dispatch(
         self,
         service: &Service,
         caller: &Caller,
-    ) -> Result<AllocateResponse, Status> {
+    ) -> Result<AllocateResponse, CallError> {
         service.long_poll(caller, self).await
     }
 
-    async fn serve(&self, service: &Service, caller: &Caller) -> Result<AllocateResponse, Status> {
+    async fn serve(
+        &self,
+        service: &Service,
+        caller: &Caller,
+    ) -> Result<AllocateResponse, CallError> {
         let attempt = attempt_of(caller);
         let Delivery { view, mut response, granted, updated_nodes } =
             service.calls.allocate(attempt, self, EVENTS_PER_ANSWER).await?;
 
-        let (application, _) = view.session(attempt).map_err(refusal)?;
+        let (application, _) = view.session(attempt)?;
         let mut batch = TokenBatch::new(&view, application);
         response.granted = granted.iter().filter_map(|each| batch.grant(each)).collect();
         if caller.key_id != view.keys().signing().id {
@@ -95,7 +97,7 @@ impl Call for AllocateRequest {
 impl Call for FinishMasterRequest {
     const ACCESS: Access = Access::Master;
 
-    fn validate(&mut self) -> Result<(), Status> {
+    fn validate(&mut self) -> Result<(), CallError> {
         limits::cut(&mut self.diagnostics, DIAGNOSTICS_BYTES);
         Ok(())
     }
@@ -104,7 +106,7 @@ impl Call for FinishMasterRequest {
         Some(store::FinishMasterRequest::from(self).change())
     }
 
-    async fn serve(&self, service: &Service, caller: &Caller) -> Result<Done, Status> {
+    async fn serve(&self, service: &Service, caller: &Caller) -> Result<Done, CallError> {
         let finish = Finish { attempt: attempt_of(caller).into(), request: self.into() };
         service.proposer.propose(caller, Kind::Finish(finish)).await?;
         Ok(Done {})

@@ -1,7 +1,7 @@
 //! Calls that start, change and end applications.
 
 use prost::Message;
-use tonic::Status;
+use triply_model::CallError;
 use triply_model::limits::{self, REMARK_BYTES};
 use triply_proto::store::command::Kind;
 use triply_proto::store::{self, Kill, Submit, Update};
@@ -15,7 +15,6 @@ use crate::service::access::Access;
 use crate::service::audit::{self, Audited};
 use crate::service::call::Call;
 use crate::service::handle::Service;
-use crate::service::refusal::refusal;
 
 impl Call for NewApplicationRequest {
     const ACCESS: Access = Access::Person;
@@ -24,12 +23,12 @@ impl Call for NewApplicationRequest {
         &self,
         service: &Service,
         caller: &Caller,
-    ) -> Result<NewApplicationResponse, Status> {
+    ) -> Result<NewApplicationResponse, CallError> {
         let _admitted = service.proposer.backlog.admit_new_work(&caller.name, 0)?;
         let Answer::Issued(id) =
             service.proposer.propose(caller, Kind::NewApplication(self.into())).await?
         else {
-            return Err(Status::internal("the state issued no id"));
+            return Err(CallError::internal("the state issued no id"));
         };
         Ok(NewApplicationResponse {
             id: id.into(),
@@ -43,15 +42,15 @@ impl Call for SubmitApplicationRequest {
     /// They may choose the queue.
     const NEEDS_GROUPS: bool = true;
 
-    fn validate(&mut self) -> Result<(), Status> {
-        Cluster::check_submission(&(&*self).into()).map_err(refusal)
+    fn validate(&mut self) -> Result<(), CallError> {
+        Cluster::check_submission(&(&*self).into()).map_err(CallError::from)
     }
 
     fn audited(&self) -> Option<String> {
         Some(audit::submission(self.id.into()))
     }
 
-    async fn serve(&self, service: &Service, caller: &Caller) -> Result<Done, Status> {
+    async fn serve(&self, service: &Service, caller: &Caller) -> Result<Done, CallError> {
         // A repeat must not be told that it was shed.
         let is_new = service.view().application(self.id.into()).is_none();
         let admit = || service.proposer.backlog.admit_new_work(&caller.name, self.encoded_len());
@@ -68,7 +67,7 @@ impl Call for SubmitApplicationRequest {
 impl Call for KillApplicationRequest {
     const ACCESS: Access = Access::Person;
 
-    fn validate(&mut self) -> Result<(), Status> {
+    fn validate(&mut self) -> Result<(), CallError> {
         limits::cut(&mut self.reason, REMARK_BYTES);
         Ok(())
     }
@@ -77,7 +76,7 @@ impl Call for KillApplicationRequest {
         Some(store::KillApplicationRequest::from(self).change())
     }
 
-    async fn serve(&self, service: &Service, caller: &Caller) -> Result<Done, Status> {
+    async fn serve(&self, service: &Service, caller: &Caller) -> Result<Done, CallError> {
         service
             .proposer
             .propose(caller, Kind::Kill(Kill { caller: caller.into(), request: self.into() }))
@@ -89,7 +88,7 @@ impl Call for KillApplicationRequest {
 impl Call for UpdateApplicationRequest {
     const ACCESS: Access = Access::Person;
 
-    fn validate(&mut self) -> Result<(), Status> {
+    fn validate(&mut self) -> Result<(), CallError> {
         self.queue.iter_mut().for_each(|queue| limits::cut(queue, REMARK_BYTES));
         Ok(())
     }
@@ -98,11 +97,11 @@ impl Call for UpdateApplicationRequest {
         Some(store::UpdateApplicationRequest::from(self).change())
     }
 
-    async fn dispatch(self, service: &Service, caller: &Caller) -> Result<Done, Status> {
+    async fn dispatch(self, service: &Service, caller: &Caller) -> Result<Done, CallError> {
         service.route_stamped(caller, &self).await
     }
 
-    async fn serve(&self, service: &Service, caller: &Caller) -> Result<Done, Status> {
+    async fn serve(&self, service: &Service, caller: &Caller) -> Result<Done, CallError> {
         service
             .proposer
             .propose(caller, Kind::Update(Update { caller: caller.into(), request: self.into() }))

@@ -1,9 +1,8 @@
 //! A node's heartbeat.
 
-use tonic::Status;
 use triply_leader::{Orders, View};
 use triply_model::time::WallTime;
-use triply_model::{Capabilities, ContainerId, Exit};
+use triply_model::{CallError, Capabilities, ContainerId, Exit};
 use triply_proto::v1::{
     Caller, HeartbeatRequest, HeartbeatResponse, Launch, LaunchOrder, Role, StopOrder,
 };
@@ -13,7 +12,6 @@ use crate::service::access::Access;
 use crate::service::call::Call;
 use crate::service::clock::now;
 use crate::service::handle::Service;
-use crate::service::refusal::refusal;
 use crate::service::tokens;
 
 /// Their launch contexts may be megabytes each. The rest follow in the next answer.
@@ -26,10 +24,10 @@ impl Call for HeartbeatRequest {
         mut self,
         service: &Service,
         caller: &Caller,
-    ) -> Result<HeartbeatResponse, Status> {
+    ) -> Result<HeartbeatResponse, CallError> {
         // Anyone else is refused where the call is served, and must cause no look-up.
         if caller.role() == Role::Node {
-            let lookup = service.locator.prepare(&service.view(), &mut self).map_err(refusal)?;
+            let lookup = service.locator.prepare(&service.view(), &mut self)?;
             if let Some(lookup) = lookup {
                 lookup.complete(&mut self).await;
             }
@@ -37,7 +35,11 @@ impl Call for HeartbeatRequest {
         service.long_poll(caller, self).await
     }
 
-    async fn serve(&self, service: &Service, caller: &Caller) -> Result<HeartbeatResponse, Status> {
+    async fn serve(
+        &self,
+        service: &Service,
+        caller: &Caller,
+    ) -> Result<HeartbeatResponse, CallError> {
         let respond = |view: &View, node: &Node, orders: Orders| {
             let has_keys = self.key_id == Some(view.keys().newest().id);
             // A stock node's masters are started by its replica, which signs in with the node's keys.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tokio::time::timeout;
-use tonic::Status;
+use triply_model::CallError;
 use triply_proto::store::{Utilization, UtilizationRequest};
 use triply_proto::v1::{Caller, Role};
 
@@ -32,7 +32,7 @@ impl Service {
 impl Call for UtilizationRequest {
     const ACCESS: Access = Access::Replica;
 
-    async fn serve(&self, service: &Service, _: &Caller) -> Result<Utilization, Status> {
+    async fn serve(&self, service: &Service, _: &Caller) -> Result<Utilization, CallError> {
         Ok(service.calls.utilization(self))
     }
 }
