@@ -36,7 +36,7 @@ impl PendingAsk {
             return None;
         }
         let gang = app.submission.gang.as_ref();
-        let gang = gang.filter(|gang| gang.count > 0 && app.partition == app.master_partition());
+        let gang = gang.filter(|gang| gang.count > 0 && app.partition == app.master_partition);
         Some(Self {
             key: None,
             size: app.master_size.clone(),

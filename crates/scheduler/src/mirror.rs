@@ -11,9 +11,9 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use slab::Slab;
-use triply_model::{ApplicationId, AttemptId};
+use triply_model::{ApplicationId, AttemptId, Label};
 use triply_proto::store::DemandKey;
-use triply_state::{Application, Cluster, Demand, NodeNumber, same_label};
+use triply_state::{Application, Cluster, Demand, NodeNumber};
 
 use crate::asks::PendingAsk;
 use crate::bounds::{Account, Accounts, Bound, Bounds};
@@ -31,7 +31,7 @@ pub struct Mirror {
     tree: Tree,
     /// One more for each label that a present node has.
     partitions: Slab<Partition>,
-    labels: BTreeMap<String, Label>,
+    labels: BTreeMap<Label, LabelledNodes>,
     /// Of each present node, schedulable or not.
     node_partitions: HashMap<NodeNumber, PartitionId>,
     members: HashMap<ApplicationId, Member>,
@@ -45,7 +45,7 @@ pub struct Mirror {
 }
 
 #[derive(Clone, Debug)]
-struct Label {
+struct LabelledNodes {
     partition: PartitionId,
     nodes: usize,
 }
@@ -82,7 +82,7 @@ impl Mirror {
     pub fn new(cluster: &Cluster, bounds: Bounds) -> Self {
         let tree = Tree::new(cluster.queues());
         let mut mirror = Self {
-            partitions: Slab::from_iter([(UNLABELLED, Partition::new("", &tree))]),
+            partitions: Slab::from_iter([(UNLABELLED, Partition::new(Label::NONE, &tree))]),
             tree,
             labels: BTreeMap::new(),
             node_partitions: HashMap::default(),
@@ -214,7 +214,7 @@ impl Mirror {
         self.partitions[*id].nodes_mut().update(number, |_| node.free())
     }
 
-    fn join_label(&mut self, cluster: &Cluster, label: &str) -> PartitionId {
+    fn join_label(&mut self, cluster: &Cluster, label: &Label) -> PartitionId {
         if label.is_empty() {
             return UNLABELLED;
         }
@@ -223,14 +223,13 @@ impl Mirror {
             return known.partition;
         }
         let partition = self.partitions.insert(Partition::new(label, &self.tree));
-        self.labels.insert(label.to_owned(), Label { partition, nodes: 1 });
+        self.labels.insert(label.clone(), LabelledNodes { partition, nodes: 1 });
         // Asks for this label had no partition to wait in.
         for app in cluster.live_applications() {
-            let waiting = app.demands().filter(|(_, demand)| demand.partition == label);
+            let waiting = app.demands().filter(|(_, demand)| demand.partition == *label);
             let keys: Vec<_> = waiting.map(|(key, _)| key.clone()).collect();
-            let is_concerned = !keys.is_empty()
-                || app.master_partition() == label
-                || app.held.get(label).is_some();
+            let is_concerned =
+                !keys.is_empty() || app.master_partition == *label || app.held.get(label).is_some();
             if is_concerned && self.members.contains_key(&app.id) {
                 self.read_application(cluster, app.id, keys, Cause::Asked);
             }
@@ -336,8 +335,8 @@ impl Mirror {
         let master = PendingAsk::of_master(app);
 
         let of_demands =
-            demands.iter().filter_map(|(_, demand)| demand.map(|each| each.partition.as_str()));
-        let of_master = master.is_some().then(|| app.master_partition());
+            demands.iter().filter_map(|(_, demand)| demand.map(|each| &each.partition));
+        let of_master = master.is_some().then_some(&app.master_partition);
         for label in app.held.iter().map(|(label, _)| label).chain(of_master).chain(of_demands) {
             let id = if label.is_empty() {
                 Some(UNLABELLED)
@@ -353,10 +352,10 @@ impl Mirror {
         let mut changed = false;
         member.slots.retain(|&(id, slot)| {
             let partition = &mut partitions[id];
-            let label = partition.label().to_owned();
-            let master = master.clone().filter(|_| same_label(app.master_partition(), &label));
+            let label = partition.label().clone();
+            let master = master.clone().filter(|_| app.master_partition == label);
             let tasks = demands.iter().map(|&(key, demand)| {
-                let here = demand.filter(|demand| same_label(&demand.partition, &label));
+                let here = demand.filter(|demand| demand.partition == label);
                 (Some(key.clone()), here.map(|demand| PendingAsk::of_demand(key, demand)))
             });
             let (summary, asks) =

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use triply_model::{Capabilities, Resources};
+use triply_model::{Capabilities, Label, Resources};
 use triply_state::{Constraints, Node, NodeNumber, NodeTraits, feasible};
 
 use crate::budget::Work;
@@ -33,7 +33,7 @@ pub struct SchedulerNode {
     pub number: NodeNumber,
     pub host: Arc<str>,
     pub rack: Arc<str>,
-    label: String,
+    label: Label,
     capabilities: Capabilities,
     pub capacity: Resources,
     /// Without vcores unless they count.
@@ -164,7 +164,7 @@ impl Nodes {
             number: node.number,
             host: host.into(),
             rack: rack.into(),
-            label: label.to_owned(),
+            label: label.clone(),
             capabilities,
             capacity: node.capacity().clone(),
             free: self.counted(node.free()),

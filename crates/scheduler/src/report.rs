@@ -181,7 +181,7 @@ fn by_label(mirror: &Mirror, cluster: &Cluster, id: QueueId) -> BTreeMap<String,
             allocated: usage.used.clone(),
             pending: usage.pending.clone(),
         };
-        (partition.label().to_owned(), report)
+        (partition.label().to_string(), report)
     });
     each.collect()
 }

@@ -1,7 +1,7 @@
 //! What the scheduler copies of one application for one partition, apart from its asks.
 
-use triply_model::{AttemptId, Capabilities, Resources};
-use triply_state::{Application, Cluster, same_label};
+use triply_model::{AttemptId, Capabilities, Label, Resources};
+use triply_state::{Application, Cluster};
 
 /// Reading one takes the same time however much the application asks for or holds.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -19,9 +19,9 @@ pub struct Summary {
 }
 
 impl Summary {
-    pub fn read(cluster: &Cluster, app: &Application, label: &str) -> Self {
+    pub fn read(cluster: &Cluster, app: &Application, label: &Label) -> Self {
         let held = app.held.get(label).cloned().unwrap_or_default();
-        let holds_elsewhere = app.held.iter().any(|(other, _)| !same_label(other, label));
+        let holds_elsewhere = app.held.iter().any(|(other, _)| other != label);
         let is_here = |number| cluster.node(number).is_some_and(|node| node.partition() == label);
         let master = app.attempt.master.filter(|(_, node)| !holds_elsewhere || is_here(*node));
         let master = master.and_then(|(id, _)| cluster.container(id));

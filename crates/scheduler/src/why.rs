@@ -1,6 +1,6 @@
 //! Why an application waits: which limit, its setting, and the figures.
 
-use triply_model::{NodeState, Resources};
+use triply_model::{Label, NodeState, Resources};
 use triply_proto::store::SchedulingPolicy;
 use triply_state::queues::{Factor, Percent};
 use triply_state::{Application, Cluster, Constraints, Infeasible, MAX_GANG, Node, feasible};
@@ -70,9 +70,9 @@ fn subject(ask: &PendingAsk) -> String {
     }
 }
 
-fn no_nodes(cluster: &Cluster, label: &str) -> String {
+fn no_nodes(cluster: &Cluster, label: &Label) -> String {
     let nodes: Vec<&Node> = cluster.nodes().filter(|node| node.partition() == label).collect();
-    let those = match (label, cluster.nodes().any(|node| !node.partition().is_empty())) {
+    let those = match (label.as_str(), cluster.nodes().any(|node| !node.partition().is_empty())) {
         ("", false) => "nodes".to_owned(),
         ("", true) => "nodes without a label".to_owned(),
         _ => format!("nodes labelled {label}"),

@@ -119,7 +119,7 @@ impl Cluster {
             || settings.default_label.as_deref() == Some(label)
             || settings.labels.iter().flat_map(|access| &access.names).any(|name| name == label);
         let has_no_nodes = self.nodes().next().is_none();
-        if is_named || has_no_nodes || self.nodes().any(|node| node.partition() == label) {
+        if is_named || has_no_nodes || self.nodes().any(|node| node.partition().as_str() == label) {
             Ok(())
         } else {
             Err(Rejection::UnknownLabel(label.to_owned()))

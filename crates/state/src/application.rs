@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use imbl::OrdSet;
 use triply_model::time::ClusterTime;
-use triply_model::{ApplicationId, AttemptId, ContainerId, Reason, Resources};
+use triply_model::{ApplicationId, AttemptId, ContainerId, Label, Reason, Resources};
 use triply_proto::store::{
     Accrued, ApplicationState, AttemptState, DemandKey, FinalStatus, Launch, MasterEndpoint,
     Submission,
@@ -30,7 +30,9 @@ pub struct Application {
     pub queue: QueuePath,
     pub priority: i32,
     /// The node label of asks that name none.
-    pub partition: String,
+    pub partition: Label,
+    /// That of its master.
+    pub master_partition: Label,
     pub submitted_ms: u64,
     /// The same moment, on the cluster's clock.
     pub submitted: ClusterTime,
@@ -121,10 +123,6 @@ impl Application {
     /// Its present attempt waits for the master's container.
     pub fn wants_master(&self) -> bool {
         self.attempt.state == AttemptState::Scheduled
-    }
-
-    pub fn master_partition(&self) -> &str {
-        self.submission.master_partition.as_ref().unwrap_or(&self.partition)
     }
 
     /// Its master's open demands, in the order in which they are served.

@@ -2,22 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use triply_model::Resources;
+use triply_model::{Label, Resources};
 
 use crate::always;
-
-/// As `==`, but quick for the usual label, the empty one. An empty string points at no page, which
-/// on AVX-512 costs the C library's comparison hundreds of cycles.
-pub fn same_label(one: &str, other: &str) -> bool {
-    one.len() == other.len() && one.bytes().eq(other.bytes())
-}
 
 /// A label whose sum is zero is not listed.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ByLabel {
     /// Nearly everything is here, and so needs no allocation and no comparison of strings.
     unlabelled: Resources,
-    labelled: BTreeMap<String, Resources>,
+    labelled: BTreeMap<Label, Resources>,
 }
 
 impl ByLabel {
@@ -26,9 +20,8 @@ impl ByLabel {
         (!sum.is_zero()).then_some(sum)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (&str, &Resources)> {
-        let labelled = self.labelled.iter().map(|(label, sum)| (label.as_str(), sum));
-        self.get("").map(|sum| ("", sum)).into_iter().chain(labelled)
+    pub fn iter(&self) -> impl Iterator<Item = (&Label, &Resources)> {
+        self.get("").map(|sum| (Label::NONE, sum)).into_iter().chain(&self.labelled)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -39,22 +32,22 @@ impl ByLabel {
         self.labelled.values().fold(self.unlabelled.clone(), |total, sum| &total + sum)
     }
 
-    pub(crate) fn add(&mut self, label: &str, size: &Resources) {
+    pub(crate) fn add(&mut self, label: &Label, size: &Resources) {
         self.change(label, |sum| *sum += size);
     }
 
-    pub(crate) fn subtract(&mut self, label: &str, size: &Resources) {
+    pub(crate) fn subtract(&mut self, label: &Label, size: &Resources) {
         self.change(label, |sum| {
-            always!(size.fits_in(sum, true), "{size} is taken from {sum}, under label {label:?}");
+            always!(size.fits_in(sum, true), "{size} is taken from {sum}, under label `{label}`");
             *sum -= size;
         });
     }
 
-    fn change(&mut self, label: &str, change: impl FnOnce(&mut Resources)) {
+    fn change(&mut self, label: &Label, change: impl FnOnce(&mut Resources)) {
         if label.is_empty() {
             return change(&mut self.unlabelled);
         }
-        let sum = self.labelled.entry(label.to_owned()).or_default();
+        let sum = self.labelled.entry(label.clone()).or_default();
         change(sum);
         if sum.is_zero() {
             self.labelled.remove(label);

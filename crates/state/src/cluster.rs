@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet, Vector};
 use triply_model::time::ClusterTime;
-use triply_model::{ApplicationId, AttemptId, ContainerId, NodeId, Resources};
+use triply_model::{ApplicationId, AttemptId, ContainerId, Label, NodeId, Resources};
 use triply_proto::store::{ApplicationCounts, Caller, Role, Settings};
 
 use crate::node_table::NodeTable;
@@ -150,7 +150,7 @@ impl Cluster {
     }
 
     /// The capacity of the usable nodes, by label.
-    pub fn partitions(&self) -> impl Iterator<Item = (&str, &Resources)> {
+    pub fn partitions(&self) -> impl Iterator<Item = (&Label, &Resources)> {
         self.partitions.iter()
     }
 

@@ -1,7 +1,7 @@
 //! What an ApplicationMaster still wants.
 
 use imbl::OrdMap;
-use triply_model::Resources;
+use triply_model::{Label, Resources};
 use triply_proto::store::{DemandKey, LocationRequest};
 
 /// The location that stands for any node.
@@ -24,7 +24,7 @@ pub struct Demand {
     pub anywhere: LocationRequest,
     /// Where part of the total would best run, by host or by rack.
     pub places: OrdMap<String, LocationRequest>,
-    pub partition: String,
+    pub partition: Label,
     pub gang: bool,
 }
 

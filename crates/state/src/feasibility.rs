@@ -4,15 +4,15 @@
 //! it, and `triply app why` words its verdicts.
 
 use imbl::OrdSet;
-use triply_model::Capabilities;
+use triply_model::{Capabilities, Label};
 
 use crate::queues::may_use;
-use crate::{Application, Cluster, Demand, Node, same_label};
+use crate::{Application, Cluster, Demand, Node};
 
 /// What an ask requires of a node.
 #[derive(Clone, Copy, Debug)]
 pub struct Constraints<'a> {
-    pub label: &'a str,
+    pub label: &'a Label,
     /// The application's queue may use that label.
     pub may_use_label: bool,
     pub needs: Capabilities,
@@ -26,7 +26,7 @@ pub struct Constraints<'a> {
 pub struct NodeTraits<'a> {
     pub host: &'a str,
     pub rack: &'a str,
-    pub label: &'a str,
+    pub label: &'a Label,
     pub capabilities: Capabilities,
 }
 
@@ -43,7 +43,7 @@ pub enum Infeasible {
 pub fn feasible(ask: &Constraints, node: &NodeTraits) -> Result<(), Infeasible> {
     let is_listed =
         |places: &OrdSet<String>| places.contains(node.host) || places.contains(node.rack);
-    if !same_label(ask.label, node.label) {
+    if ask.label != node.label {
         Err(Infeasible::OtherLabel)
     } else if !ask.may_use_label {
         Err(Infeasible::LabelDenied)
@@ -72,7 +72,7 @@ impl Cluster {
         application: &'a Application,
         demand: Option<&'a Demand>,
     ) -> Constraints<'a> {
-        let label = demand.map_or(application.master_partition(), |demand| &demand.partition);
+        let label = demand.map_or(&application.master_partition, |demand| &demand.partition);
         Constraints {
             label,
             may_use_label: label.is_empty()

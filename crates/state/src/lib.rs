@@ -37,7 +37,7 @@ mod snapshot;
 
 pub use application::{Application, Attempt, Outcome, Session};
 pub use apply::{Answer, Applied, UNHEALTHY_GRACE_MS};
-pub use by_label::{ByLabel, same_label};
+pub use by_label::ByLabel;
 pub use change::Change;
 pub use cluster::Cluster;
 pub use container::{Container, Containers, Ended};

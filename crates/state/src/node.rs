@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use imbl::OrdMap;
 use triply_model::time::ClusterTime;
-use triply_model::{Capabilities, ContainerId, ContainerState, NodeId, NodeState, Resources};
+use triply_model::{
+    Capabilities, ContainerId, ContainerState, Label, NodeId, NodeState, Resources,
+};
 use triply_proto::store::{self, NodeMode, NodeNews, NodeSpec, Presence};
 
 use crate::{NodeNumber, RunningApplications, sequence};
@@ -35,6 +37,8 @@ pub struct Node {
 
     /// Invariant: it is `assigned_capacity`, or else the spec's.
     pub(crate) capacity: Resources,
+    /// Invariant: it is `assigned_partition`, or else the spec's.
+    pub(crate) partition: Label,
     /// Invariant: the sum of its containers' sizes. It exceeds the capacity only if that was lowered.
     pub allocated: Resources,
     /// Each with its state, so that a heartbeat need not look them up.
@@ -58,13 +62,14 @@ impl Node {
     /// A node that has yet to be heard from.
     pub(crate) fn absent(number: NodeNumber, id: NodeId, spec: NodeSpec) -> Self {
         Self { number, id, spec: Arc::new(spec), presence: Presence::Lost, ..Self::default() }
-            .with_capacity_settled()
+            .settled()
     }
 
-    /// To be called after any change to its spec or its assigned capacity.
-    pub(crate) fn with_capacity_settled(self) -> Self {
+    /// To be called after any change to its spec, or to an administrator's choices.
+    pub(crate) fn settled(self) -> Self {
         let capacity = self.assigned_capacity.as_ref().unwrap_or(&self.spec.capacity).into();
-        Self { capacity, ..self }
+        let label = self.assigned_partition.as_ref().unwrap_or(&self.spec.partition);
+        Self { capacity, partition: label.as_str().into(), ..self }
     }
 
     /// A copy of what is stored of it, which is cheap however much it runs.
@@ -78,6 +83,7 @@ impl Node {
             assigned_partition: self.assigned_partition.clone(),
             assigned_capacity: self.assigned_capacity.clone(),
             capacity: self.capacity.clone(),
+            partition: self.partition.clone(),
             allocated: Resources::default(),
             containers: OrdMap::new(),
             applications: RunningApplications::default(),
@@ -91,8 +97,8 @@ impl Node {
         all.filter(|(_, state)| **state != ContainerState::Running).map(|(id, _)| *id)
     }
 
-    pub fn partition(&self) -> &str {
-        self.assigned_partition.as_ref().unwrap_or(&self.spec.partition)
+    pub fn partition(&self) -> &Label {
+        &self.partition
     }
 
     pub fn capacity(&self) -> &Resources {

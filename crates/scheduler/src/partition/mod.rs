@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
 
 use slab::Slab;
-use triply_model::Resources;
+use triply_model::{Label, Resources};
 use triply_state::{Application, Cluster, Constraints, Node, Queues};
 
 use crate::asks::{AskSlot, IndexedAsk, PendingAsk};
@@ -27,7 +27,7 @@ use crate::usage::{QueueUsage, SchedulerApp, Usage, UserSlot, UserUsage};
 
 #[derive(Clone, Debug, Default)]
 pub struct Partition {
-    label: String,
+    label: Label,
     total: Resources,
     nodes: Nodes,
     /// By queue id.
@@ -76,14 +76,14 @@ struct Round {
 }
 
 impl Partition {
-    pub fn new(label: &str, tree: &Tree) -> Self {
-        let mut new = Self { label: label.into(), ..Self::default() };
+    pub fn new(label: &Label, tree: &Tree) -> Self {
+        let mut new = Self { label: label.clone(), ..Self::default() };
         new.nodes.configure(tree.vcores, tree.score);
         new.queues_changed(tree);
         new
     }
 
-    pub fn label(&self) -> &str {
+    pub fn label(&self) -> &Label {
         &self.label
     }
 

@@ -135,7 +135,7 @@ impl Preemption {
                 let Some((load, timeout_ms)) = load.filter(is_short).zip(timeout_ms) else {
                     continue;
                 };
-                let key = (partition.label().to_owned(), queue.path.clone(), standard);
+                let key = (partition.label().to_string(), queue.path.clone(), standard);
                 let fresh_ms = if takes_over { now_ms } else { now_ms.saturating_add(timeout_ms) };
                 let deadline_ms = self.deadlines.get(&key).copied().unwrap_or(fresh_ms);
                 deadlines.insert(key, deadline_ms);

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use triply_model::exit_status::PREEMPTED;
-use triply_model::{AttemptId, Capabilities, ContainerId, Exit, Reason, Resources};
+use triply_model::{AttemptId, Capabilities, ContainerId, Exit, Label, Reason, Resources};
 use triply_proto::store::{AttemptState, Plan, PlannedGrant};
 
 use super::{Step, ledger};
@@ -17,7 +17,7 @@ use crate::{
 /// The part of a planned grant that may still be made.
 struct Approved {
     size: Resources,
-    partition: String,
+    partition: Label,
     /// One container on each.
     nodes: Vec<NodeNumber>,
 }
@@ -71,7 +71,7 @@ impl Cluster {
         let needed = if is_gang { wanted.max(1) as usize } else { 1 };
         (nodes.len() >= needed).then(|| Approved {
             size: size.clone(),
-            partition: partition.to_owned(),
+            partition: partition.clone(),
             nodes,
         })
     }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use prost::Message;
 use triply_model::exit_status::ABORTED;
 use triply_model::limits::REMARK_BYTES;
-use triply_model::{AttemptId, ContainerId, Exit, Reason, Resources};
+use triply_model::{AttemptId, ContainerId, Exit, Label, Reason, Resources};
 use triply_proto::store::{
     AllocateRequest, ApplicationState, Ask, AttemptState, DemandKey, FinishMasterRequest,
     LocationRequest, RegisterMasterRequest,
@@ -25,7 +25,7 @@ struct Checked<'a> {
     ask: &'a Ask,
     key: DemandKey,
     location: &'a str,
-    partition: String,
+    partition: Label,
     size: Resources,
     /// Less the grants that its sender had not seen.
     count: u32,
@@ -105,7 +105,8 @@ impl Cluster {
 
         let unseen = self.unseen_grants(session, request);
         let check = |ask: &'a Ask| {
-            let partition = ask.partition.as_ref().unwrap_or(&application.partition).clone();
+            let partition =
+                ask.partition.as_deref().map_or_else(|| application.partition.clone(), Label::from);
             let asked = Resources::from(&ask.size);
             let size = match ask.count {
                 0 => self.round(&asked),
@@ -154,8 +155,8 @@ fn key_of(ask: &Ask) -> DemandKey {
 fn new_label<'a>(ask: &'a Ask, application: &Application, session: &Session) -> Option<&'a str> {
     let label = ask.partition.as_deref()?;
     let is_accepted = label.is_empty()
-        || label == application.partition
-        || session.demands.get(&key_of(ask)).is_some_and(|open| open.partition == label);
+        || label == application.partition.as_str()
+        || session.demands.get(&key_of(ask)).is_some_and(|open| open.partition.as_str() == label);
     (!is_accepted).then_some(label)
 }
 

@@ -27,7 +27,7 @@ impl Cluster {
         let Some(node) = self.node(number) else { return false };
         let is_drained_by_hand =
             node.mode != NodeMode::Serve && self.host_lists.objection_to(node).is_none();
-        let is_labelled_by_hand = node.partition() != node.spec.partition;
+        let is_labelled_by_hand = node.partition().as_str() != node.spec.partition;
         node.absent_since.is_some_and(|since| since + FORGET_AFTER_MS <= now)
             && node.applications.is_empty()
             && !(is_drained_by_hand || is_labelled_by_hand || node.assigned_capacity.is_some())

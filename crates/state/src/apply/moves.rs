@@ -56,13 +56,13 @@ fn check_containers(
     let gang_size = submission.gang.as_ref().map(|gang| (&gang.size).into()).unwrap_or_default();
     queues.check_ask(to, &gang_size, &application.partition)?;
     if !submission.unmanaged {
-        queues.check_ask(to, &application.master_size, application.master_partition())?;
+        queues.check_ask(to, &application.master_size, &application.master_partition)?;
     }
     for (_, demand) in application.demands() {
         queues.check_ask(to, &demand.size, &demand.partition)?;
     }
     for container in application.containers.iter().filter(|each| each.stopping.is_none()) {
-        let label = cluster.node(container.node).map_or("", |node| node.partition());
+        let label = cluster.node(container.node).map_or("", |node| node.partition().as_str());
         queues.check_ask(to, &container.size, label)?;
     }
     Ok(())

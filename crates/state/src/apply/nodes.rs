@@ -173,7 +173,7 @@ impl Step<'_> {
         };
         let mut after = before.clone();
         edit(&mut after);
-        let after = after.with_capacity_settled();
+        let after = after.settled();
 
         // What its containers hold is counted under the node's label.
         let relabelled = if after.partition() == before.partition() {

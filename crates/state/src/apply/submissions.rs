@@ -120,12 +120,17 @@ impl Step<'_> {
             id,
             user: caller.name.clone(),
             attempt: Attempt::new(id.attempt(1), submission.unmanaged, self.now_ms),
+            master_partition: submission
+                .master_partition
+                .as_deref()
+                .unwrap_or(&placement.partition)
+                .into(),
             master_size: (&submission.master_size).into(),
             submission: Arc::new(submission),
             launch: Arc::new(detached(launch)),
             queue: placement.queue,
             priority: placement.priority,
-            partition: placement.partition,
+            partition: placement.partition.as_str().into(),
             submitted_ms: self.now_ms,
             submitted: self.clock,
             submitted_from: caller.address.clone(),

@@ -1,7 +1,7 @@
 //! What `apply` relies on. Placement and limits are told as scenarios in `triply-scheduler`.
 
 use proptest::prelude::*;
-use triply_model::Resources;
+use triply_model::{Label, Resources};
 use triply_proto::store::{
     Caller, LabelAccess, PlacementRule, QueueConfig, QueueSettings, QueueSpec, SchedulingPolicy,
     Submission,
@@ -40,12 +40,15 @@ fn an_automatic_queue_lasts_as_long_as_its_applications() {
 fn a_maximum_is_a_ratio_of_the_parents_maximum() {
     let mut queues = with_automatic_queues();
     let (queue, size) = (QueuePath::from("root.team.ann"), Resources::new(1024, 1));
-    let holding = Holding { queue: &queue, partition: "", size: &size };
+    let holding = Holding { queue: &queue, partition: Label::NONE, size: &size };
     let total = Resources::new(16 * 1024, 160);
     assert_eq!(queues.room_for(&holding, 5, &total), 1);
     queues.charge(&holding);
     assert_eq!(queues.room_for(&holding, 5, &total), 0);
-    assert_eq!(queues.room_for(&Holding { partition: "gpu", ..holding }, 5, &total.times(3)), 3);
+    assert_eq!(
+        queues.room_for(&Holding { partition: &"gpu".into(), ..holding }, 5, &total.times(3)),
+        3
+    );
     queues.credit(&holding);
     assert_eq!(queues, with_automatic_queues());
 }

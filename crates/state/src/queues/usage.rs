@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use imbl::OrdMap;
-use triply_model::Resources;
+use triply_model::{Label, Resources};
 use triply_proto::store::{
     Amount, Caller, QueueConfig, QueueSettings, QueueShare, QueueSpec, Role, SchedulingPolicy,
 };
@@ -36,7 +36,7 @@ struct Activity {
 #[derive(Clone, Copy, Debug)]
 pub struct Holding<'a> {
     pub queue: &'a QueuePath,
-    pub partition: &'a str,
+    pub partition: &'a Label,
     pub size: &'a Resources,
 }
 

@@ -62,7 +62,7 @@ impl From<StoredNode> for Node {
             assigned_capacity: node.assigned_capacity,
             ..Self::default()
         }
-        .with_capacity_settled()
+        .settled()
     }
 }
 
@@ -113,7 +113,7 @@ impl From<&Application> for StoredApplication {
             launch: (*application.launch).clone(),
             queue: application.queue.to_string(),
             priority: application.priority,
-            partition: application.partition.clone(),
+            partition: application.partition.to_string(),
             submitted_ms: application.submitted_ms,
             submitted_from: application.submitted_from.clone(),
             deadline_ms: application.deadline_ms,
@@ -152,12 +152,18 @@ impl TryFrom<StoredApplication> for Application {
         Ok(Self {
             id: application.id.into(),
             user: application.user,
+            master_partition: application
+                .submission
+                .master_partition
+                .as_deref()
+                .unwrap_or(&application.partition)
+                .into(),
             master_size: (&application.submission.master_size).into(),
             submission: Arc::new(application.submission),
             launch: Arc::new(application.launch),
             queue: application.queue.as_str().into(),
             priority: application.priority,
-            partition: application.partition,
+            partition: application.partition.as_str().into(),
             submitted_ms: application.submitted_ms,
             submitted_from: application.submitted_from,
             deadline_ms: application.deadline_ms,
@@ -263,7 +269,7 @@ impl From<&Session> for StoredSession {
     fn from(session: &Session) -> Self {
         let stored = |(key, demand): (&DemandKey, &Demand)| {
             let Demand { size, anywhere, places, partition, gang } = demand.clone();
-            let places = places.into_iter().collect();
+            let (places, partition) = (places.into_iter().collect(), partition.to_string());
             StoredDemand { key: key.clone(), size: size.into(), anywhere, places, partition, gang }
         };
         Self {
@@ -284,6 +290,7 @@ impl TryFrom<StoredSession> for Session {
     fn try_from(session: StoredSession) -> Result<Self, Unreadable> {
         let demand = |stored: StoredDemand| {
             let StoredDemand { key, size, anywhere, places, partition, gang } = stored;
+            let partition = partition.as_str().into();
             (
                 key,
                 Demand {

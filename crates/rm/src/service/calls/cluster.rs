@@ -103,7 +103,7 @@ fn list_nodes(
     let search = request.search.trim().to_lowercase();
     let id = request.id.as_ref().map(NodeId::from);
     let found = |node: &Node| {
-        [&node.id.to_string(), &node.spec.rack, node.partition()]
+        [&node.id.to_string(), &node.spec.rack, node.partition().as_str()]
             .iter()
             .any(|text| text.to_lowercase().contains(&search))
     };
