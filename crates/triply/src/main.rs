@@ -10,6 +10,7 @@ mod job;
 mod logs;
 mod output;
 mod pages;
+mod panics;
 mod signals;
 mod site;
 
@@ -33,6 +34,7 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
+    panics::abort_unless_in_the_planner();
     // A node runs this binary again to supervise each container, with no threads and no options.
     if let Some(code) = triply_nm::run_helper() {
         return code;
