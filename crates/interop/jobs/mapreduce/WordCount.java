@@ -9,14 +9,17 @@ import org.apache.hadoop.mapreduce.lib.input.FileInputFormat;
 import org.apache.hadoop.mapreduce.lib.map.TokenCounterMapper;
 import org.apache.hadoop.mapreduce.lib.output.FileOutputFormat;
 import org.apache.hadoop.mapreduce.lib.reduce.IntSumReducer;
+import org.apache.hadoop.util.GenericOptionsParser;
 
 /**
  * Copies FOLDER/input to HDFS, counts its words there, and copies the counts to FOLDER/output. Its
- * maps report that they run and then wait for the test's go-ahead.
+ * maps load a class from -libjars, report that they run and then wait for the test's go-ahead.
  */
 public final class WordCount {
-  public static void main(String[] args) throws Exception {
-    Job job = Job.getInstance();
+  public static void main(String[] commandLine) throws Exception {
+    GenericOptionsParser options = new GenericOptionsParser(commandLine);
+    String[] args = options.getRemainingArgs();
+    Job job = Job.getInstance(options.getConfiguration());
     job.getConfiguration().set("test.folder", args[0]);
     job.setJarByClass(WordCount.class);
     job.setMapperClass(HeldMapper.class);
@@ -40,6 +43,11 @@ public final class WordCount {
   public static final class HeldMapper extends TokenCounterMapper {
     @Override
     protected void setup(Context context) throws IOException, InterruptedException {
+      try {
+        Class.forName("Dependency");
+      } catch (ClassNotFoundException missing) {
+        throw new IOException("the jar from -libjars is not on the class path", missing);
+      }
       String container = System.getenv("CONTAINER_ID");
       System.out.println("mapping in " + container);
       File folder = new File(context.getConfiguration().get("test.folder"));

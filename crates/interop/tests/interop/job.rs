@@ -76,8 +76,13 @@ impl<'a> Job<'a> {
     }
 }
 
+/// The user whose applications are meant to fail.
+pub const UNRULY_USER: &str = "unruly";
+
+/// All but those of [`UNRULY_USER`].
 pub fn applications(cluster: &Cluster) -> Vec<Value> {
-    serde_json::from_value(cluster.json(&["app", "list", "--all"])).unwrap()
+    let all: Vec<Value> = serde_json::from_value(cluster.json(&["app", "list", "--all"])).unwrap();
+    all.into_iter().filter(|entry| entry["user"] != UNRULY_USER).collect()
 }
 
 /// Waits for the cluster's only application to succeed on attempt `attempts`, and returns its logs.

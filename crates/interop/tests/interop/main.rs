@@ -11,3 +11,4 @@ mod mapreduce;
 mod pages;
 mod spark;
 mod stock;
+mod tenants;

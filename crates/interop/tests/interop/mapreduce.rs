@@ -1,13 +1,13 @@
 //! MapReduce and Tez on HDFS, with Triply's shuffle; and their logs, as Hadoop's own tool reads them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
 
 use triply_hadoop::client_conf::document;
 use triply_interop::hadoop::{self, Hdfs};
 use triply_interop::{JVM_TIMEOUT, cluster, java, kill_leader};
-use triply_testkit::Cluster;
+use triply_testkit::{Cluster, Process};
 
 use crate::job::{Job, OUT_OF_SYNC, wait_for_success, wait_for_upload};
 
@@ -56,6 +56,42 @@ fn configure_mapreduce(cluster: &Cluster, hdfs: &Hdfs) {
     fs::write(cluster.hadoop_conf().join("mapred-site.xml"), document(site)).unwrap();
 }
 
+/// A run of `WordCount.java`, with a second jar in `-libjars`.
+pub struct WordCount<'a> {
+    job: Job<'a>,
+    submitter: Process,
+    expected: Counts,
+}
+
+impl<'a> WordCount<'a> {
+    pub fn submit(cluster: &'a Cluster, hdfs: &Hdfs) -> Self {
+        configure_mapreduce(cluster, hdfs);
+        let job = Job::new(cluster, "word-count");
+        let expected = write_input(&job.folder.join("input"));
+        let library = java::jar("library", ".");
+        let args = ["-libjars", library.to_str().unwrap(), job.folder.to_str().unwrap()];
+        let submitter = hadoop::spawn(cluster, "WordCount", &args);
+        Self { job, submitter, expected }
+    }
+
+    /// Returns the ids of the maps' containers, once all run.
+    pub fn wait_for_maps(&self) -> BTreeSet<String> {
+        self.job.wait_for_containers(INPUT_FILES, &self.submitter)
+    }
+
+    /// Lets the maps finish, and checks the counts.
+    pub fn finish(self) {
+        self.job.signal("go");
+        let finished = self.submitter.wait_within(JVM_TIMEOUT);
+        assert!(finished.succeeded() && finished.stderr.contains("Shuffled Maps =6"), "{finished}");
+
+        let parts = ["part-r-00000", "part-r-00001"]
+            .map(|part| fs::read_to_string(self.job.folder.join("output").join(part)).unwrap());
+        assert!(parts.iter().all(|part| !part.is_empty()));
+        assert_eq!(counts_in(&parts.concat()), self.expected);
+    }
+}
+
 #[test]
 #[ignore = "scripts/test mapreduce"]
 fn word_count_rides_through_a_failover_and_its_logs_outlive_their_nodes() {
@@ -63,26 +99,16 @@ fn word_count_rides_through_a_failover_and_its_logs_outlive_their_nodes() {
     let hdfs = Hdfs::start(true);
     let cluster = cluster().set(&format!("nm.logs.archive={}", Hdfs::LOGS)).start();
     hdfs.serve(&cluster);
-    configure_mapreduce(&cluster, &hdfs);
-    let job = Job::new(&cluster, "job");
-    let expected = write_input(&job.folder.join("input"));
-    let submitter = hadoop::spawn(&cluster, "WordCount", &[job.folder.to_str().unwrap()]);
+    let word_count = WordCount::submit(&cluster, &hdfs);
 
-    let maps = job.wait_for_containers(INPUT_FILES, &submitter);
+    let maps = word_count.wait_for_maps();
     let id = cluster.api().applications()[0].id.to_string();
     let has_every_map = |logs: String| {
         assert!(maps.iter().all(|map| logs.contains(&format!("mapping in {map}"))), "{logs}");
     };
     has_every_map(hadoop::run(&cluster, LOGS_CLI, &["-applicationId", &id]));
     kill_leader(&cluster);
-    job.signal("go");
-    let finished = submitter.wait_within(JVM_TIMEOUT);
-    assert!(finished.succeeded() && finished.stderr.contains("Shuffled Maps =6"), "{finished}");
-
-    let parts = ["part-r-00000", "part-r-00001"]
-        .map(|part| fs::read_to_string(job.folder.join("output").join(part)).unwrap());
-    assert!(parts.iter().all(|part| !part.is_empty()));
-    assert_eq!(counts_in(&parts.concat()), expected);
+    word_count.finish();
     assert!(!wait_for_success(&cluster, 1).contains(OUT_OF_SYNC));
 
     wait_for_upload(&cluster);
@@ -91,7 +117,7 @@ fn word_count_rides_through_a_failover_and_its_logs_outlive_their_nodes() {
     has_every_map(hadoop::run(&cluster, LOGS_CLI, &["-applicationId", &id]));
     let mut from_hdfs = cluster.command(&["--json", "logs", &id]);
     from_hdfs.env("HADOOP_CONF_DIR", cluster.hadoop_conf()).env("HADOOP_USER_NAME", hadoop::USER);
-    assert!(triply_testkit::Process::spawn(from_hdfs).wait().json() == on_the_nodes);
+    assert!(Process::spawn(from_hdfs).wait().json() == on_the_nodes);
 }
 
 #[test]
