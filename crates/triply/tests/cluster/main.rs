@@ -21,6 +21,7 @@ mod queues;
 mod run;
 mod stock_nodes;
 mod tasks;
+mod upgrade;
 mod web;
 
 use std::process::Command;
