@@ -273,7 +273,7 @@ fn a_backup_of_the_release_restores_into_this_build() {
 #[test]
 #[ignore = "scripts/test upgrade"]
 fn the_release_refuses_newer_data_and_leaves_it_untouched() {
-    let cluster = crate::cluster().replicas(1).nodes(1).start();
+    let cluster = crate::cluster().replicas(1).nodes(1).queues("queues.toml", QUEUES).start();
     let history = make_history(&cluster);
     let backup = save_backup(&cluster, "new.backup");
     run_released(&cluster, &["raft", "snapshot", "inspect", &backup]).fails(1, "upgrade Triply");
