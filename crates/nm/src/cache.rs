@@ -21,7 +21,14 @@ const SCRAP: &str = "scrap";
 
 #[derive(Default)]
 pub struct Cache {
-    entries: Mutex<HashMap<String, (Arc<Entry>, Instant)>>,
+    entries: Mutex<HashMap<String, Slot>>,
+}
+
+struct Slot {
+    entry: Arc<Entry>,
+    last_used: Instant,
+    /// Its application is over, so it goes as soon as nobody holds it.
+    is_obsolete: bool,
 }
 
 /// The cache keeps an entry while anyone else holds it.
@@ -49,7 +56,7 @@ impl Cache {
                 drop(Scrap(folder));
             } else {
                 let stored = Stored { bytes: OnceLock::new(), folder };
-                entries.insert(name, (Arc::new(Entry(stored.into())), Instant::now()));
+                entries.insert(name, Slot::new(Arc::new(Entry(stored.into()))));
             }
         }
         Self { entries: entries.into() }
@@ -60,23 +67,25 @@ impl Cache {
         // A disk may have failed, or someone may have tidied up.
         let usable = entries
             .remove(name)
-            .map(|(entry, _)| entry)
+            .map(|slot| slot.entry)
             .filter(|entry| entry.0.get().is_none_or(|stored| stored.folder.exists()));
         let entry = usable.unwrap_or_default();
-        entries.insert(name.to_owned(), (entry.clone(), Instant::now()));
+        entries.insert(name.to_owned(), Slot::new(entry.clone()));
         entry
     }
 
     pub fn bytes(&self) -> u64 {
-        self.entries.lock().values().map(|(entry, _)| entry.bytes()).sum()
+        self.entries.lock().values().map(|slot| slot.entry.bytes()).sum()
     }
 
     /// Drops unheld entries, least recently used first, until at most `limit` bytes are left.
     /// This blocks.
     pub fn trim(&self, limit: u64) {
         self.measure();
+        // Obsolete entries go first, so that they count for nothing against the limit.
+        self.drop_unheld(|_| false);
         let mut excess = self.bytes().saturating_sub(limit);
-        self.drop_unheld(|_, entry| {
+        self.drop_unheld(|entry| {
             let goes = excess > 0 || !entry.0.initialized();
             excess = excess.saturating_sub(entry.bytes());
             goes
@@ -84,32 +93,44 @@ impl Cache {
     }
 
     fn measure(&self) {
-        let unmeasured = |(entry, _): &(Arc<Entry>, Instant)| {
-            entry.0.get()?.bytes.get().is_none().then(|| entry.clone())
-        };
+        let unmeasured =
+            |Slot { entry, .. }: &Slot| entry.0.get()?.bytes.get().is_none().then(|| entry.clone());
         let entries: Vec<_> = self.entries.lock().values().filter_map(unmeasured).collect();
         for stored in entries.iter().filter_map(|entry| entry.0.get()) {
             stored.bytes.get_or_init(|| size_of_tree(&stored.folder));
         }
     }
 
+    /// An entry that is held, if only to be measured, goes at a later [`Cache::trim`].
     pub fn drop_prefixed(&self, prefix: &str) {
-        self.drop_unheld(|name, _| name.starts_with(prefix));
+        for (name, slot) in self.entries.lock().iter_mut() {
+            slot.is_obsolete |= name.starts_with(prefix);
+        }
+        self.drop_unheld(|_| false);
     }
 
-    fn drop_unheld(&self, mut goes: impl FnMut(&str, &Entry) -> bool) {
+    /// Drops the obsolete entries, and those that `goes` picks. It sees the least recently used first.
+    fn drop_unheld(&self, mut goes: impl FnMut(&Entry) -> bool) {
         let mut entries = self.entries.lock();
-        let unheld = entries.iter().filter(|(_, (entry, _))| Arc::strong_count(entry) == 1);
         let mut unheld: Vec<_> =
-            unheld.map(|(name, (entry, used))| (*used, name.clone(), entry.clone())).collect();
-        unheld.sort_by_key(|(used, ..)| *used);
-        for (_, name, entry) in unheld.into_iter().filter(|(_, name, entry)| goes(name, entry)) {
+            entries.iter().filter(|(_, slot)| Arc::strong_count(&slot.entry) == 1).collect();
+        unheld.sort_by_key(|(_, slot)| slot.last_used);
+        unheld.retain(|(_, slot)| slot.is_obsolete || goes(&slot.entry));
+        let dropped: Vec<_> =
+            unheld.into_iter().map(|(name, slot)| (name.clone(), slot.entry.clone())).collect();
+        for (name, entry) in dropped {
             entries.remove(&name);
             // Renamed under the lock, so that the name is free for the next fetch.
             if let Some(Stored { folder, .. }) = entry.0.get() {
                 fs::rename(folder, &Scrap::beside(folder).0).ok();
             }
         }
+    }
+}
+
+impl Slot {
+    fn new(entry: Arc<Entry>) -> Self {
+        Self { entry, last_used: Instant::now(), is_obsolete: false }
     }
 }
 
@@ -176,7 +197,7 @@ mod tests {
             let folder = entry.folder(name, &disks, fill).await.unwrap().to_owned();
             (entry, folder)
         };
-        let ((_held, held), _) = tokio::join!(get("held"), get("held"));
+        let ((holder, held), _) = tokio::join!(get("held"), get("held"));
         let old = get("old").await.1;
         let new = get("new").await.1;
         let reloaded = Cache::load(&disks);
@@ -187,5 +208,11 @@ mod tests {
         assert_eq!([&held, &old, &new].map(|folder| folder.exists()), [true, false, true]);
         fs::remove_dir_all(&new).unwrap();
         assert!(get("new").await.1.join("file").exists());
+
+        cache.drop_prefixed("held");
+        assert!(held.exists());
+        drop(holder);
+        cache.trim(u64::MAX);
+        assert_eq!([&held, &new].map(|folder| folder.exists()), [false, true]);
     }
 }
