@@ -21,8 +21,8 @@ use super::verify::Trust;
 const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
 pub const DEFAULT_VALIDITY: Duration = YEAR.saturating_mul(2);
 const AUTHORITY_VALIDITY: Duration = YEAR.saturating_mul(30);
-/// Certificates start in the past, so that a host whose clock is behind accepts them.
-const CLOCK_SKEW: Duration = Duration::from_secs(3600);
+/// Certificates start long ago, so that a host whose clock is set back is not cut off.
+const BACKDATED_BY: Duration = YEAR.saturating_mul(10);
 
 const CA_FILE: &str = "ca.pem";
 const CA_KEY_FILE: &str = "ca.key";
@@ -139,7 +139,7 @@ fn valid_for(validity: Duration) -> CertificateParams {
     let now = SystemTime::now();
     let mut params = CertificateParams::default();
     params.distinguished_name = DistinguishedName::new();
-    params.not_before = (now - CLOCK_SKEW).into();
+    params.not_before = (now - BACKDATED_BY).into();
     params.not_after = (now + validity).into();
     params
 }

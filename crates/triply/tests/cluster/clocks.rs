@@ -22,14 +22,11 @@ fn a_wall_clock_that_steps_ends_no_work_and_is_billed_to_nobody() {
     let offset = File::create(path("offset")).unwrap();
     offset.set_len(16).unwrap();
     let step_to = |seconds: i64| offset.write_all_at(&seconds.to_ne_bytes(), 0).unwrap();
-    // The certificates are made two days early, so that they are valid at every step.
-    step_to(-2 * DAY_SECONDS);
     let cluster = cluster()
         .nodes(1)
         .env("LD_PRELOAD", &path("clock.so"))
         .env("JEPSEN_CLOCK", &path("offset"))
         .start();
-    step_to(0);
 
     let (api, began) = (cluster.api(), Instant::now());
     let mut request = api.draft(Some("sleep 600"));

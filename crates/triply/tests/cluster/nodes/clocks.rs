@@ -12,8 +12,6 @@ use super::archive::{wait_for_status, with_archive};
 use super::{master_on, one_node};
 
 const DAY_S: i64 = 24 * 3600;
-/// Longer than a grant lasts, and less than a new certificate is backdated.
-const HALF_HOUR_S: i64 = 1800;
 
 /// A daemon whose wall clock the test can move.
 struct Stepped {
@@ -59,7 +57,7 @@ fn containers_start_whichever_clock_steps_and_whichever_way() {
     let cluster = one_node().start();
     let [node, leader] = ["nm1", "rm1"].map(|id| Stepped::restart(&cluster, id));
     let mut master = master_on(&cluster);
-    for (node_s, leader_s) in [(DAY_S, 0), (-HALF_HOUR_S, 0), (0, -HALF_HOUR_S), (0, DAY_S)] {
+    for (node_s, leader_s) in [(DAY_S, 0), (-DAY_S, 0), (0, -DAY_S), (0, DAY_S)] {
         let granted_before = master.grant(128);
         node.set_offset(node_s);
         leader.set_offset(leader_s);
