@@ -9,7 +9,8 @@ use super::{Answer, Step};
 use crate::{Change, Rejection};
 
 /// The default of `cluster.unhealthy_grace`, and its value in a cluster that predates it.
-pub const UNHEALTHY_GRACE_MS: u64 = 2 * 60 * 1000;
+/// Hadoop gives no grace, but checks its disks far less often. This forgives one bad check.
+pub const UNHEALTHY_GRACE_MS: u64 = 15 * 1000;
 
 impl Step<'_> {
     pub(super) fn apply_settings(&mut self, request: ApplySettings) -> Result<Answer, Rejection> {
