@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use imbl::OrdMap;
 use triply_model::time::ClusterTime;
 use triply_model::{ContainerId, ContainerState, Exit, Resources};
 
@@ -47,43 +46,4 @@ pub struct Ended {
     pub container: Arc<Container>,
     pub exit: Exit,
     pub finished_ms: u64,
-}
-
-/// One application's live containers, oldest first.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Containers(OrdMap<(u32, u64), Arc<Container>>);
-
-impl Containers {
-    pub fn len(&self) -> usize {
-        self.0.len()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    pub fn iter(&self) -> impl DoubleEndedIterator<Item = &Container> {
-        self.0.values().map(Arc::as_ref)
-    }
-
-    pub(crate) fn get(&self, id: ContainerId) -> Option<&Container> {
-        self.0.get(&key(id)).map(Arc::as_ref)
-    }
-
-    pub(crate) fn get_mut(&mut self, id: ContainerId) -> Option<&mut Container> {
-        self.0.get_mut(&key(id)).map(Arc::make_mut)
-    }
-
-    pub(crate) fn insert(&mut self, container: Arc<Container>) {
-        self.0.insert(key(container.id), container);
-    }
-
-    pub(crate) fn remove(&mut self, id: ContainerId) -> Option<Arc<Container>> {
-        self.0.remove(&key(id))
-    }
-}
-
-/// What tells a container from the others of its application.
-fn key(id: ContainerId) -> (u32, u64) {
-    (id.attempt.number, id.number)
 }

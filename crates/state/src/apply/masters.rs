@@ -79,7 +79,7 @@ impl Cluster {
         let added = request.asks.iter().filter(|ask| ask.count > 0).count()
             + request.blacklist_additions.len();
         if added > 0 {
-            let uncollected = session.mailbox.beyond(request.cursor).len();
+            let uncollected = session.mailbox.count_beyond(request.cursor);
             Rejection::unless_within(
                 "in events, what the master has yet to collect",
                 uncollected,

@@ -276,7 +276,7 @@ impl From<&Session> for StoredSession {
             demands: session.demands.iter().map(stored).collect(),
             blacklist: session.blacklist.iter().cloned().collect(),
             acknowledged: session.mailbox.acknowledged,
-            events: session.mailbox.events.iter().map(Into::into).collect(),
+            events: session.mailbox.beyond(0).map(Into::into).collect(),
             sequence: session.sequence,
             last_serial: session.last_serial,
             stock: session.stock,
