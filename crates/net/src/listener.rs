@@ -3,10 +3,10 @@
 //! A daemon that cannot open its log or its snapshot has to stop, so no crowd at its ports may
 //! take the last descriptors.
 
-use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::AsRawFd;
 use std::time::Duration;
+use std::{fmt, io};
 
 use nix::sys::resource::{Resource, getrlimit};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
@@ -60,21 +60,39 @@ impl Audience {
     }
 }
 
+/// The other end of a connection, and the address at which it arrived.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Peer {
+    pub remote: SocketAddr,
+    pub local: SocketAddr,
+}
+
+impl Peer {
+    pub fn ip(&self) -> IpAddr {
+        self.remote.ip().to_canonical()
+    }
+}
+
+impl fmt::Display for Peer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.ip().fmt(f)
+    }
+}
+
 /// Runs `converse` on each client's connection. Beyond `most` at once, further clients wait in the
 /// listener's backlog. Dropping this closes them all.
-pub async fn serve<F>(
-    listener: TcpListener,
-    most: usize,
-    converse: impl Fn(TcpStream, SocketAddr) -> F,
-) where
+pub async fn serve<F>(listener: TcpListener, most: usize, converse: impl Fn(TcpStream, Peer) -> F)
+where
     F: Future<Output = ()> + Send + 'static,
 {
     let mut connections = JoinSet::new();
     loop {
         tokio::select! {
             Some(_) = connections.join_next() => {}
-            (socket, peer) = accept(&listener, Audience::Clients), if connections.len() < most => {
-                connections.spawn(converse(socket, peer));
+            (socket, remote) = accept(&listener, Audience::Clients), if connections.len() < most => {
+                if let Ok(local) = socket.local_addr() {
+                    connections.spawn(converse(socket, Peer { remote, local }));
+                }
             }
         }
     }

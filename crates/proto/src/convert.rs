@@ -146,7 +146,7 @@ stored_whole! {
     LogUpload { application, succeeded }
     Resources { memory_mb, vcores, named }
     Acl { everyone, users, groups }
-    Caller { name, groups, role, attempt, key_id, address, stamp }
+    Caller { name, groups, role, attempt, key_id, address, stamp, method, full_name, real_user }
     RequestStamp { id, writes_seen, sequence }
     MasterKey { id, secret }
     Launch { commands, environment, resources, credentials, service_data, view_acl, modify_acl }

@@ -4,6 +4,7 @@
 //! `convert.rs` alone turns one into the other, or into `triply-model`'s values. No decision is
 //! made here.
 
+mod callers;
 mod convert;
 mod ids;
 mod method;

@@ -1,6 +1,5 @@
 //! The native endpoint. The service speaks its messages, so it only establishes who calls.
 
-use std::net::SocketAddr;
 use std::{io, mem};
 
 use futures::Stream;
@@ -12,6 +11,7 @@ use tonic::transport::Server;
 use tonic::{Request, Response, Status};
 use tower::layer::layer_fn;
 use tower::{ServiceExt, service_fn};
+use triply_auth::Principal;
 use triply_model::CallError;
 use triply_model::limits::MESSAGE_BYTES;
 use triply_net::tls::{Identity, ServerStream};
@@ -129,7 +129,9 @@ async fn origin_of(service: &Service, call: &Request<()>) -> Result<Origin, Stat
             .map_err(status::from_error),
         (Some(identity), ..) => {
             let stamp = entry(REQUEST_ID_METADATA).map(stamp_of).transpose()?;
-            Ok(Origin::Direct(Caller { stamp, ..caller_of(identity, call.remote_addr()) }))
+            let peer = call.remote_addr().map(|peer| peer.ip());
+            let holder = Principal::of_certificate(identity, peer).with_stamp(stamp);
+            Ok(Origin::Direct(Caller::clone(&holder)))
         }
         (None, ..) => Err(Status::unauthenticated(
             "the call has neither a certificate nor a token; `triply cert issue` makes a certificate",
@@ -169,17 +171,6 @@ fn stamp_of(request_id: &tonic::metadata::BinaryMetadataValue) -> Result<Request
             "`{REQUEST_ID_METADATA}` must hold 1 to 64 bytes"
         ))),
     }
-}
-
-fn caller_of(Identity { name, role }: Identity, peer: Option<SocketAddr>) -> Caller {
-    let role = match role {
-        triply_net::tls::Role::Replica => Role::Replica,
-        triply_net::tls::Role::Node => Role::Node,
-        triply_net::tls::Role::Admin => Role::Admin,
-        triply_net::tls::Role::User => Role::User,
-    };
-    let address = peer.map(|peer| peer.ip().to_canonical().to_string()).unwrap_or_default();
-    Caller { name, role: role.into(), address, ..Caller::default() }
 }
 
 /// Implements a service's server trait. Each of its requests must implement [`Call`].

@@ -1,9 +1,9 @@
 //! A server for the fuzz targets to talk to.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 
-use triply_hadoop::ipc::{Call, Credential, Exception, Handler, serve_connection};
+use triply_hadoop::ipc::{Call, Credential, Exception, Handler, Peer, serve_connection};
 use triply_hadoop::proto::yarn::StartContainerRequest;
 use triply_hadoop::tokens::{Claims, ContainerClaims, NodeClaims};
 use triply_proto::v1::{Launch, MasterKey};
@@ -12,7 +12,9 @@ use triply_proto::v1::{Launch, MasterKey};
 pub fn serve(input: &[u8]) {
     let stream = tokio::io::join(input, tokio::io::sink());
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
-    runtime.block_on(serve_connection(stream, Ipv4Addr::LOCALHOST.into(), Arc::new(Server)));
+    let address = (Ipv4Addr::LOCALHOST, 0).into();
+    let peer = Peer { remote: address, local: address };
+    runtime.block_on(serve_connection(stream, peer, Arc::new(Server)));
 }
 
 struct Server;
@@ -25,7 +27,7 @@ impl Handler for Server {
         NodeClaims::password(identifier, [&key]).map_err(Exception::yarn)
     }
 
-    fn admit(&self, credential: Credential, _: IpAddr) -> Result<(), Exception> {
+    async fn admit(&self, credential: Credential, _: Peer) -> Result<(), Exception> {
         assert!(
             matches!(credential, Credential::Simple { .. }),
             "no input can answer a random nonce"

@@ -1,12 +1,10 @@
 //! The server's side of a connection's opening: preamble, SASL if the client asks, then its context.
 
-use std::net::IpAddr;
-
 use prost::Message;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use super::{
-    ConnectionError, Credential, Exception, Handler,
+    ConnectionError, Credential, Exception, Handler, Peer,
     digest::{self, Exchange},
     frame::{self, AUTH_NONE, AUTH_SASL, CONTEXT_CALL, Frame, MAGIC, SASL_CALL, VERSION},
 };
@@ -20,7 +18,7 @@ const MAX_OPENING_BYTES: u32 = 8 << 10;
 
 pub async fn accept<H: Handler>(
     stream: &mut (impl AsyncRead + AsyncWrite + Unpin),
-    peer: IpAddr,
+    peer: Peer,
     handler: &H,
 ) -> Result<H::Caller, ConnectionError> {
     let mut preamble = [0; 7];
@@ -35,7 +33,7 @@ pub async fn accept<H: Handler>(
         Some(identifier) => Credential::Token { identifier },
         None => Credential::Simple { user: context.user_info.effective_user.unwrap_or_default() },
     };
-    Ok(handler.admit(credential, peer)?)
+    Ok(handler.admit(credential, peer).await?)
 }
 
 /// Returns the identifier of the token that the client proved it holds, if it chose to use one.

@@ -13,6 +13,7 @@ mod tests;
 pub use client::{Client, Login};
 pub use exception::{ConnectionError, Exception};
 pub use server::{Call, Credential, Handler, serve, serve_connection};
+pub use triply_net::listener::Peer;
 
 /// The names by which calls choose a protocol.
 pub mod protocol {

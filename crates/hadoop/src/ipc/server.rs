@@ -1,6 +1,6 @@
 //! Serves calls, several at once on each connection, within fixed limits.
 
-use std::{io, net::IpAddr, sync::Arc, time::Duration};
+use std::{io, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use prost::Message;
@@ -12,7 +12,7 @@ use tokio::{
 };
 
 use super::{
-    ConnectionError, Exception,
+    ConnectionError, Exception, Peer,
     budget::Budget,
     frame::{self, Frame, MAX_FRAME_BYTES, PING_CALL},
     handshake,
@@ -58,7 +58,11 @@ pub trait Handler: Send + Sync + 'static {
         identifier: &[u8],
     ) -> impl Future<Output = Result<Vec<u8>, Exception>> + Send;
 
-    fn admit(&self, credential: Credential, peer: IpAddr) -> Result<Self::Caller, Exception>;
+    fn admit(
+        &self,
+        credential: Credential,
+        peer: Peer,
+    ) -> impl Future<Output = Result<Self::Caller, Exception>> + Send;
 
     /// Returns the encoded response. Runs to its end even if the caller hangs up.
     fn call(
@@ -105,7 +109,7 @@ impl Call {
 pub async fn serve(listener: TcpListener, handler: impl Handler) {
     let handler = Arc::new(handler);
     triply_net::listener::serve(listener, MAX_CONNECTIONS, |stream, peer| {
-        serve_connection(stream, peer.ip().to_canonical(), handler.clone())
+        serve_connection(stream, peer, handler.clone())
     })
     .await;
 }
@@ -113,7 +117,7 @@ pub async fn serve(listener: TcpListener, handler: impl Handler) {
 /// Serves one peer until it hangs up or breaks the protocol.
 pub async fn serve_connection<H: Handler>(
     stream: impl AsyncRead + AsyncWrite + Unpin,
-    peer: IpAddr,
+    peer: Peer,
     handler: Arc<H>,
 ) {
     let mut stream = BufReader::with_capacity(2048, stream);
@@ -137,7 +141,7 @@ pub async fn serve_connection<H: Handler>(
 
 async fn converse<H: Handler>(
     stream: &mut (impl AsyncRead + AsyncWrite + Unpin),
-    peer: IpAddr,
+    peer: Peer,
     handler: Arc<H>,
 ) -> Result<(), ConnectionError> {
     // Boxed, so that thousands of open connections do not each keep the room for it.

@@ -1,7 +1,7 @@
 //! The server against its own client, and against peers that break the rules.
 
 use std::{
-    net::{IpAddr, Ipv4Addr, SocketAddr},
+    net::{Ipv4Addr, SocketAddr},
     sync::Arc,
 };
 
@@ -32,7 +32,7 @@ impl Handler for Echo {
         Ok(b"secret".into())
     }
 
-    fn admit(&self, credential: Credential, _: IpAddr) -> Result<String, Exception> {
+    async fn admit(&self, credential: Credential, _: Peer) -> Result<String, Exception> {
         match credential {
             Credential::Simple { user } if user == "stranger" => {
                 Err(Exception::new(Exception::ACCESS_CONTROL, "no"))
@@ -172,9 +172,10 @@ fn answers(input: &[u8]) -> Vec<u8> {
     let mut output = Vec::new();
     let stream = tokio::io::join(input, &mut output);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+    let address = (Ipv4Addr::LOCALHOST, 0).into();
     runtime.block_on(serve_connection(
         stream,
-        Ipv4Addr::LOCALHOST.into(),
+        Peer { remote: address, local: address },
         Arc::new(Echo::default()),
     ));
     output

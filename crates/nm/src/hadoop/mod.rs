@@ -1,10 +1,9 @@
 //! The endpoint for Hadoop's `NMClient`: `ContainerManagementProtocol`.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use tonic::{Code, Status};
-use triply_hadoop::ipc::{Call, Credential, Exception, Handler, protocol};
+use triply_hadoop::ipc::{Call, Credential, Exception, Handler, Peer, protocol};
 use triply_hadoop::proto::yarn;
 use triply_hadoop::tokens::{Claims, ContainerClaims, NodeClaims};
 use triply_proto::v1;
@@ -22,7 +21,7 @@ impl Handler for Endpoint {
         self.0.password(identifier).await.map_err(exception)
     }
 
-    fn admit(&self, credential: Credential, _: IpAddr) -> Answer<NodeClaims> {
+    async fn admit(&self, credential: Credential, _: Peer) -> Answer<NodeClaims> {
         match credential {
             Credential::Token { identifier } => claims_in(&identifier),
             Credential::Simple { .. } => Err(Exception::new(

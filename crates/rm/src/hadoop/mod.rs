@@ -6,10 +6,8 @@ mod cluster;
 mod master;
 mod reports;
 
-use std::net::IpAddr;
-
 use parking_lot::Mutex;
-use triply_hadoop::ipc::{Call, Credential, Exception, Handler, protocol};
+use triply_hadoop::ipc::{Call, Credential, Exception, Handler, Peer, protocol};
 use triply_model::{CallError, ErrorKind};
 use triply_proto::v1::{Caller, RequestStamp};
 
@@ -29,9 +27,9 @@ impl Handler for Endpoint {
         self.service.master_password(identifier).await.map_err(exception)
     }
 
-    fn admit(&self, credential: Credential, peer: IpAddr) -> Answer<Mutex<Caller>> {
+    async fn admit(&self, credential: Credential, peer: Peer) -> Answer<Mutex<Caller>> {
         let caller = match credential {
-            Credential::Simple { user } => self.service.simple_caller(&user, peer),
+            Credential::Simple { user } => self.service.simple_caller(&user, peer.ip()),
             Credential::Token { identifier } => self.service.master_caller(&identifier),
         };
         caller.map(Mutex::new).map_err(exception)

@@ -4,10 +4,9 @@ mod launcher;
 mod report;
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 
 use parking_lot::Mutex;
-use triply_hadoop::ipc::{Call, Credential, Exception, Handler, protocol};
+use triply_hadoop::ipc::{Call, Credential, Exception, Handler, Peer, protocol};
 use triply_hadoop::proto::yarn::{self, NodeAction};
 use triply_hadoop::records::{each, long};
 use triply_model::CallError;
@@ -42,9 +41,9 @@ impl Handler for Endpoint {
         Err(no_tokens())
     }
 
-    fn admit(&self, credential: Credential, peer: IpAddr) -> Answer<Caller> {
+    async fn admit(&self, credential: Credential, peer: Peer) -> Answer<Caller> {
         let Credential::Simple { user } = credential else { return Err(no_tokens()) };
-        let trusted = self.service.simple_caller(&user, peer).map_err(exception)?;
+        let trusted = self.service.simple_caller(&user, peer.ip()).map_err(exception)?;
         Ok(Caller { name: OWNER.into(), role: Role::Node.into(), ..trusted })
     }
 

@@ -1,0 +1,7 @@
+//! Internal to Triply: who a caller is, and what it may do. Replicas and nodes share it.
+//!
+//! It knows nothing of Raft, nor of the protocols that carry a caller's credentials.
+
+mod principal;
+
+pub use principal::Principal;
