@@ -29,6 +29,9 @@ pub enum Rejection {
     AttemptOver(AttemptId),
     #[error("the ApplicationMaster of {0} must register first")]
     NotRegistered(AttemptId),
+    /// In Hadoop's words, which its `AMRMClientRelayer` matches.
+    #[error("Application Master is already registered : {0}")]
+    AlreadyRegistered(ApplicationId),
     #[error("{user} may not {action} {id}, which belongs to {owner}")]
     Denied { user: String, action: &'static str, id: ApplicationId, owner: String },
     #[error("a container of {wanted} can never be granted: {holder} is {limit}; ask for less")]
@@ -85,9 +88,11 @@ impl Rejection {
             Self::UnknownLabel(_) | Self::Queue(QueueRejection::LabelDenied { .. }) => {
                 ErrorKind::BadLabel
             }
-            Self::UnissuedId(_) | Self::TooLarge { .. } | Self::Malformed(_) | Self::Queue(_) => {
-                ErrorKind::Invalid
-            }
+            Self::AlreadyRegistered(_)
+            | Self::UnissuedId(_)
+            | Self::TooLarge { .. }
+            | Self::Malformed(_)
+            | Self::Queue(_) => ErrorKind::Invalid,
         }
     }
 

@@ -40,10 +40,12 @@ final class Master {
     resourceManager.setNMTokenCache(tokens);
     nodes.setNMTokenCache(tokens);
     nodes.cleanupRunningContainersOnStop(false);
-    registration = as(() -> {
-      started(nodes);
-      return started(resourceManager).registerApplicationMaster("127.0.0.1", 4040, "");
-    });
+    as(() -> List.of(started(nodes), started(resourceManager)));
+    registration = register();
+  }
+
+  RegisterApplicationMasterResponse register() throws Exception {
+    return as(() -> resourceManager.registerApplicationMaster("127.0.0.1", 4040, ""));
   }
 
   /** Submits an application whose master is this process. */

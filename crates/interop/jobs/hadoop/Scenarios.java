@@ -77,6 +77,8 @@ public final class Scenarios {
   static void masterProtocol() throws Exception {
     var master = Master.unmanaged(yarn, "protocol");
     Script.expect("the queue", "root.default", master.registration.getQueue());
+    Script.expect("the resource types", yarn.getResourceTypeInfo(), master.registration.getResourceTypes());
+    Script.expectRefusal(InvalidApplicationMasterRequestException.class, "is already registered", master::register);
     Script.expect("the headroom", 8192L, master.heartbeat().getAvailableResources().getMemorySize());
 
     master.resourceManager.updateBlacklist(List.of("/default-rack"), null);

@@ -1,13 +1,17 @@
 //! An ApplicationMaster's calls.
 
+use std::sync::atomic::Ordering;
+
 use triply_hadoop::ipc::Exception;
 use triply_hadoop::proto::yarn::{
     self, FinalApplicationStatus, NodeUpdateType, SchedulerResourceTypes,
 };
 use triply_hadoop::records::{acl_entries, each, int, unsigned};
 use triply_hadoop::tokens::{Claims, MasterClaims};
-use triply_model::ErrorKind;
+use triply_hadoop::view::resource_units;
+use triply_model::{ErrorKind, Resources};
 use triply_proto::v1::{self, FinalStatus, NodeState};
+use triply_state::Rejection;
 
 use super::{Answer, Session, exception, reports};
 
@@ -16,6 +20,7 @@ impl Session<'_> {
         &self,
         request: yarn::RegisterApplicationMasterRequest,
     ) -> Answer<yarn::RegisterApplicationMasterResponse> {
+        self.refuse_second_registration()?;
         let rpc_port = request.rpc_port.try_into().ok();
         let endpoint =
             v1::MasterEndpoint { host: request.host, rpc_port, tracking_url: request.tracking_url };
@@ -25,11 +30,13 @@ impl Session<'_> {
                 Exception::INVALID_MASTER_REQUEST,
             )
             .await?;
+        self.connection.registered.store(true, Ordering::Relaxed);
         let counted = [
             Some(SchedulerResourceTypes::Memory),
             ours.counts_vcores.then_some(SchedulerResourceTypes::Cpu),
         ];
         Ok(yarn::RegisterApplicationMasterResponse {
+            resource_types: self.types_with(&ours.maximum_allocation),
             maximum_capability: (&ours.maximum_allocation).into(),
             application_acls: acl_entries(&ours.view_acl, &ours.modify_acl),
             containers_from_previous_attempts: ours.inherited.into_iter().map(container).collect(),
@@ -41,6 +48,38 @@ impl Session<'_> {
                 .collect(),
             scheduler_resource_types: counted.into_iter().flatten().map(Into::into).collect(),
         })
+    }
+
+    /// Hadoop refuses every second registration, even the resend of one whose answer was lost.
+    /// Triply refuses it if the master is known to have had the answer: on this connection, or
+    /// because it has gone on to `allocate`.
+    fn refuse_second_registration(&self) -> Answer<()> {
+        let Some(attempt) = self.caller.attempt.map(Into::into) else { return Ok(()) };
+        let was_answered = self.connection.registered.load(Ordering::Relaxed);
+        let is_second = self.service.inspect(|cluster| {
+            cluster
+                .session(attempt)
+                .is_ok_and(|(_, session)| was_answered || session.sequence.is_some())
+        });
+        if is_second {
+            let message = Rejection::AlreadyRegistered(attempt.application).to_string();
+            return Err(Exception::new(Exception::INVALID_MASTER_REQUEST, message));
+        }
+        Ok(())
+    }
+
+    /// A master replaces its own list of resource types with this one, so it must hold all that
+    /// the cluster has, and all that `maximum` names.
+    fn types_with(&self, maximum: &v1::Resources) -> Vec<yarn::ResourceTypeInfo> {
+        let capacity: Resources =
+            self.service.inspect(|cluster| cluster.partitions().map(|(_, total)| total).sum());
+        let all = capacity.combine(&maximum.into(), u64::max);
+        let types = all.iter().map(|(name, _)| yarn::ResourceTypeInfo {
+            name: name.into(),
+            units: resource_units(name).into(),
+            r#type: yarn::ResourceTypes::Countable.into(),
+        });
+        types.collect()
     }
 
     /// Hadoop's clients only echo `response_id`, so it can serve as the cursor. A resend has a new
@@ -75,7 +114,7 @@ impl Session<'_> {
         if let Some(Ok((_, key_id))) =
             answer.master_token.as_ref().map(|token| MasterClaims::read(&token.identifier))
         {
-            self.connection.lock().key_id = key_id;
+            self.connection.caller.lock().key_id = key_id;
         }
         Ok(yarn::AllocateResponse { update_errors: update_errors.collect(), ..allocation(answer) })
     }

@@ -6,6 +6,8 @@ mod cluster;
 mod master;
 mod reports;
 
+use std::sync::atomic::AtomicBool;
+
 use parking_lot::Mutex;
 use triply_hadoop::ipc::{Call, Credential, Exception, Handler, Peer, protocol};
 use triply_model::{CallError, ErrorKind};
@@ -19,25 +21,32 @@ pub struct Endpoint {
     pub service: Service,
 }
 
-impl Handler for Endpoint {
+/// What lasts from one call to the next.
+pub struct Connection {
     /// A master's key changes when it is sent a new token.
-    type Caller = Mutex<Caller>;
+    caller: Mutex<Caller>,
+    /// A master has been answered here that it is registered.
+    registered: AtomicBool,
+}
+
+impl Handler for Endpoint {
+    type Caller = Connection;
 
     async fn password(&self, identifier: &[u8]) -> Answer<Vec<u8>> {
         self.service.master_password(identifier).await.map_err(exception)
     }
 
-    async fn admit(&self, credential: Credential, peer: Peer) -> Answer<Mutex<Caller>> {
+    async fn admit(&self, credential: Credential, peer: Peer) -> Answer<Connection> {
         let caller = match credential {
             Credential::Simple { user } => self.service.simple_caller(&user, peer.ip()),
             Credential::Token { identifier } => self.service.master_caller(&identifier),
         };
-        caller.map(Mutex::new).map_err(exception)
+        Ok(Connection { caller: Mutex::new(caller.map_err(exception)?), registered: false.into() })
     }
 
-    async fn call(&self, connection: &Mutex<Caller>, call: Call) -> Answer<Vec<u8>> {
+    async fn call(&self, connection: &Connection, call: Call) -> Answer<Vec<u8>> {
         let service = &self.service;
-        let caller = Caller { stamp: stamp_of(&call), ..connection.lock().clone() };
+        let caller = Caller { stamp: stamp_of(&call), ..connection.caller.lock().clone() };
         let session = Session { service, http: &service.addresses().http, caller, connection };
         match call.protocol.as_str() {
             protocol::CLIENT => session.serve_client(&call).await,
@@ -72,7 +81,7 @@ struct Session<'a> {
     /// Where tracking URLs lead.
     http: &'a str,
     caller: Caller,
-    connection: &'a Mutex<Caller>,
+    connection: &'a Connection,
 }
 
 impl Session<'_> {

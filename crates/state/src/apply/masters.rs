@@ -184,11 +184,7 @@ impl Step<'_> {
                 return Ok(());
             }
             // A second process would count its calls afresh, and so have them all taken for late.
-            AttemptState::Running => {
-                return Err(Rejection::Malformed(format!(
-                    "{attempt} already has an ApplicationMaster"
-                )));
-            }
+            AttemptState::Running => return Err(Rejection::AlreadyRegistered(attempt.application)),
             _ => return Err(Rejection::AttemptOver(attempt)),
         }
         if let Some(Application { attempt, session: Some(session), .. }) =
