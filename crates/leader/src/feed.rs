@@ -4,10 +4,12 @@
 //! far behind misses changes, and is told to start again from the latest view. So is one whose
 //! state has been replaced by a snapshot.
 
+use std::future::poll_fn;
 use std::sync::Arc;
+use std::task::Poll;
 
+use futures::task::AtomicWaker;
 use parking_lot::Mutex;
-use tokio::sync::Notify;
 use triply_state::Change;
 
 use crate::view::{Version, View, Views};
@@ -25,7 +27,7 @@ pub(crate) struct Update {
 #[derive(Default)]
 struct Shared {
     slot: Mutex<Slot>,
-    filled: Notify,
+    subscriber: AtomicWaker,
 }
 
 #[derive(Default)]
@@ -72,22 +74,24 @@ impl Sender {
         // Freeing a view takes time, so that is done outside the lock.
         let _overtaken = slot.view.replace(view.clone());
         drop(slot);
-        self.shared.filled.notify_one();
+        self.shared.subscriber.wake();
     }
 
     pub fn report_gap(&self, view: &Arc<View>) {
         let mut slot = self.shared.slot.lock();
         (slot.has_gap, slot.view) = (true, Some(view.clone()));
-        self.shared.filled.notify_one();
+        self.shared.subscriber.wake();
     }
 }
 
 impl Feed {
     /// Resolves when `take` has something. Nothing is lost if this is cancelled.
     pub async fn ready(&mut self) {
-        while self.shared.slot.lock().view.is_none() {
-            self.shared.filled.notified().await;
-        }
+        poll_fn(|context| {
+            self.shared.subscriber.register(context.waker());
+            if self.shared.slot.lock().view.is_some() { Poll::Ready(()) } else { Poll::Pending }
+        })
+        .await;
     }
 
     /// Everything since the last call, as if it had been one entry.

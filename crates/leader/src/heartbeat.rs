@@ -73,7 +73,7 @@ pub fn orders<'a>(cluster: &'a Cluster, node: &'a Node, request: &HeartbeatReque
     let running = request.running.iter().map(ContainerId::from);
     let stopping = request.stopping.iter().map(ContainerId::from);
     let ending: BTreeSet<_> = stopping.chain(finished.clone()).collect();
-    let unsettled = node.unsettled().filter(|id| !ending.contains(id));
+    let unsettled = node.containers.unsettled().filter(|id| !ending.contains(id));
     for container in unsettled.filter_map(|id| cluster.container(id)) {
         if let Some(exit) = &container.stopping {
             orders.stops.push((container.id, (**exit).clone()));
@@ -84,7 +84,7 @@ pub fn orders<'a>(cluster: &'a Cluster, node: &'a Node, request: &HeartbeatReque
             orders.launches.push(container);
         }
     }
-    let is_unknown = |id: &ContainerId| !node.containers.contains_key(id);
+    let is_unknown = |id: &ContainerId| !node.containers.contains(*id);
     let orphaned = |id| (id, Exit::new(STOPPED_BY_RESOURCE_MANAGER, Reason::Orphaned));
     orders.stops.extend(running.filter(is_unknown).map(orphaned));
     orders.acknowledged = finished.filter(is_unknown).collect();
@@ -113,9 +113,7 @@ fn news_in(
         incarnation: request.incarnation,
         sequence: request.sequence,
         unhealthy: request.unhealthy.clone(),
-        has_orphans: alive
-            .clone()
-            .any(|id| node.is_none_or(|node| !node.containers.contains_key(&id))),
+        has_orphans: alive.clone().any(|id| node.is_none_or(|node| !node.containers.contains(id))),
         leaving: request.leaving,
         addresses: request.addresses.clone(),
         ..NodeNews::default()
@@ -123,10 +121,7 @@ fn news_in(
     news.unhealthy.iter_mut().for_each(|report| limits::cut(report, REMARK_BYTES));
     let Some(node) = node else { return news };
 
-    let exits = request
-        .finished
-        .iter()
-        .filter(|each| node.containers.contains_key(&ContainerId::from(each.id)));
+    let exits = request.finished.iter().filter(|each| node.containers.contains(each.id.into()));
     news.finished.extend(exits.map(FinishedContainer::from));
     let alive: BTreeSet<_> = alive.collect();
     let finished: BTreeSet<ContainerId> = news.finished.iter().map(|each| each.id.into()).collect();
@@ -137,7 +132,7 @@ fn news_in(
         .contains(Capabilities::INCARNATIONS)
         || request.spec.is_none();
     let has_started = |id| cluster.container(id).is_some_and(|container| container.started);
-    for (&id, &state) in &node.containers {
+    for (id, state) in node.containers.iter() {
         let started = match state {
             ContainerState::Stopping => has_started(id),
             state => state == ContainerState::Running,

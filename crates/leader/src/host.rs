@@ -1,7 +1,9 @@
 //! What this crate needs from the process that runs it: a clock, and Raft.
 
+use std::future::pending;
 use std::time::Duration;
 
+use futures::{FutureExt, select_biased};
 use triply_model::CallError;
 use triply_proto::store::command::Kind;
 use triply_state::Answer;
@@ -46,9 +48,13 @@ pub(crate) async fn timeout<T>(
     limit: Duration,
     work: impl Future<Output = T>,
 ) -> Option<T> {
-    tokio::select! {
-        biased;
-        done = work => Some(done),
-        () = host.sleep(limit) => None,
+    select_biased! {
+        done = work.fuse() => Some(done),
+        () = host.sleep(limit).fuse() => None,
     }
+}
+
+/// Does `work` if `condition` holds, and otherwise never ends.
+pub(crate) async fn only_if<T>(condition: bool, work: impl Future<Output = T>) -> T {
+    if condition { work.await } else { pending().await }
 }

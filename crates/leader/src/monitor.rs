@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
+use futures::{FutureExt, select_biased};
 use triply_model::time::ClusterTime;
 use triply_model::{ApplicationId, AttemptId, Capabilities};
 use triply_proto::store::command::Kind;
@@ -16,7 +17,7 @@ use triply_state::{Application, Change, Cluster, NodeNumber};
 
 use crate::clock::Stopwatch;
 use crate::feed::{Feed, Update};
-use crate::host::Host;
+use crate::host::{Host, only_if};
 use crate::liveness::Liveness;
 use crate::timers::Timers;
 use crate::unlaunched::Unlaunched;
@@ -67,10 +68,9 @@ impl Monitor {
                 self.liveness.clear();
             }
             self.views.set_keeps_time(leading.is_some());
-            tokio::select! {
-                biased;
-                () = host.leading_term_changed(leading) => {}
-                () = self.lead(host, &mut watched), if leading.is_some() => {}
+            select_biased! {
+                () = host.leading_term_changed(leading).fuse() => {}
+                () = only_if(leading.is_some(), self.lead(host, &mut watched)).fuse() => {}
             }
             self.feed.suspend();
         }

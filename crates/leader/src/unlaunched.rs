@@ -46,9 +46,9 @@ impl Unlaunched {
 
 fn look_at(node: &Node, before: &[(ContainerId, u64)], now_ms: u64) -> Vec<(ContainerId, u64)> {
     let since_ms =
-        |id| before.binary_search_by_key(id, |each| each.0).map_or(now_ms, |at| before[at].1);
-    let waiting = node.containers.iter().filter(|(_, state)| **state == ContainerState::Allocated);
-    waiting.map(|(id, _)| (*id, since_ms(id))).collect()
+        |id| before.binary_search_by_key(&id, |each| each.0).map_or(now_ms, |at| before[at].1);
+    let waiting = node.containers.iter().filter(|(_, state)| *state == ContainerState::Allocated);
+    waiting.map(|(id, _)| (id, since_ms(id))).collect()
 }
 
 #[cfg(test)]

@@ -1,12 +1,10 @@
 //! Long polls that wait at this replica, and the task that wakes them.
 
-use std::pin::Pin;
 use std::sync::Arc;
 
 use dashmap::DashMap;
+use event_listener::{Event, EventListener};
 use foldhash::fast::FixedState;
-use tokio::sync::Notify;
-use tokio::sync::futures::OwnedNotified;
 use triply_model::ApplicationId;
 use triply_state::{Change, NodeNumber};
 
@@ -23,12 +21,12 @@ pub enum Topic {
 }
 
 /// A topic is here only while a call waits for it.
-pub(crate) struct Waiters(DashMap<Topic, Arc<Notify>, FixedState>);
+pub(crate) struct Waiters(DashMap<Topic, Event, FixedState>);
 
 /// One call's place among the waiters. It catches a wake-up even before it is awaited.
 pub(crate) struct Waiter<'a> {
     // Dropped before `_cleanup`, which counts the waiters that remain.
-    notified: Pin<Box<OwnedNotified>>,
+    listener: EventListener,
     _cleanup: Cleanup<'a>,
 }
 
@@ -48,31 +46,31 @@ impl Waiters {
 
     pub fn join(&self, topic: Topic) -> Waiter<'_> {
         // Made while the entry is locked, so that no wake-up can come between.
-        let notified = Box::pin(self.0.entry(topic).or_default().clone().notified_owned());
-        Waiter { notified, _cleanup: Cleanup(self, topic) }
+        let listener = self.0.entry(topic).or_default().listen();
+        Waiter { listener, _cleanup: Cleanup(self, topic) }
     }
 
     pub fn wake_all(&self) {
-        self.0.iter().for_each(|waiting| waiting.notify_waiters());
+        self.0.iter().for_each(|waiting| _ = waiting.notify(usize::MAX));
     }
 
     fn wake(&self, topic: Topic) {
         if let Some(waiting) = self.0.get(&topic) {
-            waiting.notify_waiters();
+            waiting.notify(usize::MAX);
         }
     }
 }
 
 impl Waiter<'_> {
     pub async fn woken(&mut self) {
-        self.notified.as_mut().await;
+        (&mut self.listener).await;
     }
 }
 
 impl Drop for Cleanup<'_> {
     fn drop(&mut self) {
         let Self(waiters, topic) = self;
-        waiters.0.remove_if(topic, |_, waiting| Arc::strong_count(waiting) == 1);
+        waiters.0.remove_if(topic, |_, waiting| waiting.total_listeners() == 0);
     }
 }
 

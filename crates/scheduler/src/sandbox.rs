@@ -7,7 +7,7 @@ use triply_proto::store::{
     FinishedContainer, Launch, NewApplicationRequest, NodeNews, NodeSpec, QueueConfig, Register,
     Settings, Submission, Submit, SubmitApplicationRequest,
 };
-use triply_state::{Answer, Applied, Cluster, Node, Rejection};
+use triply_state::{Answer, Applied, Cluster, NodeProfile, Rejection};
 
 use crate::Scheduler;
 
@@ -104,7 +104,7 @@ impl Sandbox {
     pub fn exit_of(&mut self, id: ContainerId) -> Option<Kind> {
         let container = self.cluster.container(id)?;
         let exit = container.stopping.as_deref().map(Into::into).unwrap_or_default();
-        let Node { id: node, unhealthy, .. } = self.cluster.node(container.node)?;
+        let NodeProfile { id: node, unhealthy, .. } = &**self.cluster.node(container.node)?;
         let (node, unhealthy, finished) =
             (node.clone(), unhealthy.clone(), vec![FinishedContainer { id: id.into(), exit }]);
         Some(Kind::NodeNews(NodeNews { finished, unhealthy, ..self.news_of(node) }))

@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use triply_proto::store::StoredHostLists;
 
-use crate::Node;
+use crate::NodeProfile;
 
 /// An entry is a host, a host and port, or an IP address. Invariant: entries are in lower case.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -27,7 +27,7 @@ impl HostLists {
     }
 
     /// Why `node` may not serve, if it may not.
-    pub fn objection_to(&self, node: &Node) -> Option<&'static str> {
+    pub fn objection_to(&self, node: &NodeProfile) -> Option<&'static str> {
         if self.is_empty() {
             return None;
         }

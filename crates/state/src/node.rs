@@ -1,18 +1,32 @@
 //! A node, and whether a call from it is news.
 
+use std::ops::Deref;
 use std::sync::Arc;
 
-use imbl::OrdMap;
 use triply_model::time::ClusterTime;
-use triply_model::{
-    Capabilities, ContainerId, ContainerState, Label, NodeId, NodeState, Resources,
-};
+use triply_model::{Capabilities, Label, NodeId, NodeState, Resources};
 use triply_proto::store::{self, NodeMode, NodeNews, NodeSpec, Presence};
 
-use crate::{NodeNumber, RunningApplications, sequence};
+use crate::{NodeContainers, NodeNumber, RunningApplications, sequence};
 
+/// Nearly every grant and exit copies one of these, so what seldom changes is kept apart.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Node {
+    pub(crate) profile: Arc<NodeProfile>,
+    /// With `incarnation`, names its newest heartbeat in the log. One that does not sort after that
+    /// is a late copy, and is ignored.
+    pub sequence: u32,
+    /// Invariant: the sum of its containers' sizes. It exceeds the capacity only if that was lowered.
+    pub allocated: Resources,
+    /// Invariant: it is empty unless the node is present.
+    pub containers: NodeContainers,
+    /// Unretired applications that were granted a container here.
+    pub applications: RunningApplications,
+}
+
+/// What a node is, and its condition, whatever it runs.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct NodeProfile {
     pub number: NodeNumber,
     pub id: NodeId,
     /// The name in its certificate. Nobody else may speak for it while it is present.
@@ -20,10 +34,7 @@ pub struct Node {
     pub spec: Arc<NodeSpec>,
     /// The IP addresses of its host, if they have been looked up.
     pub addresses: Arc<[String]>,
-    /// With `sequence`, names its newest heartbeat in the log. One that does not sort after that is
-    /// a late copy, and is ignored.
     pub incarnation: u64,
-    pub sequence: u32,
     pub presence: Presence,
     /// Invariant, from feature level 2: it is set exactly while the node is not present.
     pub absent_since: Option<ClusterTime>,
@@ -39,13 +50,6 @@ pub struct Node {
     pub(crate) capacity: Resources,
     /// Invariant: it is `assigned_partition`, or else the spec's.
     pub(crate) partition: Label,
-    /// Invariant: the sum of its containers' sizes. It exceeds the capacity only if that was lowered.
-    pub allocated: Resources,
-    /// Each with its state, so that a heartbeat need not look them up.
-    /// Invariant: it is empty unless the node is present.
-    pub containers: OrdMap<ContainerId, ContainerState>,
-    /// Unretired applications that were granted a container here.
-    pub applications: RunningApplications,
 }
 
 /// How a node's call compares with its newest call in the log.
@@ -58,43 +62,12 @@ pub enum CallOrder {
     MustRegister,
 }
 
-impl Node {
-    /// A node that has yet to be heard from.
-    pub(crate) fn absent(number: NodeNumber, id: NodeId, spec: NodeSpec) -> Self {
-        Self { number, id, spec: Arc::new(spec), presence: Presence::Lost, ..Self::default() }
-            .settled()
-    }
-
+impl NodeProfile {
     /// To be called after any change to its spec, or to an administrator's choices.
-    pub(crate) fn settled(self) -> Self {
+    pub(crate) fn settled(self) -> Arc<Self> {
         let capacity = self.assigned_capacity.as_ref().unwrap_or(&self.spec.capacity).into();
         let label = self.assigned_partition.as_ref().unwrap_or(&self.spec.partition);
-        Self { capacity, partition: label.as_str().into(), ..self }
-    }
-
-    /// A copy of what is stored of it, which is cheap however much it runs.
-    pub(crate) fn without_holdings(&self) -> Self {
-        Self {
-            id: self.id.clone(),
-            owner: self.owner.clone(),
-            spec: self.spec.clone(),
-            addresses: self.addresses.clone(),
-            unhealthy: self.unhealthy.clone(),
-            assigned_partition: self.assigned_partition.clone(),
-            assigned_capacity: self.assigned_capacity.clone(),
-            capacity: self.capacity.clone(),
-            partition: self.partition.clone(),
-            allocated: Resources::default(),
-            containers: OrdMap::new(),
-            applications: RunningApplications::default(),
-            ..*self
-        }
-    }
-
-    /// Its containers that have yet to start, or have been told to stop.
-    pub fn unsettled(&self) -> impl Iterator<Item = ContainerId> {
-        let all = self.containers.iter();
-        all.filter(|(_, state)| **state != ContainerState::Running).map(|(id, _)| *id)
+        Arc::new(Self { capacity, partition: label.as_str().into(), ..self })
     }
 
     pub fn partition(&self) -> &Label {
@@ -103,10 +76,6 @@ impl Node {
 
     pub fn capacity(&self) -> &Resources {
         &self.capacity
-    }
-
-    pub fn free(&self) -> Resources {
-        self.capacity() - &self.allocated
     }
 
     pub fn capabilities(&self) -> Capabilities {
@@ -129,6 +98,27 @@ impl Node {
     /// It may be granted containers now.
     pub fn is_schedulable(&self) -> bool {
         self.is_usable() && !self.has_orphans
+    }
+}
+
+impl Deref for Node {
+    type Target = NodeProfile;
+
+    fn deref(&self) -> &NodeProfile {
+        &self.profile
+    }
+}
+
+impl Node {
+    /// A node that has yet to be heard from.
+    pub(crate) fn absent(number: NodeNumber, id: NodeId, spec: NodeSpec) -> Self {
+        let (spec, presence) = (Arc::new(spec), Presence::Lost);
+        let profile = NodeProfile { number, id, spec, presence, ..NodeProfile::default() };
+        Self { profile: profile.settled(), ..Self::default() }
+    }
+
+    pub fn free(&self) -> Resources {
+        self.capacity() - &self.allocated
     }
 
     pub fn state(&self) -> NodeState {

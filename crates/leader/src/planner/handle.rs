@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use async_channel::{Receiver, Sender, bounded};
 use dashmap::DashMap;
 use foldhash::fast::RandomState;
-use tokio::sync::{mpsc, oneshot};
+use futures::channel::oneshot;
 use triply_model::time::SteadyTime;
 use triply_model::{ApplicationId, Resources};
 use triply_scheduler::Scheduler;
@@ -44,20 +45,20 @@ pub(super) struct HeadroomRequest {
 pub(super) type Report = Box<dyn FnOnce(&Scheduler, &Cluster) + Send>;
 
 pub(crate) struct PlannerHandle {
-    requests: mpsc::Sender<HeadroomRequest>,
-    reports: mpsc::Sender<Report>,
+    requests: Sender<HeadroomRequest>,
+    reports: Sender<Report>,
     headrooms: Arc<Headrooms>,
 }
 
 /// The planner's end.
 pub(crate) struct Inbox {
-    pub(super) requests: mpsc::Receiver<HeadroomRequest>,
-    pub(super) reports: mpsc::Receiver<Report>,
+    pub(super) requests: Receiver<HeadroomRequest>,
+    pub(super) reports: Receiver<Report>,
     pub(super) headrooms: Arc<Headrooms>,
 }
 
 pub(crate) fn channel() -> (PlannerHandle, Inbox) {
-    let (requests, reports) = (mpsc::channel(QUEUED_REQUESTS), mpsc::channel(QUEUED_REPORTS));
+    let (requests, reports) = (bounded(QUEUED_REQUESTS), bounded(QUEUED_REPORTS));
     let headrooms = Arc::<Headrooms>::default();
     let inbox = Inbox { requests: requests.1, reports: reports.1, headrooms: headrooms.clone() };
     (PlannerHandle { requests: requests.0, reports: reports.0, headrooms }, inbox)
@@ -103,7 +104,7 @@ impl PlannerHandle {
     ) -> Option<T> {
         let (reply, replied) = oneshot::channel();
         let report: Report = Box::new(move |scheduler, cluster| {
-            if !reply.is_closed() {
+            if !reply.is_canceled() {
                 _ = reply.send(read(scheduler, cluster));
             }
         });

@@ -1,11 +1,13 @@
 //! Following the log, making plans, and answering between them.
 
 use std::panic::AssertUnwindSafe;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::FutureExt;
-use futures::future::OptionFuture;
+use futures::future::Fuse;
+use futures::future::FusedFuture;
+use futures::{FutureExt, select_biased};
 use triply_model::ApplicationId;
 use triply_model::time::SteadyTime;
 use triply_proto::store::Plan;
@@ -16,7 +18,7 @@ use triply_state::Change;
 use super::handle::{Headroom, HeadroomRequest, Headrooms, Inbox};
 use crate::clock::Stopwatch;
 use crate::feed::{Feed, Update};
-use crate::host::Host;
+use crate::host::{Host, only_if};
 use crate::view::{Version, View};
 
 /// The longest that a leader's planner sleeps, and its pause after a plan that was lost.
@@ -74,7 +76,7 @@ impl Planner {
         let Self { feed, inbox } = self;
         let mut work = Workspace::new(feed.restart(), inbox.headrooms.clone());
         // At most one plan is in flight. It resolves to the version that it saw, and its outcome.
-        let mut in_flight = None;
+        let mut in_flight = pin!(Fuse::terminated());
         let (mut settled, mut report, mut term) = (None, None, None);
         loop {
             // Requests come before the feed, which then holds every entry that their senders saw.
@@ -101,11 +103,11 @@ impl Planner {
             }
             let may_plan = leading.is_some() && host.is_active() && now >= work.paused_until;
             let mut idle_ms = TICK_MS;
-            if may_plan && in_flight.is_none() {
+            if may_plan && in_flight.is_terminated() {
                 let (version, now_ms) = (work.view.version, work.stopwatch.read_ms(now));
                 if let Some(plan) = work.plan(now, now_ms) {
                     let proposal = host.propose(Kind::Plan(plan));
-                    in_flight = Some(Box::pin(proposal.map(move |done| (version, done.is_ok()))));
+                    in_flight.set(proposal.map(move |done| (version, done.is_ok())).fuse());
                 } else if let Some(due_ms) = work.scheduler.due_ms() {
                     idle_ms = due_ms.saturating_sub(now_ms).clamp(1, TICK_MS);
                 }
@@ -117,19 +119,17 @@ impl Planner {
                 }
                 feed.ready().await;
             };
-            tokio::select! {
-                biased;
-                Some(outcome) = OptionFuture::from(in_flight.as_mut()) => {
-                    (in_flight, settled) = (None, Some(outcome));
-                }
-                request = inbox.requests.recv() => match request {
-                    Some(request) => work.waiting.push(request),
-                    None => return,
+            let tick = only_if(leading.is_some(), host.sleep(Duration::from_millis(idle_ms)));
+            select_biased! {
+                outcome = in_flight => settled = Some(outcome),
+                request = inbox.requests.recv().fuse() => match request {
+                    Ok(request) => work.waiting.push(request),
+                    Err(_) => return,
                 },
-                Some(next) = inbox.reports.recv() => report = Some(next),
-                () = entries => {}
-                () = host.leading_term_changed(leading) => {}
-                () = host.sleep(Duration::from_millis(idle_ms)), if leading.is_some() => {}
+                next = inbox.reports.recv().fuse() => report = next.ok(),
+                () = entries.fuse() => {}
+                () = host.leading_term_changed(leading).fuse() => {}
+                () = tick.fuse() => {}
             }
         }
     }
@@ -199,7 +199,7 @@ impl Workspace {
     /// Answers the requests that no longer wait for a plan.
     fn reply(&mut self, now: SteadyTime) {
         let Self { scheduler, view, headrooms, waiting, planned, .. } = self;
-        waiting.retain(|request| !request.reply.is_closed());
+        waiting.retain(|request| !request.reply.is_canceled());
         let is_due = |request: &mut HeadroomRequest| {
             request.after_plan_for.is_none_or(|version| version <= *planned)
         };

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+use event_listener::Event;
+use futures::channel::oneshot;
 use parking_lot::Mutex;
-use tokio::sync::{Notify, oneshot};
 use triply_leader::{Committed, Host, Now};
 use triply_model::CallError;
 use triply_model::time::{SteadyTime, WallTime};
@@ -43,7 +44,7 @@ pub struct VirtualHost {
     pub index: usize,
     pub raft: Arc<Mutex<Raft>>,
     started_ms: u64,
-    term_changed: Arc<Notify>,
+    term_changed: Arc<Event>,
 }
 
 impl VirtualHost {
@@ -54,7 +55,7 @@ impl VirtualHost {
 
     pub fn set_term(&self, term: Option<u64>) {
         self.raft.lock().terms[self.index] = term;
-        self.term_changed.notify_waiters();
+        self.term_changed.notify(usize::MAX);
     }
 
     fn with_quorum<T>(&self, act: impl FnOnce(&mut Raft) -> T) -> Result<T, CallError> {
@@ -87,7 +88,7 @@ impl Host for VirtualHost {
 
     async fn leading_term_changed(&self, seen: Option<u64>) {
         while self.leading_term() == seen {
-            self.term_changed.notified().await;
+            self.term_changed.listen().await;
         }
     }
 

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use futures::channel::oneshot;
 use futures::executor::LocalSpawner;
 use futures::task::LocalSpawnExt;
 use prost::Message;
-use tokio::sync::oneshot;
 use triply_jepsen::actors::{MasterAnswer, MasterCall};
 use triply_leader::{Calls, Delivery, Host, Orders};
 use triply_model as model;

@@ -108,16 +108,16 @@ impl Pass<'_> {
         if !nodes.fits(size, &node.capacity) || !self.is_worth_reserving(at, node) {
             return None;
         }
-        let ids = &self.cluster.node(number)?.containers;
-        let is_busy = ids.len() > MANY_CONTAINERS;
+        let containers = &self.cluster.node(number)?.containers;
+        let is_busy = containers.len() > MANY_CONTAINERS;
         if is_busy && self.useless.contains(&(at, number)) {
             return None;
         }
 
         let own = partition.app(at.app).summary.attempt.application;
-        let others = ids.keys().filter(|id| id.application() != own);
+        let others = containers.ids().filter(|id| id.application() != own);
         let (mut without_tasks, mut masters) = (node.free.clone(), Resources::default());
-        for container in others.filter_map(|id| self.cluster.container(*id)) {
+        for container in others.filter_map(|id| self.cluster.container(id)) {
             if nodes.fits(size, &without_tasks) {
                 break;
             } else if container.master {

@@ -148,12 +148,12 @@ impl<'a> VictimSearch<'a, '_> {
 
     /// The lenders' containers on a node, in the order in which they should go.
     fn lent_on(&self, node: NodeNumber, masters: bool) -> Option<Vec<Victim<'a>>> {
-        let ids = &self.cluster.node(node)?.containers;
-        self.work.add(ids.len() as u64);
-        let lent = ids.keys().filter(|id| !self.taken.contains(id)).filter_map(|id| {
+        let containers = &self.cluster.node(node)?.containers;
+        self.work.add(containers.len() as u64);
+        let lent = containers.ids().filter(|id| !self.taken.contains(id)).filter_map(|id| {
             let leaf = Some(self.mirror.member(id.application())?.queue)
                 .filter(|leaf| self.lenders.contains(leaf))?;
-            Some((self.cluster.container(*id)?, leaf))
+            Some((self.cluster.container(id)?, leaf))
         });
         let mut lent: Vec<_> = lent.filter(|(container, _)| masters || !container.master).collect();
         lent.sort_by_cached_key(|(container, leaf)| {

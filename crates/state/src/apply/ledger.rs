@@ -113,7 +113,7 @@ impl Cluster {
         application.warned.remove(&id);
         always!(size.fits_in(&node.allocated, true), "{id} holds more than its node has given out");
         node.allocated -= size;
-        always!(node.containers.remove(&id).is_some(), "{id} is missing from its node");
+        always!(node.containers.remove(id), "{id} is missing from its node");
         Some((container, application))
     }
 
@@ -130,7 +130,7 @@ impl Cluster {
             return None;
         };
         edit(container);
-        node.containers.insert(id, container.state());
+        node.containers.set(id, container.state());
         Some((application, node))
     }
 }
@@ -142,7 +142,7 @@ pub(super) fn place(container: Arc<Container>, application: &mut Application, no
         application.warned.insert(container.id);
     }
     node.allocated += &container.size;
-    node.containers.insert(container.id, container.state());
+    node.containers.set(container.id, container.state());
     application.containers.insert(container);
 }
 

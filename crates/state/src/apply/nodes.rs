@@ -14,7 +14,7 @@ use triply_proto::store::{
 
 use super::Step;
 use crate::limits::check_capacity;
-use crate::{CallOrder, Change, Cluster, Event, Node, NodeNumber, Rejection, never};
+use crate::{CallOrder, Change, Cluster, Event, Node, NodeNumber, NodeProfile, Rejection, never};
 
 /// Beyond this, a new node takes the place of one that has gone.
 const KNOWN_NODES: usize = 100_000;
@@ -44,9 +44,9 @@ impl Cluster {
     pub fn unhealthy_limit_ms(&self, node: &Node) -> Option<u64> {
         let is_at_stake = self.is_at_level(2)
             && node.state() == NodeState::Unhealthy
-            && node.containers.keys().any(|id| {
+            && node.containers.ids().any(|id| {
                 self.application(id.application())
-                    .is_some_and(|owner| !owner.reported_lost.contains(id))
+                    .is_some_and(|owner| !owner.reported_lost.contains(&id))
             });
         is_at_stake.then_some(self.settings.unhealthy_grace_ms)
     }
@@ -79,10 +79,12 @@ impl Step<'_> {
             news.addresses.clear();
         }
         news.unhealthy.iter_mut().for_each(|report| limits::cut(report, REMARK_BYTES));
-        match self.cluster.nodes.get_mut(number) {
+        if let Some(node) = self.cluster.nodes.get_mut(number) {
+            node.sequence = news.sequence;
             // Most news is of containers alone.
-            Some(node) if node.is_as_told(&news) => node.sequence = news.sequence,
-            _ => self.describe_node(number, &news),
+            if !node.is_as_told(&news) {
+                self.describe_node(number, &news);
+            }
         }
         for id in news.started.into_iter().map(ContainerId::from) {
             if self.state_on(number, id).is_some() {
@@ -115,7 +117,7 @@ impl Step<'_> {
                 node.addresses = news.addresses.as_slice().into();
             }
             node.owner = news.owner.as_str().into();
-            (node.incarnation, node.sequence) = (news.incarnation, news.sequence);
+            node.incarnation = news.incarnation;
             node.unhealthy = news.unhealthy.clone();
             node.has_orphans = news.has_orphans;
             (node.presence, node.absent_since) = (Presence::Present, None);
@@ -143,7 +145,7 @@ impl Step<'_> {
     }
 
     pub(super) fn dismiss_node(&mut self, number: NodeNumber, presence: Presence, reason: Reason) {
-        if self.cluster.node(number).is_some_and(Node::is_present) {
+        if self.cluster.node(number).is_some_and(|node| node.is_present()) {
             let since = self.cluster.is_at_level(2).then_some(self.clock);
             self.edit_node(number, |node| (node.presence, node.absent_since) = (presence, since));
             self.free_all_on(number, reason);
@@ -166,12 +168,12 @@ impl Step<'_> {
         Ok(number)
     }
 
-    /// Changes a node's own fields, and all that follows from them.
-    pub(super) fn edit_node(&mut self, number: NodeNumber, edit: impl FnOnce(&mut Node)) {
-        let Some(before) = self.cluster.node(number).map(Node::without_holdings) else {
+    /// Changes a node's profile, and all that follows from them.
+    pub(super) fn edit_node(&mut self, number: NodeNumber, edit: impl FnOnce(&mut NodeProfile)) {
+        let Some(before) = self.cluster.node(number).map(|node| node.profile.clone()) else {
             return never!("{number:?} is changed, but is not known");
         };
-        let mut after = before.clone();
+        let mut after = NodeProfile::clone(&before);
         edit(&mut after);
         let after = after.settled();
 
@@ -188,8 +190,7 @@ impl Step<'_> {
         let Some(old) = self.cluster.take_node(number) else {
             return never!("{number:?} went while it was being changed");
         };
-        let Node { allocated, containers, applications, .. } = Arc::unwrap_or_clone(old);
-        let node = Arc::new(Node { allocated, containers, applications, ..after });
+        let node = Arc::new(Node { profile: after, ..Arc::unwrap_or_clone(old) });
         self.cluster.add_node(node.clone());
         for container in relabelled {
             let id = container.id;
@@ -200,9 +201,7 @@ impl Step<'_> {
         }
 
         self.changes.push(Change::Node(number));
-        if (node.state() == NodeState::Running) != (before.state() == NodeState::Running)
-            || node.presence != before.presence
-        {
+        if node.is_usable() != before.is_usable() || node.presence != before.presence {
             node.applications.iter().for_each(|id| self.announce_update(id, number));
         }
     }
@@ -244,10 +243,10 @@ impl Step<'_> {
     }
 
     pub(super) fn containers_on(&self, number: NodeNumber) -> Vec<ContainerId> {
-        self.cluster.node(number).iter().flat_map(|node| node.containers.keys().copied()).collect()
+        self.cluster.node(number).iter().flat_map(|node| node.containers.ids()).collect()
     }
 
     fn state_on(&self, number: NodeNumber, id: ContainerId) -> Option<ContainerState> {
-        self.cluster.node(number)?.containers.get(&id).copied()
+        self.cluster.node(number)?.containers.state_of(id)
     }
 }

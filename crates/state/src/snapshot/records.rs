@@ -12,8 +12,8 @@ use triply_proto::store::{
 };
 
 use crate::{
-    Application, Attempt, Container, Demand, Ended, Event, Mailbox, Node, NodeNumber, Outcome,
-    RanNodes, Session, Unreadable,
+    Application, Attempt, Container, Demand, Ended, Event, Mailbox, Node, NodeNumber, NodeProfile,
+    Outcome, RanNodes, Session, Unreadable,
 };
 
 /// A moment on the cluster's clock is stored only if it differs from the same moment's wall time.
@@ -23,29 +23,28 @@ fn stored_clock(clock: ClusterTime, wall_ms: u64) -> Option<u64> {
 
 impl From<&Node> for StoredNode {
     fn from(node: &Node) -> Self {
-        let node = node.without_holdings();
         Self {
             number: node.number.0,
-            id: node.id.into(),
+            id: node.id.clone().into(),
             owner: node.owner.to_string(),
-            spec: Arc::unwrap_or_clone(node.spec),
+            spec: (*node.spec).clone(),
             addresses: node.addresses.to_vec(),
             absent_since_ms: node.absent_since.map(|since| since.0),
             incarnation: node.incarnation,
             sequence: node.sequence,
             presence: node.presence.into(),
             mode: node.mode.into(),
-            unhealthy: node.unhealthy,
+            unhealthy: node.unhealthy.clone(),
             has_orphans: node.has_orphans,
-            assigned_partition: node.assigned_partition,
-            assigned_capacity: node.assigned_capacity,
+            assigned_partition: node.assigned_partition.clone(),
+            assigned_capacity: node.assigned_capacity.clone(),
         }
     }
 }
 
 impl From<StoredNode> for Node {
     fn from(node: StoredNode) -> Self {
-        Self {
+        let profile = NodeProfile {
             presence: node.presence(),
             mode: node.mode(),
             number: NodeNumber(node.number),
@@ -55,14 +54,13 @@ impl From<StoredNode> for Node {
             addresses: node.addresses.into(),
             absent_since: node.absent_since_ms.map(ClusterTime),
             incarnation: node.incarnation,
-            sequence: node.sequence,
             unhealthy: node.unhealthy,
             has_orphans: node.has_orphans,
             assigned_partition: node.assigned_partition,
             assigned_capacity: node.assigned_capacity,
-            ..Self::default()
-        }
-        .settled()
+            ..NodeProfile::default()
+        };
+        Self { profile: profile.settled(), sequence: node.sequence, ..Self::default() }
     }
 }
 
