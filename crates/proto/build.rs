@@ -24,14 +24,17 @@ const ORDERED: [&str; 7] = [
 const SECRET: [&str; 3] = [".triply.v1.Token", ".triply.v1.MasterKey", ".triply.store.MasterKey"];
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let public = protox::compile(files_of("triply/v1")?, [ROOT])?;
-    fs::write(PathBuf::from(env::var("OUT_DIR")?).join("v1.bin"), public.encode_to_vec())?;
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    for package in ["v1", "store"] {
+        let descriptors = protox::compile(files_of(&format!("triply/{package}"))?, [ROOT])?;
+        fs::write(out.join(format!("{package}.bin")), descriptors.encode_to_vec())?;
+    }
 
     let mut all =
         protox::compile([files_of("triply/v1")?, files_of("triply/store")?].concat(), [ROOT])?;
     all.file.iter_mut().flat_map(|file| &mut file.message_type).for_each(drop_needless_options);
 
-    fs::write(PathBuf::from(env::var("OUT_DIR")?).join("methods.rs"), methods::generate(&all))?;
+    fs::write(out.join("methods.rs"), methods::generate(&all))?;
 
     let mut config = prost_build::Config::new();
     // Ordered maps keep the encoding, and so the replicas' digests, deterministic.

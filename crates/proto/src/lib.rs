@@ -10,6 +10,7 @@ mod ids;
 mod method;
 mod paged;
 mod reasons;
+mod released;
 mod resources;
 pub mod status;
 mod words;
@@ -36,6 +37,9 @@ pub mod v1 {
 #[allow(clippy::large_enum_variant, reason = "a command is decoded, applied and dropped")]
 pub mod store {
     tonic::include_proto!("triply.store");
+
+    /// Describes this package. A release keeps a copy, in `released/`.
+    pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/store.bin"));
 
     impl From<command::Kind> for Command {
         fn from(kind: command::Kind) -> Self {

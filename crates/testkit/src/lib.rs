@@ -4,6 +4,7 @@
 //! with the evidence when something is wrong.
 
 mod api;
+mod clock;
 mod cluster;
 mod http;
 mod master;
@@ -12,6 +13,7 @@ mod process;
 mod wait;
 
 pub use api::Api;
+pub use clock::Clock;
 pub use cluster::{Builder, Cluster, Daemon, turn_to_begin};
 pub use http::{Http, HttpAnswer};
 pub use master::RawMaster;

@@ -1,6 +1,5 @@
 //! The test bed: a cluster laid out by `triply init`, each daemon on a host of its own.
 
-mod clock;
 mod daemon;
 mod disk;
 
@@ -13,9 +12,8 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
-use triply_testkit::{Network, WAIT_TIMEOUT, processes};
+use triply_testkit::{Clock, Network, WAIT_TIMEOUT, processes};
 
-use self::clock::Clock;
 use self::daemon::Daemon;
 use self::disk::Disk;
 pub use self::disk::Medium;
@@ -91,7 +89,6 @@ impl Bed {
 
         let mut bed =
             Self { site, network, daemons: Vec::new(), disks: Vec::new(), clocks: Vec::new() };
-        let library = Clock::build_library(dir)?;
         for (host, address) in addresses.into_iter().enumerate() {
             let folder = bed.site.dir.join(address.to_string());
             let (name, command) = if let Some(node) = host.checked_sub(options.replicas) {
@@ -99,9 +96,8 @@ impl Bed {
             } else {
                 let mut command = bed.configure(host, &folder, "rm", REPLICA_SETTINGS)?;
                 bed.disks.push(Disk::create(folder.join("data"), options.sandboxed)?);
-                bed.clocks
-                    .push_mut(Clock::create(&library, folder.join("clock"))?)
-                    .install(&mut command);
+                let clock = bed.clocks.push_mut(Clock::create(&folder.join("clock"))?);
+                command.envs(clock.environment());
                 (format!("rm{}", host + 1), command)
             };
             let log = logs.join(&name).with_extension("log");

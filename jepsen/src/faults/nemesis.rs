@@ -126,7 +126,9 @@ impl Nemesis<'_> {
                 let seconds =
                     rng.random_range(CLOCK_JUMP_SECONDS) * if rng.random() { 1 } else { -1 };
                 self.bed.clocks[leader].set_offset(seconds)?;
-                self.bed.wait_until("the clock to be read", |bed| bed.clocks[leader].was_read())?;
+                self.bed.wait_until("the clock to be read", |bed| {
+                    Ok(bed.clocks[leader].readings()? > 0)
+                })?;
                 Ok((format!("{} by {seconds:+} s", self.name(leader)), Repair::ResetClock(leader)))
             }
         }
@@ -201,7 +203,7 @@ impl Nemesis<'_> {
                 victims.into_iter().try_for_each(|victim| self.bed.daemons[victim].thaw())
             }
             Repair::Reconnect => Ok(network(self.bed)?.heal()?),
-            Repair::ResetClock(victim) => self.bed.clocks[victim].set_offset(0),
+            Repair::ResetClock(victim) => Ok(self.bed.clocks[victim].set_offset(0)?),
             Repair::FreeDisk(victim) => {
                 self.bed.disks[victim].free().and_then(|()| self.start(victim))
             }

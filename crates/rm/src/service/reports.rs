@@ -166,7 +166,7 @@ pub(super) fn queue(queue: scheduler::QueueReport) -> QueueReport {
 fn log_aggregation(cluster: &Cluster, application: &Application) -> LogAggregation {
     use LogAggregation::{Disabled, Failed, NotStart, Running, Succeeded};
     let on_each_node = application.nodes.logs().map(|(number, status)| match status.into() {
-        NotStart | Running if !cluster.node(number).is_some_and(Node::is_present) => Failed,
+        NotStart | Running if !cluster.node(number).is_some_and(|node| node.is_present()) => Failed,
         NotStart => Running,
         status => status,
     });

@@ -52,6 +52,7 @@ impl Cluster {
         if entry.feature_level > FEATURE_LEVEL {
             return Err(Unreadable::FeatureLevel(entry.feature_level));
         }
+        let entry = self.without_later_fields(entry)?;
         let commands = entry.commands.into_iter().map(known).collect::<Result<Vec<_>, _>>()?;
         if self.is_at_level(2) {
             self.clock = self.clock.max(entry.clock_ms.map(ClusterTime));
@@ -66,6 +67,15 @@ impl Cluster {
             changed.push(step.changes.len() > changes_before);
         }
         Ok(Applied { results, changed, changes: step.changes })
+    }
+
+    /// While replicas of an earlier version may apply the entry too, only what they read counts.
+    fn without_later_fields(&self, entry: Entry) -> Result<Entry, Unreadable> {
+        let level = self.feature_level.max(entry.feature_level).max(1);
+        if level == FEATURE_LEVEL {
+            return Ok(entry);
+        }
+        entry.as_read_at(level).map_err(|cause| Unreadable::Garbled(cause.to_string()))
     }
 }
 

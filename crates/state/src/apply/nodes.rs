@@ -75,9 +75,6 @@ impl Step<'_> {
             (None, None) => return Err(Rejection::UnknownNode(id)),
         };
 
-        if !self.cluster.is_at_level(2) {
-            news.addresses.clear();
-        }
         news.unhealthy.iter_mut().for_each(|report| limits::cut(report, REMARK_BYTES));
         if let Some(node) = self.cluster.nodes.get_mut(number) {
             node.sequence = news.sequence;

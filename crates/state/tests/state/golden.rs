@@ -74,6 +74,25 @@ fn released_logs_give_the_states_that_they_gave_then() {
     }
 }
 
+#[test]
+fn a_release_reads_all_of_its_own_entries_and_no_later_field() {
+    let mut reports = 0;
+    for step in LOGS.iter().flat_map(|name| read(1, name)) {
+        let released = Entry::decode(&step.entry[..]).unwrap();
+        let mut later = Entry { clock_ms: Some(7), ..released.clone() };
+        for command in &mut later.commands {
+            if let Some(Kind::NodeNews(news)) = &mut command.kind {
+                news.addresses.push("192.0.2.1".into());
+                reports += 1;
+            }
+        }
+        let read = later.as_read_at(1).unwrap();
+        assert_eq!((read.time_ms, read.clock_ms), (released.time_ms, None));
+        assert_eq!(read.commands, released.commands);
+    }
+    assert!(reports > 0);
+}
+
 /// Guards the recorder: a log of rejections would agree with any version.
 #[test]
 fn the_logs_of_level_1_exercise_every_command() {
@@ -151,6 +170,8 @@ fn attempts(level: u32) -> Vec<Entry> {
 #[ignore = "run once, to release a feature level"]
 fn record() {
     let level = FEATURE_LEVEL;
+    let descriptors = format!("{}/../proto/released/level-{level}.bin", env!("CARGO_MANIFEST_DIR"));
+    fs::write(descriptors, triply_proto::store::DESCRIPTORS).unwrap();
     for (seed, name) in (1..).zip(LOGS) {
         let log = if name == "attempts" { attempts(level) } else { mixed(seed, level) };
         let (mut cluster, mut steps) = (Cluster::default(), Vec::new());

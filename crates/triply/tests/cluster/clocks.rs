@@ -1,12 +1,9 @@
-//! Wall clocks that step. The library in `clock.c` moves those of the cluster's processes alone.
+//! Wall clocks that step.
 
-use std::fs::{self, File};
-use std::os::unix::fs::FileExt;
-use std::process::Command;
 use std::time::Instant;
 
 use triply_proto::v1::*;
-use triply_testkit::wait_until;
+use triply_testkit::{Clock, wait_until};
 
 use crate::cluster;
 
@@ -15,18 +12,9 @@ const DAY_SECONDS: i64 = 24 * 3600;
 #[test]
 fn a_wall_clock_that_steps_ends_no_work_and_is_billed_to_nobody() {
     let folder = tempfile::tempdir().unwrap();
-    let path = |name| folder.path().join(name).to_str().unwrap().to_owned();
-    fs::write(path("clock.c"), include_str!("../../../../jepsen/src/bed/clock.c")).unwrap();
-    let flags = ["-shared", "-fPIC", "-o", "clock.so", "clock.c", "-ldl"];
-    assert!(Command::new("cc").args(flags).current_dir(&folder).status().unwrap().success());
-    let offset = File::create(path("offset")).unwrap();
-    offset.set_len(16).unwrap();
-    let step_to = |seconds: i64| offset.write_all_at(&seconds.to_ne_bytes(), 0).unwrap();
-    let cluster = cluster()
-        .nodes(1)
-        .env("LD_PRELOAD", &path("clock.so"))
-        .env("JEPSEN_CLOCK", &path("offset"))
-        .start();
+    let clock = Clock::create(folder.path()).unwrap();
+    let [(preload, library), (words, path)] = clock.environment();
+    let cluster = cluster().nodes(1).env(preload, &library).env(words, &path).start();
 
     let (api, began) = (cluster.api(), Instant::now());
     let mut request = api.draft(Some("sleep 600"));
@@ -40,7 +28,7 @@ fn a_wall_clock_that_steps_ends_no_work_and_is_billed_to_nobody() {
         [(DAY_SECONDS, false), (-DAY_SECONDS, true), (3 * DAY_SECONDS, true)]
     {
         let before = report();
-        step_to(seconds);
+        clock.set_offset(seconds).unwrap();
         let marker = api.submit(None);
         let shift_ms =
             api.details(marker).application.submitted_ms as i64 - before.submitted_ms as i64;

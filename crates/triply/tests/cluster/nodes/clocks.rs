@@ -1,12 +1,10 @@
 //! A wall clock that steps, on a node or on the leader, ends no work and removes no logs.
 
-use std::fs::{self, File};
-use std::os::unix::fs::FileExt;
-use std::process::Command;
+use std::fs;
 
 use tonic::Code;
 use triply_proto::v1::LogAggregation;
-use triply_testkit::{Cluster, Process, RawMaster, wait_until};
+use triply_testkit::{Clock, Cluster, Process, RawMaster, wait_until};
 
 use super::archive::{wait_for_status, with_archive};
 use super::{master_on, one_node};
@@ -16,39 +14,25 @@ const DAY_S: i64 = 24 * 3600;
 /// A daemon whose wall clock the test can move.
 struct Stepped {
     _process: Process,
-    /// The offset in seconds, and a count of the readings since it was set.
-    words: File,
+    clock: Clock,
 }
 
 impl Stepped {
     fn restart(cluster: &Cluster, id: &str) -> Self {
-        let [source, library, words] =
-            ["c", "so", "words"].map(|suffix| cluster.scratch(&format!("{id}-clock.{suffix}")));
-        fs::write(&source, include_str!("../../../../../jepsen/src/bed/clock.c")).unwrap();
-        let mut cc = Command::new("cc");
-        cc.args(["-shared", "-fPIC", "-o"]).args([&library, &source]).arg("-ldl");
-        Process::spawn(cc).wait().ok();
-        let file = File::create_new(&words).unwrap();
-        file.set_len(16).unwrap();
-
+        let clock = Clock::create(&cluster.scratch(&format!("{id}-clock"))).unwrap();
         cluster.kill(id);
         let daemon = cluster.daemon(id);
         let mut command = cluster.command(&[if daemon.is_replica() { "rm" } else { "nm" }]);
-        command.arg("--config").arg(daemon.config);
-        command.env("LD_PRELOAD", library).env("JEPSEN_CLOCK", words);
-        Self { _process: Process::spawn(command), words: file }
+        command.arg("--config").arg(daemon.config).envs(clock.environment());
+        Self { _process: Process::spawn(command), clock }
     }
 
     fn set_offset(&self, seconds: i64) {
-        self.words.write_all_at(&[seconds, 0].map(i64::to_ne_bytes).concat(), 0).unwrap();
+        self.clock.set_offset(seconds).unwrap();
     }
 
     fn wait_for_readings(&self, count: i64) {
-        wait_until("the daemon to read its clock", || {
-            let mut readings = [0; 8];
-            self.words.read_exact_at(&mut readings, 8).unwrap();
-            i64::from_ne_bytes(readings) >= count
-        });
+        wait_until("the daemon to read its clock", || self.clock.readings().unwrap() >= count);
     }
 }
 

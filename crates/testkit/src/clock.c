@@ -1,6 +1,6 @@
-/* Preloaded into a replica, to move its wall clock and nothing else.
+/* Preloaded into a daemon, to move its wall clock and nothing else.
  *
- * The file named by JEPSEN_CLOCK holds two 64-bit words: the offset in seconds, and a count of the
+ * The file named by SHIFTED_CLOCK holds two 64-bit words: the offset in seconds, and a count of the
  * readings that the offset has changed. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -16,7 +16,7 @@ static volatile int64_t *words;
 static int (*real)(clockid_t, struct timespec *);
 
 __attribute__((constructor)) static void attach(void) {
-    int file = open(getenv("JEPSEN_CLOCK"), O_RDWR | O_CLOEXEC);
+    int file = open(getenv("SHIFTED_CLOCK"), O_RDWR | O_CLOEXEC);
     void *mapped = mmap(NULL, 2 * sizeof(int64_t), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     if (mapped == MAP_FAILED) abort();
     close(file);
