@@ -140,6 +140,8 @@ pub struct ContainerClaims {
     pub expires_ms: u64,
     /// Hadoop's `rmIdentifier`.
     pub cluster_timestamp: u64,
+    /// Zero when it is granted, and higher with each change of its size.
+    pub version: u32,
 }
 
 impl Claims for ContainerClaims {
@@ -159,6 +161,7 @@ impl Claims for ContainerClaims {
             priority: self.priority.into(),
             creation_time: self.granted_ms as i64,
             container_type: kind.into(),
+            version: (self.version > 0).then_some(self.version as i32),
             allocation_request_id: self.request_id,
         };
         identifier.encode_to_vec()
@@ -176,6 +179,7 @@ impl Claims for ContainerClaims {
             granted_ms: read.creation_time as u64,
             expires_ms: read.expiry_time_stamp as u64,
             cluster_timestamp: read.rm_identifier as u64,
+            version: read.version() as u32,
             user: read.app_submitter,
         };
         Ok((claims, read.master_key_id))

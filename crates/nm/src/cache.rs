@@ -74,6 +74,10 @@ impl Cache {
         entry
     }
 
+    pub fn is_stored(&self, name: &str) -> bool {
+        self.entries.lock().get(name).is_some_and(|slot| slot.entry.0.initialized())
+    }
+
     pub fn bytes(&self) -> u64 {
         self.entries.lock().values().map(|slot| slot.entry.bytes()).sum()
     }

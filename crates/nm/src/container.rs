@@ -3,60 +3,67 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use nix::errno::Errno;
 use nix::sys::signal::Signal;
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
-use triply_proto::exit_status::{ABORTED, DISKS_FAILED, EXCEEDED_PHYSICAL_MEMORY, INVALID};
-use triply_proto::v1::{ContainerId, Exit};
+use triply_proto::exit_status::{ABORTED, DISKS_FAILED, INVALID};
+use triply_proto::v1::{ContainerId, Exit, Usage};
 use triply_text::Memory;
 
 use crate::access::explain_closed_folder;
-use crate::account::Account;
-use crate::cache::Entry;
+use crate::clock::uptime_ms;
+use crate::container_files::ContainerFiles;
+use crate::diagnostics::over_memory;
 use crate::disks::{NoDisk, application_folder, remove_tree};
-use crate::launch::Workspace;
-use crate::ledger::Order;
-use crate::localize::Localizer;
+use crate::ledger::{Container, Order};
 use crate::logs::LogFolder;
 use crate::node::Node;
-use crate::process::{LaunchSpec, Outcome, RunState, Supervisor, kill_leftovers};
+use crate::process::{LaunchSpec, Outcome, OutcomeFile, RunState, Supervisor, kill_leftovers};
+use crate::run_folder::RunFolder;
+use crate::running::Running;
 
 const STDERR_BYTES: u64 = 2048;
+const ADOPTION_INTERVAL: Duration = Duration::from_millis(50);
 
 struct Lifecycle {
     node: Arc<Node>,
     id: ContainerId,
     user: String,
-    memory: Memory,
     stop: CancellationToken,
-    /// Its entries in the cache, with their names.
-    cached: Vec<(String, Arc<Entry>)>,
+    files: ContainerFiles,
 }
 
 /// Starts the task that launches a live container of the ledger, or adopts it, and awaits its end.
 pub fn spawn(node: &Arc<Node>, id: ContainerId, adopted: Option<Supervisor>) {
     let known = node.read(|ledger| {
-        let container = ledger.container(id)?;
         let application = ledger.application(id.application())?;
-        Some((application.user.clone(), Memory(container.size.memory_mb), container.cached.clone()))
+        Some((application.user.clone(), ledger.container(id)?.cached.clone()))
     });
-    let Some((user, memory, cached)) = known else {
+    let Some((user, cached)) = known else {
         tracing::error!("{id} cannot run, as the ledger lacks it or its application");
         return;
     };
-    let cached = cached.into_iter().map(|name| (name.clone(), node.cache.hold(&name))).collect();
+    let files = ContainerFiles::hold(node.clone(), id, user.clone(), cached);
     let stop = node.tasks.lock().entry(id).or_default().stop.clone();
-    node.spawn(Lifecycle { node: node.clone(), id, user, memory, stop, cached }.run(adopted));
+    node.spawn(Lifecycle { node: node.clone(), id, user, stop, files }.run(adopted));
 }
 
 impl Lifecycle {
-    async fn run(self, adopted: Option<Supervisor>) {
+    async fn run(self, mut adopted: Option<Supervisor>) {
         let Self { ref node, id, .. } = self;
-        let exit = match self.exit(adopted).await {
-            Ok(exit) => exit,
-            Err(error) => self.launch_failure(&error).await,
+        let exit = loop {
+            let exit = match self.run_once(adopted.take()).await {
+                Ok(exit) => exit,
+                Err(error) => self.launch_failure(&error).await,
+            };
+            if !self.runs_again(&exit).await {
+                break exit;
+            }
+            tracing::info!("{id} runs again, after status {}", exit.status);
         };
         tracing::info!("{id} ended with status {}", exit.status);
         node.metrics.count_exit(&exit);
@@ -73,14 +80,30 @@ impl Lifecycle {
         node.blocking(move |_| folders.iter().for_each(|folder| remove_tree(folder))).await;
     }
 
-    async fn exit(&self, adopted: Option<Supervisor>) -> Result<Exit> {
-        let mut state = self.await_supervisor(adopted).await;
-        if let (RunState::NeverStarted, Some(order)) = (&state, self.order()) {
+    async fn runs_again(&self, exit: &Exit) -> bool {
+        let Self { ref node, id, .. } = *self;
+        let ended = match exit.status {
+            1.. => node.blocking(move |node| RunFolder::of(&node.config, id).order()).await,
+            _ => None,
+        };
+        let now_ms = uptime_ms().unwrap_or_default();
+        let decide = |container: &mut Container| container.run_again(exit, ended, now_ms);
+        node.update(|ledger| ledger.change_live(id, decide)) == Some(true)
+    }
+
+    /// Follows the container's present run to its end, from wherever a restart left it.
+    async fn run_once(&self, adopted: Option<Supervisor>) -> Result<Exit> {
+        self.remove_old_outcome().await?;
+        let mut state = match adopted {
+            Some(supervisor) => self.adopt(supervisor).await,
+            None => RunState::read(&self.run_folder()),
+        };
+        if let (RunState::NeverStarted, Some(order)) = (&state, self.look(|it| it.order.clone())) {
             // The record must have it first, or a restart could launch it a second time.
-            let ready = async { tokio::join!(self.prepare(order), self.node.saved()).0 };
+            let ready = async { tokio::join!(self.prepare(&order), self.node.saved()).0 };
             if let Some(spec) = self.stop.run_until_cancelled(ready).await {
-                let supervisor = self.launch(spec?).await?;
-                state = self.await_supervisor(Some(supervisor)).await;
+                let supervisor = self.launch(order, spec?).await?;
+                state = self.await_supervisor(supervisor).await;
             }
         }
         let id = self.id;
@@ -111,9 +134,10 @@ impl Lifecycle {
         if let Some(cause) = outcome.launch_error {
             bail!(cause);
         }
+        let memory = Memory(self.look(|container| container.size.memory_mb));
         if outcome.out_of_memory {
-            let used = outcome.peak_memory_mb.map_or(self.memory, Memory);
-            return Ok(over_memory(used, self.memory));
+            let used = outcome.peak_memory_mb.map_or(memory, Memory);
+            return Ok(over_memory(used, memory));
         }
         if let Some(stop) = stop.filter(|_| outcome.stopped) {
             return Ok(stop);
@@ -123,7 +147,7 @@ impl Lifecycle {
             let diagnostics = format!(
                 "The container was killed because {node} ran out of memory, although it kept within \
                  its {} MiB. An administrator should lower that node's `resources.memory`.",
-                self.memory.0
+                memory.0
             );
             return Ok(Exit::new(ABORTED, diagnostics));
         }
@@ -153,39 +177,73 @@ impl Lifecycle {
         Exit::new(status, diagnostics)
     }
 
-    fn order(&self) -> Option<Order> {
-        self.node.read(|ledger| ledger.container(self.id)?.order.clone())
+    fn look<T: Default>(&self, look: impl FnOnce(&Container) -> T) -> T {
+        self.node.read(|ledger| ledger.container(self.id).map(look)).unwrap_or_default()
     }
 
-    async fn prepare(&self, order: Order) -> Result<LaunchSpec> {
-        let (id, user) = (self.id, self.user.clone());
-        let make = move |node: &Node| {
-            let account = Account::for_user(&user, &node.config.containers)?;
-            Workspace::make(node, id, user, account)
-        };
-        let workspace = self.node.blocking(make).await?;
-        let localizer =
-            Localizer { node: &self.node, user: &self.user, account: &workspace.account };
-        let links = localizer.localize(&order.launch, &self.cached).await?;
-        workspace.into_spec(&self.node, &order, links)
+    async fn remove_old_outcome(&self) -> Result<()> {
+        if !self.look(|container| container.runs.has_old_outcome) {
+            return Ok(());
+        }
+        // Until the record has the next run, that file is all that shows the last one to be over.
+        self.node.saved().await;
+        OutcomeFile::remove(&self.run_folder()).context("cannot remove its last run's outcome")?;
+        self.node
+            .update(|ledger| ledger.change_live(self.id, |it| it.runs.has_old_outcome = false));
+        Ok(())
     }
 
-    async fn launch(&self, spec: LaunchSpec) -> Result<Supervisor> {
+    async fn prepare(&self, order: &Order) -> Result<LaunchSpec> {
+        let not_before_ms = self.look(|container| container.runs.not_before_uptime_ms);
+        if not_before_ms > 0 {
+            sleep(Duration::from_millis(not_before_ms.saturating_sub(uptime_ms()?))).await;
+        }
+        let (workspace, links) = self.files.fetch(&order.launch).await?;
+        workspace.into_spec(&self.node, order, links)
+    }
+
+    async fn launch(&self, order: Order, spec: LaunchSpec) -> Result<Supervisor> {
+        let id = self.id;
+        if spec.is_rerun {
+            self.files.release_unused(&order.launch);
+        }
+        self.node.blocking(move |node| RunFolder::of(&node.config, id).keep(&order)).await?;
         let supervisor = Supervisor::spawn(self.run_folder(), &spec).await?;
-        tracing::info!("started {} for {:?}", self.id, self.user);
+        tracing::info!("started {id} for {:?}", self.user);
         self.node.metrics.launched.inc();
-        self.node.update(|ledger| ledger.launched(self.id));
         Ok(supervisor)
     }
 
-    /// Waits for the supervisor, if there is one, and passes on an order to stop.
-    async fn await_supervisor(&self, supervisor: Option<Supervisor>) -> RunState {
-        if let Some(mut supervisor) = supervisor {
-            self.node.tasks.lock().entry(self.id).or_default().supervisor = Some(supervisor.pid);
-            if self.stop.run_until_cancelled(supervisor.ended()).await.is_none() {
-                supervisor.ask_to_stop();
-                supervisor.ended().await;
+    /// The last process may have died while it handed over the spec. Then the supervisor starts
+    /// nothing, and the order is still needed.
+    async fn adopt(&self, mut supervisor: Supervisor) -> RunState {
+        while RunState::read(&self.run_folder()) == RunState::NeverStarted
+            && self.look(|container| container.order.is_some())
+        {
+            if timeout(ADOPTION_INTERVAL, supervisor.ended()).await.is_ok() {
+                return RunState::read(&self.run_folder());
             }
+        }
+        self.await_supervisor(supervisor).await
+    }
+
+    /// Stops the supervisor if the container must stop, or must make way for its next run.
+    async fn await_supervisor(&self, mut supervisor: Supervisor) -> RunState {
+        let Self { ref node, id, ref files, .. } = *self;
+        node.tasks.lock().entry(id).or_default().supervisor = Some(supervisor.pid);
+        node.update(|ledger| ledger.launched(id));
+        let running = Running { node, id, files, supervisor: supervisor.pid };
+        let must_stop = tokio::select! {
+            () = supervisor.ended() => false,
+            () = self.stop.cancelled() => true,
+            () = running.follow_ledger() => true,
+        };
+        if must_stop {
+            supervisor.ask_to_stop();
+            supervisor.ended().await;
+        }
+        if let Some(task) = node.tasks.lock().get_mut(&id) {
+            (task.supervisor, task.used) = (None, Usage::default());
         }
         RunState::read(&self.run_folder())
     }
@@ -209,14 +267,6 @@ impl Lifecycle {
     }
 
     fn run_folder(&self) -> PathBuf {
-        self.node.config.run_dir().join(self.id.to_string())
+        RunFolder::of(&self.node.config, self.id).0
     }
-}
-
-pub fn over_memory(used: Memory, limit: Memory) -> Exit {
-    let diagnostics = format!(
-        "The container was killed for exceeding its physical memory: {} MiB used of {} MiB. Ask for a larger one.",
-        used.0, limit.0
-    );
-    Exit::new(EXCEEDED_PHYSICAL_MEMORY, diagnostics)
 }

@@ -1,9 +1,7 @@
 //! Putting the node together, and taking it down.
 
-use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Instant;
 
 use anyhow::{Context, Result};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -25,7 +23,6 @@ use crate::ledger::Ledger;
 use crate::metrics::Metrics;
 use crate::node::{Node, State};
 use crate::record::Record;
-use crate::recovery::DYING_TIME;
 use crate::{aggregation, grpc, hadoop, health, http, machine, monitor, recovery, upkeep};
 
 /// Each container takes a descriptor, and the usual soft limit is 1024.
@@ -94,18 +91,8 @@ async fn keep_record(node: &Arc<Node>, mut record: Record) -> Result<()> {
 
 async fn listen(config: &Config, key: &str, port: u16) -> Result<TcpListener> {
     let address = SocketAddr::new(config.listen.address, port);
-    let began = Instant::now();
-    loop {
-        match TcpListener::bind(address).await {
-            Err(error) if error.kind() == ErrorKind::AddrInUse && began.elapsed() < DYING_TIME => {
-                tokio::time::sleep(DYING_TIME / 100).await;
-            }
-            bound => {
-                return bound
-                    .with_context(|| format!("cannot listen on {address} (`listen.{key}`)"));
-            }
-        }
-    }
+    let bound = triply_net::listener::bind(address).await;
+    bound.with_context(|| format!("cannot listen on {address} (`listen.{key}`)"))
 }
 
 fn assemble(config: Config, tls: Tls, data_folder: DataFolder, ledger: Ledger) -> Result<Node> {
@@ -124,6 +111,8 @@ fn assemble(config: Config, tls: Tls, data_folder: DataFolder, ledger: Ledger) -
         binary: machine::runnable_binary(&config)?.display().to_string(),
         services: [(shuffle::SERVICE.into(), shuffle::metadata(config.listen.http_port))].into(),
         metrics: Metrics::default(),
+        meter: Default::default(),
+        ip: Default::default(),
         state: watch::Sender::new(State { ledger, ..State::default() }),
         tasks: Default::default(),
         saved: watch::Sender::new(0),

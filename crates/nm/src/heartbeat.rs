@@ -11,7 +11,8 @@ use triply_hadoop::tokens::{Claims, ContainerClaims};
 use triply_proto::exit_status::{ABORTED, INVALID};
 use triply_proto::limits::SEQUENCE_MODULUS;
 use triply_proto::v1::{
-    ContainerId, Exit, HeartbeatRequest, HeartbeatResponse, LaunchOrder, NodeSpec, Usage,
+    ContainerId, Exit, HeartbeatRequest, HeartbeatResponse, LaunchOrder, NodeSpec, SignalOrder,
+    Token, Usage,
 };
 
 use crate::ledger::Order;
@@ -102,6 +103,7 @@ impl Heartbeat {
         (request.sequence, request.wait_ms) = (self.sequence, wait_ms);
         request.spec = Some(self.node.spec());
         self.node.add_usage(&mut request);
+        request.machine_used = self.node.meter.read();
         // A container may be reported as never started only once the record would refuse it too.
         self.node.saved().await;
         self.replicas.call(request).await
@@ -134,6 +136,7 @@ fn summary(state: &State) -> HeartbeatRequest {
 fn add_to(total: &mut Usage, more: &Usage) {
     total.memory_mb += more.memory_mb;
     total.millicores += more.millicores;
+    total.virtual_memory_mb += more.virtual_memory_mb;
 }
 
 impl Node {
@@ -184,7 +187,30 @@ impl Node {
                 self.spawn(upkeep::retire(self.clone(), id));
             }
         }
+        answer.updates.iter().for_each(|token| self.take_update(token));
         answer.launches.into_iter().for_each(|order| self.launch_master(order));
+        self.take_signals(answer.signals);
+    }
+
+    fn take_update(&self, token: &Token) {
+        let Ok((claims, _)) = ContainerClaims::read(&token.identifier) else {
+            return tracing::error!("an order to resize a container has an unreadable token");
+        };
+        // The master may have brought the same token, or the container may have ended.
+        self.resize(&claims).ok();
+    }
+
+    fn take_signals(self: &Arc<Self>, mut orders: Vec<SignalOrder>) {
+        orders.retain(|order| self.update(|ledger| ledger.take_signal(order.number)));
+        if orders.is_empty() {
+            return;
+        }
+        let node = self.clone();
+        self.spawn(async move {
+            for order in orders {
+                node.signal(order.id, order.signal()).await;
+            }
+        });
     }
 
     /// A master that cannot start is reported as finished, or the order would be repeated for ever.

@@ -17,11 +17,13 @@ pub enum Helper {
     RecordCheck,
     /// Uploads a user's logs, or removes old ones, with that user's rights.
     LogUploader,
+    /// Links resources into the working folder of a running container, with its user's rights.
+    Linker,
 }
 
 impl Helper {
-    pub const ALL: [Self; 4] =
-        [Self::Supervisor, Self::Fetcher, Self::RecordCheck, Self::LogUploader];
+    pub const ALL: [Self; 5] =
+        [Self::Supervisor, Self::Fetcher, Self::RecordCheck, Self::LogUploader, Self::Linker];
 
     /// Its `argv[0]`, by which a later version finds this version's supervisors.
     pub fn name(self) -> &'static str {
@@ -30,6 +32,7 @@ impl Helper {
             Self::Fetcher => "triply-fetcher",
             Self::RecordCheck => "triply-record-check",
             Self::LogUploader => "triply-log-uploader",
+            Self::Linker => "triply-linker",
         }
     }
 

@@ -17,6 +17,7 @@ pub fn run_helper() -> Option<ExitCode> {
         Helper::Supervisor => crate::process::supervise(&folder),
         Helper::Fetcher => crate::localize::fetch(&folder),
         Helper::LogUploader => crate::aggregation::serve(),
+        Helper::Linker => crate::process::serve_links(&folder),
         Helper::RecordCheck => crate::record_check::serve(&folder),
     };
     if let Err(error) = done {

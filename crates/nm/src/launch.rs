@@ -31,7 +31,7 @@ pub struct Workspace {
     user: String,
     pub account: Account,
     local_dirs: Vec<PathBuf>,
-    work_folder: PathBuf,
+    pub work_folder: PathBuf,
     log_folder: PathBuf,
 }
 
@@ -42,9 +42,15 @@ impl Workspace {
             node.local_disks.usable()?.into_iter().map(Path::to_owned).collect();
         let folders: Vec<_> =
             local_dirs.iter().map(|dir| application_folder(dir, &user, id.application())).collect();
-        let work_folder =
-            folders.choose(&mut rand::rng()).expect("one is usable").join(id.to_string());
-        // If a restart cut an earlier launch short, that launch's log folder is used again.
+        // Every run of a container has the same working folder, even if its disk has since filled.
+        let on =
+            |dir: &PathBuf| application_folder(dir, &user, id.application()).join(id.to_string());
+        let work_folder = match node.local_disks.all().iter().map(on).find(|folder| folder.exists())
+        {
+            Some(chosen) => chosen,
+            None => on(local_dirs.choose(&mut rand::rng()).expect("one is usable")),
+        };
+        // Likewise its log folder, which a launch that a restart cut short may have made too.
         let log_folder = match LogFolder::find(&node.log_disks, id) {
             Some(chosen) => chosen.0,
             None => LogFolder::within(node.log_disks.pick()?, id).0,
@@ -80,14 +86,17 @@ impl Workspace {
         files.push((SCRIPT, script.write()?.into_bytes()));
         files.push((CREDENTIALS, credentials.encode()));
 
-        let size = node.read(|ledger| ledger.container(self.id).map(|known| known.size.clone()));
-        let size = size.context("the node no longer has a record of it")?;
+        let known = node.read(|ledger| {
+            ledger.container(self.id).map(|known| (known.size.clone(), known.runs.earlier > 0))
+        });
+        let (size, is_rerun) = known.context("the node no longer has a record of it")?;
         Ok(LaunchSpec {
             files: files.into_iter().map(|(name, content)| (name.to_owned(), content)).collect(),
             links,
             cgroup: node.cgroups.as_ref().map(|root| root.of(self.id)),
             limits: limits(node, &size),
             kill_grace: node.config.containers.kill_grace,
+            is_rerun,
             account: self.account,
             work_folder: self.work_folder,
             log_folder: self.log_folder,
@@ -137,7 +146,7 @@ fn master_files(node: &Node, token: &Token) -> Result<[(&'static str, Vec<u8>); 
 }
 
 /// As in YARN, a strict limit gives a container the same part of the processors as of the vcores.
-fn limits(node: &Node, size: &Resources) -> Limits {
+pub fn limits(node: &Node, size: &Resources) -> Limits {
     let share = || {
         1000 * crate::machine::cores() * size.vcores.min(node.offered.vcores) / node.offered.vcores
     };

@@ -6,11 +6,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use procfs::process::Stat;
-use triply_proto::exit_status::EXCEEDED_VIRTUAL_MEMORY;
 use triply_proto::v1::{ContainerId, Exit, Usage};
 use triply_text::Memory;
 
-use crate::container::over_memory;
+use crate::diagnostics::{over_memory, over_virtual_memory};
 use crate::logs::LogFolder;
 use crate::node::Node;
 use crate::process::ProcessTable;
@@ -61,11 +60,7 @@ fn memory_excess(
     if let Some(ratio) = node.config.containers.virtual_memory_ratio {
         let limit_mb = (limit_mb as f64 * ratio) as u64;
         if let Some(used_mb) = now.excess(before, limit_mb, |process| process.vsize) {
-            let diagnostics = format!(
-                "The container was killed for exceeding its virtual memory: {used_mb} MiB used of \
-                 {limit_mb} MiB, which is {ratio} times its size by `containers.virtual_memory_ratio`."
-            );
-            return Some(Exit::new(EXCEEDED_VIRTUAL_MEMORY, diagnostics));
+            return Some(over_virtual_memory(Memory(used_mb), Memory(limit_mb), ratio));
         }
     }
     let used_mb = now.excess(before, limit_mb, resident_bytes)?;
@@ -92,6 +87,7 @@ impl Sample {
         Usage {
             memory_mb: self.processes.iter().map(resident_bytes).sum::<u64>() >> 20,
             millicores: millicores.unwrap_or(0),
+            virtual_memory_mb: self.processes.iter().map(|process| process.vsize >> 20).sum(),
         }
     }
 

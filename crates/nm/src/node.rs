@@ -1,12 +1,13 @@
 //! What the node's tasks share, and the one way in which they change it.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use nix::unistd::Pid;
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{OnceCell, watch};
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 use triply_net::tls::Tls;
@@ -17,6 +18,7 @@ use crate::config::Config;
 use crate::data_folder::DataFolder;
 use crate::disks::Disks;
 use crate::ledger::Ledger;
+use crate::meter::Meter;
 use crate::metrics::Metrics;
 use crate::process::Cgroup;
 use crate::script::Variables;
@@ -39,6 +41,9 @@ pub struct Node {
     /// The auxiliary services by name, each with what it tells its clients.
     pub services: BTreeMap<String, Bytes>,
     pub metrics: Metrics,
+    pub meter: Meter,
+    /// See [`Node::ip`].
+    pub ip: OnceCell<IpAddr>,
     /// Its receivers hear of each change to the ledger or to the node's health.
     pub state: watch::Sender<State>,
     pub tasks: Mutex<BTreeMap<ContainerId, Task>>,
@@ -67,6 +72,8 @@ pub struct Faults {
 #[derive(Default)]
 pub struct Task {
     pub stop: CancellationToken,
+    /// Says that its master has changed its entry in the ledger.
+    pub news: watch::Sender<()>,
     pub supervisor: Option<Pid>,
     pub used: Usage,
 }
@@ -126,6 +133,23 @@ impl Node {
     pub fn replicas(&self) -> Vec<String> {
         let learnt = self.read(|ledger| ledger.membership().replicas.clone());
         if learnt.is_empty() { self.config.replicas.clone() } else { learnt }
+    }
+
+    /// Tells a container's task to look at the ledger. Tasks do not all watch the ledger itself, as
+    /// each would then wake for every other's changes.
+    pub fn wake(&self, id: ContainerId) {
+        if let Some(task) = self.tasks.lock().get(&id) {
+            task.news.send_replace(());
+        }
+    }
+
+    /// The address of the node's host, which is also that of its containers. Like Java, it prefers IPv4.
+    pub async fn ip(&self) -> Option<IpAddr> {
+        let look_up = || async {
+            let found = tokio::net::lookup_host(self.id.to_string()).await.map_err(drop)?;
+            found.map(|address| address.ip()).min_by_key(IpAddr::is_ipv6).ok_or(())
+        };
+        self.ip.get_or_try_init(look_up).await.ok().copied()
     }
 
     pub fn address(&self, port: u16) -> String {

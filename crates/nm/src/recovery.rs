@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::fs::{File, TryLockError};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
+use triply_net::listener::RELEASE_TIMEOUT;
 use triply_proto::v1::{ContainerId, NodeId};
 
 use crate::account::Account;
@@ -19,9 +20,6 @@ use crate::process::{Cgroup, RunState, Supervisor, end_all, kill_leftovers};
 use crate::record::Record;
 use crate::{container, machine, record_check, upkeep};
 
-/// A node that was just killed may hold its lock and its ports for this long.
-pub const DYING_TIME: Duration = Duration::from_secs(2);
-
 /// Keeps other processes out of the data folder, and makes its path canonical, as supervisors are
 /// found by that path. This blocks.
 pub fn lock(config: &mut Config) -> Result<File> {
@@ -33,8 +31,8 @@ pub fn lock(config: &mut Config) -> Result<File> {
     loop {
         match lock.try_lock() {
             Ok(()) => return Ok(lock),
-            Err(TryLockError::WouldBlock) if began.elapsed() < DYING_TIME => {
-                std::thread::sleep(DYING_TIME / 100);
+            Err(TryLockError::WouldBlock) if began.elapsed() < RELEASE_TIMEOUT => {
+                std::thread::sleep(RELEASE_TIMEOUT / 100);
             }
             Err(TryLockError::WouldBlock) => {
                 bail!("another node is running on {:?}", config.data_dir)

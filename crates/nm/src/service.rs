@@ -2,30 +2,23 @@
 //!
 //! Hadoop's counterpart is `ContainerManagerImpl`.
 
-use std::collections::BTreeSet;
 use std::fmt::Display;
-use std::path::{Component, Path};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{bail, ensure};
-use prost::Message;
 use tonic::{Code, Status};
-use triply_hadoop::credentials::Credentials;
 use triply_hadoop::tokens::{Claims, ContainerClaims, NodeClaims, TokenError};
 use triply_proto::exit_status::STOPPED_BY_MASTER;
-use triply_proto::limits::LAUNCH_BYTES;
 use triply_proto::v1::{
-    ContainerId, Exit, GetContainerResponse, Launch, StartContainerRequest, StartContainerResponse,
-    Token,
+    ContainerId, Exit, GetContainerResponse, StartContainerRequest, StartContainerResponse, Token,
 };
 
 use crate::clock::now_ms;
 use crate::container;
-use crate::ledger::{Admission, Order, Refusal};
+use crate::launch_check::{NoSuchService, check_launch, check_size};
+use crate::ledger::{Admission, Container, Order, Refusal};
 use crate::localize::cache_names;
 use crate::node::Node;
-use crate::script::is_variable_name;
 
 /// A master may get a token a moment before the node gets its key.
 const KEY_TIMEOUT: Duration = Duration::from_secs(6);
@@ -69,13 +62,9 @@ impl Node {
         request: StartContainerRequest,
     ) -> Result<StartContainerResponse, Status> {
         let claims: ContainerClaims = self.verify(&request.container_token).await?;
-        check_owner(master, claims.id)?;
+        check_owner(master, "start", claims.id)?;
         // A master's launch is not checked here: the ResourceManager does that, and then adds to it.
-        let size = request.launch.encoded_len();
-        if size > LAUNCH_BYTES {
-            let reason = format!("its launch takes {size} bytes, and the limit is {LAUNCH_BYTES}");
-            return Err(self.refuse(claims.id, Code::InvalidArgument, reason));
-        }
+        check_size(&request.launch).map_err(|fault| self.refuse_launch(claims.id, fault))?;
         let _check = self.confirm_grant(&claims).await;
         let admitted = self.admit(&claims, Order { launch: request.launch, master_token: None });
         self.saved().await;
@@ -100,8 +89,7 @@ impl Node {
         order: Order,
     ) -> Result<(), Status> {
         let id = claims.id;
-        self.check_launch(&order.launch)
-            .map_err(|fault| self.refuse(id, Code::InvalidArgument, fault))?;
+        check_launch(self, &order.launch).map_err(|fault| self.refuse_launch(id, fault))?;
         let cached = cache_names(&order.launch, id.application(), &claims.user);
         match self.update(|ledger| ledger.admit(claims, order, cached, now_ms())) {
             Ok(Admission::New) => self.run_container(id),
@@ -135,22 +123,16 @@ impl Node {
         Status::new(code, format!("{} cannot start {id}: {reason}", self.id))
     }
 
-    fn check_launch(&self, launch: &Launch) -> anyhow::Result<()> {
-        ensure!(!launch.commands.is_empty(), "its launch has no command");
-        Credentials::parse(&launch.credentials)?;
-        if let Some(name) = launch.environment.keys().find(|name| !is_variable_name(name)) {
-            bail!("{name:?} cannot name a variable; use letters, digits and `_`");
+    fn refuse_launch(&self, id: ContainerId, fault: anyhow::Error) -> Status {
+        let mut status = self.refuse(id, Code::InvalidArgument, &fault);
+        if let Ok(missing) = fault.downcast::<NoSuchService>() {
+            status.set_source(Arc::new(missing));
         }
-        if let Some(name) =
-            launch.service_data.keys().find(|name| !self.services.contains_key(*name))
-        {
-            bail!("this node has no auxiliary service {name:?}");
-        }
-        check_links(launch.resources.keys())
+        status
     }
 
     pub async fn stop_container(&self, master: &NodeClaims, id: ContainerId) -> Result<(), Status> {
-        self.get_container(master, id)?;
+        self.look_at(master, "stop", id, |_| ())?;
         let exit = Exit::new(STOPPED_BY_MASTER, "Container killed by the ApplicationMaster.");
         self.update(|ledger| ledger.stop_if_live(id, exit));
         self.saved().await;
@@ -162,60 +144,40 @@ impl Node {
         master: &NodeClaims,
         id: ContainerId,
     ) -> Result<GetContainerResponse, Status> {
-        check_owner(master, id)?;
-        let found = self.read(|ledger| {
-            let container = ledger.container(id)?;
-            Some(GetContainerResponse {
-                size: container.size.clone(),
-                exit: container.exit.clone(),
-            })
-        });
-        found.ok_or_else(|| Status::not_found(format!("{id} is not on {}", self.id)))
+        self.look_at(master, "get status for", id, |container| GetContainerResponse {
+            size: container.size.clone(),
+            exit: container.exit.clone(),
+        })
     }
+
+    /// Reads one of the master's own containers. `action` is what it came to do.
+    pub fn look_at<T>(
+        &self,
+        master: &NodeClaims,
+        action: &str,
+        id: ContainerId,
+        look: impl FnOnce(&Container) -> T,
+    ) -> Result<T, Status> {
+        check_owner(master, action, id)?;
+        self.read(|ledger| ledger.container(id).map(look)).ok_or_else(|| not_handled(id))
+    }
+}
+
+/// Hadoop's clients look for these words.
+pub fn not_handled(id: ContainerId) -> Status {
+    Status::not_found(format!("Container {id} is not handled by this NodeManager"))
 }
 
 fn refuse_token(error: TokenError) -> Status {
     Status::unauthenticated(error.to_string())
 }
 
-fn check_owner(master: &NodeClaims, id: ContainerId) -> Result<(), Status> {
-    if master.attempt.application == id.application() {
+pub fn check_owner(master: &NodeClaims, action: &str, id: ContainerId) -> Result<(), Status> {
+    let attempt = master.attempt;
+    if attempt.application == id.application() {
         return Ok(());
     }
     Err(Status::permission_denied(format!(
-        "{id} does not belong to {}",
-        master.attempt.application
+        "Unauthorized request: {attempt} attempted to {action} non-application container : {id}"
     )))
-}
-
-/// A link that lay beyond another would be made inside the cache.
-fn check_links<'a>(names: impl Iterator<Item = &'a String>) -> anyhow::Result<()> {
-    let links: BTreeSet<_> = names.map(|name| Path::new(name.trim_start_matches("./"))).collect();
-    for link in &links {
-        let stays_inside = link.components().all(|part| matches!(part, Component::Normal(_)));
-        ensure!(
-            stays_inside && link.file_name().is_some() && link.as_os_str().len() <= 1024,
-            "the resource name {link:?} must be a path within the working folder, of at most 1024 bytes"
-        );
-        if let Some(outer) = link.ancestors().skip(1).find(|outer| links.contains(outer)) {
-            bail!("the resource {link:?} would lie inside the resource {outer:?}");
-        }
-    }
-    Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::check_links;
-
-    #[test]
-    fn links_stay_in_the_working_folder_and_out_of_each_other() {
-        let passes = |names: &str| {
-            check_links(names.split(',').map(String::from).collect::<Vec<_>>().iter()).is_ok()
-        };
-        assert!(passes("a.jar,lib/a.jar,lib/b c.jar,./job.xml"));
-        for names in ["", ".", "/etc/x", "../x", "a/../../x", "lib,lib/a.jar", "./lib/,lib/a"] {
-            assert!(!passes(names), "{names}");
-        }
-    }
 }

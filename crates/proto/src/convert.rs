@@ -149,7 +149,10 @@ stored_whole! {
     Caller { name, groups, role, attempt, key_id, address, stamp, method, full_name, real_user }
     RequestStamp { id, writes_seen, sequence }
     MasterKey { id, secret }
-    Launch { commands, environment, resources, credentials, service_data, view_acl, modify_acl }
+    Launch {
+        commands, environment, resources, credentials, service_data, view_acl, modify_acl, retry
+    }
+    RetryPolicy { exit_codes, max_retries, interval_ms, window_ms }
     LocalResource { source, kind, visibility, modified_ms, size, pattern }
 }
 

@@ -44,6 +44,7 @@ pub(crate) fn level_of(command: &Kind) -> u32 {
         Kind::CreateCluster(create) => create.feature_level.max(2),
         Kind::ApplyQueues(request) => level_of_queues(&request.config),
         Kind::Begin(begin) => begin.queues.as_ref().map_or(1, level_of_queues),
+        Kind::Submit(submit) if submit.request.launch.retry.is_some() => 2,
         Kind::ApplySettings(_)
         | Kind::SetHostLists(_)
         | Kind::ForgetNodes(_)

@@ -208,6 +208,7 @@ impl NodeLink for Node {
             diagnostics: String::new(),
             exit_status: 0,
             capability: Some((&container_size()).into()),
+            ..Default::default()
         };
         let running = running.iter().map(|id| status(id, ContainerState::Running));
         let statuses =

@@ -6,11 +6,16 @@ use triply_proto::v1::{
     local_resource::{Kind, Source, Visibility},
 };
 
-use super::{int, long};
-use crate::proto::yarn::{self, ApplicationAccessType, LocalResourceType, LocalResourceVisibility};
+use super::{int, long, unsigned};
+use crate::proto::yarn::{
+    self, ApplicationAccessType, ContainerRetryPolicy, LocalResourceType, LocalResourceVisibility,
+};
 
 /// Hadoop's URLs hold a plain path, in which these would mean something else to a URL parser.
 const SPECIAL_IN_PATH: &AsciiSet = &CONTROLS.add(b' ').add(b'%').add(b'#').add(b'?').add(b'\\');
+
+/// As `max_retries`.
+const RETRY_FOREVER: i32 = -1;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the file {0:?} has no URL, and Hadoop's NodeManager can only fetch files by URL")]
@@ -25,6 +30,7 @@ impl From<yarn::ContainerLaunchContext> for v1::Launch {
         Self {
             view_acl: acl(ApplicationAccessType::ViewApp),
             modify_acl: acl(ApplicationAccessType::ModifyApp),
+            retry: theirs.container_retry_context.and_then(retry_policy),
             commands: theirs.command,
             environment: theirs
                 .environment
@@ -70,7 +76,41 @@ impl TryFrom<v1::Launch> for yarn::ContainerLaunchContext {
                 .collect(),
             command: ours.commands,
             application_acls: acl_entries(&ours.view_acl, &ours.modify_acl),
+            container_retry_context: ours.retry.map(retry_context),
         })
+    }
+}
+
+/// Nothing, if it would never retry.
+fn retry_policy(theirs: yarn::ContainerRetryContext) -> Option<v1::RetryPolicy> {
+    let exit_codes = match theirs.retry_policy() {
+        ContainerRetryPolicy::RetryOnAllErrors => Vec::new(),
+        ContainerRetryPolicy::RetryOnSpecificErrorCodes if !theirs.error_codes.is_empty() => {
+            theirs.error_codes
+        }
+        _ => return None,
+    };
+    let window_ms: u64 = unsigned(theirs.failures_validity_interval);
+    Some(v1::RetryPolicy {
+        exit_codes,
+        max_retries: (theirs.max_retries != RETRY_FOREVER).then(|| unsigned(theirs.max_retries)),
+        interval_ms: unsigned(theirs.retry_interval),
+        window_ms: (window_ms > 0).then_some(window_ms),
+    })
+}
+
+fn retry_context(ours: v1::RetryPolicy) -> yarn::ContainerRetryContext {
+    let policy = if ours.exit_codes.is_empty() {
+        ContainerRetryPolicy::RetryOnAllErrors
+    } else {
+        ContainerRetryPolicy::RetryOnSpecificErrorCodes
+    };
+    yarn::ContainerRetryContext {
+        retry_policy: policy.into(),
+        error_codes: ours.exit_codes,
+        max_retries: ours.max_retries.map_or(RETRY_FOREVER, int),
+        retry_interval: int(ours.interval_ms),
+        failures_validity_interval: ours.window_ms.map_or(-1, long),
     }
 }
 
@@ -185,6 +225,28 @@ mod tests {
             };
             assert_eq!(url_parts(&url_text(&url)), Some(url));
         }
+    }
+
+    #[test]
+    fn a_retry_policy_reaches_a_stock_node_as_it_was_given() {
+        let context = |policy: ContainerRetryPolicy, codes: &[i32], max_retries, window_ms| {
+            yarn::ContainerRetryContext {
+                retry_policy: policy.into(),
+                error_codes: codes.to_vec(),
+                max_retries,
+                retry_interval: 200,
+                failures_validity_interval: window_ms,
+            }
+        };
+        let [all, specific] = [
+            ContainerRetryPolicy::RetryOnAllErrors,
+            ContainerRetryPolicy::RetryOnSpecificErrorCodes,
+        ];
+        for given in [context(all, &[], RETRY_FOREVER, -1), context(specific, &[3, 4], 2, 5000)] {
+            assert_eq!(retry_policy(given.clone()).map(retry_context), Some(given));
+        }
+        assert_eq!(retry_policy(context(specific, &[], 2, -1)), None);
+        assert_eq!(retry_policy(context(ContainerRetryPolicy::NeverRetry, &[3], 2, -1)), None);
     }
 
     #[test]

@@ -61,6 +61,26 @@ impl From<i32> for yarn::Priority {
     }
 }
 
+impl From<yarn::SignalContainerCommand> for v1::Signal {
+    fn from(theirs: yarn::SignalContainerCommand) -> Self {
+        match theirs {
+            yarn::SignalContainerCommand::OutputThreadDump => Self::ThreadDump,
+            yarn::SignalContainerCommand::GracefulShutdown => Self::Terminate,
+            yarn::SignalContainerCommand::ForcefulShutdown => Self::Kill,
+        }
+    }
+}
+
+impl From<v1::Signal> for yarn::SignalContainerCommand {
+    fn from(ours: v1::Signal) -> Self {
+        match ours {
+            v1::Signal::ThreadDump => Self::OutputThreadDump,
+            v1::Signal::Terminate => Self::GracefulShutdown,
+            v1::Signal::Kill => Self::ForcefulShutdown,
+        }
+    }
+}
+
 impl From<&yarn::Resource> for v1::Resources {
     fn from(theirs: &yarn::Resource) -> Self {
         let mut ours = Self::default();
@@ -101,7 +121,7 @@ impl yarn::ContainerStatus {
             state: state.into(),
             diagnostics: exit.diagnostics,
             exit_status: exit.status,
-            capability: None,
+            ..Self::default()
         }
     }
 }

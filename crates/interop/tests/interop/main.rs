@@ -8,6 +8,7 @@ mod hdfs;
 mod hostile;
 mod job;
 mod mapreduce;
+mod node_client;
 mod pages;
 mod spark;
 mod stock;

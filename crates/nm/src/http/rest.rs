@@ -105,19 +105,13 @@ fn describe_application(ledger: &Ledger, application: &Application) -> Value {
 }
 
 fn describe_container(node: &Node, ledger: &Ledger, container: &Container) -> Value {
-    let state = match container {
-        Container { exit: Some(_), .. } => "DONE",
-        Container { stop: Some(_), .. } => "KILLING",
-        Container { order: Some(_), .. } => "LOCALIZING",
-        _ => "RUNNING",
-    };
     let (id, exit) = (container.id, container.exit.as_ref());
     let user = ledger.application(id.application()).map_or("", |application| &application.user);
     json!({
         "id": id,
-        "state": state,
+        "state": container.phase().word(),
         "exitCode": exit.map_or(INVALID, |exit| exit.status),
-        "diagnostics": exit.map_or("", |exit| &exit.diagnostics),
+        "diagnostics": exit.map_or(&container.notes, |exit| &exit.diagnostics),
         "user": user,
         "totalMemoryNeededMB": container.size.memory_mb,
         "totalVCoresNeeded": container.size.vcores,

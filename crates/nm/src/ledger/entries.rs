@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use prost::{Enumeration, Message};
 use triply_proto::v1::{
-    Acl, ApplicationId, ContainerId, Exit, Launch, MasterKey, NodeId, Resources, Token,
+    Acl, ApplicationId, ContainerId, Exit, Launch, LocalResource, MasterKey, NodeId, Resources,
+    Token,
 };
 
 /// Who the node is, and what it last heard from the cluster.
@@ -104,6 +105,17 @@ pub struct Container {
     /// The machine's uptime when it was first seen acknowledged.
     #[prost(uint64, optional, tag = "10")]
     pub acknowledged_uptime_ms: Option<u64>,
+    /// That of the token from which it has its size.
+    #[prost(uint32, tag = "90")]
+    pub version: u32,
+    #[prost(message, required, tag = "91")]
+    pub runs: Runs,
+    /// Resources that were given to it while it ran, by their names in the working folder.
+    #[prost(btree_map = "string, message", tag = "92")]
+    pub added: BTreeMap<String, AddedResource>,
+    /// The latest things that happened to it, a line for each. They begin its diagnostics.
+    #[prost(string, tag = "93")]
+    pub notes: String,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -113,4 +125,51 @@ pub struct Order {
     /// Set for an ApplicationMaster.
     #[prost(message, optional, tag = "2")]
     pub master_token: Option<Token>,
+}
+
+/// What a container needs in order to run a command again. Each run has a supervisor of its own.
+#[derive(Clone, PartialEq, Message)]
+pub struct Runs {
+    /// How many runs came before the present one.
+    #[prost(uint64, tag = "1")]
+    pub earlier: u64,
+    /// The outcome in the run folder is that of an earlier run, and has yet to be removed.
+    #[prost(bool, tag = "2")]
+    pub has_old_outcome: bool,
+    /// The present run does not begin before the machine has been up for this long.
+    #[prost(uint64, tag = "3")]
+    pub not_before_uptime_ms: u64,
+    /// The retries of the present launch that count against its limit.
+    #[prost(uint32, tag = "4")]
+    pub retries: u32,
+    /// When those were, if its policy has a window.
+    #[prost(uint64, repeated, tag = "5")]
+    pub retried_uptime_ms: Vec<u64>,
+    #[prost(message, optional, boxed, tag = "6")]
+    pub next: Option<Box<NextRun>>,
+    /// What a rollback would run, until the re-initialization is committed.
+    #[prost(message, optional, boxed, tag = "7")]
+    pub fallback: Option<Box<Order>>,
+}
+
+/// A run that the master has asked for, in place of the present one.
+#[derive(Clone, PartialEq, Message)]
+pub struct NextRun {
+    #[prost(message, required, tag = "1")]
+    pub order: Order,
+    #[prost(message, optional, boxed, tag = "2")]
+    pub fallback: Option<Box<Order>>,
+    /// Its resources have been fetched, so the present run is being stopped.
+    #[prost(bool, tag = "3")]
+    pub is_ready: bool,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct AddedResource {
+    #[prost(message, required, tag = "1")]
+    pub resource: LocalResource,
+    #[prost(bool, tag = "2")]
+    pub is_linked: bool,
+    #[prost(string, optional, tag = "3")]
+    pub failure: Option<String>,
 }

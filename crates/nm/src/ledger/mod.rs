@@ -1,6 +1,8 @@
 //! What the node holds, and the rules for changing it. No clock, disk or process is touched here.
 
 mod entries;
+mod phase;
+mod runs;
 #[cfg(test)]
 mod tests;
 
@@ -12,11 +14,13 @@ use triply_hadoop::tokens::ContainerClaims;
 use triply_proto::exit_status::APPLICATION_OVER;
 use triply_proto::limits::{REMARK_BYTES, cut};
 use triply_proto::v1::{
-    ApplicationId, ContainerId, Exit, FinishedContainer, HeartbeatRequest, HeartbeatResponse,
-    LogUpload, NodeApplication, NodeId, Resources,
+    ApplicationId, ContainerId, ContainerVersion, Exit, FinishedContainer, HeartbeatRequest,
+    HeartbeatResponse, LogUpload, NodeApplication, NodeId, Resources,
 };
 
-pub use self::entries::{Application, Container, Membership, Order, Stage};
+pub use self::entries::{AddedResource, Application, Container, Membership, Order, Runs, Stage};
+pub use self::phase::Phase;
+pub use self::runs::Rerun;
 use crate::record::{Changes, Entries};
 
 /// How long a container is remembered once the ResourceManager has acknowledged its end.
@@ -69,6 +73,8 @@ pub struct Ledger {
     /// Applications whose old files are being removed, each with the number of removals.
     removals: BTreeMap<ApplicationId, usize>,
     leaving: bool,
+    /// The number of the last signal from the ResourceManager. Those are for one incarnation.
+    last_signal: u64,
     unsaved: BTreeSet<Key>,
     /// Counts changes, so that a caller can wait until its own is on disk.
     version: u64,
@@ -179,6 +185,7 @@ impl Ledger {
             order,
             cached,
             expires_ms,
+            version: claims.version,
             ..Container::default()
         };
         self.containers.insert(id, container);
@@ -258,10 +265,32 @@ impl Ledger {
 
     /// A supervisor has the container's order.
     pub fn launched(&mut self, id: ContainerId) {
-        if self.container(id).is_some_and(|container| container.order.is_some()) {
-            self.change_container(id, |container| container.order = None);
+        let Some(container) = self.container(id).filter(|known| known.order.is_some()) else {
+            return;
+        };
+        if container.runs.earlier == 0 {
             self.change_application(id.application(), |application| application.launched += 1);
         }
+        self.change_container(id, |container| container.order = None);
+    }
+
+    /// Changes a container that has not ended, by the rules in `runs`. Gives nothing for any other.
+    pub fn change_live<T>(
+        &mut self,
+        id: ContainerId,
+        change: impl FnOnce(&mut Container) -> T,
+    ) -> Option<T> {
+        let changed =
+            self.containers.get_mut(&id).filter(|known| known.exit.is_none()).map(change)?;
+        self.touch(Key::Container(id));
+        Some(changed)
+    }
+
+    /// Whether the signal with this number is new.
+    pub fn take_signal(&mut self, number: u64) -> bool {
+        let is_new = number > self.last_signal;
+        self.last_signal = self.last_signal.max(number);
+        is_new
     }
 
     /// The first reason stands. A container that never started is finished at once, and refused
@@ -289,8 +318,10 @@ impl Ledger {
     }
 
     /// The container's processes are gone.
-    pub fn finish(&mut self, id: ContainerId, exit: Exit) {
+    pub fn finish(&mut self, id: ContainerId, mut exit: Exit) {
         self.change_container(id, |container| {
+            exit.diagnostics.insert_str(0, &std::mem::take(&mut container.notes));
+            (container.runs, container.added) = (Runs::default(), BTreeMap::new());
             (container.order, container.stop, container.cached) = (None, None, Vec::new());
             container.exit = Some(shortened(exit));
         });
@@ -416,6 +447,8 @@ impl Ledger {
             incarnation: self.membership.incarnation,
             key_id: self.membership.keys.last().map(|key| key.id),
             leaving: self.leaving && self.live().next().is_none(),
+            takes_updates: true,
+            last_signal: self.last_signal,
             ..HeartbeatRequest::default()
         };
         for Container { id, stop, exit, .. } in
@@ -428,6 +461,9 @@ impl Ledger {
                     report.finished.push(FinishedContainer { id: *id, exit: exit.clone() })
                 }
             }
+        }
+        for &Container { id, version, .. } in self.live().filter(|live| live.version > 0) {
+            report.resized.push(ContainerVersion { id, version });
         }
         for (id, check) in &self.grant_checks {
             if !self.containers.contains_key(id) && (check.confirmed || !self.grant_checks_paused) {

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use tokio::runtime::Runtime;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 use triply_proto::v1::LocalResource;
-use triply_proto::v1::local_resource::{Kind, Source};
+use triply_proto::v1::local_resource::{Kind, Source, Visibility};
 use triply_text::ByteSize;
 use url::Url;
 use walkdir::WalkDir;
@@ -80,7 +80,7 @@ fn materialize(job: &Job, resource: &LocalResource, folder: &Path) -> Result<()>
             None => fs::remove_file(packed)?,
         }
     }
-    make_executable(&target)
+    make_executable(&target, resource.visibility())
 }
 
 fn whole_match(pattern: &str) -> Result<Regex> {
@@ -127,13 +127,14 @@ fn download_from_web(url: Url, budget: &mut Budget, target: &Path) -> Result<()>
         .write_file(SyncIoBridge::new_with_handle(Box::pin(body), runtime.handle().clone()), target)
 }
 
-/// As in YARN, every file can be run and none written. The folder above decides who sees them.
-fn make_executable(root: &Path) -> Result<()> {
+/// As in YARN, every file can be run and none written.
+fn make_executable(root: &Path, visibility: Visibility) -> Result<()> {
+    let audience = if visibility == Visibility::Public { 0o777 } else { 0o700 };
     for entry in WalkDir::new(root) {
         let entry = entry?;
         if !entry.path_is_symlink() {
             let mode = if entry.file_type().is_dir() { 0o755 } else { 0o555 };
-            fs::set_permissions(entry.path(), Permissions::from_mode(mode))?;
+            fs::set_permissions(entry.path(), Permissions::from_mode(mode & audience))?;
         }
     }
     Ok(())
@@ -159,7 +160,7 @@ mod tests {
         materialize(&job, &resource, folder.path())?;
         let all = WalkDir::new(&folder).sort_by_file_name().into_iter().map(Result::unwrap);
         let files = all.filter(|entry| entry.file_type().is_file()).map(|file| {
-            assert_eq!(file.metadata().unwrap().permissions().mode() & 0o7777, 0o555);
+            assert_eq!(file.metadata().unwrap().permissions().mode() & 0o7777, 0o500);
             file.path().strip_prefix(&folder).unwrap().display().to_string()
         });
         Ok(files.collect())

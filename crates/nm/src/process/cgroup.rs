@@ -97,6 +97,11 @@ impl Cgroup {
         for folder in self.folders() {
             make_group(folder)?;
         }
+        self.limit(limits)
+    }
+
+    /// If the group uses more memory than that, v1 fails with `EBUSY`, and v2 kills a process.
+    pub fn limit(&self, limits: Limits) -> Result<()> {
         let bytes = limits.memory_mb.saturating_mul(1 << 20);
         let quota = limits
             .millicores
@@ -104,6 +109,8 @@ impl Cgroup {
         // The files that limit swap are absent where the kernel does not count it.
         match self {
             Self::V1 { memory, cpu } => {
+                // The limit with swap may never be the lower one, so it rises first and falls last.
+                set(memory, "memory.memsw.limit_in_bytes", bytes).ok();
                 set(memory, "memory.limit_in_bytes", bytes)?;
                 set(memory, "memory.memsw.limit_in_bytes", bytes).ok();
                 set(cpu, "cpu.shares", limits.vcores.clamp(1, 256) * 1024)?;
@@ -135,6 +142,13 @@ impl Cgroup {
 
     pub fn members(&self) -> Vec<Pid> {
         members_of(self.memory_folder())
+    }
+
+    pub fn memory_mb(&self) -> Option<u64> {
+        match self {
+            Self::V1 { memory, .. } => read_mb(&memory.join("memory.usage_in_bytes")),
+            Self::V2(folder) => read_mb(&folder.join("memory.current")),
+        }
     }
 
     pub fn peak_memory_mb(&self) -> Option<u64> {

@@ -10,6 +10,7 @@ use std::process::{Child, Command};
 use std::time::Duration;
 
 use nix::errno::Errno;
+use nix::sys::signal::{SigHandler, Signal, signal};
 use nix::sys::time::TimeSpec;
 use nix::unistd::Pid;
 use tokio::io::Interest;
@@ -50,6 +51,16 @@ pub fn spawn_after(
 ) -> io::Result<Child> {
     // SAFETY: with no other thread, the child inherits no lock that is held.
     unsafe { command.pre_exec(setup) }.spawn()
+}
+
+/// Undoes what `nohup` or a shell's `&` did to the node, as a shell cannot trap a signal that was
+/// ignored when it started.
+pub fn heed_signals() -> nix::Result<()> {
+    for ignored in [Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT] {
+        // SAFETY: no handler is installed, and the one that is returned is not called.
+        unsafe { signal(ignored, SigHandler::SigDfl) }?;
+    }
+    Ok(())
 }
 
 /// A child that has ended, with its code as a shell would give it. Fails when there is no child.

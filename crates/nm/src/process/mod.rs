@@ -22,10 +22,11 @@ use tokio::process::Child;
 use triply_proto::v1::ContainerId;
 
 pub use self::cgroup::{Cgroup, Limits, memory_limit_mb};
-pub use self::outcome::{Outcome, RunState};
+pub use self::outcome::{Outcome, OutcomeFile, RunState};
 pub use self::spec::{LaunchSpec, SCRIPT};
 pub use self::supervisor::supervise;
-pub use self::tree::ProcessTable;
+pub use self::tree::{ProcessTable, command_of};
+pub use self::work_folder::{add_links, serve_links};
 use crate::helper::{Helper, hand_over};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(50);

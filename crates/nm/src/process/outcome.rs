@@ -47,9 +47,17 @@ pub enum RunState {
 pub struct OutcomeFile(File);
 
 impl OutcomeFile {
-    /// Fails if the container has been started before.
+    /// Fails if the container has been started, and that run's file has not been removed.
     pub fn create(folder: &Path) -> io::Result<Self> {
         File::create_new(folder.join(NAME)).map(Self)
+    }
+
+    /// Makes way for the container's next run.
+    pub fn remove(folder: &Path) -> io::Result<()> {
+        match fs::remove_file(folder.join(NAME)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            removed => removed,
+        }
     }
 
     pub fn complete(mut self, outcome: &Outcome) -> io::Result<()> {

@@ -6,6 +6,7 @@
 use std::fs::File;
 use std::io::{self, ErrorKind, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -27,7 +28,9 @@ impl Stream {
     pub fn create(log_folder: &Path, name: &str) -> Result<Self> {
         let path = log_folder.join(name);
         // A YARN command usually redirects to this same file, and then nothing uses the pipe.
-        let log = File::options().append(true).create_new(true).open(&path);
+        // An earlier run of the container may have left a FIFO in its place, which must not block.
+        let flags = OFlag::O_NONBLOCK | OFlag::O_NOFOLLOW;
+        let log = File::options().append(true).create(true).custom_flags(flags.bits()).open(&path);
         let log = log.with_context(|| format!("cannot make {path:?}"))?;
         let (reader, writer) = io::pipe().context("cannot make a pipe")?;
         fcntl(&reader, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;

@@ -24,4 +24,6 @@ pub struct LaunchSpec {
     pub cgroup: Option<Cgroup>,
     pub limits: Limits,
     pub kill_grace: Duration,
+    /// The working folder holds what an earlier run of the container left there.
+    pub is_rerun: bool,
 }

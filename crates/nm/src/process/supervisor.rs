@@ -18,7 +18,7 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{Pid, setsid};
 
 use super::cgroup::Cgroup;
-use super::kernel::{poll, reap_child, spawn_after};
+use super::kernel::{heed_signals, poll, reap_child, spawn_after};
 use super::oom::{OomKill, OomWatch};
 use super::outcome::{Outcome, OutcomeFile};
 use super::output::Stream;
@@ -199,6 +199,7 @@ fn spawn_script(spec: &LaunchSpec, [stdout, stderr]: &[Stream; 2]) -> Result<Pid
         }
         setsid()?;
         SigSet::empty().thread_set_mask()?;
+        heed_signals()?;
         account.assume()?;
         std::env::set_current_dir(&work_folder)
     });

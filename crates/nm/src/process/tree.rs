@@ -34,6 +34,14 @@ impl ProcessTable {
     }
 }
 
+/// The process that runs the command of `supervisor`'s container, once it is in its cgroup and leads
+/// its session. Any other child of the supervisor is an orphan, and so is younger.
+pub fn command_of(supervisor: Pid) -> Option<Pid> {
+    let children = ProcessTable::read().by_parent.remove(&supervisor.as_raw())?;
+    let eldest = children.into_iter().min_by_key(|child| (child.starttime, child.pid))?;
+    (eldest.session == eldest.pid).then_some(Pid::from_raw(eldest.pid))
+}
+
 pub fn all_processes() -> impl Iterator<Item = Process> {
     procfs::process::all_processes().into_iter().flatten().flatten()
 }

@@ -1,30 +1,79 @@
 //! Filling a container's working folder with its files, and with links to its resources.
 
-use std::fs::{self, File};
+use std::fs::{self, DirBuilder, File};
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
-use std::os::unix::fs::{OpenOptionsExt, symlink};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use nix::fcntl::OFlag;
 
-use super::spec::LaunchSpec;
+use super::spec::{LaunchSpec, SCRIPT};
+use crate::account::Account;
+use crate::helper::{Helper, complete};
 
 /// Larger files of one name are taken to differ.
 const MAX_COMPARED_BYTES: u64 = 1 << 30;
+/// As in YARN.
+const FOLDER_MODE: u32 = 0o710;
+
+/// Each resource's name in the launch, and its path in the cache.
+type Links = [(String, PathBuf)];
 
 /// The user can change everything on this path, so the caller must have only the user's rights.
 pub fn fill(spec: &LaunchSpec) -> Result<()> {
     let folder = &spec.work_folder;
-    fs::create_dir_all(folder.join("tmp")).with_context(|| format!("cannot make {folder:?}"))?;
+    let made = DirBuilder::new().recursive(true).mode(FOLDER_MODE).create(folder.join("tmp"));
+    made.with_context(|| format!("cannot make {folder:?}"))?;
+    if spec.is_rerun {
+        make_way(spec);
+    }
     for (name, content) in &spec.files {
-        let file = File::options().write(true).create_new(true).mode(0o600).open(folder.join(name));
+        let mode = if name == SCRIPT { 0o700 } else { 0o600 };
+        let file = File::options().write(true).create_new(true).mode(mode).open(folder.join(name));
         file.and_then(|mut file| file.write_all(content))
             .with_context(|| format!("cannot write {name} in {folder:?}"))?;
     }
+    link_all(folder, &spec.links)
+}
 
+/// Links resources into the working folder of a container that runs already.
+pub async fn add_links(folder: &Path, account: &Account, links: &Links) -> Result<()> {
+    complete(Helper::Linker.command(folder), &serde_json::to_vec(&(account, links))?).await
+}
+
+/// The helper's side of [`add_links`].
+pub fn serve_links(folder: &Path) -> Result<()> {
+    let (account, links): (Account, Vec<(String, PathBuf)>) =
+        serde_json::from_reader(io::stdin().lock())?;
+    account.assume()?;
+    link_all(folder, &links)
+}
+
+/// Removes whatever has a name that this run needs. All else that earlier runs wrote stays.
+fn make_way(spec: &LaunchSpec) {
+    let mut names: Vec<PathBuf> = spec.files.iter().map(|(name, _)| name.into()).collect();
+    for (name, target) in &spec.links {
+        if is_wildcard(name) {
+            let entries = fs::read_dir(target).into_iter().flatten().flatten();
+            names.extend(entries.map(|entry| entry.file_name().into()));
+        } else {
+            names.push(Path::new(name).components().collect());
+        }
+    }
+    for name in names {
+        // If it cannot go, the launch fails on the clash, and names it.
+        fs::remove_file(spec.work_folder.join(name)).ok();
+    }
+}
+
+fn is_wildcard(name: &str) -> bool {
+    Path::new(name).ends_with("*")
+}
+
+fn link_all(folder: &Path, links: &Links) -> Result<()> {
     let (wildcards, named): (Vec<_>, Vec<_>) =
-        spec.links.iter().partition(|(name, _)| Path::new(name).ends_with("*"));
+        links.iter().partition(|(name, _)| is_wildcard(name));
     for (name, target) in named {
         link(folder, Path::new(name), target)
             .with_context(|| format!("cannot link the resource {name:?}"))?;

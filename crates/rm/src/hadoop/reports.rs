@@ -165,6 +165,7 @@ pub fn node(ours: v1::NodeReport) -> yarn::NodeReport {
         node_labels: view.label.into_iter().collect(),
         containers_utilization: ours.used.map(|used| yarn::ResourceUtilization {
             pmem: int(used.memory_mb),
+            vmem: Some(int(used.virtual_memory_mb)),
             cpu: view.cores_in_use as f32,
         }),
         node_update_type: None,

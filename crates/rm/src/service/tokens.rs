@@ -60,6 +60,7 @@ fn container_claims(
         granted_ms: container.granted_ms,
         expires_ms: token_expiry_ms(cluster, signed),
         cluster_timestamp: cluster.timestamp(),
+        version: 0,
     }
 }
 

@@ -32,7 +32,7 @@ pub fn registration(
         state: status.container_state,
         diagnostics: status.diagnostics,
         exit_status: status.container_exit_status,
-        capability: None,
+        ..Default::default()
     });
     let node_status = yarn::NodeStatus {
         node_id: request.node_id,
@@ -53,6 +53,7 @@ pub fn heartbeat(request: yarn::NodeHeartbeatRequest) -> HeartbeatRequest {
     let used = status.containers_utilization.map(|used| Usage {
         memory_mb: unsigned(used.pmem),
         millicores: (used.cpu * 1000.0) as u64,
+        virtual_memory_mb: unsigned(used.vmem()),
     });
     let health = status.node_health_status;
     let mut report = HeartbeatRequest {

@@ -182,6 +182,7 @@ impl TryFrom<ContainerSpec> for Launch {
         let mut acls = spec.application_acls.read(|text| Ok(parse_acl(&text)))?;
         Ok(Self {
             commands: vec![spec.commands.command],
+            retry: None,
             environment: spec.environment.read(Ok)?,
             resources: spec.local_resources.read(LocalResource::try_from)?,
             service_data: spec.service_data.read(decode)?,

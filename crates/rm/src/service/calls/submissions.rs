@@ -51,6 +51,9 @@ impl Call for SubmitApplicationRequest {
     }
 
     async fn serve(&self, service: &Service, caller: &Caller) -> Result<Done, CallError> {
+        if self.launch.retry.is_some() {
+            service.view().require_level(2, "a retry policy for the master's container")?;
+        }
         // A repeat must not be told that it was shed.
         let is_new = service.view().application(self.id.into()).is_none();
         let admit = || service.proposer.backlog.admit_new_work(&caller.name, self.encoded_len());

@@ -93,8 +93,8 @@ fn a_failure_names_its_cause() {
             "cannot name a variable",
         ),
         (
-            Launch { service_data: [("spark_shuffle".into(), "".into())].into(), ..script.clone() },
-            "spark_shuffle",
+            Launch { service_data: [("other_shuffle".into(), "".into())].into(), ..script.clone() },
+            "other_shuffle",
         ),
         (Launch { credentials: "HDTS\x07".into(), ..script.clone() }, "credentials"),
         (RawMaster::script(&"#".repeat(5 << 20)), "the limit is 4194304"),

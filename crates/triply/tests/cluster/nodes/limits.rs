@@ -21,7 +21,8 @@ pub fn only_resident_memory_counts(cluster: &Cluster) {
     let greedy = master.run(256, &use_memory("2G", "600M"));
     let exit = master.exit(&greedy);
     assert!(
-        exit.status == EXCEEDED_PHYSICAL_MEMORY && exit.diagnostics.contains("used of 256 MiB"),
+        exit.status == EXCEEDED_PHYSICAL_MEMORY
+            && exit.diagnostics.contains("B of 256 MB physical memory used"),
         "{exit:?}"
     );
     assert_eq!(master.exit(&modest).status, 0);
@@ -44,7 +45,8 @@ fn a_site_can_limit_address_space_and_logs() {
     let chatty = master.run(256, "head -c 2M /dev/zero; sleep 600");
     let exit = master.exit(&sparse);
     assert!(
-        exit.status == EXCEEDED_VIRTUAL_MEMORY && exit.diagnostics.contains("of 537 MiB"),
+        exit.status == EXCEEDED_VIRTUAL_MEMORY
+            && exit.diagnostics.contains("B of 537 MB virtual memory used"),
         "{exit:?}"
     );
     assert!(master.exit(&chatty).diagnostics.contains("`logs.max_size` is 1 MiB"));

@@ -1,6 +1,7 @@
 //! NodeManagers: launching, limits, health, restarts and isolation.
 
 mod archive;
+mod changes;
 mod clocks;
 mod health;
 mod isolation;
