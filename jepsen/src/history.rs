@@ -110,6 +110,8 @@ pub enum Operation {
     NewApplication,
     Submit(ApplicationId),
     Kill(ApplicationId),
+    /// Fails its first attempt, or ends its lifetime.
+    Intervene(ApplicationId),
     Read(ApplicationId),
     ReadQueues,
     /// Stores a value that no other call stores, if the queues are still at `revision`.

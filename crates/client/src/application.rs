@@ -130,7 +130,7 @@ impl Report {
             },
             final_status: match report.final_status() {
                 v1::FinalStatus::Undefined => None,
-                v1::FinalStatus::Succeeded => Some(FinalStatus::Succeeded),
+                v1::FinalStatus::Succeeded | v1::FinalStatus::Ended => Some(FinalStatus::Succeeded),
                 v1::FinalStatus::Failed => Some(FinalStatus::Failed),
                 v1::FinalStatus::Killed => Some(FinalStatus::Killed),
             },

@@ -107,3 +107,11 @@ impl IntoResponse for Failure {
         (status, Json(json!({ "RemoteException": exception }))).into_response()
     }
 }
+
+/// Hadoop's client begins with `OPTIONS`, to learn whether it needs Kerberos.
+pub async fn answer_options(request: Request, next: Next) -> Response {
+    if request.method() == axum::http::Method::OPTIONS {
+        return ().into_response();
+    }
+    next.run(request).await
+}

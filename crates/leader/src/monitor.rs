@@ -43,6 +43,8 @@ struct Watched {
     nodes: Timers<NodeNumber>,
     /// How long each has been unhealthy. A heartbeat does not reset these.
     unhealthy_nodes: Timers<NodeNumber>,
+    /// By the cluster's clock, as lifetimes are.
+    drains: Timers<NodeNumber>,
     masters: Timers<AttemptId>,
     /// The attempt whose timer runs, for each application that has one.
     attempts: HashMap<ApplicationId, AttemptId>,
@@ -147,9 +149,11 @@ impl Watched {
         unhealthy.retain(|number| self.unhealthy_nodes.is_running(*number));
         let masters = self.masters.run_out(now_ms, |attempt| liveness.master_heard_ms(attempt));
         let grants = self.unlaunched.overdue(cluster, now_ms);
+        let drains = self.drains.run_out(time.0, |_| None);
         let lifetimes = self.lifetimes.run_out(time.0, |_| None);
         (nodes.into_iter().map(|number| What::Node(number.0)))
             .chain(unhealthy.into_iter().map(|number| What::UnhealthyNode(number.0)))
+            .chain(drains.into_iter().map(|number| What::Drain(number.0)))
             .chain(masters.into_iter().map(|id| What::Master(id.into())))
             .chain(grants.into_iter().map(|id| What::Grant(id.into())))
             .chain(lifetimes.into_iter().map(|id| What::Lifetime(id.into())))
@@ -177,6 +181,8 @@ impl Watched {
         self.nodes.set(number, limit_ms, now_ms);
         let grace_ms = cluster.node(number).and_then(|node| cluster.unhealthy_limit_ms(node));
         self.unhealthy_nodes.set(number, grace_ms, now_ms);
+        let present = cluster.node(number).filter(|node| node.is_present());
+        self.drains.set(number, present.and_then(|node| Some(node.drain_deadline()?.0)), 0);
     }
 
     fn watch_application(&mut self, cluster: &Cluster, id: ApplicationId, now_ms: u64) {
@@ -218,6 +224,11 @@ fn announce(cluster: &Cluster, expired: &What) {
         What::UnhealthyNode(number) => {
             if let Some(node) = cluster.node(NodeNumber(*number)) {
                 tracing::warn!("node {} has stayed unhealthy, and loses its containers", node.id);
+            }
+        }
+        What::Drain(number) => {
+            if let Some(node) = cluster.node(NodeNumber(*number)) {
+                tracing::info!("node {} has drained for as long as it may", node.id);
             }
         }
         What::Master(attempt) => tracing::warn!("the master of {attempt} has fallen silent"),

@@ -18,6 +18,6 @@ pub use capabilities::{Capabilities, NATIVE_KIND};
 pub use error::{CallError, ErrorKind};
 pub use ids::{ApplicationId, AttemptId, ContainerId, NodeId, ParseIdError};
 pub use label::Label;
-pub use reason::{Exit, Reason};
+pub use reason::{Exit, Reason, Refusal};
 pub use resources::Resources;
 pub use states::{ContainerState, NodeState};

@@ -32,6 +32,9 @@ pub enum Reason {
     MasterExited(Box<Exit>),
     MasterExpired,
     ClusterRestored,
+    FailedByUser {
+        user: String,
+    },
 
     // Of an application:
     Killed {
@@ -53,6 +56,45 @@ pub enum Reason {
         minutes: u32,
         last: Box<Reason>,
     },
+    Refused {
+        queue: String,
+        why: Refusal,
+    },
+}
+
+/// Why a queue did not take an application.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    Unknown,
+    Ambiguous,
+    Parent,
+    Stopped,
+    Full { limit: u32 },
+    FullForUser { limit: u32 },
+}
+
+impl Refusal {
+    /// With the phrases of Hadoop's `CapacityScheduler`, which people search for.
+    fn words(self, queue: &str) -> String {
+        match self {
+            Self::Unknown => format!(
+                "Submitted to unknown queue: {queue}. `triply queue list` shows those that exist."
+            ),
+            Self::Ambiguous => format!(
+                "Submitted to ambiguous queue: {queue}. Give the full path, starting with `root.`."
+            ),
+            Self::Parent => {
+                format!("Submitted to non-leaf queue: {queue}. Choose one of the leaves below it.")
+            }
+            Self::Stopped => format!("Queue {queue} is STOPPED, and takes no new applications."),
+            Self::Full { limit } => {
+                format!("Queue {queue} already has {limit} applications, which is its limit.")
+            }
+            Self::FullForUser { limit } => format!(
+                "Queue {queue} already has {limit} applications from this user, which is the limit."
+            ),
+        }
+    }
 }
 
 /// How a container ended, or is to end.
@@ -110,6 +152,8 @@ impl Reason {
             )
             .into(),
             Self::ClusterRestored => "the cluster was restored or recovered".into(),
+            Self::FailedByUser { user } => format!("Attempt failed by user {user}."),
+            Self::Refused { queue, why } => why.words(queue),
             Self::Killed { user, comment } if comment.is_empty() => format!("Killed by {user}."),
             Self::Killed { user, comment } => format!("Killed by {user}: {comment}"),
             Self::LifetimeOver { seconds } => {

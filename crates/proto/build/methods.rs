@@ -4,11 +4,14 @@ use heck::ToSnakeCase;
 use prost_types::{FileDescriptorSet, MethodDescriptorProto};
 
 /// The changes that a late copy could undo. A client gives all tries of such a call one request id.
-const WITH_REQUEST_ID: [&str; 6] = [
+const WITH_REQUEST_ID: [&str; 9] = [
     "ApplyQueues",
     "ApplySettings",
+    "RefreshNodeResources",
     "RefreshNodes",
     "RefreshQueues",
+    "SetDeadline",
+    "SetTrackingUrl",
     "UpdateApplication",
     "UpdateNode",
 ];

@@ -110,9 +110,10 @@ stored_whole! {
     SubmitApplicationRequest { id, submission, launch }
     Submission {
         name, kind, queue, priority, tags, unmanaged, master_size, partition, master_partition,
-        max_attempts, failure_window_ms, keep_containers, lifetime_ms, gang
+        max_attempts, failure_window_ms, keep_containers, lifetime_ms, gang, fail_if_refused
     }
     Gang { count, size }
+    DrainTimeout { ms }
     KillApplicationRequest { id, reason }
     UpdateApplicationRequest { id, queue, priority }
     MasterEndpoint { host, rpc_port, tracking_url }
@@ -272,7 +273,7 @@ same_variants! { v1, store:
     QueueOrdering { Unspecified, Fifo, Fair, Drf }
     PlacementFallback { Skip, Reject, DefaultQueue }
     Role { User, Admin, Node, Replica, Master }
-    FinalStatus { Undefined, Succeeded, Failed, Killed }
+    FinalStatus { Undefined, Succeeded, Failed, Killed, Ended }
     LogAggregation { Disabled, NotStart, Running, Succeeded, Failed }
 }
 

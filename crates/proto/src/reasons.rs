@@ -1,6 +1,6 @@
 //! A reason, to and from its stored form.
 
-use triply_model::{Exit, Reason};
+use triply_model::{Exit, Reason, Refusal};
 
 use crate::store;
 use crate::store::reason::Kind;
@@ -45,6 +45,18 @@ impl From<Reason> for store::Reason {
                 Self { status: exit.status, cause: nested(exit.reason), ..of(Kind::MasterExited) }
             }
             Reason::Killed { user, comment } => Self { user, text: comment, ..of(Kind::Killed) },
+            Reason::FailedByUser { user } => Self { user, ..of(Kind::FailedByUser) },
+            Reason::Refused { queue, why } => {
+                let (kind, allowed) = match why {
+                    Refusal::Unknown => (Kind::UnknownQueue, 0),
+                    Refusal::Ambiguous => (Kind::AmbiguousQueue, 0),
+                    Refusal::Parent => (Kind::ParentQueue, 0),
+                    Refusal::Stopped => (Kind::StoppedQueue, 0),
+                    Refusal::Full { limit } => (Kind::FullQueue, limit),
+                    Refusal::FullForUser { limit } => (Kind::FullQueueForUser, limit),
+                };
+                Self { text: queue, allowed, ..of(kind) }
+            }
             Reason::LifetimeOver { seconds } => Self { seconds, ..of(Kind::LifetimeOver) },
             Reason::TooManyFailures { attempt, failures, allowed, last } => Self {
                 attempt: Some(attempt.into()),
@@ -90,6 +102,15 @@ impl From<store::Reason> for Reason {
             Kind::NodeUnhealthy => Self::NodeUnhealthy { report: text },
             Kind::MasterExited => Self::MasterExited(Box::new(Exit::new(status, cause))),
             Kind::Killed => Self::Killed { user, comment: text },
+            Kind::FailedByUser => Self::FailedByUser { user },
+            Kind::UnknownQueue => Self::Refused { queue: text, why: Refusal::Unknown },
+            Kind::AmbiguousQueue => Self::Refused { queue: text, why: Refusal::Ambiguous },
+            Kind::ParentQueue => Self::Refused { queue: text, why: Refusal::Parent },
+            Kind::StoppedQueue => Self::Refused { queue: text, why: Refusal::Stopped },
+            Kind::FullQueue => Self::Refused { queue: text, why: Refusal::Full { limit: allowed } },
+            Kind::FullQueueForUser => {
+                Self::Refused { queue: text, why: Refusal::FullForUser { limit: allowed } }
+            }
             Kind::LifetimeOver => Self::LifetimeOver { seconds },
             Kind::TooManyFailures => {
                 Self::TooManyFailures { attempt, failures: count, allowed, last: Box::new(cause) }

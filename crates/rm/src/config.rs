@@ -12,6 +12,9 @@ use triply_net::tls::TlsFiles;
 use triply_proto::store::{Acl, Settings};
 use triply_proto::v1::{self, Resources};
 
+/// The default of `drain_timeout`, which is Hadoop's.
+pub(crate) const DRAIN_TIMEOUT: Duration = Duration::from_secs(3600);
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Config {
@@ -27,6 +30,11 @@ pub struct Config {
     /// `triply node refresh` applies the leader's.
     pub included_nodes: Option<PathBuf>,
     pub excluded_nodes: Option<PathBuf>,
+    /// How long `yarn rmadmin -refreshNodes -g` lets a node drain, unless it is given a time.
+    #[serde(default, with = "duration::option")]
+    pub drain_timeout: Option<Duration>,
+    /// Hadoop's `dynamic-resources.xml`, which `yarn rmadmin -refreshNodesResources` applies.
+    pub node_resources: Option<PathBuf>,
     /// Hadoop's topology script or table, for the racks of nodes that name none. At most one is set.
     pub topology_script: Option<PathBuf>,
     pub topology_table: Option<PathBuf>,
@@ -111,6 +119,8 @@ impl Config {
             initial_queues: None,
             included_nodes: None,
             excluded_nodes: None,
+            drain_timeout: None,
+            node_resources: None,
             topology_script: None,
             topology_table: None,
             trusted_hosts: Vec::new(),
@@ -137,6 +147,7 @@ impl Config {
             initial_queues: config.initial_queues.map(|file| folder.join(file)),
             excluded_nodes: config.excluded_nodes.map(|file| folder.join(file)),
             included_nodes: config.included_nodes.map(|file| folder.join(file)),
+            node_resources: config.node_resources.map(|file| folder.join(file)),
             topology_script: config.topology_script.map(|file| folder.join(file)),
             topology_table: config.topology_table.map(|file| folder.join(file)),
             tls: config.tls.relative_to(&folder),

@@ -14,7 +14,7 @@ use triply_net::tls::{Role, Tls, TlsError};
 use triply_proto::store::StoredHostLists;
 use triply_proto::v1::{Caller, GetSettingsRequest, ReplicaAddresses};
 
-use crate::config::ClusterSettings;
+use crate::config::{ClusterSettings, DRAIN_TIMEOUT};
 use crate::service::Setup;
 use crate::site::{Locator, SiteFiles, Topology, read_queues};
 use crate::{Config, Service, grpc, hadoop, stock};
@@ -48,6 +48,8 @@ pub async fn run<W: Future<Output = ()>>(
         queues: config.initial_queues,
         included_nodes: config.included_nodes,
         excluded_nodes: config.excluded_nodes,
+        drain_timeout: config.drain_timeout.unwrap_or(DRAIN_TIMEOUT),
+        node_resources: config.node_resources,
     };
     // As in Hadoop, a replica starts without them: a running cluster has its lists already.
     let host_lists = files.read_host_lists().inspect_err(|cause| {
@@ -55,7 +57,7 @@ pub async fn run<W: Future<Output = ()>>(
             "cannot read the host lists, so a new cluster would start with none: {cause}"
         );
     });
-    let host_lists = host_lists.ok().filter(|_| files.has_host_lists());
+    let host_lists = host_lists.ok().map(|(lists, _)| lists).filter(|_| files.has_host_lists());
     let initial = InitialConfig {
         settings: (&config.cluster).into(),
         queues: files.queues.as_deref().map(read_queues).transpose()?.map(Into::into),

@@ -46,6 +46,7 @@ pub struct QueueReport {
     pub running_applications: u32,
     pub waiting_applications: u32,
     pub containers: u32,
+    pub reserved_containers: u64,
     pub max_applications: Option<u32>,
     pub max_running: Option<u32>,
     pub labels: LabelAccess,
@@ -100,7 +101,10 @@ pub fn queue_reports(mirror: &Mirror, cluster: &Cluster) -> Vec<QueueReport> {
             let Some(slot) = owner.purpose.ask_in(&app.asks) else { continue };
             let batches = if owner.purpose == Purpose::Gang { 1 } else { reservation.nodes.len() };
             let reserved = app.asks[slot].ask.batch_size().times(batches as u64);
-            tree.lineage(app.queue).for_each(|id| reports[id].reserved += &reserved);
+            for id in tree.lineage(app.queue) {
+                reports[id].reserved += &reserved;
+                reports[id].reserved_containers += reservation.nodes.len() as u64;
+            }
         }
     }
     order.into_iter().map(|id| std::mem::take(&mut reports[id])).collect()

@@ -76,7 +76,9 @@ impl Cluster {
         largest_node: Option<&Resources>,
     ) -> Result<(), Rejection> {
         let (limit, holder) = self.cluster_maximum(largest_node);
-        if size.fits_in(&limit, self.queues.counts_vcores()) {
+        // As in Hadoop, a maximum that was set holds for vcores even where they are not counted.
+        let is_set = self.settings.maximum_allocation.is_some() && self.is_at_level(2);
+        if size.fits_in(&limit, is_set || self.queues.counts_vcores()) {
             return Ok(());
         }
         Err(Rejection::ImpossibleSize { wanted: size.clone().into(), limit: limit.into(), holder })

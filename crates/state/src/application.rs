@@ -115,6 +115,11 @@ impl Application {
         self.outcome.as_ref().map_or(FinalStatus::Undefined, |outcome| outcome.final_status)
     }
 
+    /// False if its queue refused it, so that it has had no attempt.
+    pub fn was_admitted(&self) -> bool {
+        self.attempt.id.number > 0
+    }
+
     /// It holds nothing and will run nothing more, so it has left its queue.
     pub fn is_retired(&self) -> bool {
         self.session.is_none() && self.outcome.is_some() && self.containers.is_empty()

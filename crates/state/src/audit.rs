@@ -40,6 +40,9 @@ impl Cluster {
             let is_barred = self.host_lists.objection_to(node).is_some();
             ensure(!(is_barred && node.is_usable()), || format!("{id} serves, but is barred"))?;
         }
+        for queue in self.ended_by_queue.keys() {
+            ensure(self.queues.exists(queue.as_str()), || format!("{queue} is gone, but counted"))?;
+        }
         let kept = self.settings.finished_applications as usize;
         ensure(self.history.len() <= kept, || "the history is past its limit".to_owned())
     }

@@ -11,7 +11,8 @@ use crate::node_table::NodeTable;
 use crate::recent_writes::RecentWrites;
 use crate::session_load::Loads;
 use crate::{
-    Application, ByLabel, Container, HostLists, Keys, Node, NodeNumber, Queues, Rejection, Session,
+    Application, ByLabel, Container, HostLists, Keys, Node, NodeNumber, QueuePath, Queues,
+    Rejection, Session,
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -35,6 +36,8 @@ pub struct Cluster {
     pub(crate) unused_ids: OrdSet<u32>,
     pub(crate) last_node: u32,
     pub(crate) ended: ApplicationCounts,
+    /// Invariant: each of these queues exists.
+    pub(crate) ended_by_queue: OrdMap<QueuePath, ApplicationCounts>,
     pub(crate) nodes: NodeTable,
     pub(crate) applications: OrdMap<ApplicationId, Arc<Application>>,
     /// Retired applications, oldest first. Invariant: `len() <= settings.finished_applications`.

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 
+use triply_model::NodeId;
 use triply_proto::store::StoredHostLists;
 
 use crate::NodeProfile;
@@ -31,10 +32,7 @@ impl HostLists {
         if self.is_empty() {
             return None;
         }
-        let hosts =
-            node.addresses.iter().chain([&node.id.host]).map(|host| host.to_ascii_lowercase());
-        let names: Vec<_> =
-            hosts.flat_map(|host| [format!("{host}:{}", node.id.port), host]).collect();
+        let names = entries_for(&node.id, &node.addresses);
         let is_in = |list: &BTreeSet<String>| names.iter().any(|name| list.contains(name));
         if is_in(&self.excluded) {
             Some("the exclude file lists it")
@@ -44,6 +42,12 @@ impl HostLists {
             None
         }
     }
+}
+
+/// Each entry that would name a node.
+pub(crate) fn entries_for(id: &NodeId, addresses: &[String]) -> Vec<String> {
+    let hosts = [&id.host].into_iter().chain(addresses).map(|host| host.to_ascii_lowercase());
+    hosts.flat_map(|host| [format!("{host}:{}", id.port), host]).collect()
 }
 
 impl From<StoredHostLists> for HostLists {

@@ -48,7 +48,10 @@ pub(crate) fn level_of(command: &Kind) -> u32 {
         Kind::ApplySettings(_)
         | Kind::SetHostLists(_)
         | Kind::ForgetNodes(_)
-        | Kind::Expire(Expire { what: Some(What::UnhealthyNode(_)) }) => 2,
+        | Kind::SetDeadline(_)
+        | Kind::FailAttempt(_)
+        | Kind::SetTrackingUrl(_)
+        | Kind::Expire(Expire { what: Some(What::UnhealthyNode(_) | What::Drain(_)) }) => 2,
         Kind::Configure(_)
         | Kind::IntroduceKey(_)
         | Kind::ActivateKey(_)

@@ -17,6 +17,7 @@ mod cluster;
 mod container;
 mod container_table;
 mod demand;
+mod ends;
 mod feasibility;
 mod host_lists;
 pub mod invariant;

@@ -44,6 +44,11 @@ pub fn check(command: &Kind) -> Result<(), Rejection> {
             let queue = update.request.queue.as_deref().unwrap_or_default();
             check_text("in bytes, the queue's name", queue, LONG_NAME_BYTES)
         }
+        Kind::SetDeadline(request) => check_caller(&request.caller),
+        Kind::FailAttempt(request) => check_caller(&request.caller),
+        Kind::SetTrackingUrl(request) => {
+            check_text("in bytes, the tracking URL", &request.url, REMARK_BYTES)
+        }
         Kind::Register(register) => {
             let size = register.request.endpoint.encoded_len();
             let what = "in bytes, the master's host and URL";

@@ -39,6 +39,8 @@ pub struct NodeProfile {
     /// Invariant, from feature level 2: it is set exactly while the node is not present.
     pub absent_since: Option<ClusterTime>,
     pub mode: NodeMode,
+    /// Invariant: it is set only in the mode `Drain`.
+    pub drain: Option<store::Drain>,
     pub unhealthy: Option<String>,
     /// It runs containers that are not accounted for, so its free room is unknown.
     pub has_orphans: bool,
@@ -67,7 +69,13 @@ impl NodeProfile {
     pub(crate) fn settled(self) -> Arc<Self> {
         let capacity = self.assigned_capacity.as_ref().unwrap_or(&self.spec.capacity).into();
         let label = self.assigned_partition.as_ref().unwrap_or(&self.spec.partition);
-        Arc::new(Self { capacity, partition: label.as_str().into(), ..self })
+        let drain = self.drain.filter(|_| self.mode == NodeMode::Drain);
+        Arc::new(Self { capacity, partition: label.as_str().into(), drain, ..self })
+    }
+
+    /// When it loses the containers that it still has.
+    pub fn drain_deadline(&self) -> Option<ClusterTime> {
+        self.drain.and_then(|drain| Some(ClusterTime(drain.since_ms) + drain.timeout.ms?))
     }
 
     pub fn partition(&self) -> &Label {

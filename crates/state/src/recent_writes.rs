@@ -45,6 +45,8 @@ pub(crate) enum Arrival {
 pub(crate) fn subject_of(command: &Kind) -> Option<String> {
     match command {
         Kind::Update(update) => Some(update.request.id.to_string()),
+        Kind::SetDeadline(request) => Some(format!("the deadline of {}", request.id)),
+        Kind::SetTrackingUrl(request) => Some(format!("the tracking URL of {}", request.attempt)),
         Kind::UpdateNode(request) => Some(format!("{NODE_PREFIX}{}", request.id)),
         Kind::ApplyQueues(request) if !request.dry_run => Some("the queue tree".to_owned()),
         Kind::ApplySettings(_) => Some("the table of settings".to_owned()),

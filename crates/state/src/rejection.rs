@@ -21,6 +21,8 @@ pub enum Rejection {
     Superseded(String),
     #[error("{0} is not known; it was never submitted, or has left the history")]
     UnknownApplication(ApplicationId),
+    #[error("{0} is not known; the application has had no such attempt")]
+    UnknownAttempt(AttemptId),
     #[error("{0} was not issued by this cluster, or has been used; ask for a new application id")]
     UnissuedId(ApplicationId),
     #[error("{0} has already ended as {1}")]
@@ -72,7 +74,7 @@ impl Rejection {
         match self {
             Self::NotBegun => ErrorKind::Unavailable,
             Self::UnknownApplication(_) => ErrorKind::UnknownApplication,
-            Self::AttemptOver(_) => ErrorKind::AttemptOver,
+            Self::AttemptOver(_) | Self::UnknownAttempt(_) => ErrorKind::AttemptOver,
             Self::UnknownNode(_) => ErrorKind::NotFound,
             Self::ApplicationOver(..) => ErrorKind::ApplicationOver,
             Self::NotRegistered(_) => ErrorKind::NotRegistered,

@@ -34,6 +34,7 @@ pub async fn serve(service: Service, listener: TcpListener) {
         .merge(metrics::routes())
         .merge(probes::routes())
         .merge(console::routes())
+        .layer(from_fn(triply_hadoop::rest::answer_options))
         .layer(map_response(guard::mark_as_data))
         .merge(proxy::routes())
         .layer(from_fn(triply_hadoop::rest::remember_user))

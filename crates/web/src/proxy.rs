@@ -8,6 +8,7 @@ use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::get;
 use tokio::net::lookup_host;
 use triply_hadoop::rest::{Failure, parse_id};
+use triply_hadoop::view::AttemptView;
 use triply_model::CallError;
 use triply_proto::v1::{GetApplicationRequest, GetApplicationResponse};
 use url::{Position, Url};
@@ -99,7 +100,7 @@ async fn relay(
 
 /// `rest` under the URL that the master named. As in YARN, that may lack its scheme.
 fn page_of(found: &GetApplicationResponse, rest: &str, query: Option<&str>) -> Option<Url> {
-    let named = found.application.attempt.endpoint.as_ref()?.tracking_url.trim();
+    let named = AttemptView::new(&found.application.attempt, "").endpoint?.tracking_url.trim();
     let mut page = match named {
         "" | "N/A" => return None,
         _ if named.contains("://") => Url::parse(named).ok()?,

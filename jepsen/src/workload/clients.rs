@@ -95,17 +95,34 @@ async fn meddle(shared: &Shared, link: &mut Link) {
     }
 }
 
-/// Keeps one application with a simulated master going, and kills some of them halfway.
+/// Keeps one application with a simulated master going, and disturbs some of them halfway.
 pub(super) async fn supply_work(shared: Arc<Shared>, mut link: Link) {
     while !shared.closing.is_cancelled() {
         let Some(id) = link.new_id().await else { continue };
         let keep_containers = link.rng.random();
         link.submit(actors::submission(id, "", keep_containers)).await;
-        if link.rng.random_bool(0.2) {
+        if link.rng.random_bool(0.3) {
             sleep(Duration::from_millis(link.rng.random_range(0..1500))).await;
-            link.history.record(Fact::Condemned(Subject::Application(id)));
-            while link.kill(id).await.is_unknown() {}
+            disturb(&mut link, id).await;
         }
         shared.await_end(id).await;
+    }
+}
+
+async fn disturb(link: &mut Link, id: ApplicationId) {
+    let (operation, choice) = (Operation::Intervene(id), link.rng.random_range(0..4));
+    let first = AttemptId { application: id, number: 1 };
+    let subject = if choice == 0 { Subject::Attempt(first) } else { Subject::Application(id) };
+    link.history.record(Fact::Condemned(subject));
+    match choice {
+        0 => {
+            let request = FailAttemptRequest { id: first };
+            while link.call(operation, Request::new(request)).await.is_unknown() {}
+        }
+        1 => {
+            let request = SetDeadlineRequest { id, deadline_ms: 0 };
+            while link.call(operation, Request::new(request)).await.is_unknown() {}
+        }
+        _ => while link.kill(id).await.is_unknown() {},
     }
 }

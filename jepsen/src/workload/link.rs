@@ -79,6 +79,13 @@ impl Link {
             Ok(Err(no)) if matches!(no.code(), Code::NotFound | Code::Aborted) => {
                 (Outcome::Failed, Answer::No)
             }
+            // The application has ended.
+            Ok(Err(no))
+                if matches!(operation, Operation::Intervene(_))
+                    && no.code() == Code::FailedPrecondition =>
+            {
+                (Outcome::Failed, Answer::No)
+            }
             Ok(Err(status)) if !is_retryable(&status) => {
                 self.history.record(Fact::Surprise(format!(
                     "rm{} refused {operation:?}: {status}",

@@ -62,6 +62,11 @@ pub fn seconds(text: &str) -> Parsed<Option<Value>> {
     Ok(unless_negative(text)?.map(Duration::from_secs).map(duration))
 }
 
+/// For a timeout that a negative number turns off.
+pub fn seconds_or_never(text: &str) -> Parsed<Option<Value>> {
+    Ok(seconds(text)?.or_else(|| Some("100years".into())))
+}
+
 fn duration(time: Duration) -> Value {
     humantime::format_duration(time).to_string().into()
 }

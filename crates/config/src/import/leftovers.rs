@@ -192,8 +192,7 @@ const GROUPS: &[(Fate, &str, &str)] = &[
         RM.activities-manager.*"),
     (Unsupported, "Triply has no such setting for nodes that join or leave", "
         RM.node-removal-untracked.*  RM.enable-node-untracked-*  RM.enable-tracking-for-unregistered-nodes
-        RM.nodemanager-graceful-decommission-timeout-secs  yarn.*.minimum.version
-        yarn.scheduler.include-port-in-node-name"),
+        yarn.*.minimum.version  yarn.scheduler.include-port-in-node-name"),
     (Unsupported, "a node's name is `host` in nm.toml, and the operating system resolves names", "
         hadoop.security.dns.*  hadoop.security.resolver.impl  hadoop.domainname.resolver.impl
         hadoop.security.hostname.cache.*  hadoop.security.token.service.use_ip"),

@@ -8,7 +8,8 @@ use triply_text::xml::XmlError;
 use super::defaults::CARRIED;
 use super::executor;
 use super::forms::{
-    Form, count, folders, list, memory, millis, number, port, seconds, switch, text,
+    Form, count, folders, list, memory, millis, number, port, seconds, seconds_or_never, switch,
+    text,
 };
 use super::keys::Keys;
 use super::verdict::Fate::{Unneeded, Unsupported, Used};
@@ -24,6 +25,7 @@ const DIRECT: &[(&str, &str, Form)] = &[
     ("resourcemanager.am.global.max-attempts", "rm.cluster.max_attempts", count),
     ("resourcemanager.am-rm-tokens.master-key-rolling-interval-secs", "rm.cluster.key_roll", seconds),
     ("resourcemanager.max-completed-applications", "rm.cluster.finished_applications", count),
+    ("resourcemanager.nodemanager-graceful-decommission-timeout-secs", "rm.drain_timeout", seconds_or_never),
     ("resourcemanager.nodes.exclude-path", "rm.excluded_nodes", text),
     ("resourcemanager.nodes.include-path", "rm.included_nodes", text),
     ("resourcemanager.rm.container-allocation.expiry-interval-ms", "rm.cluster.grant_expiry", millis),

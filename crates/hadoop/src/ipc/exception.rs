@@ -32,6 +32,8 @@ impl Exception {
         "org.apache.hadoop.yarn.exceptions.InvalidLabelResourceRequestException";
     pub const INVALID_MASTER_REQUEST: &str =
         "org.apache.hadoop.yarn.exceptions.InvalidApplicationMasterRequestException";
+    pub const FEATURE_OFF: &str =
+        "org.apache.hadoop.yarn.exceptions.YARNFeatureNotEnabledException";
     pub const UNHEALTHY: &str = "org.apache.hadoop.ha.HealthCheckFailedException";
     pub const TRANSITION_FAILED: &str = "org.apache.hadoop.ha.ServiceFailedException";
     /// The client registers again, then resends its open asks.

@@ -1,9 +1,9 @@
 //! Applications and containers, and the URLs that lead to their pages and logs.
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use triply_proto::exit_status;
 use triply_proto::v1::{
-    self, ApplicationId, ApplicationReport, AttemptReport, ContainerId, ContainerReport,
+    self, ApplicationId, ApplicationReport, AttemptReport, AttemptState, ContainerId,
+    ContainerReport,
 };
 
 use crate::proto::yarn::ContainerState;
@@ -25,6 +25,36 @@ pub fn proxy_url(replica: &str, application: ApplicationId) -> String {
     format!("http://{replica}/proxy/{application}/")
 }
 
+/// Where an attempt's page and its master are, as Hadoop's `RMAppAttemptImpl` tells it.
+pub struct AttemptView<'a> {
+    /// A master that failed or was killed is nowhere.
+    pub endpoint: Option<&'a v1::MasterEndpoint>,
+    pub tracking_url: String,
+    /// Where `tracking_url` leads, if that is known.
+    pub original_tracking_url: Option<String>,
+}
+
+impl<'a> AttemptView<'a> {
+    pub fn new(report: &'a AttemptReport, replica: &str) -> Self {
+        let id = report.id.application;
+        if matches!(report.state(), AttemptState::Failed | AttemptState::Killed) {
+            let page = format!("http://{replica}/cluster/app/{id}");
+            return Self {
+                endpoint: None,
+                tracking_url: page.clone(),
+                original_tracking_url: Some(page),
+            };
+        }
+        let endpoint = report.endpoint.as_ref();
+        let named = endpoint.map(|endpoint| endpoint.tracking_url.clone());
+        Self {
+            endpoint,
+            tracking_url: proxy_url(replica, id),
+            original_tracking_url: named.filter(|url| !url.trim().is_empty()),
+        }
+    }
+}
+
 /// What Hadoop's `AppInfo` adds to a report.
 pub struct ApplicationView {
     pub tracking_url: String,
@@ -36,10 +66,11 @@ pub struct ApplicationView {
 
 impl ApplicationView {
     pub fn new(report: &ApplicationReport, replica: &str) -> Self {
-        let endpoint = report.attempt.endpoint.as_ref();
-        let has_page = endpoint.is_some_and(|endpoint| !endpoint.tracking_url.is_empty());
+        let AttemptView { endpoint, tracking_url, original_tracking_url } =
+            AttemptView::new(&report.attempt, replica);
+        let has_page = original_tracking_url.is_some();
         Self {
-            tracking_url: proxy_url(replica, report.id),
+            tracking_url,
             tracking_ui: match (report.state().is_final(), has_page) {
                 (true, _) => "History",
                 (false, true) => "ApplicationMaster",
@@ -66,13 +97,11 @@ impl ContainerView {
         let exit = report.exit.as_ref();
         Self {
             state: match report.state() {
-                v1::ContainerState::Allocated => ContainerState::New,
-                v1::ContainerState::Running | v1::ContainerState::Stopping => {
-                    ContainerState::Running
-                }
                 v1::ContainerState::Complete => ContainerState::Complete,
+                // To Hadoop's ResourceManager a container runs from when it is granted.
+                _ => ContainerState::Running,
             },
-            exit_status: exit.map_or(exit_status::INVALID, |exit| exit.status),
+            exit_status: exit.map_or(0, |exit| exit.status),
             diagnostics: exit.map(|exit| exit.diagnostics.clone()).unwrap_or_default(),
             log_url: log_url(&report.node.http, report.id, user),
             node_url: format!("http://{}", report.node.http),

@@ -7,6 +7,8 @@ mod application;
 mod cluster;
 mod queue;
 
-pub use application::{ApplicationView, ContainerView, log_url, master_log_url, proxy_url};
+pub use application::{
+    ApplicationView, AttemptView, ContainerView, log_url, master_log_url, proxy_url,
+};
 pub use cluster::{ClusterView, NodeView, resource_units};
 pub use queue::{QueueTree, QueueView, Ratio};

@@ -21,6 +21,10 @@ impl Ratio {
         Self { part, whole: MILLION }
     }
 
+    pub fn of(part: u64, whole: u64) -> Self {
+        Self { part, whole }
+    }
+
     pub fn fraction(self) -> f32 {
         if self.whole == 0 { 0.0 } else { self.part as f32 / self.whole as f32 }
     }
@@ -41,7 +45,11 @@ pub struct QueueView<'a> {
     pub maximum_capacity: Ratio,
     /// Of its own guarantee.
     pub used_capacity: Ratio,
+    /// What its guarantee leaves, so that the figures of the leaves add up to no more than the cluster.
     pub available: Resources,
+    pub submitted_applications: u64,
+    /// Those whose ApplicationMasters have registered.
+    pub running_applications: u64,
     /// Hadoop writes "no limit" as the largest `int`.
     pub max_running: i32,
     pub max_applications: i32,
@@ -72,6 +80,8 @@ impl<'a> QueueTree<'a> {
     pub fn view<'q>(&self, queue: &'q QueueReport) -> QueueView<'q> {
         let (parent, name) = queue.path.rsplit_once('.').unwrap_or(("", &queue.path));
         let parent_maximum = self.get(parent).map_or(MILLION, |parent| parent.maximum_ppm);
+        let ended =
+            queue.finished_applications + queue.failed_applications + queue.killed_applications;
         QueueView {
             name,
             state: match queue.state() {
@@ -82,7 +92,9 @@ impl<'a> QueueTree<'a> {
             capacity: Ratio::from_ppm(queue.capacity_ppm),
             maximum_capacity: Ratio { part: queue.maximum_ppm, whole: parent_maximum },
             used_capacity: Ratio { part: queue.allocated_ppm, whole: queue.guaranteed_ppm },
-            available: &queue.maximum - &queue.allocated,
+            available: &queue.guaranteed - &queue.allocated,
+            submitted_applications: queue.unfinished_applications + ended,
+            running_applications: queue.unfinished_applications - queue.accepted_applications,
             max_running: queue.max_running.map_or(i32::MAX, int),
             max_applications: queue.max_applications.map_or(i32::MAX, int),
         }

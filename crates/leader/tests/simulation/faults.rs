@@ -4,12 +4,21 @@ use rand::prelude::*;
 use triply_jepsen::actors::{self, NODE_MB};
 use triply_jepsen::history::{Fact, Subject};
 use triply_proto::store::command::Kind;
-use triply_proto::store::{ApplyQueuesRequest, NodeMode, UpdateNodeRequest};
+use triply_proto::store::{
+    self, ApplyQueuesRequest, FailAttempt, NodeMode, Role, SetDeadline, SetHostLists,
+    UpdateNodeRequest,
+};
 use triply_state::NodeNumber;
 
 use crate::host::COUNT;
 use crate::limits;
 use crate::world::{Caller, EXPIRY_MS, Event, Leadership, NODE_WITH_LATE_HEARTBEATS, NODES, World};
+
+const DAY_MS: u64 = 24 * 3_600_000;
+
+fn administrator() -> store::Caller {
+    store::Caller { name: "admin".into(), role: Role::Admin.into(), ..Default::default() }
+}
 
 impl World {
     pub fn tempt_fate(&mut self) {
@@ -37,12 +46,16 @@ impl World {
                 }));
             }
             40..140 => self.overtake_plan(),
+            170..172 => self.fail_attempt(),
+            172..180 => self.extend_lifetime(),
+            180 => self.exclude_node(node),
             _ => {}
         }
     }
 
     /// Undoes what administrators did, so that all work has room to finish.
     pub fn restore_nodes(&mut self) {
+        self.propose(Kind::SetHostLists(SetHostLists::default()));
         (0..NODES).for_each(|node| self.update_node(node, NodeMode::Serve, NODE_MB));
     }
 
@@ -96,6 +109,35 @@ impl World {
             Some(attempt) => _ = self.silent.insert(Caller::Master(attempt), u64::MAX),
             None => {}
         }
+    }
+
+    fn fail_attempt(&mut self) {
+        if let Some(attempt) = self.actors.condemn_master() {
+            let command = FailAttempt { caller: administrator(), attempt: attempt.into() };
+            self.propose(Kind::FailAttempt(command));
+        }
+    }
+
+    /// To beyond the end of the run, by any replica's wall clock.
+    fn extend_lifetime(&mut self) {
+        let view = self.replicas.view();
+        if let Some(application) = view.live_applications().choose(&mut self.rng) {
+            let (id, deadline_ms) = (application.id.into(), application.submitted_ms + DAY_MS);
+            self.propose(Kind::SetDeadline(SetDeadline {
+                caller: administrator(),
+                id,
+                deadline_ms,
+            }));
+        }
+    }
+
+    /// It drains, and loses its containers if that takes too long.
+    fn exclude_node(&mut self, node: usize) {
+        self.history.record(Fact::Condemned(Subject::Node(node)));
+        let mut command = SetHostLists { graceful: true, ..SetHostLists::default() };
+        command.lists.excluded.push(actors::node_id(node).to_string());
+        command.timeouts.default.ms = Some(self.rng.random_range(0..2000));
+        self.propose(Kind::SetHostLists(command));
     }
 
     /// This makes any plan that is proposed behind it stale.

@@ -290,3 +290,23 @@ fn lifetimes_and_bills_count_the_time_that_passed_whatever_the_wall_clocks_say()
     story.pass(32_000);
     assert_eq!(application(&story).unwrap().state(), ApplicationState::Killed.into());
 }
+
+#[test]
+fn a_failover_does_not_lengthen_a_drain() {
+    let mut story = Story::new(HOUR_MS);
+    let attempt = story.start_master(None);
+    let ask = story.ask_for_one(attempt);
+    story.call(ask);
+    let mut exclude = triply_proto::store::SetHostLists { graceful: true, ..Default::default() };
+    exclude.lists.excluded.push(actors::node_id(0).to_string());
+    exclude.timeouts.default.ms = Some(10_000);
+    story.command(Kind::SetHostLists(exclude));
+    let is_evicted =
+        |story: &Story| story.replicas.view().containers().all(|each| each.stopping.is_some());
+    story.pass(6000);
+    story.fail_over(1);
+    story.pass(3500);
+    assert!(!is_evicted(&story));
+    story.pass(1000);
+    assert!(is_evicted(&story));
+}

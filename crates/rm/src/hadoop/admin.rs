@@ -7,9 +7,10 @@ use triply_hadoop::ipc::{Call, Exception};
 use triply_hadoop::proto::common::{GetServiceStatusResponse, HaServiceState};
 use triply_hadoop::proto::yarn::{self, DecommissionType};
 use triply_model::CallError;
-use triply_proto::v1::{self, NodeId, NodeState, UpdateNodeRequest};
+use triply_proto::v1::{self, NodeId, NodeMode, NodeState, UpdateNodeRequest};
 
-use super::{Answer, Session, exception};
+use super::{Answer, Session, absent, exception};
+use crate::site::drain_timeout;
 
 /// Changes that are proposed together share an entry of the log, and so one commit.
 const NODES_AT_ONCE: usize = 1000;
@@ -21,7 +22,7 @@ impl Session<'_> {
             "monitorHealth" => call.answer(|()| self.check_health()).await,
             "transitionToActive" => call.answer(|()| self.transition(true)).await,
             "transitionToStandby" => call.answer(|()| self.transition(false)).await,
-            _ => Err(call.unsupported()),
+            _ => Err(absent::refusal(call)),
         }
     }
 
@@ -29,7 +30,11 @@ impl Session<'_> {
         // Even if the call turns out to change nothing.
         self.service.require_administrator(&self.caller).await.map_err(exception)?;
         match call.method.as_str() {
-            "refreshQueues" => call.answer(|()| self.refresh_queues()).await,
+            "refreshQueues" => call.answer(|()| self.refresh_queues(false)).await,
+            "refreshClusterMaxPriority" => call.answer(|()| self.refresh_queues(true)).await,
+            "refreshNodesResources" => {
+                call.answer(|()| self.refresh(v1::RefreshNodeResourcesRequest {})).await
+            }
             "refreshNodes" => call.answer(|request| self.refresh_nodes(request)).await,
             "checkForDecommissioningNodes" => call.answer(|()| self.draining_nodes()).await,
             "updateNodeResource" => call.answer(|request| self.resize_nodes(request)).await,
@@ -40,7 +45,7 @@ impl Session<'_> {
                 call.answer(|request| self.remove_labels(request)).await
             }
             "replaceLabelsOnNodes" => call.answer(|request| self.replace_labels(request)).await,
-            _ => Err(call.unsupported()),
+            _ => Err(absent::refusal(call)),
         }
     }
 
@@ -63,13 +68,29 @@ impl Session<'_> {
         self.service.set_active(&self.caller, to_active).await.map_err(failed)
     }
 
-    async fn refresh_queues(&self) -> Answer<()> {
-        self.refresh(v1::RefreshQueuesRequest {}).await
+    async fn refresh_queues(&self, only_max_priority: bool) -> Answer<()> {
+        self.refresh(v1::RefreshQueuesRequest { only_max_priority }).await
     }
 
     async fn refresh_nodes(&self, request: yarn::RefreshNodesRequest) -> Answer<()> {
-        let graceful = request.decommission_type() == DecommissionType::Graceful;
-        self.refresh(v1::RefreshNodesRequest { graceful }).await
+        let graceful = match request.decommission_type() {
+            DecommissionType::Normal => false,
+            DecommissionType::Graceful => true,
+            DecommissionType::Forceful => return self.end_drains().await,
+        };
+        let timeout = request.decommission_timeout.map(drain_timeout);
+        self.refresh(v1::RefreshNodesRequest { graceful, timeout }).await
+    }
+
+    /// What a client that tracks a drain sends when its time is up. No file is read.
+    async fn end_drains(&self) -> Answer<()> {
+        let evict = |id: yarn::NodeId| UpdateNodeRequest {
+            id: id.into(),
+            mode: Some(NodeMode::Evict.into()),
+            ..Default::default()
+        };
+        let draining = self.draining_nodes().await?.decommissioning_nodes;
+        self.update_nodes(draining.into_iter().map(evict).collect()).await
     }
 
     async fn refresh(&self, request: impl crate::Call) -> Answer<()> {
@@ -87,12 +108,26 @@ impl Session<'_> {
     }
 
     async fn resize_nodes(&self, request: yarn::UpdateNodeResourceRequest) -> Answer<()> {
-        let updates = request.node_resource_map.into_iter().map(|change| UpdateNodeRequest {
-            id: change.node_id.into(),
-            capacity: Some((&change.resource_option.resource).into()),
-            ..Default::default()
-        });
-        self.update_nodes(updates.collect()).await
+        let nodes = self.list_nodes().await?;
+        let active = nodes.iter().filter(|node| node.state() <= NodeState::Decommissioning);
+        let active: BTreeMap<_, _> = active.map(|node| (&node.addresses.id, node)).collect();
+        // All are checked before any is changed.
+        let update = |change: yarn::NodeResourceMap| {
+            let (id, option) = (NodeId::from(change.node_id), change.resource_option);
+            let node = active.get(&id).ok_or_else(|| {
+                Exception::yarn(format!("nothing changed, because of an unrecognized node: {id}"))
+            })?;
+            let capacity = v1::Resources::from(&option.resource);
+            let must_evict = option.over_commit_timeout.is_some_and(|timeout| timeout >= 0);
+            if must_evict && !node.allocated.fits_in(&capacity, true) {
+                return Err(Exception::yarn(format!(
+                    "{id} runs more than that, and overCommitTimeout is not supported; leave it out, and the node keeps its containers"
+                )));
+            }
+            Ok(UpdateNodeRequest { id, capacity: Some(capacity), ..Default::default() })
+        };
+        let updates = request.node_resource_map.into_iter().map(update);
+        self.update_nodes(updates.collect::<Answer<_>>()?).await
     }
 
     async fn remove_labels(&self, request: yarn::RemoveFromClusterNodeLabelsRequest) -> Answer<()> {

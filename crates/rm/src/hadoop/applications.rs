@@ -3,10 +3,10 @@
 use triply_hadoop::ipc::Exception;
 use triply_hadoop::proto::yarn::{self, ApplicationsRequestScope, YarnApplicationState};
 use triply_hadoop::records::unsigned;
-use triply_model::{CallError, ErrorKind};
-use triply_proto::v1::{self, ApplicationId, ApplicationState};
+use triply_model::ErrorKind;
+use triply_proto::v1::{self, ApplicationId, ApplicationState, ContainerState};
 
-use super::{Answer, Session, exception, reports};
+use super::{Answer, Session, client_exception, reports};
 
 impl Session<'_> {
     pub(super) async fn new_application(&self) -> Answer<yarn::GetNewApplicationResponse> {
@@ -19,7 +19,12 @@ impl Session<'_> {
 
     pub(super) async fn submit(&self, request: yarn::SubmitApplicationRequest) -> Answer<()> {
         let mut context = request.application_submission_context;
-        let launch = std::mem::take(&mut context.am_container_spec).into();
+        check(&context)?;
+        let mut launch = v1::Launch::from(std::mem::take(&mut context.am_container_spec));
+        // Hadoop takes a master without a command, and runs an empty script for it.
+        if !context.unmanaged_am && launch.commands.iter().all(|part| part.trim().is_empty()) {
+            launch.commands = vec![":".into()];
+        }
         let id = context.application_id.into();
         self.ask_about_application(v1::SubmitApplicationRequest {
             id,
@@ -38,6 +43,14 @@ impl Session<'_> {
         self.ask_about_application(v1::KillApplicationRequest { id, reason: request.diagnostics })
             .await?;
         Ok(yarn::KillApplicationResponse { is_kill_completed: true })
+    }
+
+    pub(super) async fn fail_attempt(
+        &self,
+        request: yarn::FailApplicationAttemptRequest,
+    ) -> Answer<()> {
+        let id = request.application_attempt_id.into();
+        self.ask_about_application(v1::FailAttemptRequest { id }).await.map(drop)
     }
 
     pub(super) async fn change_queue(
@@ -86,10 +99,12 @@ impl Session<'_> {
         &self,
         request: yarn::GetApplicationsRequest,
     ) -> Answer<yarn::GetApplicationsResponse> {
+        let only_viewable = request.scope() == ApplicationsRequestScope::Viewable;
         let Some(filter) = filter(request, &self.caller.name) else {
             return Ok(Default::default());
         };
         let found = self.ask(filter).await?.applications.into_iter();
+        let found = found.filter(|report| !(only_viewable && report.restricted));
         Ok(yarn::GetApplicationsResponse {
             applications: found.map(|found| reports::application(found, self.http)).collect(),
         })
@@ -100,17 +115,9 @@ impl Session<'_> {
         request: yarn::GetApplicationAttemptReportRequest,
     ) -> Answer<yarn::GetApplicationAttemptReportResponse> {
         let id = v1::AttemptId::from(request.application_attempt_id);
-        let found = self
-            .find(id.application, false)
-            .await?
-            .attempts
-            .into_iter()
-            .find(|attempt| attempt.id == id);
-        let found = found.ok_or_else(|| {
-            Exception::new(Exception::ATTEMPT_NOT_FOUND, format!("there is no record of {id}"))
-        })?;
+        let found = self.find(id.application, false).await?;
         Ok(yarn::GetApplicationAttemptReportResponse {
-            application_attempt_report: reports::attempt(found, self.http),
+            application_attempt_report: reports::attempt(attempt_of(&found, id)?, self.http),
         })
     }
 
@@ -118,9 +125,10 @@ impl Session<'_> {
         &self,
         request: yarn::GetApplicationAttemptsRequest,
     ) -> Answer<yarn::GetApplicationAttemptsResponse> {
-        let attempts = self.find(request.application_id.into(), false).await?.attempts.into_iter();
+        let found = self.find(request.application_id.into(), false).await?;
+        require_view(&found.application)?;
         let application_attempts =
-            attempts.map(|attempt| reports::attempt(attempt, self.http)).collect();
+            found.attempts.iter().map(|attempt| reports::attempt(attempt, self.http)).collect();
         Ok(yarn::GetApplicationAttemptsResponse { application_attempts })
     }
 
@@ -138,11 +146,14 @@ impl Session<'_> {
             ..Default::default()
         };
         let page = self.ask_about_application(page).await?;
-        let found = page.containers.into_iter().find(|container| container.id == id);
+        let found = page.containers.iter().find(|container| container.id == id);
+        if found.is_none() {
+            attempt_of(&page, id.attempt)?;
+        }
         let found = found.ok_or_else(|| {
-            Exception::new(Exception::CONTAINER_NOT_FOUND, format!("there is no record of {id}"))
+            Exception::new(Exception::CONTAINER_NOT_FOUND, format!("{id} doesn't exist in RM"))
         })?;
-        let container_report = reports::container(&found, &page.application.user);
+        let container_report = reports::container(found, &page.application.user);
         Ok(yarn::GetContainerReportResponse { container_report })
     }
 
@@ -152,13 +163,22 @@ impl Session<'_> {
     ) -> Answer<yarn::GetContainersResponse> {
         let attempt = v1::AttemptId::from(request.application_attempt_id);
         let found = self.find(attempt.application, true).await?;
-        let own = found.containers.into_iter().filter(|container| container.id.attempt == attempt);
+        let is_over = attempt_of(&found, attempt)?.finished_ms.is_some();
+        // The present attempt also holds what it has inherited.
+        let own = found
+            .containers
+            .iter()
+            .filter(|container| !is_over && container.state() <= ContainerState::Running);
         let containers =
-            own.map(|container| reports::container(&container, &found.application.user)).collect();
+            own.map(|container| reports::container(container, &found.application.user)).collect();
         Ok(yarn::GetContainersResponse { containers })
     }
 
-    async fn find(&self, id: ApplicationId, detailed: bool) -> Answer<v1::GetApplicationResponse> {
+    pub(super) async fn find(
+        &self,
+        id: ApplicationId,
+        detailed: bool,
+    ) -> Answer<v1::GetApplicationResponse> {
         self.ask_about_application(v1::GetApplicationRequest { id, detailed, ..Default::default() })
             .await
     }
@@ -168,15 +188,48 @@ impl Session<'_> {
     }
 }
 
-/// What Hadoop's `ClientRMService` would throw.
-fn client_exception(error: CallError) -> Exception {
-    match error.kind {
-        // A bare AccessControlException is an IOException, on which older clients fail over.
-        ErrorKind::Denied => {
-            Exception::yarn(format!("{}: {}", Exception::ACCESS_CONTROL, error.message))
-        }
-        _ => exception(error),
+/// Refuses what Hadoop's `RMAppManager` does, where the conversion would lose sight of it.
+fn check(context: &yarn::ApplicationSubmissionContext) -> Answer<()> {
+    if let Some(lifetime) = context.application_timeouts.iter().find(|each| each.timeout <= 0) {
+        let message = format!("Invalid application timeout of {} s", lifetime.timeout);
+        return Err(Exception::yarn(message));
     }
+    if context.unmanaged_am {
+        return Ok(());
+    }
+    let invalid = |problem: &str| {
+        let message = format!("Invalid resource request for the ApplicationMaster: {problem}");
+        Err(Exception::new(Exception::INVALID_RESOURCE_REQUEST, message))
+    };
+    let asks = &context.am_container_resource_request;
+    let anywhere: Vec<_> = asks.iter().filter(|ask| ask.resource_name == "*").collect();
+    let size = match (&anywhere[..], &context.resource) {
+        ([ask], _) => &ask.capability,
+        ([], Some(size)) if asks.is_empty() => size,
+        ([], None) if asks.is_empty() => return invalid("no resources requested"),
+        _ => return invalid("exactly one of its asks must be for `*`"),
+    };
+    let named = size.resource_value_map.iter().map(|named| named.value);
+    if named.chain([size.memory, size.virtual_cores.into()]).any(|amount| amount < 0) {
+        return invalid("an amount is negative");
+    }
+    Ok(())
+}
+
+/// Hadoop tells a caller who may not view an application nothing of its attempts and containers.
+fn require_view(report: &v1::ApplicationReport) -> Answer<()> {
+    if report.restricted {
+        let message = format!("This user does not have privilege to see {}", report.id);
+        return Err(Exception::yarn(message));
+    }
+    Ok(())
+}
+
+fn attempt_of(found: &v1::GetApplicationResponse, id: v1::AttemptId) -> Answer<&v1::AttemptReport> {
+    require_view(&found.application)?;
+    found.attempts.iter().find(|attempt| attempt.id == id).ok_or_else(|| {
+        Exception::new(Exception::ATTEMPT_NOT_FOUND, format!("{id} doesn't exist in RM"))
+    })
 }
 
 fn submission(context: yarn::ApplicationSubmissionContext) -> v1::Submission {
@@ -192,6 +245,7 @@ fn submission(context: yarn::ApplicationSubmissionContext) -> v1::Submission {
         tags: context.application_tags,
         unmanaged: context.unmanaged_am,
         gang: None,
+        fail_if_refused: true,
         master_size: size.map(Into::into).unwrap_or_default(),
         partition: context.node_label_expression,
         master_partition: ask.and_then(|ask| ask.node_label_expression),
@@ -199,8 +253,7 @@ fn submission(context: yarn::ApplicationSubmissionContext) -> v1::Submission {
         failure_window_ms: unsigned(context.attempt_failures_validity_interval),
         keep_containers: context.keep_containers_across_application_attempts,
         lifetime_ms: (context.application_timeouts.first())
-            .map(|lifetime| unsigned::<u64>(lifetime.timeout).saturating_mul(1000))
-            .filter(|lifetime_ms| *lifetime_ms > 0),
+            .map(|lifetime| unsigned::<u64>(lifetime.timeout).saturating_mul(1000)),
     }
 }
 

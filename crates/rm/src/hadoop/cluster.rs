@@ -1,14 +1,13 @@
-//! A client's calls about nodes and queues.
+//! A client's calls about the cluster and its nodes.
 
 use std::collections::BTreeSet;
 
 use triply_hadoop::proto::yarn;
-use triply_hadoop::records::{int, long};
-use triply_hadoop::view::{ClusterView, QueueTree, Ratio, resource_units};
-use triply_proto::v1::{self, QueueReport, Resources};
+use triply_hadoop::records::int;
+use triply_hadoop::view::{ClusterView, resource_units};
+use triply_proto::v1;
 
 use super::{Answer, Session, reports};
-use crate::service::QueueName;
 
 impl Session<'_> {
     pub(super) async fn overview(&self) -> Answer<v1::GetClusterResponse> {
@@ -75,80 +74,5 @@ impl Session<'_> {
 
     async fn all_nodes(&self) -> Answer<Vec<yarn::NodeReport>> {
         Ok(self.list_nodes().await?.into_iter().map(reports::node).collect())
-    }
-
-    /// As in Hadoop, an unknown or ambiguous name gets an empty answer.
-    pub(super) async fn queue(
-        &self,
-        request: yarn::GetQueueInfoRequest,
-    ) -> Answer<yarn::GetQueueInfoResponse> {
-        let queues = self.ask(v1::GetQueuesRequest { stale: false }).await?.queues;
-        let name = self.service.inspect(|cluster| QueueName::resolve(cluster, &request.queue_name));
-        let meant: Vec<_> = queues.iter().filter(|queue| name.means(&queue.path)).collect();
-        let [queue] = meant[..] else { return Ok(Default::default()) };
-        let depth = match (request.include_child_queues, request.recursive) {
-            (false, _) => 0,
-            (true, false) => 1,
-            (true, true) => usize::MAX,
-        };
-        let mut info = queue_info(&QueueTree::new(&queues), queue, depth);
-        if request.include_applications {
-            let unfinished =
-                [yarn::YarnApplicationState::Accepted, yarn::YarnApplicationState::Running];
-            let application_states = unfinished.map(Into::into).into();
-            let all = yarn::GetApplicationsRequest { application_states, ..Default::default() };
-            info.applications = self.applications(all).await?.applications;
-            let subtree = format!("{}.", queue.path);
-            info.applications
-                .retain(|found| found.queue == queue.path || found.queue.starts_with(&subtree));
-        }
-        Ok(yarn::GetQueueInfoResponse { queue_info: Some(info) })
-    }
-}
-
-/// With `depth` levels of children.
-fn queue_info(tree: &QueueTree, queue: &QueueReport, depth: usize) -> yarn::QueueInfo {
-    let view = tree.view(queue);
-    let children = if depth == 0 { Vec::new() } else { tree.children(queue) };
-    yarn::QueueInfo {
-        queue_name: view.name.into(),
-        queue_path: queue.path.clone(),
-        state: view.state.into(),
-        capacity: view.capacity.fraction(),
-        maximum_capacity: view.maximum_capacity.fraction(),
-        current_capacity: view.used_capacity.fraction(),
-        weight: queue.weight_ppm.map_or(-1.0, |weight| Ratio::from_ppm(weight).fraction()),
-        max_parallel_apps: view.max_running,
-        accessible_node_labels: if queue.labels.all {
-            vec!["*".into()]
-        } else {
-            queue.labels.names.clone()
-        },
-        default_node_label_expression: Some(queue.default_label.clone())
-            .filter(|label| !label.is_empty()),
-        preemption_disabled: !queue.preemptable,
-        queue_statistics: statistics(queue, &view.available),
-        child_queues: children
-            .into_iter()
-            .map(|child| queue_info(tree, child, depth - 1))
-            .collect(),
-        applications: Vec::new(),
-    }
-}
-
-fn statistics(queue: &QueueReport, available: &Resources) -> yarn::QueueStatistics {
-    yarn::QueueStatistics {
-        num_apps_running: queue.running_applications.into(),
-        num_apps_pending: queue.waiting_applications.into(),
-        num_active_users: long(queue.users.len() as u64),
-        available_memory_mb: long(available.memory_mb),
-        allocated_memory_mb: long(queue.allocated.memory_mb),
-        pending_memory_mb: long(queue.pending.memory_mb),
-        reserved_memory_mb: long(queue.reserved.memory_mb),
-        available_vcores: long(available.vcores),
-        allocated_vcores: long(queue.allocated.vcores),
-        pending_vcores: long(queue.pending.vcores),
-        reserved_vcores: long(queue.reserved.vcores),
-        allocated_containers: queue.containers.into(),
     }
 }

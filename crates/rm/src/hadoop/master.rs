@@ -93,6 +93,9 @@ impl Session<'_> {
             let message = "Triply does not support SchedulingRequest or placement constraints; use ResourceRequest";
             return Err(Exception::new(Exception::INVALID_RESOURCE_REQUEST, message));
         }
+        if let Some(url) = request.tracking_url {
+            self.set_tracking_url(url).await?;
+        }
         let ours = v1::AllocateRequest {
             cursor: self.cursor(request.response_id).await?,
             sequence: call_id,
@@ -125,9 +128,8 @@ impl Session<'_> {
     ) -> Answer<yarn::FinishApplicationMasterResponse> {
         let final_status = match request.final_application_status() {
             FinalApplicationStatus::Undefined => FinalStatus::Undefined,
-            FinalApplicationStatus::Succeeded | FinalApplicationStatus::Ended => {
-                FinalStatus::Succeeded
-            }
+            FinalApplicationStatus::Succeeded => FinalStatus::Succeeded,
+            FinalApplicationStatus::Ended => FinalStatus::Ended,
             FinalApplicationStatus::Failed => FinalStatus::Failed,
             FinalApplicationStatus::Killed => FinalStatus::Killed,
         };
@@ -142,6 +144,16 @@ impl Session<'_> {
         )
         .await?;
         Ok(yarn::FinishApplicationMasterResponse { is_unregistered: true })
+    }
+
+    /// An upgrade that is under way must not fail a master, which would end on any exception.
+    async fn set_tracking_url(&self, url: String) -> Answer<()> {
+        if !self.service.inspect(|cluster| cluster.is_at_level(2)) {
+            tracing::warn!("{} keeps its tracking URL below feature level 2", self.caller.name);
+            return Ok(());
+        }
+        let request = v1::SetTrackingUrlRequest { url };
+        self.ask_as_master(request, Exception::INVALID_MASTER_REQUEST).await.map(drop)
     }
 
     /// Hadoop's `response_id` holds only the low 32 bits of the cursor. The rest is in the state.

@@ -1,9 +1,12 @@
 //! The endpoint for Hadoop's clients. One port serves all of their protocols.
 
+mod absent;
 mod admin;
 mod applications;
 mod cluster;
+mod lifetimes;
 mod master;
+mod queues;
 mod reports;
 
 use std::sync::atomic::AtomicBool;
@@ -61,9 +64,12 @@ impl Handler for Endpoint {
 /// YARN's clients give each try of a call a new, higher id. So a change yields to any later one that
 /// the same client made to the same thing, by the same method.
 fn stamp_of(call: &Call) -> Option<RequestStamp> {
-    const CHANGES: [&str; 7] = [
+    const CHANGES: [&str; 10] = [
         "moveApplicationAcrossQueues",
         "updateApplicationPriority",
+        "updateApplicationTimeouts",
+        "refreshClusterMaxPriority",
+        "refreshNodesResources",
         "refreshQueues",
         "refreshNodes",
         "updateNodeResource",
@@ -96,6 +102,10 @@ impl Session<'_> {
             "updateApplicationPriority" => {
                 call.answer(|request| self.change_priority(request)).await
             }
+            "updateApplicationTimeouts" => {
+                call.answer(|request| self.change_lifetime(request)).await
+            }
+            "failApplicationAttempt" => call.answer(|request| self.fail_attempt(request)).await,
             "getApplicationReport" => call.answer(|request| self.application(request)).await,
             "getApplications" => call.answer(|request| self.applications(request)).await,
             "getApplicationAttemptReport" => call.answer(|request| self.attempt(request)).await,
@@ -108,7 +118,8 @@ impl Session<'_> {
             "getClusterNodeLabels" => call.answer(|()| self.labels()).await,
             "getNodeToLabels" => call.answer(|()| self.labels_by_node()).await,
             "getQueueInfo" => call.answer(|request| self.queue(request)).await,
-            _ => Err(call.unsupported()),
+            "getQueueUserAcls" => call.answer(|()| self.queue_acls()).await,
+            _ => Err(absent::refusal(call)),
         }
     }
 
@@ -148,4 +159,15 @@ pub(crate) fn exception(error: CallError) -> Exception {
         | ErrorKind::Internal => Exception::YARN,
     };
     Exception::new(class, error.message)
+}
+
+/// What Hadoop's `ClientRMService` would throw.
+fn client_exception(error: CallError) -> Exception {
+    match error.kind {
+        // A bare AccessControlException is an IOException, on which older clients fail over.
+        ErrorKind::Denied => {
+            Exception::yarn(format!("{}: {}", Exception::ACCESS_CONTROL, error.message))
+        }
+        _ => exception(error),
+    }
 }

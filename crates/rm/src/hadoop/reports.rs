@@ -1,16 +1,16 @@
 //! Triply's reports in Hadoop's shapes, with the placeholders that its clients expect.
 
-use std::time::{Duration, UNIX_EPOCH};
-
 use triply_hadoop::proto::yarn::{
-    self, ApplicationTimeoutType, FinalApplicationStatus, LogAggregationStatus,
-    YarnApplicationAttemptState, YarnApplicationState,
+    self, FinalApplicationStatus, LogAggregationStatus, YarnApplicationAttemptState,
+    YarnApplicationState,
 };
 use triply_hadoop::records::{int, long};
-use triply_hadoop::view::{ContainerView, NodeView, proxy_url};
+use triply_hadoop::view::{AttemptView, ContainerView, NodeView, Ratio, proxy_url};
 use triply_proto::v1::{
     self, ApplicationState, AttemptState, FinalStatus, LogAggregation, Resources,
 };
+
+use super::lifetimes;
 
 const UNKNOWN: &str = "N/A";
 
@@ -28,6 +28,7 @@ pub fn application(ours: v1::ApplicationReport, http: &str) -> yarn::Application
         FinalStatus::Succeeded => FinalApplicationStatus::Succeeded,
         FinalStatus::Failed => FinalApplicationStatus::Failed,
         FinalStatus::Killed => FinalApplicationStatus::Killed,
+        FinalStatus::Ended => FinalApplicationStatus::Ended,
     };
     let log_aggregation = match ours.log_aggregation() {
         LogAggregation::Disabled => LogAggregationStatus::Disabled,
@@ -36,9 +37,9 @@ pub fn application(ours: v1::ApplicationReport, http: &str) -> yarn::Application
         LogAggregation::Succeeded => LogAggregationStatus::Succeeded,
         LogAggregation::Failed => LogAggregationStatus::Failed,
     };
-    let app_resource_usage = usage(&ours);
-    let attempt = attempt(ours.attempt, http);
-    yarn::ApplicationReport {
+    let (app_resource_usage, lifetime) = (usage(&ours), lifetimes::report(&ours));
+    let attempt = attempt(&ours.attempt, http);
+    let report = yarn::ApplicationReport {
         application_id: ours.id.into(),
         user: ours.user,
         queue: ours.queue,
@@ -58,55 +59,89 @@ pub fn application(ours: v1::ApplicationReport, http: &str) -> yarn::Application
         application_type: ours.kind,
         am_rm_token: None,
         application_tags: ours.tags,
-        log_aggregation_status: log_aggregation.into(),
+        log_aggregation_status: Some(log_aggregation.into()),
         unmanaged_application: ours.unmanaged,
         priority: ours.priority.into(),
-        app_node_label_expression: if ours.partition.is_empty() {
-            "<Not set>".into()
-        } else {
-            ours.partition
+        app_node_label_expression: match ours.names_partition {
+            true => partition_name(&ours.partition),
+            false => "<Not set>".into(),
         },
-        app_timeouts: vec![lifetime(ours.deadline_ms, ours.remaining_ms)],
+        am_node_label_expression: ours.master_partition.as_deref().map(partition_name),
+        app_timeouts: vec![lifetime],
         launch_time: attempt.start_time,
         submit_time: long(ours.submitted_ms),
+    };
+    if ours.restricted {
+        restricted(report)
+    } else if ours.attempt.id.number == 0 {
+        without_attempt(yarn::ApplicationReport {
+            tracking_url: proxy_url(http, ours.id),
+            ..report
+        })
+    } else {
+        report
+    }
+}
+
+/// What a caller who may not view an application is shown of it.
+fn restricted(report: yarn::ApplicationReport) -> yarn::ApplicationReport {
+    yarn::ApplicationReport {
+        diagnostics: UNKNOWN.into(),
+        progress: 0.0,
+        ..without_attempt(yarn::ApplicationReport { tracking_url: UNKNOWN.into(), ..report })
+    }
+}
+
+fn without_attempt(mut report: yarn::ApplicationReport) -> yarn::ApplicationReport {
+    report.current_application_attempt_id.attempt_id = -1;
+    yarn::ApplicationReport {
+        original_tracking_url: UNKNOWN.into(),
+        app_resource_usage: no_usage(),
+        log_aggregation_status: None,
+        ..report
+    }
+}
+
+/// Hadoop's `DUMMY_APPLICATION_RESOURCE_USAGE_REPORT`.
+fn no_usage() -> yarn::ApplicationResourceUsageReport {
+    let none = yarn::Resource { memory: -1, virtual_cores: -1, ..Default::default() };
+    yarn::ApplicationResourceUsageReport {
+        num_used_containers: -1,
+        num_reserved_containers: -1,
+        used_resources: none.clone(),
+        reserved_resources: none.clone(),
+        needed_resources: none,
+        ..Default::default()
     }
 }
 
 fn usage(ours: &v1::ApplicationReport) -> yarn::ApplicationResourceUsageReport {
     let (memory_seconds, vcore_seconds) = (long(ours.memory_mb_seconds), long(ours.vcore_seconds));
     let seconds = [(Resources::MEMORY, memory_seconds), (Resources::VCORES, vcore_seconds)];
-    yarn::ApplicationResourceUsageReport {
+    let held = yarn::ApplicationResourceUsageReport {
         num_used_containers: int(ours.running_containers),
         used_resources: (&ours.allocated).into(),
-        reserved_resources: Default::default(),
         // In Hadoop, what is used and what is reserved.
         needed_resources: (&ours.allocated).into(),
+        queue_usage_percentage: Ratio::from_ppm(ours.queue_usage_ppm).percent() as f32,
+        cluster_usage_percentage: Ratio::from_ppm(ours.cluster_usage_ppm).percent() as f32,
+        ..Default::default()
+    };
+    yarn::ApplicationResourceUsageReport {
         memory_seconds,
         vcore_seconds,
         application_resource_usage_map: seconds
             .map(|(key, value)| yarn::StringLongMap { key: key.into(), value })
             .into(),
+        ..if ours.attempt.finished_ms.is_some() { no_usage() } else { held }
     }
 }
 
-fn lifetime(deadline_ms: Option<u64>, remaining_ms: Option<u64>) -> yarn::AppTimeoutsMap {
-    let deadline = deadline_ms.and_then(|ms| UNIX_EPOCH.checked_add(Duration::from_millis(ms)));
-    // Hadoop's format has no room for a later year than 9999.
-    let (expire_time, remaining_time) =
-        match deadline.filter(|_| deadline_ms < Some(253_402_300_800_000)) {
-            Some(deadline) => (
-                humantime::format_rfc3339_millis(deadline).to_string().replace('Z', "+0000"),
-                long(remaining_ms.unwrap_or(0) / 1000),
-            ),
-            None => ("UNLIMITED".into(), -1),
-        };
-    let application_timeout_type = ApplicationTimeoutType::Lifetime.into();
-    let application_timeout =
-        yarn::ApplicationTimeout { application_timeout_type, expire_time, remaining_time };
-    yarn::AppTimeoutsMap { application_timeout_type, application_timeout }
+fn partition_name(label: &str) -> String {
+    if label.is_empty() { "<DEFAULT_PARTITION>" } else { label }.into()
 }
 
-pub fn attempt(ours: v1::AttemptReport, http: &str) -> yarn::ApplicationAttemptReport {
+pub fn attempt(ours: &v1::AttemptReport, http: &str) -> yarn::ApplicationAttemptReport {
     let state = match ours.state() {
         AttemptState::Scheduled => YarnApplicationAttemptState::Scheduled,
         AttemptState::Allocated => YarnApplicationAttemptState::Allocated,
@@ -117,17 +152,16 @@ pub fn attempt(ours: v1::AttemptReport, http: &str) -> yarn::ApplicationAttemptR
         AttemptState::Failed => YarnApplicationAttemptState::Failed,
         AttemptState::Killed => YarnApplicationAttemptState::Killed,
     };
-    let endpoint = ours.endpoint.unwrap_or_default();
-    let or_unknown = |text: String| if text.is_empty() { UNKNOWN.into() } else { text };
+    let view = AttemptView::new(ours, http);
     yarn::ApplicationAttemptReport {
         application_attempt_id: ours.id.into(),
-        host: or_unknown(endpoint.host),
-        rpc_port: endpoint.rpc_port.map_or(-1, int),
-        tracking_url: proxy_url(http, ours.id.application),
-        diagnostics: ours.diagnostics,
+        host: view.endpoint.map_or(UNKNOWN, |endpoint| &endpoint.host).into(),
+        rpc_port: view.endpoint.and_then(|endpoint| endpoint.rpc_port).map_or(-1, int),
+        tracking_url: view.tracking_url,
+        diagnostics: ours.diagnostics.clone(),
         yarn_application_attempt_state: state.into(),
         am_container_id: ours.master_container.map(Into::into),
-        original_tracking_url: or_unknown(endpoint.tracking_url),
+        original_tracking_url: view.original_tracking_url.unwrap_or_else(|| UNKNOWN.into()),
         start_time: long(ours.started_ms),
         finish_time: ours.finished_ms.map_or(0, long),
     }
@@ -168,6 +202,10 @@ pub fn node(ours: v1::NodeReport) -> yarn::NodeReport {
             vmem: Some(int(used.virtual_memory_mb)),
             cpu: view.cores_in_use as f32,
         }),
+        // Hadoop writes -1, for no limit, in a field without a sign.
+        decommissioning_timeout: ours
+            .drain_timeout
+            .map(|timeout| timeout.ms.map_or(-1, |ms| int(ms / 1000)).cast_unsigned()),
         node_update_type: None,
     }
 }

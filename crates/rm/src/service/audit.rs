@@ -9,7 +9,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use triply_model::{ApplicationId, CallError, Resources};
+use triply_model::{ApplicationId, AttemptId, CallError, Resources};
 use triply_proto::store::command::Kind;
 use triply_proto::store::{
     ApplyQueuesRequest, Command, Entry, FinishMasterRequest, KillApplicationRequest,
@@ -86,6 +86,15 @@ pub(super) fn records(entry: &Entry) -> Vec<Record> {
             Kind::Submit(submit) => (submit.caller.name.clone(), submit.request.change()),
             Kind::Kill(kill) => (kill.caller.name.clone(), kill.request.change()),
             Kind::Update(update) => (update.caller.name.clone(), update.request.change()),
+            Kind::SetDeadline(request) => {
+                (request.caller.name.clone(), deadline(request.id.into(), request.deadline_ms))
+            }
+            Kind::FailAttempt(request) => {
+                (request.caller.name.clone(), failure(request.attempt.into()))
+            }
+            Kind::SetTrackingUrl(request) => {
+                (request.attempt.to_string(), "change the tracking URL".to_owned())
+            }
             Kind::Register(register) => (register.attempt.to_string(), register.request.change()),
             Kind::Finish(finish) => (finish.attempt.to_string(), finish.request.change()),
             Kind::UpdateNode(request) => (actor(), request.change()),
@@ -110,6 +119,14 @@ pub(super) fn done(caller: &Caller, change: &str) {
 
 pub(super) fn refused(caller: &Caller, change: &str, error: &CallError) {
     tracing::info!(target: TARGET, user = ?caller.name, ?change, refusal = ?error.message);
+}
+
+pub(super) fn deadline(id: ApplicationId, deadline_ms: u64) -> String {
+    format!("set the deadline of {id} to {deadline_ms}")
+}
+
+pub(super) fn failure(id: AttemptId) -> String {
+    format!("fail {id}")
 }
 
 // These two stand apart, so that a large request need not be converted to be named.

@@ -18,6 +18,7 @@ use super::groups::Groups;
 use super::host::RaftHost;
 use super::machine::Machine;
 use super::proposer::Proposer;
+use super::queue_figures::RecentCapacities;
 use super::router::Router;
 use super::shares::Shares;
 use crate::site::{Locator, SiteFiles};
@@ -41,6 +42,7 @@ pub struct Parts {
     pub(super) calls: Calls<RaftHost>,
     /// By caller: its reports that the planner has yet to make.
     pub(super) report_turns: Shares<String>,
+    pub(super) capacities: RecentCapacities,
 }
 
 impl Service {

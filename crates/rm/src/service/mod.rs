@@ -15,6 +15,7 @@ mod host;
 mod machine;
 mod paging;
 mod proposer;
+mod queue_figures;
 mod queue_name;
 mod reports;
 mod router;

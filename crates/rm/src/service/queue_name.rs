@@ -17,6 +17,11 @@ impl QueueName {
         }
     }
 
+    pub fn is_above(&self, path: &str) -> bool {
+        let Self::Path(parent) = self else { return false };
+        path.strip_prefix(parent).is_some_and(|below| below.starts_with('.'))
+    }
+
     pub fn means(&self, path: &str) -> bool {
         match self {
             Self::Path(only) => path == only,

@@ -2,6 +2,7 @@
 
 use triply_model::limits::{self, REMARK_BYTES};
 use triply_model::time::ClusterTime;
+use triply_proto::store::ApplicationState;
 use triply_proto::v1::{
     ApplicationReport, AttemptReport, ContainerReport, ContainerState, LogAggregation,
     NodeAddresses, NodeReport, NodeState, QueueLabelReport, QueueReport, QueueState, QueueUser,
@@ -9,7 +10,7 @@ use triply_proto::v1::{
 use triply_scheduler as scheduler;
 use triply_state::{Application, Attempt, Cluster, Container, Ended, Node};
 
-/// Without `progress` and `waiting`, which the state does not hold.
+/// Without `progress`, `waiting` and the shares of usage, which the state does not hold.
 pub(super) fn application(
     cluster: &Cluster,
     application: &Application,
@@ -30,7 +31,7 @@ pub(super) fn application(
         state: application.state().into(),
         final_status: application.final_status().into(),
         diagnostics: outcome.map(|outcome| outcome.reason.to_string()).unwrap_or_default(),
-        progress: if outcome.is_some() { 1.0 } else { 0.0 },
+        progress: if counts_as_complete(application) { 1.0 } else { 0.0 },
         submitted_ms: application.submitted_ms,
         finished_ms: outcome.map(|outcome| outcome.finished_ms),
         deadline_ms: application.deadline_ms,
@@ -44,6 +45,22 @@ pub(super) fn application(
         preempted_containers: application.preempted,
         log_aggregation: log_aggregation(cluster, application).into(),
         waiting: Vec::new(),
+        restricted: false,
+        names_partition: submission.partition.is_some(),
+        master_partition: (!submission.unmanaged).then(|| application.master_partition.to_string()),
+        cluster_usage_ppm: 0,
+        queue_usage_ppm: 0,
+    }
+}
+
+/// As in YARN, which shows full progress for one that was killed after its master was launched.
+fn counts_as_complete(application: &Application) -> bool {
+    match application.state() {
+        ApplicationState::Finished => true,
+        ApplicationState::Killed => {
+            application.submission.unmanaged || application.attempt.master.is_some()
+        }
+        _ => false,
     }
 }
 
@@ -98,6 +115,7 @@ pub(super) fn node(node: &Node) -> NodeReport {
         health_report: node.unhealthy.clone().unwrap_or_default(),
         last_heard_ms: None,
         used: None,
+        drain_timeout: node.drain.map(|drain| drain.timeout.into()),
     }
 }
 
@@ -159,6 +177,8 @@ pub(super) fn queue(queue: scheduler::QueueReport) -> QueueReport {
         state: state.into(),
         users: queue.users.into_iter().map(user).collect(),
         by_label: queue.by_label.into_iter().map(of_label).collect(),
+        reserved_containers: queue.reserved_containers,
+        ..QueueReport::default()
     }
 }
 

@@ -66,6 +66,7 @@ impl Service {
             proposer,
             calls,
             report_turns: Shares::new(REPORTS_IN_FLIGHT),
+            capacities: Default::default(),
         }));
 
         let mut tasks = JoinSet::new();

@@ -4,6 +4,6 @@ mod files;
 mod locator;
 mod topology;
 
-pub(crate) use self::files::{SiteFiles, read_queues};
+pub(crate) use self::files::{SiteFiles, drain_timeout, read_node_resources, read_queues};
 pub(crate) use self::locator::{DEFAULT_RACK, Locator, addresses_of};
 pub(crate) use self::topology::Topology;

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use triply_hadoop::ipc::{Call, Credential, Exception, Handler, Peer, protocol};
 use triply_hadoop::proto::yarn::{self, NodeAction};
 use triply_hadoop::records::{each, long};
-use triply_model::CallError;
+use triply_model::{CallError, NodeState};
 use triply_proto::v1::{
     ApplicationId, Caller, HeartbeatRequest, HeartbeatResponse, MasterKey, NodeId, Role,
 };
@@ -87,6 +87,13 @@ impl Endpoint {
             }
             answer => answer?,
         };
+        if self.dismiss_if_excluded(caller, &node, sequence).await? {
+            return Ok(yarn::RegisterNodeManagerResponse {
+                node_action: NodeAction::Shutdown.into(),
+                diagnostics_message: excluded(&node),
+                ..Default::default()
+            });
+        }
         self.leftovers.lock().insert(node, answer.finished_applications);
         let key = next_key(&answer.keys, None);
         Ok(yarn::RegisterNodeManagerResponse {
@@ -131,7 +138,47 @@ impl Endpoint {
             return Err(exception(CallError::superseded("a later call has overtaken this one")));
         }
         self.leftovers.lock().remove(&node);
+        // It is told of the applications that are over first, so that it uploads their logs.
+        if answer.finished_applications.is_empty()
+            && self.dismiss_if_excluded(caller, &node, sequence).await?
+        {
+            return Ok(yarn::NodeHeartbeatResponse {
+                node_action: NodeAction::Shutdown.into(),
+                diagnostics_message: excluded(&node),
+                ..Default::default()
+            });
+        }
         Ok(yarn::NodeHeartbeatResponse { response_id, ..self.obey(&node, held_key, answer) })
+    }
+
+    /// Whether the host lists bar the node, and it has drained. If so it is recorded as gone, for
+    /// a NodeManager that is told to shut down does not unregister.
+    async fn dismiss_if_excluded(
+        &self,
+        caller: &Caller,
+        node: &NodeId,
+        sequence: u32,
+    ) -> Answer<bool> {
+        let is_excluded = || {
+            self.service.inspect(|cluster| {
+                let lists = cluster.host_lists();
+                let node = (!lists.is_empty()).then(|| cluster.node_named(&node.into())).flatten();
+                node.is_some_and(|node| {
+                    node.state() == NodeState::Decommissioned && lists.objection_to(node).is_some()
+                })
+            })
+        };
+        if !is_excluded() {
+            return Ok(false);
+        }
+        // This replica may be behind.
+        self.service.catch_up().await.map_err(exception)?;
+        if !is_excluded() {
+            return Ok(false);
+        }
+        let last = yarn::UnRegisterNodeManagerRequest { node_id: node.clone().into() };
+        self.unregister(caller, sequence.wrapping_add(1), last).await?;
+        Ok(true)
     }
 
     fn obey(
@@ -165,6 +212,10 @@ impl Endpoint {
         let request = HeartbeatRequest { node, sequence, leaving: true, ..Default::default() };
         self.service.call(caller, request).await.map(drop).map_err(exception)
     }
+}
+
+fn excluded(node: &NodeId) -> String {
+    format!("Disallowed NodeManager {node}: the include or exclude file bars its host.")
 }
 
 fn no_tokens() -> Exception {

@@ -23,7 +23,7 @@ const SHORT_ATTEMPTS_ALLOWED: usize = 50;
 
 /// What follows from the end of an attempt's master.
 #[derive(Clone, Copy, PartialEq)]
-enum Blame {
+pub(super) enum Blame {
     /// It counts towards the limit of attempts.
     Application,
     Cluster,
@@ -85,12 +85,8 @@ impl Step<'_> {
         let Some(application) = self.edit(id) else { return };
         always!(application.outcome.is_none(), "{id} ends twice");
         application.outcome = Some(outcome);
-        let ended = &mut self.cluster.ended;
-        match state {
-            ApplicationState::Failed => ended.failed += 1,
-            ApplicationState::Killed => ended.killed += 1,
-            _ => ended.finished += 1,
-        }
+        let queue = application.was_admitted().then(|| application.queue.clone());
+        self.cluster.count_end(queue.as_ref(), state);
     }
 
     /// Ends the last attempt of an application that has its outcome, and stops all that it runs.
@@ -129,6 +125,7 @@ impl Step<'_> {
         }
         self.cluster.closed.remove(&id);
         self.cluster.queues.leave(&application.queue, &application.user);
+        self.cluster.forget_ends_if_gone(&application.queue);
         for number in application.nodes.numbers() {
             if let Some(node) = self.cluster.nodes.get_mut(number) {
                 node.applications.remove(id);
@@ -148,7 +145,13 @@ impl Step<'_> {
         }
     }
 
-    fn lose_master(&mut self, attempt: AttemptId, blame: Blame, lived_ms: u64, reason: Reason) {
+    pub(super) fn lose_master(
+        &mut self,
+        attempt: AttemptId,
+        blame: Blame,
+        lived_ms: u64,
+        reason: Reason,
+    ) {
         // The attempt may have ended first, and its master's container only now.
         let Ok((application, _)) = self.cluster.session(attempt) else { return };
         let id = attempt.application;

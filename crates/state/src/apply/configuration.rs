@@ -65,6 +65,9 @@ impl Step<'_> {
         queues.configure(request.config)?;
         if !request.dry_run {
             self.cluster.queues = queues;
+            for queue in self.cluster.ended_by_queue.clone().keys() {
+                self.cluster.forget_ends_if_gone(queue);
+            }
             self.cluster.queue_revision += 1;
             self.changes.push(Change::Configuration);
         }

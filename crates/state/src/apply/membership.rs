@@ -5,9 +5,10 @@ use std::sync::Arc;
 use triply_model::exit_status::ABORTED;
 use triply_model::time::ClusterTime;
 use triply_model::{Exit, NodeId, Reason};
-use triply_proto::store::{NodeMode, SetHostLists, UpdateNodeRequest};
+use triply_proto::store::{Drain, NodeMode, SetHostLists, UpdateNodeRequest};
 
 use super::Step;
+use crate::host_lists::entries_for;
 use crate::limits::check_node_update;
 use crate::{Change, Cluster, HostLists, Node, NodeNumber, Rejection};
 
@@ -73,12 +74,21 @@ impl Step<'_> {
         }
         let lists = HostLists::from(request.lists);
         let barred_mode = if request.graceful { NodeMode::Drain } else { NodeMode::Evict };
+        // As in Hadoop, a new timeout counts from when the drain began.
+        let drain_of = |node: &Node| {
+            let entries = entries_for(&node.id, &node.addresses);
+            let own = entries.iter().find_map(|entry| request.timeouts.by_host.get(entry));
+            let since_ms = node.drain.map_or(self.clock.0, |drain| drain.since_ms);
+            Drain { since_ms, timeout: *own.unwrap_or(&request.timeouts.default) }
+        };
         let change_to = |node: &Node| {
             let mode = lists.objection_to(node).map_or(NodeMode::Serve, |_| barred_mode);
-            (mode != node.mode).then_some((node.number, mode))
+            let drain = (mode == NodeMode::Drain).then(|| drain_of(node));
+            ((mode, drain) != (node.mode, node.drain)).then_some((node.number, mode, drain))
         };
-        for (number, mode) in self.cluster.nodes().filter_map(change_to).collect::<Vec<_>>() {
-            self.edit_node(number, |node| node.mode = mode);
+        let changes: Vec<_> = self.cluster.nodes().filter_map(change_to).collect();
+        for (number, mode, drain) in changes {
+            self.edit_node(number, |node| (node.mode, node.drain) = (mode, drain));
             if mode == NodeMode::Evict {
                 self.evict(number);
             }
@@ -86,6 +96,15 @@ impl Step<'_> {
         if *self.cluster.host_lists != lists {
             self.cluster.host_lists = Arc::new(lists);
             self.changes.push(Change::Configuration);
+        }
+    }
+
+    /// The drain may have been ended or lengthened since the leader's timer ran out.
+    pub(super) fn expire_drain(&mut self, number: NodeNumber) {
+        let deadline = self.cluster.node(number).and_then(|node| node.drain_deadline());
+        if deadline.is_some_and(|deadline| deadline <= self.clock) {
+            self.edit_node(number, |node| node.mode = NodeMode::Evict);
+            self.evict(number);
         }
     }
 

@@ -7,6 +7,7 @@ mod configuration;
 mod containers;
 mod grants;
 mod incarnation;
+mod interventions;
 pub(crate) mod ledger;
 mod masters;
 mod membership;
@@ -148,6 +149,9 @@ impl Step<'_> {
             Kind::Submit(submit) => self.submit(&submit.caller, submit.request)?,
             Kind::Kill(kill) => self.kill(&kill.caller, &kill.request)?,
             Kind::Update(update) => self.update(&update.caller, &update.request)?,
+            Kind::SetDeadline(request) => self.set_deadline(&request)?,
+            Kind::FailAttempt(request) => self.fail_attempt(&request)?,
+            Kind::SetTrackingUrl(request) => self.set_tracking_url(request)?,
             Kind::Register(register) => self.register(register.attempt.into(), register.request)?,
             Kind::Allocate(allocate) => self.allocate(allocate.attempt.into(), allocate.request)?,
             Kind::Finish(finish) => self.finish(finish.attempt.into(), finish.request)?,
@@ -165,6 +169,7 @@ impl Step<'_> {
         match what {
             What::Node(number) => self.expire_node(NodeNumber(number)),
             What::UnhealthyNode(number) => self.expire_unhealthy_node(NodeNumber(number)),
+            What::Drain(number) => self.expire_drain(NodeNumber(number)),
             What::Master(attempt) => self.expire_master(attempt.into()),
             What::Grant(container) => self.expire_grant(container.into()),
             What::Lifetime(application) => self.expire_lifetime(application.into()),

@@ -32,7 +32,9 @@ impl Step<'_> {
                 check_containers(self.cluster, application, &queue)?;
                 deadline_ms = deadline_in(queues, application, &queue, self.clock)?;
             }
+            let left = application.queue.clone();
             self.cluster.queues = moved(self.cluster, application, &queue)?;
+            self.cluster.forget_ends_if_gone(&left);
         } else if priority == application.priority {
             return Ok(());
         }

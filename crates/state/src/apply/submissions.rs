@@ -1,5 +1,6 @@
 //! Submitting an application, and killing it.
 
+use std::mem;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -8,10 +9,12 @@ use triply_model::limits::{LAUNCH_BYTES, REMARK_BYTES};
 use triply_model::{ApplicationId, Reason, Resources};
 use triply_proto::store::local_resource::Source;
 use triply_proto::store::{
-    Accrued, Caller, KillApplicationRequest, Launch, Submission, SubmitApplicationRequest,
+    Accrued, ApplicationState, AttemptState, Caller, FinalStatus, KillApplicationRequest, Launch,
+    Submission, SubmitApplicationRequest,
 };
 
 use super::Step;
+use crate::queues::Placement;
 use crate::{Application, Attempt, Cluster, QueuePath, Rejection, Session};
 
 /// The name, tags, ACLs and the like, which the history keeps.
@@ -19,6 +22,8 @@ const DESCRIPTION_BYTES: usize = 32 << 10;
 const ALL_LAUNCHES_BYTES: usize = 512 << 20;
 /// Beyond this, the oldest id that was issued but never submitted lapses.
 const UNUSED_IDS: usize = 100_000;
+/// How much is kept of the name of a queue that refused an application.
+const REFUSED_QUEUE_CHARS: usize = 512;
 
 impl Cluster {
     /// Refuses a request that is wrong whatever the state, so that it need not reach the log.
@@ -108,7 +113,8 @@ impl Step<'_> {
         Cluster::check_submission(&request)?;
         let SubmitApplicationRequest { mut submission, launch, .. } = request;
         cluster.check_room_for(&launch)?;
-        let placement = cluster.queues.place(caller, &submission, cluster.feature_level)?;
+        let fails_if_refused = mem::take(&mut submission.fail_if_refused) && cluster.is_at_level(2);
+        let (placement, refusal) = place(cluster, caller, &submission, fails_if_refused)?;
         settle_sizes(cluster, &mut submission, &placement.queue, &placement.partition)?;
         // As in YARN: clients look tags up in lower case.
         // Unicode's tables differ between toolchains, so from level 2 the leader does what needs them.
@@ -156,7 +162,19 @@ impl Step<'_> {
         self.cluster.unused_ids.remove(&id.sequence);
         self.cluster.enlist(id);
         self.edit(id);
+        if let Some(reason) = refusal {
+            self.fail_unattempted(id, reason);
+        }
         Ok(())
+    }
+
+    /// Fails an application that its queue has refused.
+    fn fail_unattempted(&mut self, id: ApplicationId, reason: Reason) {
+        if let Some(application) = self.edit(id) {
+            application.attempt.id = id.attempt(0);
+        }
+        self.decide(id, ApplicationState::Failed, FinalStatus::Failed, reason);
+        self.close(id, AttemptState::Failed, Reason::NONE);
     }
 
     pub(super) fn kill(
@@ -179,6 +197,30 @@ impl Step<'_> {
             self.kill_application(id, Reason::LifetimeOver { seconds });
         }
     }
+}
+
+/// Where the application goes and, if it is only to be recorded there as failed, why.
+fn place(
+    cluster: &Cluster,
+    caller: &Caller,
+    submission: &Submission,
+    fails_if_refused: bool,
+) -> Result<(Placement, Option<Reason>), Rejection> {
+    let rejection = match cluster.queues.place(caller, submission, cluster.feature_level) {
+        Ok(placement) => return Ok((placement, None)),
+        Err(rejection) => rejection,
+    };
+    let Some((queue, why)) = rejection.refusal().filter(|_| fails_if_refused) else {
+        return Err(rejection.into());
+    };
+    let queue: String = queue.chars().take(REFUSED_QUEUE_CHARS).collect();
+    let placement = Placement {
+        queue: queue.as_str().into(),
+        priority: cluster.queues.clamp_priority(submission.priority.unwrap_or(0)),
+        lifetime_ms: submission.lifetime_ms,
+        partition: String::new(),
+    };
+    Ok((placement, Some(Reason::Refused { queue, why })))
 }
 
 fn settle_sizes(

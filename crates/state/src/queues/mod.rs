@@ -14,6 +14,7 @@ mod usage;
 mod validate;
 
 pub use self::limits::{MAX_LIST_NAMES, MAX_QUEUES, MAX_RULES, QueueBudget, check_limits};
+pub(crate) use self::path::lineage;
 pub use self::path::{QueuePath, path_fault};
 pub use self::placement::Placement;
 pub use self::ratio::{Factor, Percent, WHOLE, portion, ratio_of, stays_within};

@@ -38,7 +38,7 @@ pub(super) fn parent_of(path: &str) -> Option<&str> {
 }
 
 /// The queue itself, then each ancestor up to the root.
-pub(super) fn lineage(path: &str) -> impl Iterator<Item = &str> {
+pub(crate) fn lineage(path: &str) -> impl Iterator<Item = &str> {
     successors(Some(path), |path| parent_of(path))
 }
 

@@ -250,8 +250,7 @@ impl Queues {
     }
 
     fn admit(&self, queue: &QueuePath, caller: &Caller, user: &str) -> Result<(), QueueRejection> {
-        let listed = |at| self.settings(at).submit.as_ref().is_some_and(|acl| acl.admits(caller));
-        if !lineage(queue.as_str()).any(listed) && !self.may_administer(queue, caller) {
+        if !self.is_on_submit_acl(queue, caller) && !self.may_administer(queue, caller) {
             return Err(QueueRejection::Denied { user: caller.name.clone(), queue: queue.clone() });
         }
         let settings = self.settings(queue.as_str());

@@ -1,5 +1,7 @@
 //! Why a queue refuses an application, an ask or a new configuration.
 
+use triply_model::Refusal;
+
 use super::path::QueuePath;
 
 pub(super) type Verdict = Result<(), QueueRejection>;
@@ -64,6 +66,21 @@ pub enum Setting {
 }
 
 impl QueueRejection {
+    /// The queue and the cause, if Hadoop would fail the application rather than refuse the call.
+    pub(crate) fn refusal(&self) -> Option<(&str, Refusal)> {
+        match *self {
+            Self::Unknown(ref name) | Self::BadName(ref name, _) => Some((name, Refusal::Unknown)),
+            Self::Ambiguous(ref name) => Some((name, Refusal::Ambiguous)),
+            Self::NotLeaf(ref queue) => Some((queue.as_str(), Refusal::Parent)),
+            Self::Stopped(ref queue) => Some((queue.as_str(), Refusal::Stopped)),
+            Self::Full { ref queue, limit } => Some((queue.as_str(), Refusal::Full { limit })),
+            Self::UserFull { ref queue, limit, .. } => {
+                Some((queue.as_str(), Refusal::FullForUser { limit }))
+            }
+            _ => None,
+        }
+    }
+
     /// Whether the caller lacks permission, as opposed to having asked for something impossible.
     pub fn is_denied(&self) -> bool {
         matches!(self, Self::Denied { .. })

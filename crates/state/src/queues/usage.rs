@@ -139,6 +139,18 @@ impl Queues {
         users.map(|(user, count)| (user.as_str(), *count))
     }
 
+    /// Those that are declared, and the automatic ones that exist.
+    pub fn paths(&self) -> impl Iterator<Item = &str> {
+        let automatic = self.activity.keys().map(QueuePath::as_str);
+        let declared = self.config().queues.iter().map(|spec| spec.path.as_str());
+        declared.chain(automatic.filter(|path| !self.is_declared(path)))
+    }
+
+    pub fn is_on_submit_acl(&self, queue: &QueuePath, caller: &Caller) -> bool {
+        let mut acls = lineage(queue.as_str()).filter_map(|at| self.settings(at).submit.as_ref());
+        acls.any(|acl| acl.admits(caller))
+    }
+
     pub fn may_administer(&self, queue: &QueuePath, caller: &Caller) -> bool {
         let mut acls =
             lineage(queue.as_str()).filter_map(|at| self.settings(at).administer.as_ref());

@@ -11,7 +11,7 @@ use triply_model::time::ClusterTime;
 use triply_proto::store::{Snapshot, StoredApplication, StoredContainer};
 
 use crate::recent_writes::RecentWrites;
-use crate::{Application, Cluster, Container, FEATURE_LEVEL, Keys, Node, Unreadable};
+use crate::{Application, Cluster, Container, FEATURE_LEVEL, Keys, Node, QueuePath, Unreadable};
 
 /// The numbers of `Snapshot.applications` and `Snapshot.containers`.
 const APPLICATIONS_FIELD: u32 = 13;
@@ -32,6 +32,9 @@ impl Cluster {
             unused_ids: self.unused_ids.iter().copied().collect(),
             last_node: self.last_node,
             ended: self.ended,
+            ended_by_queue: (self.ended_by_queue.iter())
+                .map(|(queue, counts)| (queue.to_string(), *counts))
+                .collect(),
             nodes: self.nodes().map(Into::into).collect(),
             history: self.history.iter().map(Into::into).collect(),
             clock_ms: self.clock.map(|clock| clock.0),
@@ -72,6 +75,9 @@ impl Cluster {
             unused_ids: snapshot.unused_ids.into_iter().collect(),
             last_node: snapshot.last_node,
             ended: snapshot.ended,
+            ended_by_queue: (snapshot.ended_by_queue.iter())
+                .map(|(queue, counts)| (QueuePath::from(queue.as_str()), *counts))
+                .collect(),
             history: snapshot.history.into_iter().map(Into::into).collect(),
             clock: snapshot.clock_ms.map(ClusterTime),
             settings_revision: snapshot.settings_revision,

@@ -34,6 +34,7 @@ impl From<&Node> for StoredNode {
             sequence: node.sequence,
             presence: node.presence.into(),
             mode: node.mode.into(),
+            drain: node.drain,
             unhealthy: node.unhealthy.clone(),
             has_orphans: node.has_orphans,
             assigned_partition: node.assigned_partition.clone(),
@@ -56,6 +57,7 @@ impl From<StoredNode> for Node {
             incarnation: node.incarnation,
             unhealthy: node.unhealthy,
             has_orphans: node.has_orphans,
+            drain: node.drain,
             assigned_partition: node.assigned_partition,
             assigned_capacity: node.assigned_capacity,
             ..NodeProfile::default()

@@ -97,6 +97,7 @@ impl Author<'_> {
             keep_containers: self.rng.random(),
             partition: self.label(),
             lifetime_ms: self.rarely().then_some(u64::MAX),
+            fail_if_refused: self.level >= 2 && self.rarely(),
             ..Submission::default()
         };
         let id = ApplicationId { cluster_timestamp, sequence: last + u32::from(!self.rarely()) };
@@ -268,7 +269,7 @@ impl Author<'_> {
     }
 
     fn administration(&mut self) -> Kind {
-        match self.rng.random_range(0..6) {
+        match self.rng.random_range(0..10) {
             0 => {
                 let expected_revision = self.rarely().then_some(1);
                 Kind::ApplySettings(ApplySettings { settings: self.settings(), expected_revision })
@@ -278,8 +279,25 @@ impl Author<'_> {
                     self.rng.random_bool(0.3).then(|| "HOST2".into()).into_iter().collect();
                 let lists = StoredHostLists { excluded, included: Vec::new() };
                 let resolved = vec![ResolvedNode { node: 1, addresses: vec!["192.0.2.1".into()] }];
-                Kind::SetHostLists(SetHostLists { lists, graceful: self.rng.random(), resolved })
+                let default = DrainTimeout { ms: self.rng.random_bool(0.7).then_some(20) };
+                let timeouts = DrainTimeouts { default, ..DrainTimeouts::default() };
+                let graceful = self.rng.random();
+                Kind::SetHostLists(SetHostLists { lists, graceful, resolved, timeouts })
             }
+            6 => world::expire(What::Drain(self.rng.random_range(1..=3))),
+            7 => Kind::FailAttempt(FailAttempt {
+                caller: user("owner"),
+                attempt: self.attempt().into(),
+            }),
+            8 => Kind::SetDeadline(SetDeadline {
+                caller: user("owner"),
+                id: self.attempt().application.into(),
+                deadline_ms: self.amount(50_000),
+            }),
+            9 => Kind::SetTrackingUrl(SetTrackingUrl {
+                attempt: self.attempt().into(),
+                url: format!("host1:{}", self.step),
+            }),
             2 => Kind::ForgetNodes(ForgetNodes { nodes: (0..5).collect() }),
             _ => {
                 let sick = self.cluster.nodes().find(|node| node.unhealthy.is_some());

@@ -4,6 +4,7 @@ mod administration;
 mod attempts;
 mod author;
 mod golden;
+mod interventions;
 mod life_cycle;
 mod masters;
 mod membership;

@@ -7,8 +7,10 @@ use anyhow::bail;
 use futures::TryStreamExt;
 use serde_json::{Value, json};
 use triply_client::rpc::RpcClient;
+use triply_config::duration;
 use triply_proto::v1::{
-    ListNodesRequest, NodeMode, NodeReport, RefreshNodesRequest, Resources, UpdateNodeRequest,
+    DrainTimeout, ListNodesRequest, NodeMode, NodeReport, RefreshNodesRequest, Resources,
+    UpdateNodeRequest,
 };
 
 use crate::Global;
@@ -48,6 +50,9 @@ pub enum Command {
         /// Stop the containers of barred nodes now, rather than let them finish
         #[arg(long)]
         evict: bool,
+        /// Stop them after this long, such as 30m, unless the exclude file gives a host its own time
+        #[arg(long, value_name = "TIME", conflicts_with = "evict", value_parser = duration::parse)]
+        timeout: Option<Duration>,
     },
     /// List the labels in use, or set a node's label
     Labels {
@@ -76,7 +81,11 @@ impl Command {
             Self::Labels { node: None, .. } => {
                 return print_labels(&search(cluster, "").await?, global);
             }
-            Self::Refresh { evict } => return refresh(cluster, evict, global).await,
+            Self::Refresh { evict, timeout } => {
+                let timeout = DrainTimeout { ms: timeout.map(|time| time.as_millis() as u64) };
+                let request = RefreshNodesRequest { graceful: !evict, timeout: Some(timeout) };
+                return refresh(cluster, request, global).await;
+            }
             Self::Status { node } => find(cluster, &node).await?,
             Self::Drain { node, evict, wait } => {
                 let mode = if evict { NodeMode::Evict } else { NodeMode::Drain };
@@ -125,8 +134,12 @@ async fn update(
     find(cluster, name).await
 }
 
-async fn refresh(cluster: &RpcClient, evict: bool, global: &Global) -> anyhow::Result<()> {
-    let answer = cluster.call(RefreshNodesRequest { graceful: !evict }).await?;
+async fn refresh(
+    cluster: &RpcClient,
+    request: RefreshNodesRequest,
+    global: &Global,
+) -> anyhow::Result<()> {
+    let answer = cluster.call(request).await?;
     for host in &answer.unresolved_hosts {
         output::note(format!("warning: {host} has no address, so only its name was compared"));
     }

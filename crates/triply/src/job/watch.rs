@@ -78,7 +78,7 @@ impl Ending {
         let ApplicationReport { id, diagnostics, .. } = &self.report;
         let flaws: String = self.flaws.iter().map(|flaw| format!("\n{flaw}")).collect();
         match self.report.final_status() {
-            FinalStatus::Succeeded => {}
+            FinalStatus::Succeeded | FinalStatus::Ended => {}
             FinalStatus::Killed => bail!("{id} was killed: {diagnostics}{flaws}"),
             FinalStatus::Failed | FinalStatus::Undefined => {
                 bail!("{id} failed: {diagnostics}{flaws}")

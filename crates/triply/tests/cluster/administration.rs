@@ -121,7 +121,7 @@ fn a_name_means_the_same_queue_to_a_submission_a_list_and_a_report() {
         let request = yarn::GetQueueInfoRequest { queue_name: name.into(), ..Default::default() };
         let answer: yarn::GetQueueInfoResponse =
             api.runtime.block_on(client.call("getQueueInfo", &request)).unwrap();
-        answer.queue_info.map(|info| info.queue_path)
+        answer.queue_info.and_then(|info| info.queue_path)
     };
     let listed = |name: &str| {
         let request = ListApplicationsRequest { queues: vec![name.into()], ..Default::default() };

@@ -2,17 +2,20 @@
 
 use std::collections::BTreeSet;
 
-use futures::{StreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 use tokio::task::spawn_blocking;
 use triply_model::CallError;
 use triply_proto::store::command::Kind;
-use triply_proto::store::{ApplySettings, ResolvedNode, SetHostLists, StoredHostLists};
+use triply_proto::store::{
+    ApplySettings, DrainTimeouts, ResolvedNode, SetHostLists, StoredHostLists,
+};
 use triply_proto::v1::{
     ApplyQueuesRequest, ApplyQueuesResponse, ApplySettingsRequest, ApplySettingsResponse, Caller,
-    ClusterSettings, GetSettingsRequest, GetSettingsResponse, RefreshNodesRequest,
-    RefreshNodesResponse, RefreshQueuesRequest,
+    ClusterSettings, Done, DrainTimeout, GetSettingsRequest, GetSettingsResponse, QueueConfig,
+    RefreshNodeResourcesRequest, RefreshNodesRequest, RefreshNodesResponse, RefreshQueuesRequest,
+    UpdateNodeRequest,
 };
-use triply_state::{Answer, HostLists, UNHEALTHY_GRACE_MS};
+use triply_state::{Answer, HostLists, Rejection, UNHEALTHY_GRACE_MS};
 
 use crate::service::access::Access;
 use crate::service::call::{Call, Place};
@@ -20,6 +23,8 @@ use crate::service::handle::Service;
 use crate::site;
 
 const LOOKUPS_AT_ONCE: usize = 32;
+/// Changes that are proposed together share an entry of the log, and so one commit.
+const NODES_AT_ONCE: usize = 1000;
 
 impl Call for GetSettingsRequest {
     const ACCESS: Access = Access::Anyone;
@@ -64,7 +69,7 @@ impl Call for ApplySettingsRequest {
         service: &Service,
         caller: &Caller,
     ) -> Result<ApplySettingsResponse, CallError> {
-        service.view().require_level(2, "changing the settings")?;
+        service.calls.read_or_refuse(|view| view.require_level(2, "changing the settings")).await?;
         let Self { settings, expected_revision } = self.clone();
         let command = ApplySettings { settings: settings.into(), expected_revision };
         match service.proposer.propose(caller, Kind::ApplySettings(command)).await? {
@@ -75,7 +80,7 @@ impl Call for ApplySettingsRequest {
 }
 
 // Hadoop's active ResourceManager reads its own copy of a file, so that is the copy that operators
-// edit. A follower therefore forwards these two calls, and never reads its own.
+// edit. A follower therefore forwards these calls, and never reads its own.
 
 impl Call for RefreshQueuesRequest {
     const ACCESS: Access = Access::Administrator;
@@ -102,8 +107,45 @@ impl Call for RefreshQueuesRequest {
         };
         let config = read(service, move || site::read_queues(&path)).await?;
         let mut request = ApplyQueuesRequest { config, ..ApplyQueuesRequest::default() };
+        if self.only_max_priority {
+            let (view, max_priority) = (service.view(), request.config.max_priority);
+            request.config = QueueConfig { max_priority, ..view.queues().config().into() };
+            request.expected_revision = Some(view.queue_revision());
+        }
         request.validate()?;
         request.serve(service, caller).await
+    }
+}
+
+impl Call for RefreshNodeResourcesRequest {
+    const ACCESS: Access = Access::Administrator;
+
+    fn audited(&self) -> Option<String> {
+        Some("refresh nodes' resources".to_owned())
+    }
+
+    async fn dispatch(self, service: &Service, caller: &Caller) -> Result<Done, CallError> {
+        service.route_stamped(caller, &self).await
+    }
+
+    async fn serve(&self, service: &Service, caller: &Caller) -> Result<Done, CallError> {
+        let Some(path) = service.files.node_resources.clone() else {
+            return Err(no_file(service, "`node_resources`"));
+        };
+        let capacities = read(service, move || site::read_node_resources(&path)).await?;
+        let view = service.view();
+        let mut updates = Vec::new();
+        for (id, listed) in capacities {
+            let node = view.node_named(&id).ok_or(Rejection::UnknownNode(id.clone()))?;
+            // The file has no word for GPUs and the like, so they stay.
+            let capacity = Some(listed.with_named(node.capacity().named()).into());
+            updates.push(UpdateNodeRequest { id: id.into(), capacity, ..Default::default() });
+        }
+        let update = |request: UpdateNodeRequest| async move {
+            request.serve(service, caller).await.map(drop)
+        };
+        stream::iter(updates).map(Ok).try_for_each_concurrent(NODES_AT_ONCE, update).await?;
+        Ok(Done {})
     }
 }
 
@@ -127,13 +169,18 @@ impl Call for RefreshNodesRequest {
         service: &Service,
         caller: &Caller,
     ) -> Result<RefreshNodesResponse, CallError> {
-        service.view().require_level(2, "refreshing the host lists")?;
+        service
+            .calls
+            .read_or_refuse(|view| view.require_level(2, "refreshing the host lists"))
+            .await?;
         let files = service.files.clone();
         if !files.has_host_lists() {
             let remedy = "`excluded_nodes` or `included_nodes`, or use `triply node drain`";
             return Err(no_file(service, remedy));
         }
-        let lists = read(service, move || files.read_host_lists()).await?;
+        let usual = DrainTimeout { ms: Some(files.drain_timeout.as_millis() as u64) };
+        let (lists, by_host) = read(service, move || files.read_host_lists()).await?;
+        let timeouts = DrainTimeouts { default: self.timeout.unwrap_or(usual).into(), by_host };
         let (resolved, unresolved_hosts) = match HostLists::from(lists.clone()).has_addresses() {
             true => resolve_nodes(service).await,
             false => Default::default(),
@@ -144,7 +191,7 @@ impl Call for RefreshNodesRequest {
             excluded: lists.excluded.len() as u32,
             unresolved_hosts,
         };
-        let command = SetHostLists { lists, graceful: self.graceful, resolved };
+        let command = SetHostLists { lists, graceful: self.graceful, resolved, timeouts };
         service.proposer.propose(caller, Kind::SetHostLists(command)).await?;
         Ok(response)
     }

@@ -1,6 +1,7 @@
 //! Calls that report on applications.
 
 use std::collections::BTreeSet;
+use std::iter;
 use std::time::Duration;
 
 use prost::Message;
@@ -12,7 +13,7 @@ use triply_proto::v1::{
     ApplicationReport, Caller, GetApplicationRequest, GetApplicationResponse,
     ListApplicationsRequest, ListApplicationsResponse, TimeRange,
 };
-use triply_state::{Application, Cluster, Rejection};
+use triply_state::{Application, Cluster, Container, Rejection};
 
 use crate::service::access::Access;
 use crate::service::call::{Call, Place};
@@ -55,12 +56,14 @@ impl Call for GetApplicationRequest {
         if may_view {
             response.submitted_from = application.submitted_from.clone();
             let attempts = application.earlier_attempts.iter().chain([&application.attempt]);
+            let attempts = attempts.filter(|_| application.was_admitted());
             response.attempts =
                 attempts.map(|attempt| reports::attempt(&cluster, attempt)).collect();
         }
         if may_view && response.application.pending_containers > 0 {
             service.explain(caller, vec![&mut response.application]).await;
         }
+        service.add_usage_shares(caller, vec![&mut response.application]).await;
         if may_view && self.detailed {
             let (cluster, paging) =
                 (cluster.clone(), Paging::new(self.page_size, &self.page_token)?);
@@ -109,6 +112,7 @@ impl Call for ListApplicationsRequest {
         service
             .explain(caller, reports.filter(|report| waiting.contains(&report.id.into())).collect())
             .await;
+        service.add_usage_shares(caller, response.applications.iter_mut().collect()).await;
         let mut unfinished: Vec<_> =
             response.applications.iter_mut().filter(|report| !report.state().is_final()).collect();
         let progress_of = unfinished.iter().map(|report| report.id).collect();
@@ -189,6 +193,7 @@ fn report(view: &View, application: &Application, caller: &store::Caller) -> App
     let mut report = reports::application(view, application, view.time(now()));
     if !view.may_view(caller, application) {
         // As in YARN, anyone may see that it exists, but not what it said or where it listens.
+        report.restricted = true;
         report.diagnostics.clear();
         report.attempt.diagnostics.clear();
         report.attempt.endpoint = None;
@@ -204,15 +209,23 @@ fn add_details(
 ) -> Result<(), CallError> {
     let id = response.application.id.into();
     let application = cluster.application(id).ok_or(Rejection::UnknownApplication(id))?;
+    let is_wanted = |id: ContainerId| paging.start.is_none_or(|start| id >= start);
     let ended = application.ended.iter().map(|ended| (&*ended.container, Some(ended)));
-    let live = application.containers.iter().map(|container| (container, None));
-    let wanted =
-        ended.chain(live).filter(|(each, _)| paging.start.is_none_or(|start| each.id >= start));
-    let mut containers: Vec<_> = wanted.collect();
+    let mut ended: Vec<_> = ended.filter(|(each, _)| is_wanted(each.id)).collect();
     if !paging.is_whole() {
-        containers.sort_by_key(|(container, _)| container.id);
+        ended.sort_by_key(|(container, _)| container.id);
     }
-    let containers = containers.into_iter().map(|each| (each.0.id, each));
+    let live = application.containers.iter().skip_while(|each| !is_wanted(each.id));
+    let mut live = live.map(|container| (container, None)).peekable();
+    let mut ended = ended.into_iter().peekable();
+    // A page merges the two, as the live ones may be many and are in order already.
+    let containers = iter::from_fn(|| {
+        let is_earlier = |(next, _): &(&Container, _)| {
+            paging.is_whole() || live.peek().is_none_or(|(live, _)| next.id < live.id)
+        };
+        ended.next_if(is_earlier).or_else(|| live.next())
+    });
+    let containers = containers.map(|each| (each.0.id, each));
     let page = paging.fill(containers, |(container, ended)| match ended {
         Some(ended) => reports::ended(cluster, ended),
         None => reports::container(cluster, container),
@@ -255,7 +268,9 @@ fn matches(
             *status == i32::from(application.final_status())
         })
         && passes(&request.users, |user| *user == application.user)
-        && passes(queues, |queue| queue.means(path))
+        && passes(queues, |queue| {
+            queue.means(path) || (application.outcome.is_none() && queue.is_above(path))
+        })
         && passes(&request.kinds, |kind| kind.eq_ignore_ascii_case(&submission.kind))
         && passes(&request.tags, |tag| submission.tags.contains(&tag.to_lowercase()))
         && request.name.as_ref().is_none_or(|name| *name == submission.name)

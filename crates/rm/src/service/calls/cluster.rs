@@ -17,7 +17,7 @@ use crate::service::audit::{self, Audited};
 use crate::service::call::{Call, Place};
 use crate::service::handle::Service;
 use crate::service::paging::{Paging, passes, spawn_blocking, window};
-use crate::service::reports;
+use crate::service::{queue_figures, reports};
 
 const QUEUES_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -155,16 +155,18 @@ impl Call for GetQueuesRequest {
         caller: &Caller,
     ) -> Result<GetQueuesResponse, CallError> {
         let report = service.read_scheduler(caller, QUEUES_TIMEOUT, |scheduler, cluster| {
-            (cluster.queues().clone(), cluster.queue_revision(), scheduler.queue_reports(cluster))
+            (cluster.clone(), scheduler.queue_reports(cluster))
         });
         let silence = || CallError::unavailable("this replica's scheduler is not answering");
-        // The planner's thread is spared the copying of the configuration.
-        let (queues, revision, reported) = report.await.ok_or_else(silence)?;
-        Ok(GetQueuesResponse {
-            config: queues.config().into(),
-            revision,
-            queues: reported.into_iter().map(reports::queue).collect(),
+        // The planner's thread is spared all that the state alone can tell.
+        let (cluster, reported) = report.await.ok_or_else(silence)?;
+        spawn_blocking(move || {
+            let mut queues: Vec<_> = reported.into_iter().map(reports::queue).collect();
+            queue_figures::add_counts(&cluster, &mut queues);
+            let (config, revision) = (cluster.queues().config().into(), cluster.queue_revision());
+            GetQueuesResponse { config, revision, queues }
         })
+        .await
     }
 }
 

@@ -4,7 +4,7 @@ use triply_leader::Delivery;
 use triply_model::limits::{self, DIAGNOSTICS_BYTES};
 use triply_model::{AttemptId, CallError};
 use triply_proto::store::command::Kind;
-use triply_proto::store::{self, Finish};
+use triply_proto::store::{self, FinalStatus, Finish};
 use triply_proto::v1::{
     AllocateRequest, AllocateResponse, Caller, Done, FinishMasterRequest, RegisterMasterRequest,
     RegisterMasterResponse,
@@ -107,7 +107,11 @@ impl Call for FinishMasterRequest {
     }
 
     async fn serve(&self, service: &Service, caller: &Caller) -> Result<Done, CallError> {
-        let finish = Finish { attempt: attempt_of(caller).into(), request: self.into() };
+        let mut finish = Finish { attempt: attempt_of(caller).into(), request: self.into() };
+        // A replica of the first release would read it as undefined.
+        if finish.request.final_status() == FinalStatus::Ended && !service.view().is_at_level(2) {
+            finish.request.set_final_status(FinalStatus::Succeeded);
+        }
         service.proposer.propose(caller, Kind::Finish(finish)).await?;
         Ok(Done {})
     }

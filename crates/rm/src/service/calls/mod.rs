@@ -3,7 +3,9 @@
 mod administration;
 mod applications;
 mod cluster;
+mod interventions;
 mod masters;
+mod queue_access;
 mod submissions;
 mod tracker;
 mod utilization;
