@@ -17,7 +17,7 @@ use tempfile::TempDir;
 use triply_net::local::processes;
 
 use crate::process::tail;
-use crate::{Finished, Process, wait_for, wait_until};
+use crate::{Finished, Kdc, Process, wait_for, wait_until};
 
 /// One entry of `cluster.json`.
 #[derive(Clone, Debug, Deserialize)]
@@ -84,6 +84,21 @@ impl Builder {
     pub fn env(mut self, name: &str, value: &str) -> Self {
         self.env.push((name.into(), value.into()));
         self
+    }
+
+    /// Gives replicas the principal `rm/localhost`, nodes `nm/localhost`, and both `HTTP/localhost`.
+    /// The first two are the user `yarn`.
+    pub fn kerberos(mut self, kdc: &Kdc) -> Self {
+        for (name, value) in kdc.env() {
+            self = self.env(name, &value).set(&format!("nm.environment.{name}={value:?}"));
+        }
+        for role in ["rm", "nm"] {
+            let keytab = kdc.keytab(&[&format!("{role}/localhost"), "HTTP/localhost"]);
+            self = self
+                .set(&format!("{role}.kerberos.principal=\"{role}/_HOST@{}\"", Kdc::REALM))
+                .set(&format!("{role}.kerberos.keytab={keytab:?}"));
+        }
+        self.set(&format!("rm.cluster.auth_to_local={:?}", Kdc::NAME_RULES))
     }
 
     fn option(mut self, flag: &str, value: impl ToString) -> Self {
