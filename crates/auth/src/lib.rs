@@ -2,6 +2,10 @@
 //!
 //! It knows nothing of Raft, nor of the protocols that carry a caller's credentials.
 
+mod groups;
+pub mod kerberos;
 mod principal;
+pub mod rules;
 
+pub use groups::Groups;
 pub use principal::Principal;

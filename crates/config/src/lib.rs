@@ -4,6 +4,7 @@
 //! TOML, Hadoop's XML, sizes and durations. That crate is apart so that the client library, the node
 //! and consensus need not depend on the replicated state, whose checks a queue file must pass.
 
+pub mod access;
 pub mod import;
 pub mod queues;
 mod values;

@@ -1,6 +1,7 @@
 //! Internal to Triply: Hadoop's wire and file formats.
 
 pub mod client_conf;
+pub mod client_security;
 pub mod credentials;
 pub mod ipc;
 pub mod logs;
@@ -8,6 +9,7 @@ pub mod proto;
 pub mod records;
 pub mod rest;
 pub mod shuffle;
+pub mod spnego;
 pub mod tokens;
 pub mod trust;
 pub mod view;

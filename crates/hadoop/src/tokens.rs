@@ -1,5 +1,6 @@
-//! YARN's three tokens. A password is the HMAC-SHA1 of the identifier, under a key that it names.
+//! YARN's tokens. A password is the HMAC-SHA1 of the identifier, under a key that it names.
 
+use bytes::Bytes;
 use hmac::{Hmac, KeyInit, Mac};
 use prost::Message;
 use sha1::Sha1;
@@ -195,6 +196,27 @@ impl Claims for ContainerClaims {
 pub fn node_key(key: &MasterKey, node: &NodeId, record_id: u64) -> MasterKey {
     let secret = hmac_sha1(&key.secret, format!("node {node} {record_id}").as_bytes());
     MasterKey { id: key.id, secret: secret.into() }
+}
+
+/// The key with which one attempt's master checks its clients' tokens.
+pub fn client_key(key: &MasterKey, attempt: AttemptId) -> Bytes {
+    hmac_sha1(&key.secret, format!("clients of {attempt}").as_bytes()).into()
+}
+
+/// Authenticates `client` to a master, as Hadoop's `ClientToAMTokenSecretManagerInRM` would.
+/// The client fills in the master's address.
+pub fn client_token(client_key: &[u8], attempt: AttemptId, client: &str) -> Token {
+    let identifier = yarn::ClientToAmTokenIdentifier {
+        app_attempt_id: attempt.into(),
+        client_name: client.into(),
+    };
+    let identifier = identifier.encode_to_vec();
+    Token {
+        password: hmac_sha1(client_key, &identifier).into(),
+        identifier: identifier.into(),
+        kind: "YARN_CLIENT_TOKEN".into(),
+        service: String::new(),
+    }
 }
 
 pub fn hmac_sha1(key: &[u8], message: &[u8]) -> Vec<u8> {

@@ -7,8 +7,9 @@ use std::process::Command;
 use nix::sched::{CloneFlags, unshare};
 use tempfile::TempDir;
 use triply_hadoop::client_conf::document;
-use triply_testkit::{Cluster, Port, Process};
+use triply_testkit::{Cluster, Kdc, Port, Process};
 
+use crate::secure::{self, Properties};
 use crate::{JVM_TIMEOUT, java, project, wait_for_output, yarn_site};
 
 /// Not HDFS's superuser, so that every permission counts.
@@ -85,6 +86,8 @@ pub struct Hdfs {
     process: Process,
     /// The NameNode that is down, the one that is up, and the history server.
     ports: [Port; 3],
+    /// What its clients need, beyond its addresses.
+    security: Properties,
     _folder: TempDir,
 }
 
@@ -93,6 +96,15 @@ impl Hdfs {
 
     /// Returns at once, so that a cluster can start meanwhile.
     pub fn start(with_history: bool) -> Self {
+        Self::launch(with_history, None, &[])
+    }
+
+    /// With Kerberos and `privacy`, and `yarn` as a proxy for anyone. `more` adds to its settings.
+    pub fn start_secure(kdc: &Kdc, with_history: bool, more: &[(&str, &str)]) -> Self {
+        Self::launch(with_history, Some(kdc), more)
+    }
+
+    fn launch(with_history: bool, kdc: Option<&Kdc>, more: &[(&str, &str)]) -> Self {
         let (folder, ports) = (TempDir::new().unwrap(), [(); 3].map(|()| Port::free().unwrap()));
         let (names, history) =
             (format!("hdfs://{}", ports[1].address()), ports[2].address().to_string());
@@ -110,6 +122,10 @@ impl Hdfs {
         ];
         site.extend(listeners.map(|name| (name, "127.0.0.1:0")));
         fs::write(folder.path().join("hdfs-site.xml"), document(site)).unwrap();
+        let security = kdc.map(|_| secure::for_clients()).unwrap_or_default();
+        let own = kdc.map(secure::for_storage).unwrap_or_default();
+        let core_site = [security.clone(), own, secure::properties(more)].concat();
+        fs::write(folder.path().join("core-site.xml"), document(core_site)).unwrap();
         let history = [
             ("mapreduce.jobhistory.address", history.as_str()),
             ("mapreduce.jobhistory.admin.address", "127.0.0.1:0"),
@@ -125,7 +141,8 @@ impl Hdfs {
         }
         let mut command = program(folder.path(), "Storage");
         command.args(with_history.then_some("--history"));
-        Self { process: Process::spawn(command), ports, _folder: folder }
+        command.envs(kdc.into_iter().flat_map(Kdc::env));
+        Self { process: Process::spawn(command), ports, security, _folder: folder }
     }
 
     /// Waits until it is up, and makes it the cluster's default file system.
@@ -142,7 +159,12 @@ impl Hdfs {
         ];
         let conf = cluster.hadoop_conf();
         fs::write(conf.join("hdfs-site.xml"), document(site)).unwrap();
-        fs::write(conf.join("core-site.xml"), document([("fs.defaultFS", "hdfs://site")])).unwrap();
+        let core_site = secure::properties(&[("fs.defaultFS", "hdfs://site")]);
+        fs::write(
+            conf.join("core-site.xml"),
+            document([core_site, self.security.clone()].concat()),
+        )
+        .unwrap();
         let logs = [
             ("yarn.log-aggregation-enable", "true"),
             ("yarn.nodemanager.remote-app-log-dir", Self::LOGS),
@@ -193,6 +215,7 @@ impl StockNode {
         site.extend(own.map(|(name, value)| (format!("yarn.nodemanager.{name}"), value)));
         fs::create_dir_all(&conf).unwrap();
         fs::write(conf.join("yarn-site.xml"), document(site)).unwrap();
+        fs::copy(cluster.hadoop_conf().join("core-site.xml"), conf.join("core-site.xml")).unwrap();
         let mut command = program(&conf, "org.apache.hadoop.yarn.server.nodemanager.NodeManager");
         command.env("HADOOP_CONF_DIR", cluster.hadoop_conf());
         Self { process: Process::spawn(command), _ports: ports }

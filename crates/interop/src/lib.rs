@@ -6,6 +6,7 @@ mod flink;
 pub mod hadoop;
 pub mod java;
 mod scenario;
+mod secure;
 mod spark;
 
 use std::collections::BTreeMap;

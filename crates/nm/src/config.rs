@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use triply_auth::kerberos;
 use triply_net::tls::TlsFiles;
 use triply_text::{ByteSize, ConfigError, Memory, duration};
 
@@ -29,6 +30,7 @@ pub struct Config {
     #[serde(default)]
     pub trusted_hosts: Vec<String>,
     pub tls: TlsFiles,
+    pub kerberos: Option<kerberos::Settings>,
     #[serde(default)]
     pub listen: Listen,
     #[serde(default)]
@@ -228,6 +230,7 @@ impl Config {
             on_stop: OnStop::default(),
             trusted_hosts: Vec::new(),
             tls,
+            kerberos: None,
             listen: Listen::default(),
             resources: Capacity::default(),
             containers: Containers::default(),
@@ -245,6 +248,12 @@ impl Config {
         let mut config: Self = triply_text::load(path)?;
         let folder = triply_text::folder_of(path);
         config.tls = config.tls.relative_to(&folder);
+        config.kerberos = config.kerberos.map(|settings| settings.relative_to(&folder));
+        if config.kerberos.as_ref().is_some_and(|it| it.node_principal.is_some()) {
+            let reason =
+                "`kerberos.node_principal` is for rm.toml; a node's own is `kerberos.principal`";
+            return Err(ConfigError::invalid(path, reason));
+        }
         let Disks { local_dirs, log_dirs, .. } = &mut config.disks;
         let paths = local_dirs.iter_mut().chain(log_dirs).chain(&mut config.health.script);
         for path in paths.chain([&mut config.data_dir]) {

@@ -9,10 +9,13 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
+use triply_auth::kerberos::Kerberos;
+use triply_client::rpc::RpcClient;
 use triply_hadoop::shuffle;
 use triply_net::tls::{Role, Tls};
 
 use crate::access::warn_of_closed_folders;
+use crate::access_rules::Kerberized;
 use crate::cache::Cache;
 use crate::clock::now_ms;
 use crate::config::{Config, OnStop};
@@ -33,6 +36,10 @@ pub async fn run(mut config: Config, shutdown: impl Future<Output = ()>) -> Resu
     let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, soft.max(OPEN_FILES).min(hard), hard)?;
     let tls = Tls::load_as(&config.tls, Role::Node)?;
+    let kerberos = match &config.kerberos {
+        Some(settings) => Some(Kerberos::start(settings, &machine::node_id(&config)?.host).await?),
+        None => None,
+    };
     let api = listen(&config, "api_port", config.listen.api_port).await?;
     let ipc = listen(&config, "hadoop_port", config.listen.hadoop_port).await?;
     let web = listen(&config, "http_port", config.listen.http_port).await?;
@@ -40,7 +47,8 @@ pub async fn run(mut config: Config, shutdown: impl Future<Output = ()>) -> Resu
     let _lock = recovery::lock(&mut config)?;
     let (record, ledger) = recovery::open_ledger(&config, machine::node_id(&config)?).await?;
     let data_folder = DataFolder::watch([recovery::lock_file(&config), record.database_file()])?;
-    let node = Arc::new(spawn_blocking(|| assemble(config, tls, data_folder, ledger)).await??);
+    let node =
+        Arc::new(spawn_blocking(|| assemble(config, tls, kerberos, data_folder, ledger)).await??);
     let _halt = node.halt.clone().drop_guard();
     let mut heartbeat = Heartbeat::new(node.clone()).context("`replicas`")?;
     warn_of_closed_folders(&node.config);
@@ -95,9 +103,21 @@ async fn listen(config: &Config, key: &str, port: u16) -> Result<TcpListener> {
     bound.with_context(|| format!("cannot listen on {address} (`listen.{key}`)"))
 }
 
-fn assemble(config: Config, tls: Tls, data_folder: DataFolder, ledger: Ledger) -> Result<Node> {
+fn assemble(
+    config: Config,
+    tls: Tls,
+    kerberos: Option<Kerberos>,
+    data_folder: DataFolder,
+    ledger: Ledger,
+) -> Result<Node> {
     let local_disks = Disks::new("local", config.local_dirs(), &config);
+    let kerberized = kerberos.map(|kerberos| {
+        let replicas = [&ledger.membership().replicas[..], &config.replicas].concat();
+        let replicas = RpcClient::new(&replicas, tls.clone()).context("`replicas`")?;
+        anyhow::Ok(Arc::new(Kerberized::new(kerberos, &replicas)))
+    });
     Ok(Node {
+        kerberized: kerberized.transpose()?,
         id: ledger.membership().node.clone(),
         tls,
         offered: machine::offered(&config)?,

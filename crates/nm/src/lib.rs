@@ -4,6 +4,7 @@
 //! `service` change the ledger; a task for each `container` makes the processes follow it.
 
 mod access;
+mod access_rules;
 mod account;
 mod aggregation;
 mod cache;

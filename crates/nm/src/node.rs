@@ -10,9 +10,11 @@ use parking_lot::Mutex;
 use tokio::sync::{OnceCell, watch};
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
+use triply_auth::kerberos::Kerberos;
 use triply_net::tls::Tls;
 use triply_proto::v1::{ContainerId, NodeId, Resources, Usage};
 
+use crate::access_rules::Kerberized;
 use crate::cache::Cache;
 use crate::config::Config;
 use crate::data_folder::DataFolder;
@@ -27,6 +29,7 @@ pub struct Node {
     pub config: Config,
     pub id: NodeId,
     pub tls: Tls,
+    pub kerberized: Option<Arc<Kerberized>>,
     pub offered: Resources,
     pub started_ms: u64,
     pub data_folder: DataFolder,
@@ -79,6 +82,10 @@ pub struct Task {
 }
 
 impl Node {
+    pub fn kerberos(&self) -> Option<&Kerberos> {
+        self.kerberized.as_ref().map(|it| &it.kerberos)
+    }
+
     pub fn read<T>(&self, look: impl FnOnce(&Ledger) -> T) -> T {
         look(&self.state.borrow().ledger)
     }

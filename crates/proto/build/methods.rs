@@ -4,9 +4,10 @@ use heck::ToSnakeCase;
 use prost_types::{FileDescriptorSet, MethodDescriptorProto};
 
 /// The changes that a late copy could undo. A client gives all tries of such a call one request id.
-const WITH_REQUEST_ID: [&str; 9] = [
+const WITH_REQUEST_ID: [&str; 10] = [
     "ApplyQueues",
     "ApplySettings",
+    "RefreshAccess",
     "RefreshNodeResources",
     "RefreshNodes",
     "RefreshQueues",

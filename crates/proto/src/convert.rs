@@ -147,6 +147,9 @@ stored_whole! {
     LogUpload { application, succeeded }
     Resources { memory_mb, vcores, named }
     Acl { everyone, users, groups }
+    AccessRules { auth_to_local, keep_unmapped_principals, proxy_users, service_acls }
+    Audience { users, groups, hosts }
+    ServiceAcl { allowed, blocked }
     Caller { name, groups, role, attempt, key_id, address, stamp, method, full_name, real_user }
     RequestStamp { id, writes_seen, sequence }
     MasterKey { id, secret }
@@ -167,6 +170,7 @@ same_fields!(
         max_live_applications,
         finished_applications,
         administrators,
+        access_rules,
         node_expiry_ms,
         master_expiry_ms,
         stock_expiry_ms,

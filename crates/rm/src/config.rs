@@ -6,6 +6,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use triply_auth::kerberos;
+use triply_auth::rules::Rules;
+use triply_config::access::{ProxyUser, ServiceAcl};
 use triply_config::{ConfigError, Memory, duration};
 use triply_consensus::Tuning;
 use triply_net::tls::TlsFiles;
@@ -35,6 +38,9 @@ pub struct Config {
     pub drain_timeout: Option<Duration>,
     /// Hadoop's `dynamic-resources.xml`, which `yarn rmadmin -refreshNodesResources` applies.
     pub node_resources: Option<PathBuf>,
+    /// The folder of Hadoop's files from which `yarn rmadmin` has the leader read administrators,
+    /// proxy users and service ACLs.
+    pub refresh_from: Option<PathBuf>,
     /// Hadoop's topology script or table, for the racks of nodes that name none. At most one is set.
     pub topology_script: Option<PathBuf>,
     pub topology_table: Option<PathBuf>,
@@ -44,6 +50,7 @@ pub struct Config {
     /// The URL to which stock NodeManagers upload logs, if they do.
     pub stock_log_archive: Option<String>,
     pub tls: TlsFiles,
+    pub kerberos: Option<kerberos::Settings>,
     #[serde(default)]
     pub listen: Listen,
     #[serde(default)]
@@ -101,6 +108,16 @@ pub struct ClusterSettings {
     /// How often the key that signs tokens is replaced.
     #[serde(with = "duration")]
     pub key_roll: Duration,
+    /// Hadoop's rules that turn a Kerberos principal into a user's name. None stand for `DEFAULT`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub auth_to_local: Vec<String>,
+    /// A principal that no rule shortens is then a user's name as it is, and is not refused.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub keep_unmapped_principals: bool,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub proxy_users: BTreeMap<String, ProxyUser>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub service_acls: BTreeMap<String, ServiceAcl>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -121,11 +138,13 @@ impl Config {
             excluded_nodes: None,
             drain_timeout: None,
             node_resources: None,
+            refresh_from: None,
             topology_script: None,
             topology_table: None,
             trusted_hosts: Vec::new(),
             stock_log_archive: None,
             tls,
+            kerberos: None,
             listen: Listen::default(),
             cluster: ClusterSettings::default(),
             raft: Tuning::default(),
@@ -141,6 +160,10 @@ impl Config {
             let problem = "`topology_script` and `topology_table` are both set; keep one";
             return Err(ConfigError::invalid(path, problem));
         }
+        if let Some(kerberos) = &config.kerberos {
+            let checked = kerberos.check_for_replica(config.listen.stock_node_port.is_some());
+            checked.map_err(|problem| ConfigError::invalid(path, problem))?;
+        }
         let folder = triply_config::folder_of(path);
         Ok(Self {
             data_dir: folder.join(config.data_dir),
@@ -150,6 +173,8 @@ impl Config {
             node_resources: config.node_resources.map(|file| folder.join(file)),
             topology_script: config.topology_script.map(|file| folder.join(file)),
             topology_table: config.topology_table.map(|file| folder.join(file)),
+            refresh_from: config.refresh_from.map(|files| folder.join(files)),
+            kerberos: config.kerberos.map(|settings| settings.relative_to(&folder)),
             tls: config.tls.relative_to(&folder),
             ..config
         })
@@ -189,9 +214,23 @@ impl ClusterSettings {
         toml::Table::try_from(stored).unwrap_or_default()
     }
 
-    fn check(&self) -> Result<(), triply_state::Rejection> {
-        triply_state::limits::check_settings(&Settings::from(self))
+    fn check(&self) -> Result<(), String> {
+        triply_state::limits::check_settings(&Settings::from(self)).map_err(|it| it.to_string())?;
+        Rules::check(&self.access_rules())
     }
+
+    fn access_rules(&self) -> v1::AccessRules {
+        v1::AccessRules {
+            auth_to_local: self.auth_to_local.clone(),
+            keep_unmapped_principals: self.keep_unmapped_principals,
+            proxy_users: convert_each(self.proxy_users.clone()),
+            service_acls: convert_each(self.service_acls.clone()),
+        }
+    }
+}
+
+fn convert_each<A: Into<B>, B>(table: BTreeMap<String, A>) -> BTreeMap<String, B> {
+    table.into_iter().map(|(name, entry)| (name, entry.into())).collect()
 }
 
 impl From<&ClusterSettings> for v1::ClusterSettings {
@@ -204,6 +243,7 @@ impl From<v1::ClusterSettings> for ClusterSettings {
     fn from(settings: v1::ClusterSettings) -> Self {
         let allocation =
             |size: Resources| Allocation { memory: Memory(size.memory_mb), vcores: size.vcores };
+        let rules = settings.access_rules.unwrap_or_default();
         Self {
             admin_users: settings.administrators.users,
             admin_groups: settings.administrators.groups,
@@ -219,6 +259,10 @@ impl From<v1::ClusterSettings> for ClusterSettings {
             grant_expiry: Duration::from_millis(settings.grant_expiry_ms),
             unhealthy_grace: Duration::from_millis(settings.unhealthy_grace_ms),
             key_roll: Duration::from_millis(settings.key_roll_ms),
+            auth_to_local: rules.auth_to_local,
+            keep_unmapped_principals: rules.keep_unmapped_principals,
+            proxy_users: convert_each(rules.proxy_users),
+            service_acls: convert_each(rules.service_acls),
         }
     }
 }
@@ -251,6 +295,9 @@ impl From<&ClusterSettings> for Settings {
             grant_expiry_ms: ms(settings.grant_expiry),
             unhealthy_grace_ms: ms(settings.unhealthy_grace),
             key_roll_ms: ms(settings.key_roll),
+            access_rules: Some(settings.access_rules())
+                .filter(|rules| *rules != v1::AccessRules::default())
+                .map(Into::into),
         }
     }
 }
@@ -285,6 +332,10 @@ impl Default for ClusterSettings {
             grant_expiry: Duration::from_secs(600),
             unhealthy_grace: Duration::from_millis(triply_state::UNHEALTHY_GRACE_MS),
             key_roll: Duration::from_secs(24 * 3600),
+            auth_to_local: Vec::new(),
+            keep_unmapped_principals: false,
+            proxy_users: BTreeMap::new(),
+            service_acls: BTreeMap::new(),
         }
     }
 }

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use tokio::net::TcpListener;
+use triply_auth::kerberos::{Kerberos, SetupError};
 use triply_config::ConfigError;
 use triply_config::queues::QueueFileError;
 use triply_consensus::{Fatal, Options};
@@ -30,6 +31,8 @@ pub enum Error {
     #[error("the racks cannot be found: {0}")]
     Topology(ConfigError),
     #[error(transparent)]
+    Kerberos(#[from] SetupError),
+    #[error(transparent)]
     Tls(#[from] TlsError),
     #[error(transparent)]
     Raft(#[from] Fatal),
@@ -50,6 +53,7 @@ pub async fn run<W: Future<Output = ()>>(
         excluded_nodes: config.excluded_nodes,
         drain_timeout: config.drain_timeout.unwrap_or(DRAIN_TIMEOUT),
         node_resources: config.node_resources,
+        refresh_from: config.refresh_from,
     };
     // As in Hadoop, a replica starts without them: a running cluster has its lists already.
     let host_lists = files.read_host_lists().inspect_err(|cause| {
@@ -69,6 +73,11 @@ pub async fn run<W: Future<Output = ()>>(
     let host = match config.host {
         Some(host) => host,
         None => nix::unistd::gethostname().map_err(Error::HostName)?.to_string_lossy().into_owned(),
+    };
+
+    let kerberos = match &config.kerberos {
+        Some(settings) => Some(Kerberos::start(settings, &host).await?),
+        None => None,
     };
 
     let ports = &config.listen;
@@ -102,10 +111,18 @@ pub async fn run<W: Future<Output = ()>>(
         name: config.name,
         hadoop: format!("{host}:{}", ports.hadoop_port),
         http: format!("{host}:{}", ports.http_port),
+        kerberos: config.kerberos.map(|settings| settings.summary()),
     };
     let trusted = TrustedHosts::resolve(&config.trusted_hosts);
-    let setup =
-        Setup { addresses, tls: tls.clone(), trusted, groups: config.groups, files, locator };
+    let setup = Setup {
+        addresses,
+        tls: tls.clone(),
+        trusted,
+        groups: config.groups,
+        kerberos,
+        files,
+        locator,
+    };
     tracing::info!(api = raft.api_address, http = setup.addresses.http, "starting {}", raft.name);
     let (service, background) = Service::open(setup, raft, initial).await?;
     let endpoint = hadoop::Endpoint { service: service.clone() };

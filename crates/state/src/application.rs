@@ -8,7 +8,7 @@ use triply_model::time::ClusterTime;
 use triply_model::{ApplicationId, AttemptId, ContainerId, Label, Reason, Resources};
 use triply_proto::store::{
     Accrued, ApplicationState, AttemptState, DemandKey, FinalStatus, Launch, MasterEndpoint,
-    Submission,
+    MasterKey, Submission,
 };
 
 use crate::{
@@ -92,6 +92,9 @@ pub struct Session {
     pub last_serial: u64,
     /// The master uses Hadoop's client.
     pub stock: bool,
+    /// For Hadoop's client: the key that signed when it registered. The key of its own clients' tokens
+    /// derives from this copy, and so outlives any roll.
+    pub registered_key: Option<Arc<MasterKey>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

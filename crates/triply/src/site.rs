@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use toml::{Table, Value};
 use triply_config::merge;
 use triply_hadoop::client_conf;
+use triply_hadoop::client_security::ClientSecurity;
 use triply_net::tls::{Authority, DEFAULT_VALIDITY, Identity, Role, TlsFiles};
 
 pub const AUTHORITY: &str = "authority";
@@ -32,6 +33,7 @@ pub struct Replica {
 pub struct Site {
     authority: Authority,
     replicas: Vec<Replica>,
+    security: Option<ClientSecurity>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -44,9 +46,16 @@ impl Site {
     pub fn open(dir: &Path, replicas: Vec<Replica>) -> anyhow::Result<Self> {
         let dir = dir.join(AUTHORITY);
         let open = if Authority::exists(&dir) { Authority::load } else { Authority::create };
-        let site = Self { authority: open(&dir)?, replicas };
+        let site = Self { authority: open(&dir)?, replicas, security: None };
         write(&dir.join(RECORD), &toml::to_string(&Record { replicas: site.api_addresses() })?)?;
         Ok(site)
+    }
+
+    /// From now on, Hadoop's clients are given what this replica's Kerberos needs of them.
+    pub fn secure_like(&mut self, replica: &triply_rm::Config) {
+        let kerberos = replica.kerberos.as_ref().map(|settings| settings.summary());
+        self.security =
+            ClientSecurity::of(kerberos.as_slice(), replica.cluster.auth_to_local.clone());
     }
 
     pub fn api_addresses(&self) -> Vec<String> {
@@ -89,6 +98,7 @@ impl Site {
         };
         let (folder, replicas) = (dir.join(HADOOP_CONF), self.replicas.iter().map(describe));
         client_conf::write(&folder, &replicas.collect::<Vec<_>>())
+            .and_then(|()| self.security.iter().try_for_each(|security| security.add_to(&folder)))
             .with_context(|| format!("cannot write {}", folder.display()))
     }
 }

@@ -8,6 +8,7 @@ use axum::http::request::Parts;
 use axum::http::{HeaderValue, header};
 use axum::response::Response;
 use futures::{Stream, stream};
+use triply_auth::Principal;
 use triply_hadoop::rest::{Failure, claimed_user, parse_id};
 use triply_model::CallError;
 use triply_proto::Paged;
@@ -61,7 +62,10 @@ impl FromRequestParts<Arc<Web>> for Visitor {
         let peer = parts.extensions.get::<ConnectInfo<SocketAddr>>();
         let peer = peer.ok_or_else(|| CallError::internal("the caller's address is unknown"))?.ip();
         let name = claimed_user(parts);
-        let mut caller = web.service.simple_caller(name.as_deref().unwrap_or(ANONYMOUS), peer)?;
+        let proven = parts.extensions.get::<Principal>().map(|user| Caller::clone(user));
+        let name = proven.as_ref().map(|user| user.name.clone()).or(name);
+        let claim = || web.service.simple_caller(name.as_deref().unwrap_or(ANONYMOUS), peer);
+        let mut caller = proven.map_or_else(claim, Ok)?;
         if parts.method.is_safe() {
             // Browsers and dashboards give no name, and a trusted host could give any.
             caller.set_role(if name.is_some() { Role::User } else { Role::Admin });

@@ -13,17 +13,20 @@ mod outbound;
 mod probes;
 mod proxy;
 mod rest;
+mod spnego;
 
 use std::future::ready;
 use std::sync::Arc;
 
 use axum::Router;
-use axum::middleware::{from_fn, map_response};
+use axum::middleware::{from_fn, from_fn_with_state, map_response};
 use futures::StreamExt;
 use tokio::net::TcpListener;
+use triply_hadoop::spnego::authenticate;
 use triply_rm::Service;
 
 use crate::context::{Web, now_ms};
+use crate::spnego::Spnego;
 
 /// Serves until it is dropped.
 pub async fn serve(service: Service, listener: TcpListener) {
@@ -38,6 +41,7 @@ pub async fn serve(service: Service, listener: TcpListener) {
         .layer(map_response(guard::mark_as_data))
         .merge(proxy::routes())
         .layer(from_fn(triply_hadoop::rest::remember_user))
+        .layer(from_fn_with_state(Spnego(web.service.clone()), authenticate::<Spnego>))
         .layer(from_fn(outbound::refuse_loops))
         .with_state(web.clone());
     let record_leaders = web.service.leaders().filter_map(ready).for_each(|leader| {

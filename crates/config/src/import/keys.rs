@@ -10,7 +10,8 @@ use super::{executor, leftovers};
 use crate::values::{self, Parsed};
 
 /// YARN's daemons read these, and then `yarn-site.xml`.
-const READ_BY_DAEMONS: [&str; 3] = ["core-site.xml", "resource-types.xml", "node-resources.xml"];
+const READ_BY_DAEMONS: [&str; 4] =
+    ["core-site.xml", "hadoop-policy.xml", "resource-types.xml", "node-resources.xml"];
 /// Their keys are accounted for, but never become settings.
 const READ_BY_JOBS: [&str; 2] = ["hdfs-site.xml", "mapred-site.xml"];
 const EXECUTOR_FILE: &str = "container-executor.cfg";
@@ -62,6 +63,10 @@ impl Keys {
             }
         }
         Ok(())
+    }
+
+    pub fn of_daemons(&self) -> &Configuration {
+        &self.of_daemons
     }
 
     pub fn names_under(&self, prefix: &str) -> Vec<String> {

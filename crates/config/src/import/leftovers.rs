@@ -39,7 +39,8 @@ const GROUPS: &[(Fate, &str, &str)] = &[
         hadoop.security.authentication=simple  hadoop.http.authentication.type=simple
         hadoop.rpc.protection=authentication  hadoop.security.sasl.mechanism=digest-md5
         hadoop.security.secret-manager.key-generator.algorithm=hmacsha1
-        hadoop.security.group.mapping=org.apache.hadoop.security.*unixgroupsmapping*"),
+        hadoop.security.group.mapping=org.apache.hadoop.security.*unixgroupsmapping*
+        hadoop.security.groups.cache.secs=300"),
     (Unneeded, "it switches off something that Triply does not have", "
         yarn.timeline-service.*enabled=false  *system-metrics-publisher.enabled=false
         yarn.federation.enabled=false  yarn.sharedcache.enabled=false  yarn.acl.reservation-enable=false
@@ -91,20 +92,21 @@ const GROUPS: &[(Fate, &str, &str)] = &[
     (Unneeded, "any resource that a node offers is counted", "yarn.resource-types"),
 
     // What Triply lacks.
-    (Unsupported, "Triply has no Kerberos", "
+    (Unneeded, "Triply's daemons log in from their keytabs by themselves", "
+        hadoop.kerberos.*  hadoop.security.kerberos.ticket.cache.path"),
+    (Unsupported, "only simple authentication and Kerberos are carried over, and Kerberos's keys only if it is on", "
         hadoop.security.authentication  hadoop.http.authentication.*  hadoop.security.auth_to_local*
-        hadoop.kerberos.*  hadoop.security.kerberos.*  hadoop.security.service.user.name.key
-        yarn.*keytab*  yarn.*principal*  dfs.*kerberos.principal*  dfs.*keytab*"),
+        hadoop.security.kerberos.*  hadoop.security.service.user.name.key  yarn.*keytab*  yarn.*principal*"),
     (Unsupported, "Triply neither issues nor renews delegation tokens", "
         RM.delegation*  RM.delayed.delegation-token.*  RM.webapp.delegation-token-auth-filter.enabled
         RM.proxy-user-privileges.enabled"),
-    (Unsupported, "Triply's Hadoop IPC uses DIGEST-MD5 and HmacSHA1, and is neither signed nor encrypted", "
+    (Unsupported, "tokens use DIGEST-MD5 and HmacSHA1, and IPC is signed or encrypted only with Kerberos", "
         hadoop.rpc.protection  hadoop.security.sasl*  hadoop.security.secret-manager.*"),
-    (Unsupported, "Triply has no lists of who may connect or impersonate; `trusted_hosts` says who is believed", "
+    (Unsupported, "access is decided by `cluster.proxy_users`, `cluster.service_acls` and the ACLs alone", "
         hadoop.proxyuser.*  RM.proxyuser.*  RM.webapp.proxyuser.*  hadoop.security.impersonation.*
         hadoop.security.authorization  security.*  yarn.authorization-provider
         hadoop.security.instrumentation.requires.admin  RM.resource-tracker.nm.ip-hostname-check"),
-    (Unsupported, "groups come from the replicas' operating system, or from `[groups]` in rm.toml", "
+    (Unsupported, "groups come from the replicas' operating system (for LDAP, through SSSD or nslcd), or from `[groups]` in rm.toml", "
         hadoop.security.group.mapping*  hadoop.security.groups.*"),
     (Unsupported, "racks come from `topology_script` or `topology_table` in rm.toml", "net.topology.*"),
     (Unsupported, "Triply has no timeline service; its console keeps finished applications", "

@@ -5,6 +5,7 @@ mod executor;
 mod forms;
 mod keys;
 mod leftovers;
+mod security;
 mod settings;
 mod translation;
 mod verdict;

@@ -114,7 +114,7 @@ impl Settings {
         Ok(settings)
     }
 
-    fn carry(
+    pub(super) fn carry(
         &mut self,
         keys: &mut Keys,
         key: &str,
@@ -137,7 +137,7 @@ impl Settings {
     }
 
     /// `path` starts with the daemon, as in `rm.cluster.key_roll`. Returns the place in words.
-    fn set(&mut self, path: &str, value: impl Into<Value>) -> String {
+    pub(super) fn set(&mut self, path: &str, value: impl Into<Value>) -> String {
         let (daemon, path) = path.split_at("rm".len());
         let path = path.trim_start_matches('.');
         let nest = |inner, key: &str| Table::from_iter([(key.to_owned(), inner)]).into();

@@ -16,9 +16,6 @@ use crate::queues::site::{self, SITE_FILE};
 use crate::queues::{Account, Ignored, QueueFile, QueueFileError};
 
 pub const QUEUES_FILE: &str = "queues.toml";
-const KERBEROS: &str = "this site uses Kerberos, which Triply does not support. Hadoop's clients \
-    would be believed by name from `trusted_hosts`, and jobs could not reach a secured HDFS. Do not \
-    move a cluster that depends on Kerberos";
 
 pub struct Translation {
     /// The `yarn-site.xml`.
@@ -46,8 +43,8 @@ impl Translation {
             return Err(ConfigError::invalid(&file, reason).into());
         }
         let mut keys = Keys::read(&root)?;
-        let mut warnings = Vec::from_iter(keys.uses_kerberos()?.then(|| KERBEROS.to_owned()));
         let mut settings = Settings::translate(&mut keys)?;
+        let mut warnings = settings.security(&mut keys)?;
         let (mut queues, mut account) = (None, Account::default());
         if let Some(read) = read_queues(&root, &mut warnings)? {
             read.site_keys.iter().for_each(|name| keys.used(name, QUEUES_FILE));

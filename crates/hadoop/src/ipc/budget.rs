@@ -34,10 +34,10 @@ impl Budget {
     }
 
     /// Runs a transfer that holds part of this budget. It fails if it is slow while others wait.
-    pub async fn transfer<T>(
+    pub async fn transfer<T, E: From<io::Error>>(
         &self,
-        transfer: impl Future<Output = io::Result<T>>,
-    ) -> io::Result<T> {
+        transfer: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, E> {
         let evicted = async {
             sleep(GRACE).await;
             self.shortage.notified().await;
@@ -45,7 +45,7 @@ impl Budget {
         tokio::select! {
             biased;
             outcome = transfer => outcome,
-            () = evicted => Err(io::Error::other("a large frame was slow while others waited")),
+            () = evicted => Err(io::Error::other("a large frame was slow while others waited").into()),
         }
     }
 }

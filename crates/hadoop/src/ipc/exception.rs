@@ -2,6 +2,8 @@
 
 use std::{fmt::Display, io};
 
+use triply_auth::kerberos::Protection;
+
 /// An error for the peer. Its class decides whether a Hadoop client throws, retries or fails over.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{class}: {message}")]
@@ -17,6 +19,9 @@ impl Exception {
     pub const STANDBY: &str = "org.apache.hadoop.ipc.StandbyException";
     pub const ACCESS_CONTROL: &str = "org.apache.hadoop.security.AccessControlException";
     pub const INVALID_TOKEN: &str = "org.apache.hadoop.security.token.SecretManager$InvalidToken";
+    /// A proxy's or a protocol's rules forbid it.
+    pub const AUTHORIZATION: &str = "org.apache.hadoop.security.authorize.AuthorizationException";
+    pub const SASL: &str = "javax.security.sasl.SaslException";
     /// The peer broke the rules of IPC itself.
     pub const PROTOCOL: &str = "org.apache.hadoop.ipc.RpcServerException";
     pub const APPLICATION_NOT_FOUND: &str =
@@ -51,6 +56,14 @@ impl Exception {
     pub(super) fn protocol(message: impl Display) -> Self {
         Self::new(Self::PROTOCOL, message)
     }
+}
+
+pub(super) fn no_common_protection(client: &[Protection], server: &[Protection]) -> Exception {
+    let (client, server) = (Protection::list(client), Protection::list(server));
+    let reason = format!(
+        "the client's hadoop.rpc.protection is {client:?}, and the server's is {server:?}; they must share a level"
+    );
+    Exception::new(Exception::SASL, reason)
 }
 
 /// Why a connection cannot go on.

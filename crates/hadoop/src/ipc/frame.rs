@@ -7,7 +7,9 @@ use prost::Message;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::{ConnectionError, Exception};
-use crate::proto::common::{RpcResponseHeader, rpc_response_header::RpcStatus};
+use crate::proto::common::{
+    RpcResponseHeader, RpcSasl, rpc_response_header::RpcStatus, rpc_sasl::SaslState,
+};
 
 /// A connection opens with these, the version, a service class and one of the `AUTH_` bytes.
 pub const MAGIC: &[u8; 4] = b"hrpc";
@@ -32,6 +34,12 @@ impl From<Vec<u8>> for Frame {
     }
 }
 
+impl From<Bytes> for Frame {
+    fn from(body: Bytes) -> Self {
+        Self(body)
+    }
+}
+
 impl Frame {
     pub async fn read(
         stream: &mut (impl AsyncRead + Unpin),
@@ -45,13 +53,7 @@ impl Frame {
         stream: &mut (impl AsyncRead + Unpin),
         limit: u32,
     ) -> Result<u32, ConnectionError> {
-        match stream.read_u32().await? {
-            length if length <= limit => Ok(length),
-            length => Err(Exception::protocol(format!(
-                "a frame of {length} bytes exceeds the limit of {limit}"
-            ))
-            .into()),
-        }
+        Ok(within(stream.read_u32().await?, limit)?)
     }
 
     /// Takes memory as the bytes arrive, not on the word of `length`.
@@ -72,6 +74,21 @@ impl Frame {
             Ok(length) if length <= self.0.remaining() => Ok(self.0.split_to(length)),
             _ => Err(Exception::protocol("a frame ends in the middle of a message")),
         }
+    }
+}
+
+/// A frame's announced length, unless it is too large.
+pub fn within(length: u32, limit: u32) -> Result<u32, Exception> {
+    if length > limit {
+        let problem = format!("a frame of {length} bytes exceeds the limit of {limit}");
+        return Err(Exception::protocol(problem));
+    }
+    Ok(length)
+}
+
+impl RpcSasl {
+    pub(super) fn new(state: SaslState, token: Option<Vec<u8>>) -> Self {
+        Self { state: state.into(), token: token.map(Into::into), auths: Vec::new() }
     }
 }
 

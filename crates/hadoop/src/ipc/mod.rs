@@ -1,11 +1,15 @@
-//! Hadoop's IPC, version 9: protobuf calls over TCP, with simple or token authentication.
+//! Hadoop's IPC, version 9: protobuf calls over TCP, with simple, token or Kerberos authentication.
 
 mod budget;
 mod client;
 mod digest;
+mod digest_layer;
 mod exception;
 mod frame;
+mod gssapi;
 mod handshake;
+mod incoming;
+mod layer;
 mod server;
 #[cfg(test)]
 mod tests;

@@ -1,56 +1,63 @@
 //! Serves calls, several at once on each connection, within fixed limits.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use prost::Message;
 use tokio::{
-    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader},
+    io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader},
     net::TcpListener,
     sync::{SemaphorePermit, mpsc},
     time::timeout,
 };
+use triply_auth::kerberos::{Authenticated, Kerberos};
 
 use super::{
     ConnectionError, Exception, Peer,
     budget::Budget,
-    frame::{self, Frame, MAX_FRAME_BYTES, PING_CALL},
+    frame::{self, MAX_FRAME_BYTES, PING_CALL, SASL_CALL},
     handshake,
+    incoming::{Incoming, TRANSFER_TIMEOUT},
+    layer::Layer,
 };
 use crate::proto::common::{RequestHeader, RpcRequestHeader, rpc_response_header::RpcStatus};
 
 /// On each port.
 const MAX_CONNECTIONS: usize = 20_000;
 const MAX_CALLS_PER_CONNECTION: usize = 32;
-/// For the opening exchange, and for each frame to cross in either direction.
-const TRANSFER_TIMEOUT: Duration = Duration::from_secs(60);
-/// A Hadoop client pings each minute while it waits, and hangs up when it is idle.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
 
-/// Requests in progress in this process take their size from one of two budgets, so that a few
-/// huge or stalled frames cannot hold up heartbeats.
-static SMALL_REQUESTS: Budget = Budget::new(64 << 20);
-static LARGE_REQUESTS: Budget = Budget::new(2 * MAX_FRAME_BYTES as usize);
-const MAX_SMALL_BYTES: u32 = 16 << 10;
 /// Hadoop's lists come whole, and wait here for their readers.
 static LARGE_REPLIES: Budget = Budget::new(4 * MAX_FRAME_BYTES as usize);
 const MAX_SMALL_REPLY_BYTES: usize = 1 << 20;
 /// Long enough for a stalled reader to have given way.
 const REPLY_BUDGET_TIMEOUT: Duration = Duration::from_secs(5);
-/// What a call costs beyond its frame.
-const CALL_OVERHEAD_BYTES: u32 = 2 << 10;
 
 /// Who a connection says it is.
 pub enum Credential {
     /// Any name at all: simple authentication proves nothing.
-    Simple { user: String },
+    Simple {
+        user: String,
+        /// The proxy that says it acts as `user`.
+        real_user: Option<String>,
+    },
     /// The peer has proved that it knows the password of this token.
     Token { identifier: Vec<u8> },
+    Kerberos {
+        client: Authenticated,
+        /// The user as whom the client asks to act, which nothing allows yet.
+        proxy_for: Option<String>,
+    },
 }
 
 /// One protocol or more, behind a port.
 pub trait Handler: Send + Sync + 'static {
     type Caller: Send + Sync + 'static;
+
+    /// With this, the port takes Kerberos in place of simple authentication, and its protection
+    /// applies to tokens too.
+    fn kerberos(&self) -> Option<&Kerberos> {
+        None
+    }
 
     /// The password of the token with this identifier, which nothing vouches for yet.
     fn password(
@@ -79,6 +86,7 @@ pub struct Call {
     pub id: u32,
     /// Random, and the same on every connection of the client's process.
     pub client_id: Option<[u8; 16]>,
+    pub peer: IpAddr,
     body: Bytes,
 }
 
@@ -121,7 +129,8 @@ pub async fn serve_connection<H: Handler>(
     handler: Arc<H>,
 ) {
     let mut stream = BufReader::with_capacity(2048, stream);
-    match converse(&mut stream, peer, handler).await {
+    let mut incoming = Incoming::default();
+    match converse(&mut stream, &mut incoming, peer, handler).await {
         Ok(()) => {}
         Err(ConnectionError::Io(error)) => {
             tracing::debug!(%peer, %error, "lost a Hadoop IPC connection")
@@ -129,29 +138,33 @@ pub async fn serve_connection<H: Handler>(
         Err(ConnectionError::Refused(exception)) => {
             tracing::info!(%peer, reason = ?exception.message, "refused a Hadoop IPC connection");
             let farewell = async {
-                stream.write_all(&frame::failure(-1, RpcStatus::Fatal, &exception)).await?;
+                let frame = frame::failure(-1, RpcStatus::Fatal, &exception);
+                Reply { frame, share: None }.send(&mut stream, incoming.layer().as_ref()).await?;
                 stream.shutdown().await?;
                 // Closing with input unread resets the connection, which can discard the reason.
-                tokio::io::copy_buf(&mut stream, &mut tokio::io::sink()).await
+                tokio::io::copy_buf(&mut stream, &mut tokio::io::sink()).await?;
+                Ok::<_, ConnectionError>(())
             };
-            timeout(Duration::from_secs(5), farewell).await.ok();
+            timeout(Duration::from_secs(5), Box::pin(farewell)).await.ok();
         }
     }
 }
 
 async fn converse<H: Handler>(
     stream: &mut (impl AsyncRead + AsyncWrite + Unpin),
+    incoming: &mut Incoming,
     peer: Peer,
     handler: Arc<H>,
 ) -> Result<(), ConnectionError> {
     // Boxed, so that thousands of open connections do not each keep the room for it.
-    let opening = Box::pin(handshake::accept(stream, peer, &*handler));
+    let opening = Box::pin(handshake::accept(stream, incoming, peer, &*handler));
     let caller = Arc::new(timeout(TRANSFER_TIMEOUT, opening).await??);
+    let layer = incoming.layer();
     let (mut reader, mut writer) = tokio::io::split(stream);
     let (replies, mut unsent) = mpsc::channel(MAX_CALLS_PER_CONNECTION);
     let receive = async move {
         while let Ok(slot) = replies.clone().reserve_owned().await
-            && let Some((call, budget)) = next_call(&mut reader).await?
+            && let Some((call, budget)) = next_call(incoming, &mut reader, peer.ip()).await?
         {
             let (handler, caller, id) = (handler.clone(), caller.clone(), call.id as i32);
             // A task of its own, so that neither a slow reader nor a hang-up stops a call halfway.
@@ -160,11 +173,11 @@ async fn converse<H: Handler>(
                 drop(budget);
             });
         }
-        Ok(())
+        Ok::<_, ConnectionError>(())
     };
     let send = async {
         while let Some(reply) = unsent.recv().await {
-            timeout(TRANSFER_TIMEOUT, reply.send(&mut writer)).await??;
+            timeout(TRANSFER_TIMEOUT, reply.send(&mut writer, layer.as_ref())).await??;
         }
         Ok(())
     };
@@ -210,30 +223,33 @@ impl Reply {
             .map_err(busy)
     }
 
-    async fn send(self, writer: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
-        let write = writer.write_all(&self.frame);
+    /// Wraps it only now, since tokens are numbered in the order in which they are written.
+    async fn send(
+        self,
+        writer: &mut (impl AsyncWrite + Unpin),
+        layer: Option<&Layer>,
+    ) -> Result<(), ConnectionError> {
+        let frame = match layer {
+            Some(layer) => frame::success(SASL_CALL, &Box::pin(layer.wrap(self.frame)).await?),
+            None => self.frame,
+        };
+        let write = writer.write_all(&frame);
         if self.share.is_some() {
-            Box::pin(LARGE_REPLIES.transfer(write)).await
+            Ok(Box::pin(LARGE_REPLIES.transfer(write)).await?)
         } else {
-            write.await
+            Ok(write.await?)
         }
     }
 }
 
 /// The next call and the share of a budget that it holds, or `None` once the peer has hung up.
 async fn next_call(
+    incoming: &mut Incoming,
     reader: &mut (impl AsyncRead + Unpin),
+    peer: IpAddr,
 ) -> Result<Option<(Call, SemaphorePermit<'static>)>, ConnectionError> {
     loop {
-        let length =
-            match timeout(IDLE_TIMEOUT, Frame::read_length(reader, MAX_FRAME_BYTES)).await? {
-                Err(ConnectionError::Io(error)) if error.kind() == io::ErrorKind::UnexpectedEof => {
-                    return Ok(None);
-                }
-                length => length?,
-            };
-        let (mut frame, budget) =
-            timeout(TRANSFER_TIMEOUT, read_within_budget(reader, length)).await??;
+        let Some((mut frame, budget)) = incoming.next(reader).await? else { return Ok(None) };
         let RpcRequestHeader { call_id, client_id, .. } = frame.take()?;
         if call_id == PING_CALL {
             continue;
@@ -245,41 +261,8 @@ async fn next_call(
         let (protocol, method) = (header.declaring_class_protocol_name, header.method_name);
         let client_id = client_id[..].try_into().ok();
         return Ok(Some((
-            Call { protocol, method, id, client_id, body: frame.take_encoded()? },
+            Call { protocol, method, id, client_id, peer, body: frame.take_encoded()? },
             budget,
         )));
     }
-}
-
-/// Bytes are charged once they have arrived, so a length that is only announced costs nothing.
-async fn read_within_budget(
-    reader: &mut (impl AsyncRead + Unpin),
-    length: u32,
-) -> io::Result<(Frame, SemaphorePermit<'static>)> {
-    if length <= MAX_SMALL_BYTES {
-        let frame = Frame::read_body(reader, length).await?;
-        return Ok((frame, SMALL_REQUESTS.take(length + CALL_OVERHEAD_BYTES).await));
-    }
-    // Boxed, so that thousands of open connections do not each keep the room for it.
-    Box::pin(read_large(reader, length)).await
-}
-
-async fn read_large(
-    reader: &mut (impl AsyncRead + Unpin),
-    length: u32,
-) -> io::Result<(Frame, SemaphorePermit<'static>)> {
-    let mut body = vec![0; MAX_SMALL_BYTES as usize];
-    reader.read_exact(&mut body).await?;
-    let mut share = LARGE_REQUESTS.take(MAX_SMALL_BYTES).await;
-    let rest = async move {
-        while body.len() < length as usize {
-            let start = body.len();
-            let step = MAX_SMALL_BYTES.min(length - start as u32);
-            body.resize(start + step as usize, 0);
-            reader.read_exact(&mut body[start..]).await?;
-            share.merge(LARGE_REQUESTS.take(step).await);
-        }
-        Ok((body.into(), share))
-    };
-    LARGE_REQUESTS.transfer(rest).await
 }

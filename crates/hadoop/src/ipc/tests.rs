@@ -34,11 +34,12 @@ impl Handler for Echo {
 
     async fn admit(&self, credential: Credential, _: Peer) -> Result<String, Exception> {
         match credential {
-            Credential::Simple { user } if user == "stranger" => {
+            Credential::Simple { user, .. } if user == "stranger" => {
                 Err(Exception::new(Exception::ACCESS_CONTROL, "no"))
             }
-            Credential::Simple { user } => Ok(user),
+            Credential::Simple { user, .. } => Ok(user),
             Credential::Token { identifier } => Ok(format!("token {}", identifier.escape_ascii())),
+            Credential::Kerberos { client, .. } => Ok(client.principal().into()),
         }
     }
 
@@ -137,7 +138,7 @@ async fn a_bad_frame_closes_that_connection_alone() {
     let mut neighbour = Client::connect(address, "test", TOKEN).await.unwrap();
     let cases = [
         (b"GET / HTTP/1.1\r\n\r\n".to_vec(), "version 9"),
-        (b"hrpc\x09\0\xdf\0\x01\0\0".to_vec(), "exceeds the limit of 8192"),
+        (b"hrpc\x09\0\xdf\0\x01\0\x01".to_vec(), "exceeds the limit of 65536"),
         ([opening(), vec![0xff; 4]].concat(), "exceeds the limit of 67108864"),
         ([opening(), vec![0, 0, 0, 2, 9, 1]].concat(), "in the middle of a message"),
         ([opening(), call(frame::SASL_CALL, "echo")].concat(), "out of place"),

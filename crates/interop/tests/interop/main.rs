@@ -7,6 +7,7 @@ mod flink;
 mod hdfs;
 mod hostile;
 mod job;
+mod kerberos;
 mod mapreduce;
 mod node_client;
 mod pages;

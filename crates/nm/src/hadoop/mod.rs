@@ -5,6 +5,7 @@ mod errors;
 
 use std::sync::Arc;
 
+use triply_auth::kerberos::Kerberos;
 use triply_hadoop::ipc::{Call, Credential, Exception, Handler, Peer, protocol};
 use triply_hadoop::tokens::NodeClaims;
 
@@ -17,18 +18,25 @@ pub struct Endpoint(pub Arc<Node>);
 impl Handler for Endpoint {
     type Caller = NodeClaims;
 
+    fn kerberos(&self) -> Option<&Kerberos> {
+        self.0.kerberos()
+    }
+
     async fn password(&self, identifier: &[u8]) -> Answer<Vec<u8>> {
         self.0.password(identifier).await.map_err(exception)
     }
 
-    async fn admit(&self, credential: Credential, _: Peer) -> Answer<NodeClaims> {
-        match credential {
-            Credential::Token { identifier } => claims_in(&identifier),
-            Credential::Simple { .. } => Err(Exception::new(
-                Exception::ACCESS_CONTROL,
-                "this port needs a master's token for this node",
-            )),
+    async fn admit(&self, credential: Credential, peer: Peer) -> Answer<NodeClaims> {
+        let Credential::Token { identifier } = credential else {
+            let reason = "this port needs a master's token for this node";
+            return Err(Exception::new(Exception::ACCESS_CONTROL, reason));
+        };
+        let master: NodeClaims = claims_in(&identifier)?;
+        if let Some(kerberized) = &self.0.kerberized {
+            let admitted = kerberized.admit_master(master.attempt, peer.ip()).await;
+            admitted.map_err(|error| Exception::new(Exception::AUTHORIZATION, error.message))?;
         }
+        Ok(master)
     }
 
     async fn call(&self, master: &NodeClaims, call: Call) -> Answer<Vec<u8>> {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use axum::extract::{FromRequestParts, State};
 use axum::http::request::Parts;
+use triply_auth::Principal;
 use triply_hadoop::rest::{Failure, claimed_user};
 use triply_proto::v1::{Caller, Role};
 
@@ -18,6 +19,9 @@ impl<S: Sync> FromRequestParts<S> for Viewer {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Failure> {
+        if let Some(proven) = parts.extensions.get::<Principal>() {
+            return Ok(Self(Caller::clone(proven)));
+        }
         let name = claimed_user(parts);
         // Browsers give no name, and a trusted host could give any.
         let role = if name.is_some() { Role::User } else { Role::Admin };

@@ -5,6 +5,7 @@ mod logs;
 mod metrics;
 mod rest;
 mod shuffle;
+mod spnego;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -17,9 +18,12 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use tokio::net::TcpListener;
 use tonic::Status;
+use triply_auth::Principal;
 use triply_hadoop::rest::{Failure, remember_user};
+use triply_hadoop::spnego::authenticate;
 use triply_hadoop::trust::TrustedHosts;
 
+use self::spnego::Spnego;
 use crate::node::Node;
 
 pub async fn serve(node: Arc<Node>, listener: TcpListener) -> anyhow::Result<()> {
@@ -29,6 +33,7 @@ pub async fn serve(node: Arc<Node>, listener: TcpListener) -> anyhow::Result<()>
         .merge(logs::routes())
         .layer(from_fn_with_state(Arc::new(trusted), guard))
         .layer(from_fn(remember_user))
+        .layer(from_fn_with_state(Spnego(node.clone()), authenticate::<Spnego>))
         .route("/metrics", get(metrics::prometheus))
         .route("/mapOutput", get(shuffle::map_output))
         .with_state(node);
@@ -42,7 +47,11 @@ async fn guard(
     request: Request,
     next: Next,
 ) -> Result<Response, Failure> {
-    trusted.admit(peer.ip()).map_err(|refusal| Status::permission_denied(refusal.to_string()))?;
+    if request.extensions().get::<Principal>().is_none() {
+        trusted
+            .admit(peer.ip())
+            .map_err(|refusal| Status::permission_denied(refusal.to_string()))?;
+    }
     // Hadoop's client begins with this, to learn whether it needs Kerberos.
     if request.method() == Method::OPTIONS {
         return Ok(().into_response());

@@ -7,6 +7,7 @@ use triply_hadoop::ipc::{Call, Exception};
 use triply_hadoop::proto::common::{GetServiceStatusResponse, HaServiceState};
 use triply_hadoop::proto::yarn::{self, DecommissionType};
 use triply_model::CallError;
+use triply_proto::v1::refresh_access_request::Part;
 use triply_proto::v1::{self, NodeId, NodeMode, NodeState, UpdateNodeRequest};
 
 use super::{Answer, Session, absent, exception};
@@ -36,6 +37,15 @@ impl Session<'_> {
                 call.answer(|()| self.refresh(v1::RefreshNodeResourcesRequest {})).await
             }
             "refreshNodes" => call.answer(|request| self.refresh_nodes(request)).await,
+            "refreshAdminAcls" => call.answer(|()| self.refresh_access(Part::Administrators)).await,
+            "refreshServiceAcls" => call.answer(|()| self.refresh_access(Part::ServiceAcls)).await,
+            "refreshSuperUserGroupsConfiguration" => {
+                call.answer(|()| self.refresh_access(Part::ProxyUsers)).await
+            }
+            "refreshUserToGroupsMappings" => {
+                call.answer(|()| self.refresh_access(Part::Groups)).await
+            }
+            "getGroupsForUser" => call.answer(|request| self.groups(request)).await,
             "checkForDecommissioningNodes" => call.answer(|()| self.draining_nodes()).await,
             "updateNodeResource" => call.answer(|request| self.resize_nodes(request)).await,
             "addToClusterNodeLabels" => {

@@ -88,10 +88,8 @@ impl Session<'_> {
     ) -> Answer<yarn::GetApplicationReportResponse> {
         let found = self.find(request.application_id.into(), false).await?;
         let am_rm_token = found.master_token.map(Into::into);
-        let application_report = yarn::ApplicationReport {
-            am_rm_token,
-            ..reports::application(found.application, self.http)
-        };
+        let application_report =
+            yarn::ApplicationReport { am_rm_token, ..self.report(found.application) };
         Ok(yarn::GetApplicationReportResponse { application_report })
     }
 
@@ -106,8 +104,13 @@ impl Session<'_> {
         let found = self.ask(filter).await?.applications.into_iter();
         let found = found.filter(|report| !(only_viewable && report.restricted));
         Ok(yarn::GetApplicationsResponse {
-            applications: found.map(|found| reports::application(found, self.http)).collect(),
+            applications: found.map(|found| self.report(found)).collect(),
         })
+    }
+
+    fn report(&self, ours: v1::ApplicationReport) -> yarn::ApplicationReport {
+        let client_to_am_token = self.client_token(&ours);
+        yarn::ApplicationReport { client_to_am_token, ..reports::application(ours, self.http) }
     }
 
     pub(super) async fn attempt(

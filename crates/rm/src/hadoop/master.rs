@@ -30,6 +30,7 @@ impl Session<'_> {
                 Exception::INVALID_MASTER_REQUEST,
             )
             .await?;
+        let client_to_am_token_master_key = self.own_client_key().await?;
         self.connection.registered.store(true, Ordering::Relaxed);
         let counted = [
             Some(SchedulerResourceTypes::Memory),
@@ -38,6 +39,7 @@ impl Session<'_> {
         Ok(yarn::RegisterApplicationMasterResponse {
             resource_types: self.types_with(&ours.maximum_allocation),
             maximum_capability: (&ours.maximum_allocation).into(),
+            client_to_am_token_master_key,
             application_acls: acl_entries(&ours.view_acl, &ours.modify_acl),
             containers_from_previous_attempts: ours.inherited.into_iter().map(container).collect(),
             queue: ours.queue,

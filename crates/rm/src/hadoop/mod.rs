@@ -1,6 +1,7 @@
 //! The endpoint for Hadoop's clients. One port serves all of their protocols.
 
 mod absent;
+mod access;
 mod admin;
 mod applications;
 mod cluster;
@@ -12,10 +13,13 @@ mod reports;
 use std::sync::atomic::AtomicBool;
 
 use parking_lot::Mutex;
+use triply_auth::Principal;
+use triply_auth::kerberos::Kerberos;
 use triply_hadoop::ipc::{Call, Credential, Exception, Handler, Peer, protocol};
 use triply_model::{CallError, ErrorKind};
 use triply_proto::v1::{Caller, RequestStamp};
 
+pub(crate) use self::access::refusal;
 use crate::Service;
 
 type Answer<T> = Result<T, Exception>;
@@ -35,14 +39,29 @@ pub struct Connection {
 impl Handler for Endpoint {
     type Caller = Connection;
 
+    fn kerberos(&self) -> Option<&Kerberos> {
+        self.service.kerberos()
+    }
+
     async fn password(&self, identifier: &[u8]) -> Answer<Vec<u8>> {
         self.service.master_password(identifier).await.map_err(exception)
     }
 
     async fn admit(&self, credential: Credential, peer: Peer) -> Answer<Connection> {
         let caller = match credential {
-            Credential::Simple { user } => self.service.simple_caller(&user, peer.ip()),
+            // With no rule about proxies at all, a proxy simply claims the user's name.
+            Credential::Simple { user, real_user: Some(proxy) } if self.service.knows_proxies() => {
+                self.service.simple_caller(&proxy, peer.ip()).map_err(exception)?;
+                let proxy = Principal::claimed(&proxy, peer.ip()).map_err(exception)?;
+                let user = self.service.impersonate(&proxy, &user, peer.ip());
+                Ok(Caller::clone(&*user.await.map_err(refusal)?))
+            }
+            Credential::Simple { user, .. } => self.service.simple_caller(&user, peer.ip()),
             Credential::Token { identifier } => self.service.master_caller(&identifier),
+            Credential::Kerberos { client, proxy_for } => {
+                let user = self.service.kerberos_user(&client, proxy_for.as_deref(), peer.ip());
+                Ok(Caller::clone(&*user.await.map_err(refusal)?))
+            }
         };
         Ok(Connection { caller: Mutex::new(caller.map_err(exception)?), registered: false.into() })
     }
@@ -50,6 +69,10 @@ impl Handler for Endpoint {
     async fn call(&self, connection: &Connection, call: Call) -> Answer<Vec<u8>> {
         let service = &self.service;
         let caller = Caller { stamp: stamp_of(&call), ..connection.caller.lock().clone() };
+        if let Some(protocol) = access::service_of(&call.protocol) {
+            let who = (caller.name.as_str(), caller.role());
+            service.admit_to(protocol, who, call.peer).await.map_err(refusal)?;
+        }
         let session = Session { service, http: &service.addresses().http, caller, connection };
         match call.protocol.as_str() {
             protocol::CLIENT => session.serve_client(&call).await,

@@ -58,6 +58,7 @@ pub fn application(ours: v1::ApplicationReport, http: &str) -> yarn::Application
         progress: ours.progress,
         application_type: ours.kind,
         am_rm_token: None,
+        client_to_am_token: None,
         application_tags: ours.tags,
         log_aggregation_status: Some(log_aggregation.into()),
         unmanaged_application: ours.unmanaged,

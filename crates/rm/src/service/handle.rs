@@ -6,6 +6,9 @@ use std::time::Duration;
 
 use futures::{Stream, StreamExt};
 use tokio_stream::wrappers::WatchStream;
+use triply_auth::Groups;
+use triply_auth::kerberos::Kerberos;
+use triply_auth::rules::RulesCache;
 use triply_consensus::v1::Members;
 use triply_consensus::{Replica, Role};
 use triply_hadoop::trust::TrustedHosts;
@@ -14,7 +17,6 @@ use triply_proto::v1::{Caller, ReplicaAddresses};
 use triply_scheduler::Scheduler;
 use triply_state::Cluster;
 
-use super::groups::Groups;
 use super::host::RaftHost;
 use super::machine::Machine;
 use super::proposer::Proposer;
@@ -34,6 +36,8 @@ pub struct Parts {
     pub(super) addresses: ReplicaAddresses,
     pub(super) trusted: TrustedHosts,
     pub(super) groups: Groups,
+    pub(super) kerberos: Option<Kerberos>,
+    pub(super) rules: RulesCache,
     pub(super) files: SiteFiles,
     pub(super) locator: Locator,
     pub(super) replica: Replica<Machine>,

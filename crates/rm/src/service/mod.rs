@@ -1,6 +1,7 @@
 //! The one service behind every endpoint: authorise, forward, propose, answer.
 
 mod access;
+mod access_rules;
 mod audit;
 mod backlog;
 mod call;
@@ -8,7 +9,6 @@ mod callers;
 mod calls;
 mod clock;
 mod errors;
-mod groups;
 mod handle;
 mod handover;
 mod host;

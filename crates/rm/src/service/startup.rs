@@ -9,6 +9,9 @@ use tokio::runtime;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
+use triply_auth::Groups;
+use triply_auth::kerberos::Kerberos;
+use triply_auth::rules::RulesCache;
 use triply_consensus::{Fatal, Options, Replica, Role};
 use triply_hadoop::trust::TrustedHosts;
 use triply_leader::{Calls, InitialConfig, Planner, Publisher, Tasks};
@@ -16,7 +19,6 @@ use triply_net::tls::Tls;
 use triply_proto::v1::ReplicaAddresses;
 
 use super::audit::AuditLog;
-use super::groups::Groups;
 use super::handle::{Parts, REPORTS_IN_FLIGHT, Service};
 use super::host::RaftHost;
 use super::machine::Machine;
@@ -36,6 +38,7 @@ pub(crate) struct Setup {
     pub tls: Tls,
     pub trusted: TrustedHosts,
     pub groups: BTreeMap<String, Vec<String>>,
+    pub kerberos: Option<Kerberos>,
     pub files: SiteFiles,
     pub locator: Locator,
 }
@@ -53,6 +56,7 @@ impl Service {
         let machine = Machine { publisher, audit_log: AuditLog::open(&raft.data_dir) };
         let replica = Replica::open(raft, machine).await?;
         let (proposer, batching) = Proposer::new(replica.clone(), subscriptions.views.clone());
+        let views = subscriptions.views.clone();
         let host = RaftHost { replica: replica.clone(), proposer: proposer.clone() };
         let (calls, Tasks { planner, monitor, notifier }) = Calls::new(host.clone(), subscriptions);
         let service = Self(Arc::new(Parts {
@@ -60,7 +64,9 @@ impl Service {
             trusted: setup.trusted,
             files: setup.files,
             locator: setup.locator,
-            groups: Groups::new(setup.groups),
+            groups: Groups::new(setup.groups, move || views.latest().settings_revision()),
+            rules: RulesCache::new(setup.kerberos.as_ref().map_or("", Kerberos::default_realm)),
+            kerberos: setup.kerberos,
             router: Router::new(setup.tls),
             replica,
             proposer,

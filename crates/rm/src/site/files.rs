@@ -28,6 +28,7 @@ pub(crate) struct SiteFiles {
     /// For excluded hosts to which neither the file nor the call gives one.
     pub drain_timeout: Duration,
     pub node_resources: Option<PathBuf>,
+    pub refresh_from: Option<PathBuf>,
 }
 
 impl SiteFiles {

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use triply_auth::kerberos::Protection;
 use triply_hadoop::credentials::Credentials;
 use triply_hadoop::ipc::{Client, ConnectionError, Login, protocol};
 use triply_hadoop::proto::yarn;
@@ -21,8 +22,12 @@ const MAX_TRIES: u32 = 10;
 /// The node has had this container before, and its heartbeat will say what became of it.
 const REPEAT_REFUSALS: [&str; 2] = ["Attempt to relaunch", "already is running"];
 
-#[derive(Clone, Default)]
-pub struct Launcher(Arc<Mutex<BTreeMap<NodeId, BTreeMap<ContainerId, Progress>>>>);
+#[derive(Clone)]
+pub struct Launcher {
+    nodes: Arc<Mutex<BTreeMap<NodeId, BTreeMap<ContainerId, Progress>>>>,
+    /// A launch carries the job's credentials, so it takes no less than the cluster's own ports do.
+    protection: Arc<[Protection]>,
+}
 
 #[derive(Default)]
 struct Progress {
@@ -40,9 +45,13 @@ enum Setback {
 }
 
 impl Launcher {
+    pub fn new(protection: &[Protection]) -> Self {
+        Self { nodes: Arc::default(), protection: protection.into() }
+    }
+
     /// Begins those that are not under way, and forgets any that are no longer ordered.
     pub fn carry_out(&self, node: &NodeId, orders: Vec<LaunchOrder>, keys: &[MasterKey]) {
-        let mut nodes = self.0.lock();
+        let mut nodes = self.nodes.lock();
         let mut earlier = nodes.remove(node).unwrap_or_default();
         for order in orders {
             let Ok((claims, key_id)) = ContainerClaims::read(&order.container_token.identifier)
@@ -61,7 +70,7 @@ impl Launcher {
 
     /// Reports the masters that cannot start as finished, which ends their attempts.
     pub fn add_failures(&self, report: &mut HeartbeatRequest) {
-        let nodes = self.0.lock();
+        let nodes = self.nodes.lock();
         for (&id, progress) in nodes.get(&report.node).into_iter().flatten() {
             let is_reported =
                 report.running.contains(&id) || report.finished.iter().any(|each| each.id == id);
@@ -74,8 +83,8 @@ impl Launcher {
     }
 
     async fn try_once(self, claims: ContainerClaims, key: MasterKey, order: LaunchOrder) {
-        let outcome = start(&claims, &key, order).await;
-        let mut nodes = self.0.lock();
+        let outcome = start(&claims, &key, order, &self.protection).await;
+        let mut nodes = self.nodes.lock();
         let Some(progress) = nodes.get_mut(&claims.node).and_then(|node| node.get_mut(&claims.id))
         else {
             return;
@@ -94,12 +103,14 @@ async fn start(
     claims: &ContainerClaims,
     key: &MasterKey,
     order: LaunchOrder,
+    protection: &[Protection],
 ) -> Result<(), Setback> {
     let request = yarn::StartContainersRequest { start_container_request: vec![request(order)?] };
     let ContainerClaims { id, node, user, .. } = claims.clone();
     let token = NodeClaims { attempt: id.attempt, node, user }.sign(key);
     let login = Login::Token { identifier: &token.identifier, password: &token.password };
-    let mut client = Client::connect(claims.node.to_string(), protocol::CONTAINERS, login).await?;
+    let address = claims.node.to_string();
+    let mut client = Client::connect_with(address, protocol::CONTAINERS, login, protection).await?;
     let answer: yarn::StartContainersResponse = client.call("startContainers", &request).await?;
     let mut refusals = answer.failed_requests.into_iter().map(|failed| failed.exception.message);
     match refusals.find(|refusal| !REPEAT_REFUSALS.iter().any(|repeat| refusal.contains(repeat))) {

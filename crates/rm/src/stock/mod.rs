@@ -1,11 +1,15 @@
 //! The endpoint for Hadoop's own NodeManagers. Each of their calls becomes a `Heartbeat`.
 
+mod kerberos;
 mod launcher;
 mod report;
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
 use parking_lot::Mutex;
+use triply_auth::kerberos::{Kerberos, Protection};
+use triply_auth::rules;
 use triply_hadoop::ipc::{Call, Credential, Exception, Handler, Peer, protocol};
 use triply_hadoop::proto::yarn::{self, NodeAction};
 use triply_hadoop::records::{each, long};
@@ -16,7 +20,7 @@ use triply_proto::v1::{
 
 use self::launcher::Launcher;
 use crate::Service;
-use crate::hadoop::exception;
+use crate::hadoop::{exception, refusal};
 
 /// They have no certificates, so they share one name, and cannot speak for a node that has one.
 const OWNER: &str = "a stock NodeManager";
@@ -34,60 +38,112 @@ pub struct Endpoint {
     leftovers: Mutex<BTreeMap<NodeId, Vec<ApplicationId>>>,
 }
 
+pub struct Connection {
+    caller: Caller,
+    /// The account that the NodeManager runs as.
+    account: String,
+    /// The host in its principal, if that has one.
+    host: Option<String>,
+}
+
 impl Handler for Endpoint {
-    type Caller = Caller;
+    type Caller = Connection;
+
+    fn kerberos(&self) -> Option<&Kerberos> {
+        self.service.kerberos()
+    }
 
     async fn password(&self, _: &[u8]) -> Answer<Vec<u8>> {
         Err(no_tokens())
     }
 
-    async fn admit(&self, credential: Credential, peer: Peer) -> Answer<Caller> {
-        let Credential::Simple { user } = credential else { return Err(no_tokens()) };
-        let trusted = self.service.simple_caller(&user, peer.ip()).map_err(exception)?;
-        Ok(Caller { name: OWNER.into(), role: Role::Node.into(), ..trusted })
+    async fn admit(&self, credential: Credential, peer: Peer) -> Answer<Connection> {
+        let (user, host) = match (credential, self.kerberos()) {
+            (Credential::Simple { user, .. }, None) => {
+                (self.service.simple_caller(&user, peer.ip()).map_err(exception)?, None)
+            }
+            (Credential::Kerberos { client, .. }, Some(own)) => {
+                let host = kerberos::host_of(own, client.principal(), peer.ip()).await;
+                let host = host.map_err(refusal)?;
+                let user = self.service.kerberos_user(&client, None, peer.ip()).await;
+                (Caller::clone(&*user.map_err(refusal)?), host)
+            }
+            _ => return Err(no_tokens()),
+        };
+        let account = user.name.clone();
+        let caller = Caller { name: OWNER.into(), role: Role::Node.into(), ..user };
+        Ok(Connection { caller, account, host })
     }
 
-    async fn call(&self, caller: &Caller, call: Call) -> Answer<Vec<u8>> {
+    async fn call(&self, connection: &Connection, call: Call) -> Answer<Vec<u8>> {
+        let account = (connection.account.as_str(), Role::User);
+        self.service
+            .admit_to(rules::Service::Tracker, account, call.peer)
+            .await
+            .map_err(refusal)?;
+        let origin = Origin { connection, peer: call.peer };
         match (call.protocol.as_str(), call.method.as_str()) {
             (protocol::TRACKER, "registerNodeManager") => {
-                call.answer(|request| self.register(caller, call.id, request)).await
+                call.answer(|request| self.register(origin, call.id, request)).await
             }
             (protocol::TRACKER, "nodeHeartbeat") => {
-                call.answer(|request| self.heartbeat(caller, call.id, request)).await
+                call.answer(|request| self.heartbeat(origin, call.id, request)).await
             }
             (protocol::TRACKER, "unRegisterNodeManager") => {
-                call.answer(|request| self.unregister(caller, call.id, request)).await
+                call.answer(|request| self.unregister(origin, call.id, request)).await
             }
             _ => Err(call.unsupported()),
         }
     }
 }
 
+/// Where one call comes from.
+#[derive(Clone, Copy)]
+struct Origin<'a> {
+    connection: &'a Connection,
+    peer: IpAddr,
+}
+
 impl Endpoint {
     pub fn new(service: Service, log_archive: Option<String>) -> Self {
-        Self { service, log_archive, launcher: Launcher::default(), leftovers: Mutex::default() }
+        let protection = service.kerberos().map_or(&Protection::ALL[..], Kerberos::protection);
+        let launcher = Launcher::new(protection);
+        Self { service, log_archive, launcher, leftovers: Mutex::default() }
+    }
+
+    /// A node whose principal names a host may speak only for that host, under any of its names.
+    async fn report(
+        &self,
+        Origin { connection, peer }: Origin<'_>,
+        request: HeartbeatRequest,
+    ) -> Result<HeartbeatResponse, CallError> {
+        let claimed = &request.node.host;
+        if connection.host.as_ref().is_some_and(|own| !own.eq_ignore_ascii_case(claimed)) {
+            kerberos::require_at(claimed, peer).await?;
+        }
+        self.service.call(&connection.caller, request).await
     }
 
     async fn register(
         &self,
-        caller: &Caller,
+        origin: Origin<'_>,
         sequence: u32,
         request: yarn::RegisterNodeManagerRequest,
     ) -> Answer<yarn::RegisterNodeManagerResponse> {
         let request =
             HeartbeatRequest { sequence, ..report::registration(request, &self.log_archive) };
         let node = request.node.clone();
-        let answer = match self.service.call(caller, request).await.map_err(exception) {
-            Err(refusal) if refusal.class != Exception::STANDBY => {
+        let answer = match self.report(origin, request).await.map_err(exception) {
+            Err(refused) if refused.class != Exception::STANDBY => {
                 return Ok(yarn::RegisterNodeManagerResponse {
                     node_action: NodeAction::Shutdown.into(),
-                    diagnostics_message: refusal.message,
+                    diagnostics_message: refused.message,
                     ..Default::default()
                 });
             }
             answer => answer?,
         };
-        if self.dismiss_if_excluded(caller, &node, sequence).await? {
+        if self.dismiss_if_excluded(origin, &node, sequence).await? {
             return Ok(yarn::RegisterNodeManagerResponse {
                 node_action: NodeAction::Shutdown.into(),
                 diagnostics_message: excluded(&node),
@@ -108,7 +164,7 @@ impl Endpoint {
 
     async fn heartbeat(
         &self,
-        caller: &Caller,
+        origin: Origin<'_>,
         sequence: u32,
         request: yarn::NodeHeartbeatRequest,
     ) -> Answer<yarn::NodeHeartbeatResponse> {
@@ -124,7 +180,7 @@ impl Endpoint {
         self.launcher.add_failures(&mut request);
 
         let news = (request.finished.len(), request.log_uploads.len());
-        let answer = self.service.call(caller, request).await.map_err(exception)?;
+        let answer = self.report(origin, request).await.map_err(exception)?;
         if answer.register_above.is_some() {
             return Ok(yarn::NodeHeartbeatResponse {
                 node_action: NodeAction::Resync.into(),
@@ -140,7 +196,7 @@ impl Endpoint {
         self.leftovers.lock().remove(&node);
         // It is told of the applications that are over first, so that it uploads their logs.
         if answer.finished_applications.is_empty()
-            && self.dismiss_if_excluded(caller, &node, sequence).await?
+            && self.dismiss_if_excluded(origin, &node, sequence).await?
         {
             return Ok(yarn::NodeHeartbeatResponse {
                 node_action: NodeAction::Shutdown.into(),
@@ -155,7 +211,7 @@ impl Endpoint {
     /// a NodeManager that is told to shut down does not unregister.
     async fn dismiss_if_excluded(
         &self,
-        caller: &Caller,
+        origin: Origin<'_>,
         node: &NodeId,
         sequence: u32,
     ) -> Answer<bool> {
@@ -177,7 +233,7 @@ impl Endpoint {
             return Ok(false);
         }
         let last = yarn::UnRegisterNodeManagerRequest { node_id: node.clone().into() };
-        self.unregister(caller, sequence.wrapping_add(1), last).await?;
+        self.unregister(origin, sequence.wrapping_add(1), last).await?;
         Ok(true)
     }
 
@@ -204,13 +260,13 @@ impl Endpoint {
 
     async fn unregister(
         &self,
-        caller: &Caller,
+        origin: Origin<'_>,
         sequence: u32,
         request: yarn::UnRegisterNodeManagerRequest,
     ) -> Answer<()> {
         let node = request.node_id.into();
         let request = HeartbeatRequest { node, sequence, leaving: true, ..Default::default() };
-        self.service.call(caller, request).await.map(drop).map_err(exception)
+        self.report(origin, request).await.map(drop).map_err(exception)
     }
 }
 

@@ -16,7 +16,7 @@ impl Step<'_> {
     pub(super) fn apply_settings(&mut self, request: ApplySettings) -> Result<Answer, Rejection> {
         let (settings, actual) = (self.completed(request.settings), self.cluster.settings_revision);
         // Checked first, so that the repeat of a change that was made succeeds.
-        if *self.cluster.settings == settings {
+        if *self.cluster.settings == settings && !request.even_if_same {
             return Ok(Answer::SettingsRevision(actual));
         }
         if request.expected_revision.is_some_and(|expected| expected != actual) {

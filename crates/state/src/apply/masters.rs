@@ -187,12 +187,15 @@ impl Step<'_> {
             AttemptState::Running => return Err(Rejection::AlreadyRegistered(attempt.application)),
             _ => return Err(Rejection::AttemptOver(attempt)),
         }
+        let keeps_key = request.stock && self.cluster.is_at_level(2);
+        let key = keeps_key.then(|| self.cluster.keys().signing().clone().into());
         if let Some(Application { attempt, session: Some(session), .. }) =
             self.edit(attempt.application)
         {
             attempt.state = AttemptState::Running;
             attempt.endpoint = Some(request.endpoint);
             session.stock = request.stock;
+            session.registered_key = key;
         }
         Ok(())
     }

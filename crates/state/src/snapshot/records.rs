@@ -280,6 +280,7 @@ impl From<&Session> for StoredSession {
             sequence: session.sequence,
             last_serial: session.last_serial,
             stock: session.stock,
+            registered_key: session.registered_key.as_deref().cloned(),
         }
     }
 }
@@ -310,6 +311,7 @@ impl TryFrom<StoredSession> for Session {
             sequence: session.sequence,
             last_serial: session.last_serial,
             stock: session.stock,
+            registered_key: session.registered_key.map(Into::into),
         })
     }
 }

@@ -28,7 +28,11 @@ fn rivals(world: &mut World) -> Vec<[Kind; 2]> {
     };
     let attempts = |max_attempts| {
         let settings = Settings { max_attempts, ..settings() };
-        Kind::ApplySettings(ApplySettings { settings, expected_revision: None })
+        Kind::ApplySettings(ApplySettings {
+            settings,
+            expected_revision: None,
+            even_if_same: false,
+        })
     };
     let exclude = |host: &str| {
         let lists = StoredHostLists { excluded: vec![host.into()], included: Vec::new() };
@@ -92,7 +96,11 @@ fn an_earlier_try_by_one_client_yields_to_its_later_one() {
 fn settings_change_by_revision() {
     let apply = |max_attempts, expected| {
         let settings = Settings { max_attempts, ..settings() };
-        Kind::ApplySettings(ApplySettings { settings, expected_revision: Some(expected) })
+        Kind::ApplySettings(ApplySettings {
+            settings,
+            expected_revision: Some(expected),
+            even_if_same: false,
+        })
     };
     let refusal = World::at_level(1).apply(apply(7, 0));
     assert!(matches!(refusal, Err(Rejection::NeedsLevel { needed: 2, actual: 1, .. })));

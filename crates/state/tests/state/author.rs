@@ -272,7 +272,11 @@ impl Author<'_> {
         match self.rng.random_range(0..10) {
             0 => {
                 let expected_revision = self.rarely().then_some(1);
-                Kind::ApplySettings(ApplySettings { settings: self.settings(), expected_revision })
+                Kind::ApplySettings(ApplySettings {
+                    settings: self.settings(),
+                    expected_revision,
+                    even_if_same: false,
+                })
             }
             1 => {
                 let excluded =

@@ -83,7 +83,8 @@ impl Args {
             hadoop: site::address(host, ports.hadoop_port),
             http: site::address(host, ports.http_port),
         });
-        let site = Site::open(&layout.dir, replicas.collect())?;
+        let mut site = Site::open(&layout.dir, replicas.collect())?;
+        imported.replica.iter().for_each(|replica| site.secure_like(replica));
         let admin = layout.dir.join(ADMIN);
         site.write_admin(&admin, &self.admin.clone().unwrap_or_else(site::current_user))?;
         site.write_hadoop_conf(&admin)?;

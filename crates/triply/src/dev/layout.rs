@@ -49,9 +49,8 @@ pub fn write(dir: &Path, options: &Options, ports: &mut Ports) -> anyhow::Result
         hadoop: address(id, "hadoop_port"),
         http: address(id, "http_port"),
     });
-    let site = Site::open(dir, replicas.collect())?;
+    let mut site = Site::open(dir, replicas.collect())?;
     site.write_admin(dir, &site::current_user())?;
-    site.write_hadoop_conf(dir)?;
 
     let mut planned = Vec::new();
     for (id, role) in daemons {
@@ -60,12 +59,17 @@ pub fn write(dir: &Path, options: &Options, ports: &mut Ports) -> anyhow::Result
             site.write_daemon(&dir.join(&id), &Identity::new(&id, role), HOST, settings)?;
         // Loading it shows a mistaken `--set` before anything runs.
         let data_dir = match role {
-            Role::Replica => triply_rm::Config::load(&config)?.data_dir,
+            Role::Replica => {
+                let replica = triply_rm::Config::load(&config)?;
+                site.secure_like(&replica);
+                replica.data_dir
+            }
             _ => triply_nm::Config::load(&config)?.data_dir,
         };
         let (api, http) = (address(&id, "api_port"), address(&id, "http_port"));
         planned.push(Planned { id, role, config, data_dir, api, http });
     }
+    site.write_hadoop_conf(dir)?;
     ports.save()?;
     Ok(planned)
 }

@@ -15,6 +15,7 @@ use crate::site;
 #[derive(Default)]
 pub struct Imported {
     pub replica_ports: Listen,
+    pub replica: Option<triply_rm::Config>,
     rm: Table,
     nm: Table,
     queues: Option<String>,
@@ -26,10 +27,11 @@ impl Imported {
         let replica = triply_rm::Config::load(&rm)?;
         triply_nm::Config::load(&nm)?;
         Ok(Self {
-            replica_ports: replica.listen,
+            replica_ports: replica.listen.clone(),
             rm: triply_config::load(rm)?,
             nm: triply_config::load(nm)?,
-            queues: replica.initial_queues.map(triply_config::read_text).transpose()?,
+            queues: replica.initial_queues.as_ref().map(triply_config::read_text).transpose()?,
+            replica: Some(replica),
         })
     }
 

@@ -106,7 +106,7 @@ fn a_wrong_value_is_pointed_out_and_kerberos_is_named() {
     let core_site = document([("hadoop.security.authentication", "Kerberos")]);
     fs::write(dir.path().join("core-site.xml"), core_site).unwrap();
     let imported = import_one("yarn.acl.enable", "true");
-    assert!(imported.stderr.contains("Kerberos, which Triply does not support"), "{imported}");
+    assert!(imported.stderr.contains("correct `kerberos.principal` in rm.toml"), "{imported}");
 }
 
 /// Imports a folder of these files, and returns the report and where the result is.
@@ -134,7 +134,7 @@ fn every_key_of_every_file_is_accounted_for() {
         (CORE, "net.topology.table.file.name", "/etc/hadoop/racks", "unneeded"),
         (CORE, "hadoop.security.group.mapping", "a.b.LdapGroupsMapping", "unsupported"),
         (CORE, "hadoop.rpc.protection", "privacy", "unsupported"),
-        (CORE, "hadoop.proxyuser.hive.hosts", "gateway", "unsupported"),
+        (CORE, "hadoop.proxyuser.hive.hosts", "gateway", "used"),
         (CORE, "io.file.buffer.size", "65536", "unneeded"),
         ("hdfs-site.xml", "dfs.replication", "3", "unneeded"),
         ("mapred-site.xml", "mapreduce.shuffle.ssl.enabled", "true", "unsupported"),

@@ -13,6 +13,7 @@ mod dev;
 mod failover;
 mod import;
 mod jobs;
+mod kerberos;
 mod lifecycle;
 mod lists;
 mod masters;

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::task::spawn_blocking;
+use triply_auth::rules::Rules;
 use triply_model::CallError;
 use triply_proto::store::command::Kind;
 use triply_proto::store::{
@@ -71,7 +72,9 @@ impl Call for ApplySettingsRequest {
     ) -> Result<ApplySettingsResponse, CallError> {
         service.calls.read_or_refuse(|view| view.require_level(2, "changing the settings")).await?;
         let Self { settings, expected_revision } = self.clone();
-        let command = ApplySettings { settings: settings.into(), expected_revision };
+        settings.access_rules.iter().try_for_each(Rules::check).map_err(CallError::invalid)?;
+        let command =
+            ApplySettings { settings: settings.into(), expected_revision, even_if_same: false };
         match service.proposer.propose(caller, Kind::ApplySettings(command)).await? {
             Answer::SettingsRevision(revision) => Ok(ApplySettingsResponse { revision }),
             _ => Err(CallError::internal("the state gave no revision")),
@@ -223,7 +226,7 @@ async fn resolve_nodes(service: &Service) -> (Vec<ResolvedNode>, Vec<String>) {
     (resolved, unresolved.into_iter().collect())
 }
 
-async fn read<T: Send + 'static, E: ToString + 'static>(
+pub(super) async fn read<T: Send + 'static, E: ToString + 'static>(
     service: &Service,
     read: impl FnOnce() -> Result<T, E> + Send + 'static,
 ) -> Result<T, CallError> {
@@ -237,7 +240,7 @@ async fn read<T: Send + 'static, E: ToString + 'static>(
     })
 }
 
-fn no_file(service: &Service, remedy: &str) -> CallError {
+pub(super) fn no_file(service: &Service, remedy: &str) -> CallError {
     let leader = &service.addresses.name;
     CallError::not_possible_now(format!("the leader, {leader}, has no file to read: set {remedy}"))
 }

@@ -1,5 +1,6 @@
 //! Each call of the API.
 
+mod access_rules;
 mod administration;
 mod applications;
 mod cluster;

@@ -8,7 +8,8 @@ use futures::future::try_join_all;
 use serde_json::json;
 use triply_client::rpc::RpcClient;
 use triply_hadoop::client_conf::{self, Replica};
-use triply_proto::v1::{GetClusterRequest, ReplicaAddresses};
+use triply_hadoop::client_security::ClientSecurity;
+use triply_proto::v1::{GetClusterRequest, GetSettingsRequest, ReplicaAddresses};
 
 use crate::{Global, site};
 
@@ -26,12 +27,23 @@ impl Args {
     pub async fn run(self, global: &Global) -> anyhow::Result<()> {
         let cluster = global.connect()?;
         let addresses = cluster.call(GetClusterRequest { stale: false }).await?.replicas;
-        let mut replicas =
+        let mut described =
             try_join_all(addresses.iter().map(|address| describe(&cluster, address))).await?;
-        replicas.sort_by(|a, b| a.name.cmp(&b.name));
+        described.sort_by(|a, b| a.name.cmp(&b.name));
+        let kerberos: Vec<_> = described.iter().filter_map(|each| each.kerberos.clone()).collect();
+        let rules = match kerberos.is_empty() {
+            true => None,
+            false => cluster.call(GetSettingsRequest {}).await?.settings.access_rules,
+        };
+        let security = ClientSecurity::of(&kerberos, rules.unwrap_or_default().auth_to_local);
+        let replicas: Vec<_> = described
+            .into_iter()
+            .map(|ReplicaAddresses { name, hadoop, http, .. }| Replica { name, ipc: hadoop, http })
+            .collect();
 
         let dir = std::path::absolute(self.dir)?;
         client_conf::write(&dir, &replicas)
+            .and_then(|()| security.iter().try_for_each(|security| security.add_to(&dir)))
             .with_context(|| format!("cannot write {}", dir.display()))?;
         let names: Vec<_> = replicas.iter().map(|replica| &replica.name).collect();
         let written = json!({ "dir": dir, "replicas": names });
@@ -40,12 +52,11 @@ impl Args {
 }
 
 /// Only a replica itself knows its Hadoop and HTTP addresses.
-async fn describe(cluster: &RpcClient, address: &str) -> anyhow::Result<Replica> {
+async fn describe(cluster: &RpcClient, address: &str) -> anyhow::Result<ReplicaAddresses> {
     let replica =
         RpcClient::new(&[address.to_owned()], cluster.tls().clone())?.with_timeout(CALL_TIMEOUT);
     let answer = replica.call(GetClusterRequest { stale: true }).await.with_context(|| {
         format!("Hadoop's clients keep a fixed list of replicas, so start {address} or remove it from the cluster first")
     })?;
-    let ReplicaAddresses { name, hadoop, http } = answer.answered_by;
-    Ok(Replica { name, ipc: hadoop, http })
+    Ok(answer.answered_by)
 }

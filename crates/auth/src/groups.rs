@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, HashMap};
 use std::ffi::CString;
 use std::io;
 use std::time::{Duration, Instant};
-use triply_model::CallError;
 
 use nix::errno::Errno;
 use nix::unistd::{Group, User, getgrouplist};
 use parking_lot::Mutex;
+use triply_model::CallError;
 
 /// As in Hadoop. The system's answer may come from a directory server.
 const FRESH_FOR: Duration = Duration::from_secs(300);
@@ -16,36 +16,45 @@ const FRESH_FOR: Duration = Duration::from_secs(300);
 const UNKNOWN_USER_FRESH_FOR: Duration = Duration::from_secs(5);
 const CACHED_USERS: usize = 10_000;
 
-pub(super) struct Groups {
+pub struct Groups {
     configured: BTreeMap<String, Vec<String>>,
     cached: Mutex<HashMap<String, Cached>>,
+    revision: Box<dyn Fn() -> u64 + Send + Sync>,
 }
 
 struct Cached {
     groups: Vec<String>,
     fresh_until: Instant,
+    revision: u64,
 }
 
 impl Groups {
-    pub fn new(configured: BTreeMap<String, Vec<String>>) -> Self {
-        Self { configured, cached: Mutex::default() }
+    /// `revision` gives that of the cluster's settings. What was looked up under another is stale,
+    /// which is how one refresh reaches every daemon.
+    pub fn new(
+        configured: BTreeMap<String, Vec<String>>,
+        revision: impl Fn() -> u64 + Send + Sync + 'static,
+    ) -> Self {
+        Self { configured, cached: Mutex::default(), revision: Box::new(revision) }
     }
 
     pub async fn of(&self, user: &str) -> Result<Vec<String>, CallError> {
         if let Some(groups) = self.configured.get(user) {
             return Ok(groups.clone());
         }
-        if let Some(groups) = self.fresh(user, Instant::now()) {
+        let revision = (self.revision)();
+        if let Some(groups) = self.fresh(user, revision, Instant::now()) {
             return Ok(groups);
         }
         let name = user.to_owned();
         let found = tokio::task::spawn_blocking(move || look_up(&name)).await;
-        self.record(user, found.unwrap_or_else(|cause| Err(cause.into())), Instant::now())
+        self.record(user, found.unwrap_or_else(|cause| Err(cause.into())), revision, Instant::now())
     }
 
-    fn fresh(&self, user: &str, now: Instant) -> Option<Vec<String>> {
+    fn fresh(&self, user: &str, revision: u64, now: Instant) -> Option<Vec<String>> {
         let cached = self.cached.lock();
-        cached.get(user).filter(|each| now < each.fresh_until).map(|each| each.groups.clone())
+        let is_fresh = |each: &&Cached| now < each.fresh_until && each.revision == revision;
+        cached.get(user).filter(is_fresh).map(|each| each.groups.clone())
     }
 
     /// A failure is never cached. The last groups that were found, if any, stand in meanwhile.
@@ -53,6 +62,7 @@ impl Groups {
         &self,
         user: &str,
         found: io::Result<Vec<String>>,
+        revision: u64,
         now: Instant,
     ) -> Result<Vec<String>, CallError> {
         let mut cached = self.cached.lock();
@@ -69,7 +79,7 @@ impl Groups {
             cached.clear();
         }
         let fresh_until = now + if groups.is_empty() { UNKNOWN_USER_FRESH_FOR } else { FRESH_FOR };
-        cached.insert(user.to_owned(), Cached { groups: groups.clone(), fresh_until });
+        cached.insert(user.to_owned(), Cached { groups: groups.clone(), fresh_until, revision });
         Ok(groups)
     }
 }
@@ -100,16 +110,17 @@ mod tests {
 
     #[test]
     fn a_failed_lookup_is_not_taken_for_having_no_groups() {
-        let (groups, now) = (Groups::new(BTreeMap::new()), Instant::now());
+        let (groups, now) = (Groups::new(BTreeMap::new(), || 1), Instant::now());
         let (staff, outage) = (vec!["staff".to_owned()], || Err(Errno::EIO.into()));
-        assert!(groups.record("ada", outage(), now).is_err());
-        assert_eq!(groups.fresh("ada", now), None);
+        assert!(groups.record("ada", outage(), 1, now).is_err());
+        assert_eq!(groups.fresh("ada", 1, now), None);
 
-        groups.record("ada", Ok(staff.clone()), now).unwrap();
-        assert_eq!(groups.fresh("ada", now), Some(staff.clone()));
+        groups.record("ada", Ok(staff.clone()), 1, now).unwrap();
+        assert_eq!(groups.fresh("ada", 1, now), Some(staff.clone()));
+        assert_eq!(groups.fresh("ada", 2, now), None, "the settings have changed");
         let later = now + FRESH_FOR;
-        assert_eq!(groups.record("ada", outage(), later).unwrap(), staff);
-        assert_eq!(groups.fresh("ada", later), None, "the next call should look again");
+        assert_eq!(groups.record("ada", outage(), 1, later).unwrap(), staff);
+        assert_eq!(groups.fresh("ada", 1, later), None, "the next call should look again");
     }
 
     #[test]

@@ -1,0 +1,211 @@
+//! Applying the rules to a caller.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use triply_model::CallError;
+use triply_proto::v1::{AccessRules, Audience, AuthMethod, Role};
+
+use super::hosts::Hosts;
+use super::names::NameRules;
+use crate::kerberos::Authenticated;
+use crate::{Groups, Principal};
+
+/// A protocol that `hadoop-policy.xml` can restrict.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Service {
+    Client,
+    Master,
+    Administration,
+    Tracker,
+    Containers,
+    HighAvailability,
+}
+
+impl Service {
+    pub const ALL: [Self; 6] = [
+        Self::Client,
+        Self::Master,
+        Self::Administration,
+        Self::Tracker,
+        Self::Containers,
+        Self::HighAvailability,
+    ];
+
+    /// The middle of Hadoop's key `security.….protocol.acl`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Client => "applicationclient",
+            Self::Master => "applicationmaster",
+            Self::Administration => "resourcemanager-administration",
+            Self::Tracker => "resourcetracker",
+            Self::Containers => "containermanagement",
+            Self::HighAvailability => "ha.service",
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Rules {
+    names: NameRules,
+    proxies: BTreeMap<String, Listed>,
+    services: BTreeMap<String, ServiceAcl>,
+}
+
+#[derive(Debug)]
+struct ServiceAcl {
+    allowed: Listed,
+    blocked: Listed,
+}
+
+#[derive(Debug)]
+struct Listed {
+    users: Vec<String>,
+    groups: Vec<String>,
+    hosts: Hosts,
+}
+
+impl Rules {
+    /// Names the first fault, by its key in `[cluster]`. This looks nothing up.
+    pub fn check(source: &AccessRules) -> Result<(), String> {
+        name_rules(source, "")?;
+        for (name, proxy) in &source.proxy_users {
+            let key = format!("`cluster.proxy_users.{name}`");
+            Hosts::check(&proxy.hosts).map_err(|problem| format!("{key}: {problem}"))?;
+        }
+        for (name, acl) in &source.service_acls {
+            let (key, known) =
+                (format!("`cluster.service_acls.{name}`"), Service::ALL.map(Service::name));
+            if !known.contains(&name.as_str()) {
+                return Err(format!("{key} is no protocol; use one of {}", known.join(", ")));
+            }
+            let hosts = Hosts::check(&acl.allowed.hosts).and(Hosts::check(&acl.blocked.hosts));
+            hosts.map_err(|problem| format!("{key}: {problem}"))?;
+        }
+        Ok(())
+    }
+
+    /// This blocks while it looks hosts up.
+    pub fn compile(source: &AccessRules, default_realm: &str) -> Result<Self, String> {
+        let mut unknown = Vec::new();
+        let mut listed = |Audience { users, groups, hosts }: &Audience| Listed {
+            users: users.clone(),
+            groups: groups.clone(),
+            hosts: Hosts::resolve(hosts, &mut unknown),
+        };
+        let proxies = source.proxy_users.iter().map(|(name, proxy)| (name.clone(), listed(proxy)));
+        let proxies = proxies.collect();
+        let services = source.service_acls.iter().map(|(name, acl)| {
+            (
+                name.clone(),
+                ServiceAcl { allowed: listed(&acl.allowed), blocked: listed(&acl.blocked) },
+            )
+        });
+        let services = services.collect();
+        if !unknown.is_empty() {
+            let hosts = unknown.join(", ");
+            tracing::warn!("`proxy_users` or `service_acls` name hosts with no address: {hosts}");
+        }
+        Ok(Self { names: name_rules(source, default_realm)?, proxies, services })
+    }
+
+    /// The user that a client with a ticket is, or the one whom it may act as.
+    pub async fn user_of(
+        &self,
+        client: &Authenticated,
+        proxy_for: Option<&str>,
+        peer: IpAddr,
+        groups: &Groups,
+    ) -> Result<Principal, CallError> {
+        let own = self.named(client.principal(), AuthMethod::Kerberos, peer)?;
+        match proxy_for.filter(|user| *user != own.name) {
+            Some(user) => self.impersonate(&own, user, peer, groups).await,
+            None => Ok(own),
+        }
+    }
+
+    /// Lets `proxy` be `user`, who is then as well proven as the proxy is. Hadoop's counterpart is
+    /// `DefaultImpersonationProvider`, whose words the refusals begin with.
+    pub async fn impersonate(
+        &self,
+        proxy: &Principal,
+        user: &str,
+        peer: IpAddr,
+        groups: &Groups,
+    ) -> Result<Principal, CallError> {
+        let mut acted = self.named(user, proxy.method(), peer)?;
+        let (real_user, key) = (proxy.full_name(), format!("`cluster.proxy_users.{}`", proxy.name));
+        let rule = self.proxies.get(&proxy.name).filter(|_| proxy.real_user.is_empty());
+        let is_listed = match rule {
+            Some(rule) => rule.has(&acted.name, true, groups).await?,
+            None => false,
+        };
+        if !is_listed {
+            return Err(CallError::denied(format!(
+                "User: {real_user} is not allowed to impersonate {user}; {key} says who may"
+            )));
+        }
+        if !rule.is_some_and(|rule| rule.hosts.contains(peer)) {
+            return Err(CallError::denied(format!(
+                "Unauthorized connection for super-user: {real_user} from IP {peer}; {key} lists its hosts"
+            )));
+        }
+        acted.0.real_user = real_user.to_owned();
+        Ok(acted)
+    }
+
+    /// Hadoop's `ServiceAuthorizationManager`. A master's name is its attempt's id, and has no groups.
+    pub async fn admit_to(
+        &self,
+        service: Service,
+        (name, role): (&str, Role),
+        peer: IpAddr,
+        groups: &Groups,
+    ) -> Result<(), CallError> {
+        let (protocol, has_groups) = (service.name(), role != Role::Master);
+        let Some(ServiceAcl { allowed, blocked }) = self.services.get(protocol) else {
+            return Ok(());
+        };
+        let refusal = |who: String| {
+            Err(CallError::denied(format!(
+                "{who} is not authorized for protocol {protocol}: denied by `cluster.service_acls`"
+            )))
+        };
+        if !allowed.has(name, has_groups, groups).await?
+            || blocked.has(name, has_groups, groups).await?
+        {
+            return refusal(format!("User {name}"));
+        }
+        if !allowed.hosts.contains(peer) || blocked.hosts.contains(peer) {
+            return refusal(format!("Host {peer}"));
+        }
+        Ok(())
+    }
+
+    fn named(&self, full: &str, method: AuthMethod, peer: IpAddr) -> Result<Principal, CallError> {
+        let short = self.names.short_name(full).map_err(CallError::denied)?;
+        let mut principal = Principal::user(&short, method, peer)?;
+        if short != full {
+            principal.0.full_name = full.to_owned();
+        }
+        Ok(principal)
+    }
+}
+
+fn name_rules(source: &AccessRules, default_realm: &str) -> Result<NameRules, String> {
+    NameRules::new(&source.auth_to_local, source.keep_unmapped_principals, default_realm)
+        .map_err(|problem| format!("`cluster.auth_to_local`: {problem}"))
+}
+
+impl Listed {
+    async fn has(&self, user: &str, has_groups: bool, groups: &Groups) -> Result<bool, CallError> {
+        let is_everyone = self.users.iter().chain(&self.groups).any(|name| name == "*");
+        if is_everyone || self.users.iter().any(|name| name == user) {
+            return Ok(true);
+        }
+        if self.groups.is_empty() || !has_groups {
+            return Ok(false);
+        }
+        Ok(groups.of(user).await?.iter().any(|group| self.groups.contains(group)))
+    }
+}
