@@ -46,11 +46,6 @@ impl Principal {
         Self::new(name, role, AuthMethod::Certificate, peer)
     }
 
-    /// Someone who gives a name, and nothing to prove it.
-    pub fn claimed(name: &str, peer: IpAddr) -> Result<Self, CallError> {
-        Self::user(name, AuthMethod::Claimed, peer)
-    }
-
     /// Someone who gives no name.
     pub fn anonymous(peer: Option<IpAddr>) -> Self {
         Self::new(ANONYMOUS.to_owned(), Role::User, AuthMethod::Anonymous, peer)
@@ -59,6 +54,16 @@ impl Principal {
     /// The same caller, making the call that `stamp` names.
     pub fn with_stamp(self, stamp: Option<RequestStamp>) -> Self {
         Self(Caller { stamp, ..self.0 })
+    }
+
+    /// For the port of Hadoop's own NodeManagers alone, where whoever is admitted is a node.
+    pub fn into_stock_node(self, name: &str) -> Self {
+        Self(Caller { name: name.to_owned(), role: Role::Node.into(), ..self.0 })
+    }
+
+    /// Notes that a master has been sent a token that this key signed.
+    pub fn set_key_id(&mut self, key_id: i32) {
+        self.0.key_id = key_id;
     }
 }
 

@@ -8,6 +8,12 @@ use std::{
 
 /// Marks a file that may be written again.
 const MARK: &str = "<!-- Written by Triply. -->";
+const END: &str = "</configuration>";
+
+/// Where `triply login` writes, within the home folder.
+pub const LOGIN_FILE: &str = ".triply/token";
+/// The credentials files that a client loads. It passes over one that is missing.
+const TOKEN_FILES: &str = "hadoop.token.files";
 
 /// Hadoop's defaults expect a failover to take half a minute. docs/hadoop-clients.md explains each.
 const RETRY_SETTINGS: [(&str, &str); 6] = [
@@ -29,7 +35,7 @@ pub struct Replica {
 }
 
 /// Writes `yarn-site.xml`, unless someone else wrote the one that is there, and a `core-site.xml`
-/// if there is none.
+/// if there is none. One of Triply's that does not yet lead to the login gains that property.
 pub fn write(folder: &Path, replicas: &[Replica]) -> io::Result<()> {
     fs::create_dir_all(folder)?;
     let yarn_site = folder.join("yarn-site.xml");
@@ -39,12 +45,28 @@ pub fn write(folder: &Path, replicas: &[Replica]) -> io::Result<()> {
         return Err(io::Error::new(ErrorKind::AlreadyExists, message));
     }
     let retries = RETRY_SETTINGS.map(|(name, value)| (name.to_owned(), value.to_owned()));
-    fs::write(yarn_site, document(addresses(replicas).into_iter().chain(retries)))?;
+    fs::write(
+        yarn_site,
+        document(addresses(replicas).into_iter().chain(retries).chain([login()])),
+    )?;
     let core_site = folder.join("core-site.xml");
     if !core_site.exists() {
-        fs::write(core_site, document([("fs.defaultFS", "file:///")]))?;
+        let local_files = ("fs.defaultFS".to_owned(), "file:///".to_owned());
+        return fs::write(core_site, document([local_files, login()]));
     }
-    Ok(())
+    match fs::read_to_string(&core_site) {
+        Ok(old) if old.contains(MARK) && !old.contains(TOKEN_FILES) => {
+            let (name, value) = login();
+            fs::write(core_site, old.replace(END, &(line(&name, &value) + END)))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Containers read these files too, and may have the user's home. There the name gains the
+/// container's id, and so leads to no file.
+fn login() -> (String, String) {
+    (TOKEN_FILES.to_owned(), format!("${{env.HOME}}/{LOGIN_FILE}${{env.CONTAINER_ID:-}}"))
 }
 
 /// The properties that a client needs to find the replicas, which it tries in this order.
@@ -71,18 +93,37 @@ pub fn addresses(replicas: &[Replica]) -> Vec<(String, String)> {
 pub fn document(
     properties: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
 ) -> String {
-    let escape = |text: &str| text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
     let mut text = format!("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n{MARK}\n<configuration>\n");
     for (name, value) in properties {
-        let (name, value) = (escape(name.as_ref()), escape(value.as_ref()));
-        text += &format!("  <property><name>{name}</name><value>{value}</value></property>\n");
+        text += &line(name.as_ref(), value.as_ref());
     }
-    text + "</configuration>\n"
+    text + END + "\n"
+}
+
+fn line(name: &str, value: &str) -> String {
+    let escape = |text: &str| text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+    format!(
+        "  <property><name>{}</name><value>{}</value></property>\n",
+        escape(name),
+        escape(value)
+    )
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_earlier_core_site_gains_the_login_and_keeps_its_edits() {
+        let folder = tempfile::tempdir().unwrap();
+        let (core_site, edit) =
+            (folder.path().join("core-site.xml"), ("a".to_owned(), "b".to_owned()));
+        fs::write(&core_site, document([edit.clone()])).unwrap();
+        for _ in 0..2 {
+            write(folder.path(), &[]).unwrap();
+            assert_eq!(fs::read_to_string(&core_site).unwrap(), document([edit.clone(), login()]));
+        }
+    }
 
     #[test]
     fn a_sites_own_files_are_kept() {

@@ -49,6 +49,14 @@ impl Credentials {
         self.tokens.insert(token.service.clone(), token);
     }
 
+    pub fn tokens(&self) -> impl Iterator<Item = &Token> {
+        self.tokens.values()
+    }
+
+    pub fn retain(&mut self, mut keeps: impl FnMut(&Token) -> bool) {
+        self.tokens.retain(|_, token| keeps(token));
+    }
+
     pub fn token_of_kind(&self, kind: &str) -> Option<&Token> {
         self.tokens.values().find(|token| token.kind == kind)
     }

@@ -3,6 +3,7 @@
 pub mod client_conf;
 pub mod client_security;
 pub mod credentials;
+pub mod delegation;
 pub mod ipc;
 pub mod logs;
 pub mod proto;

@@ -5,19 +5,11 @@ use hmac::{Hmac, KeyInit, Mac};
 use prost::Message;
 use sha1::Sha1;
 use subtle::ConstantTimeEq;
+pub use triply_auth::TokenError;
+use triply_model::access::Proof;
 use triply_proto::v1::{AttemptId, ContainerId, MasterKey, NodeId, Resources, Token};
 
 use crate::proto::yarn::{self, ContainerType};
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum TokenError {
-    #[error("the token is not a well-formed {0}")]
-    Malformed(&'static str),
-    #[error("the token was signed with key {0}, which is retired or belongs to another cluster")]
-    UnknownKey(i32),
-    #[error("the token was not issued by this cluster, or not for this node")]
-    WrongPassword,
-}
 
 /// What a token says about its bearer.
 pub trait Claims: Sized {
@@ -133,6 +125,7 @@ pub struct ContainerClaims {
     pub id: ContainerId,
     pub node: NodeId,
     pub user: String,
+    pub proof: Proof,
     pub size: Resources,
     pub priority: i32,
     pub request_id: i64,
@@ -143,6 +136,14 @@ pub struct ContainerClaims {
     pub cluster_timestamp: u64,
     /// Zero when it is granted, and higher with each change of its size.
     pub version: u32,
+}
+
+/// Triply's own part of a container's token, which follows Hadoop's fields. Hadoop's NodeManager keeps
+/// a field that it does not know, so the signature still holds there.
+#[derive(Clone, PartialEq, Message)]
+struct Extension {
+    #[prost(uint32, tag = "1000")]
+    proof: u32,
 }
 
 impl Claims for ContainerClaims {
@@ -165,7 +166,9 @@ impl Claims for ContainerClaims {
             version: (self.version > 0).then_some(self.version as i32),
             allocation_request_id: self.request_id,
         };
-        identifier.encode_to_vec()
+        let mut encoded = identifier.encode_to_vec();
+        Extension { proof: self.proof as u32 }.encode(&mut encoded).expect("a vector has room");
+        encoded
     }
 
     fn read(identifier: &[u8]) -> Result<(Self, i32), TokenError> {
@@ -182,6 +185,7 @@ impl Claims for ContainerClaims {
             cluster_timestamp: read.rm_identifier as u64,
             version: read.version() as u32,
             user: read.app_submitter,
+            proof: Proof::from_code(decode::<Extension>(identifier, Self::KIND)?.proof),
         };
         Ok((claims, read.master_key_id))
     }
@@ -245,6 +249,7 @@ mod tests {
             id: "container_e03_17_0012_01_000005".parse().unwrap(),
             node: "worker:8041".parse().unwrap(),
             user: "etl".into(),
+            proof: Proof::Claimed,
             size,
             is_master: true,
             expires_ms: 99,

@@ -1,4 +1,4 @@
-//! Where Hadoop's simple authentication, which believes any name, is admitted from.
+//! Where Hadoop's simple authentication is admitted from.
 
 use std::net::{IpAddr, ToSocketAddrs};
 

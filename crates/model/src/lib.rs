@@ -2,6 +2,7 @@
 //!
 //! This crate knows no wire format and no storage format. `triply-proto` converts to both.
 
+pub mod access;
 pub mod acl;
 mod capabilities;
 mod error;

@@ -8,6 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use triply_auth::SHARED_ACCOUNT;
 
 use crate::account::Account;
 use crate::config::{Config, Containers, RunAs};
@@ -33,6 +34,15 @@ pub fn check_reachable(path: &Path, config: &Containers) -> Result<()> {
 pub fn warn_of_closed_folders(config: &Config) {
     for dir in restricted_folders(&used_folders(config), &config.containers) {
         tracing::warn!("containers fail unless their accounts can pass through {dir:?}: {REMEDY}");
+    }
+}
+
+/// This blocks.
+pub fn warn_of_missing_account(config: &Containers) {
+    if config.run_as == RunAs::Submitter
+        && let Err(cause) = Account::for_user(SHARED_ACCOUNT, config)
+    {
+        tracing::warn!("{cause:#}");
     }
 }
 

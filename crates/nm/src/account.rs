@@ -9,6 +9,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use nix::unistd::{self, Gid, Group, Uid, User};
 use serde::{Deserialize, Serialize};
+use triply_auth::SHARED_ACCOUNT;
+use url::Url;
 
 use crate::config::{Containers, RunAs};
 
@@ -27,23 +29,52 @@ impl Containers {
     pub(crate) fn switches_account(&self) -> bool {
         Uid::effective().is_root() && self.run_as != RunAs::Node
     }
+
+    /// The account under which the containers of several users run.
+    pub(crate) fn shared(&self) -> &str {
+        if let RunAs::User(name) = &self.run_as { name } else { &self.shared_account }
+    }
+
+    /// The name under which an application's logs are filed. In a shared folder, each user's part
+    /// belongs to one account, so a claimed name must not take that of the user who proves it.
+    pub(crate) fn archive_folder<'a>(
+        &self,
+        archive: &Url,
+        user: &'a str,
+        account_name: &'a str,
+    ) -> &'a str {
+        let is_by_account = self.switches_account() && self.run_as == RunAs::Submitter;
+        if is_by_account && archive.scheme() == "file" { account_name } else { user }
+    }
 }
 
 impl Account {
-    /// The account for `user`'s containers. This may wait for a directory server.
+    /// The account for `user`'s containers, where [`SHARED_ACCOUNT`] stands for every name that was
+    /// only claimed. This may wait for a directory server.
     pub fn for_user(user: &str, config: &Containers) -> Result<Self> {
         if !config.switches_account() {
             return Ok(Self::own());
         }
-        let name = if let RunAs::User(name) = &config.run_as { name } else { user };
+        let (name, is_for_claims) = match &config.run_as {
+            RunAs::User(name) => (name.as_str(), false),
+            _ if user == SHARED_ACCOUNT => (config.shared_account.as_str(), true),
+            _ => (user, false),
+        };
         let found = User::from_name(name)?.with_context(|| {
-            format!("this node has no account {name:?}; add it, or set `containers.run_as`")
+            if is_for_claims {
+                format!(
+                    "this node has no account {name:?}, which runs the jobs of unproven names; \
+                     submit after `triply login`, or add it with `useradd --system {name}`"
+                )
+            } else {
+                format!("this node has no account {name:?}; add it, or set `containers.run_as`")
+            }
         })?;
         let uid = found.uid.as_raw();
         // The account `nobody` owns the public cache, so a user of that name could change it.
         let reserved = uid == NOBODY && config.run_as == RunAs::Submitter;
         ensure!(
-            uid != 0 && uid >= config.min_uid && !reserved,
+            uid != 0 && (is_for_claims || uid >= config.min_uid) && !reserved,
             "{name:?} (uid {uid}) is a system account, and those run no containers; \
              see `containers.run_as` and `containers.min_uid`"
         );

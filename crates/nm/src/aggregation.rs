@@ -56,6 +56,7 @@ struct Upload {
     application: ApplicationId,
     node: NodeId,
     user: String,
+    account_name: String,
     /// Encoded.
     view_acl: Vec<u8>,
     folders: Vec<(ContainerId, PathBuf)>,
@@ -91,6 +92,7 @@ pub async fn upload(node: &Arc<Node>, application: &Application) -> Option<bool>
         application: id,
         node: node.id.clone(),
         user: application.user.clone(),
+        account_name: application.account_name().to_owned(),
         view_acl: application.view_acl.encode_to_vec(),
         folders,
         max_bytes,
@@ -150,12 +152,17 @@ pub fn serve() -> Result<()> {
     as_node.prepare()?;
     match work {
         Work::Upload(upload) => {
-            Account::for_user(&upload.user, &accounts)?.assume()?;
+            Account::for_user(&upload.account_name, &accounts)?.assume()?;
             // A change of account clears it.
             prctl::set_pdeathsig(Signal::SIGKILL)?;
             let Upload { application, node, user, .. } = &upload;
             let archive = Archive::open(&url, Some(user))?;
-            archive.publish(user, *application, node, |output| upload.write(output))
+            archive.publish(
+                accounts.archive_folder(&url, user, &upload.account_name),
+                *application,
+                node,
+                |output| upload.write(output),
+            )
         }
         Work::Sweep { interval_ms, retain_ms, now_ms } => {
             let claim = as_node.claim_sweep(interval_ms, rand::random())?;

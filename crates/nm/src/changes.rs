@@ -135,8 +135,8 @@ impl Node {
             order => order,
         };
         let launch = order.unwrap_or_default().launch;
-        let user = self.read(|ledger| Some(ledger.application(id.application())?.user.clone()));
-        let cached = cache_names(&launch, id.application(), &user.unwrap_or_default());
+        let owner = self.read(|ledger| Some(ledger.application(id.application())?.cache_owner()));
+        let cached = cache_names(&launch, id.application(), &owner.unwrap_or_default());
         let launched = launch.resources.into_keys().zip(cached).map(|(name, cached)| {
             let is_stored = self.cache.is_stored(&cached);
             (name, if is_stored { Localization::Completed } else { Localization::Pending })

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use triply_auth::kerberos;
+use triply_auth::{SHARED_ACCOUNT, UnprovenNames};
 use triply_net::tls::TlsFiles;
 use triply_text::{ByteSize, ConfigError, Memory, duration};
 
@@ -26,9 +27,12 @@ pub struct Config {
     pub partition: Option<String>,
     #[serde(default)]
     pub on_stop: OnStop,
-    /// Hosts and networks, besides loopback, whose `user.name` is believed.
+    /// Hosts and networks, besides loopback, that may use the HTTP port without a ticket.
     #[serde(default)]
     pub trusted_hosts: Vec<String>,
+    /// What a `user.name` is worth if nothing proves it.
+    #[serde(default)]
+    pub unproven_names: UnprovenNames,
     pub tls: TlsFiles,
     pub kerberos: Option<kerberos::Settings>,
     #[serde(default)]
@@ -86,6 +90,8 @@ pub struct Capacity {
 #[serde(default, deny_unknown_fields)]
 pub struct Containers {
     pub run_as: RunAs,
+    /// Takes the place of a submitter whose name was not proven.
+    pub shared_account: String,
     /// Accounts below this are the system's, and run no container.
     pub min_uid: u32,
     /// Whether to use cgroups where the node may.
@@ -178,6 +184,7 @@ impl Default for Containers {
         ];
         Self {
             run_as: RunAs::default(),
+            shared_account: SHARED_ACCOUNT.to_owned(),
             min_uid: 1000,
             cgroups: true,
             strict_cpu: false,
@@ -229,6 +236,7 @@ impl Config {
             partition: None,
             on_stop: OnStop::default(),
             trusted_hosts: Vec::new(),
+            unproven_names: UnprovenNames::default(),
             tls,
             kerberos: None,
             listen: Listen::default(),

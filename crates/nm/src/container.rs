@@ -40,14 +40,14 @@ struct Lifecycle {
 /// Starts the task that launches a live container of the ledger, or adopts it, and awaits its end.
 pub fn spawn(node: &Arc<Node>, id: ContainerId, adopted: Option<Supervisor>) {
     let known = node.read(|ledger| {
-        let application = ledger.application(id.application())?;
-        Some((application.user.clone(), ledger.container(id)?.cached.clone()))
+        Some((ledger.application(id.application())?.clone(), ledger.container(id)?.cached.clone()))
     });
-    let Some((user, cached)) = known else {
+    let Some((application, cached)) = known else {
         tracing::error!("{id} cannot run, as the ledger lacks it or its application");
         return;
     };
-    let files = ContainerFiles::hold(node.clone(), id, user.clone(), cached);
+    let files = ContainerFiles::hold(node.clone(), id, &application, cached);
+    let user = application.user;
     let stop = node.tasks.lock().entry(id).or_default().stop.clone();
     node.spawn(Lifecycle { node: node.clone(), id, user, stop, files }.run(adopted));
 }
@@ -168,7 +168,7 @@ impl Lifecycle {
             format!("The container could not start on {}: {error:#}", self.node.id);
         // The cause may come from a helper process, and so only as text.
         if diagnostics.contains(Errno::EACCES.desc()) {
-            let user = self.user.clone();
+            let user = self.files.account_name.clone();
             let explain = move |node: &Node| explain_closed_folder(&node.config, &user);
             if let Some(explanation) = self.node.blocking(explain).await {
                 diagnostics = format!("{diagnostics}. {explanation}");

@@ -11,6 +11,7 @@ use triply_proto::v1::{ContainerId, Launch};
 use crate::account::Account;
 use crate::cache::Entry;
 use crate::launch::Workspace;
+use crate::ledger::Application;
 use crate::localize::{Localizer, cache_names};
 use crate::node::Node;
 
@@ -18,21 +19,35 @@ pub struct ContainerFiles {
     node: Arc<Node>,
     id: ContainerId,
     user: String,
+    pub account_name: String,
+    cache_owner: String,
     /// By their names in the cache. The ledger has the same names, for the node's next process.
     held: Mutex<BTreeMap<String, Arc<Entry>>>,
 }
 
 impl ContainerFiles {
-    pub fn hold(node: Arc<Node>, id: ContainerId, user: String, names: Vec<String>) -> Self {
+    pub fn hold(
+        node: Arc<Node>,
+        id: ContainerId,
+        application: &Application,
+        names: Vec<String>,
+    ) -> Self {
         let held = names.into_iter().map(|name| (name.clone(), node.cache.hold(&name))).collect();
-        Self { node, id, user, held: Mutex::new(held) }
+        Self {
+            node,
+            id,
+            user: application.user.clone(),
+            account_name: application.account_name().to_owned(),
+            cache_owner: application.cache_owner(),
+            held: Mutex::new(held),
+        }
     }
 
     /// Makes the container's folders, and gives the links that its working folder needs.
     pub async fn fetch(&self, launch: &Launch) -> Result<(Workspace, Vec<(String, PathBuf)>)> {
-        let (id, user) = (self.id, self.user.clone());
+        let (id, user, account_name) = (self.id, self.user.clone(), self.account_name.clone());
         let make = move |node: &Node| {
-            let account = Account::for_user(&user, &node.config.containers)?;
+            let account = Account::for_user(&account_name, &node.config.containers)?;
             Workspace::make(node, id, user, account)
         };
         let workspace = self.node.blocking(make).await?;
@@ -79,6 +94,6 @@ impl ContainerFiles {
     }
 
     fn names_in(&self, launch: &Launch) -> Vec<String> {
-        cache_names(launch, self.id.application(), &self.user)
+        cache_names(launch, self.id.application(), &self.cache_owner)
     }
 }

@@ -14,7 +14,7 @@ use triply_client::rpc::RpcClient;
 use triply_hadoop::shuffle;
 use triply_net::tls::{Role, Tls};
 
-use crate::access::warn_of_closed_folders;
+use crate::access::{warn_of_closed_folders, warn_of_missing_account};
 use crate::access_rules::Kerberized;
 use crate::cache::Cache;
 use crate::clock::now_ms;
@@ -52,6 +52,7 @@ pub async fn run(mut config: Config, shutdown: impl Future<Output = ()>) -> Resu
     let _halt = node.halt.clone().drop_guard();
     let mut heartbeat = Heartbeat::new(node.clone()).context("`replicas`")?;
     warn_of_closed_folders(&node.config);
+    node.blocking(|node| warn_of_missing_account(&node.config.containers)).await;
     recovery::resume(&node).await;
     node.blocking(health::check_folders).await;
     node.spawn(health::run(node.clone()));

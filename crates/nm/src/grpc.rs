@@ -5,14 +5,15 @@ use std::sync::Arc;
 use prost::Message;
 use tokio::net::TcpListener;
 use tonic::{Request, Response, Status};
+use triply_auth::Principal;
 use triply_hadoop::tokens::NodeClaims;
-use triply_net::tls::{Identity, Role};
+use triply_net::tls::Identity;
 use triply_proto::limits::LAUNCH_BYTES;
 use triply_proto::v1::containers_server::{Containers, ContainersServer};
 use triply_proto::v1::{
-    self, Caller, Done, GetContainerRequest, GetContainerResponse, ListLogsRequest,
-    ListLogsResponse, ReadLogRequest, ReadLogResponse, StartContainerRequest,
-    StartContainerResponse, StopContainerRequest, TOKEN_METADATA, Token,
+    Done, GetContainerRequest, GetContainerResponse, ListLogsRequest, ListLogsResponse,
+    ReadLogRequest, ReadLogResponse, StartContainerRequest, StartContainerResponse,
+    StopContainerRequest, TOKEN_METADATA, Token,
 };
 
 use crate::logs::read_at;
@@ -40,16 +41,10 @@ impl Endpoint {
     }
 }
 
-fn viewer<T>(request: &Request<T>) -> Result<Caller, Status> {
+fn viewer<T>(request: &Request<T>) -> Result<Principal, Status> {
     let identity = Identity::of(request)
         .ok_or_else(|| Status::unauthenticated("reading logs needs a certificate"))?;
-    let role = match identity.role {
-        Role::Replica => v1::Role::Replica,
-        Role::Node => v1::Role::Node,
-        Role::Admin => v1::Role::Admin,
-        Role::User => v1::Role::User,
-    };
-    Ok(Caller { name: identity.name, role: role.into(), ..Caller::default() })
+    Ok(Principal::of_certificate(identity, request.remote_addr().map(|peer| peer.ip())))
 }
 
 #[tonic::async_trait]

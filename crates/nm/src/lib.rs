@@ -44,6 +44,7 @@ mod running;
 mod script;
 mod service;
 mod upkeep;
+mod viewers;
 
 pub use config::Config;
 pub use daemon::run;

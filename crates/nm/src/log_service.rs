@@ -4,11 +4,8 @@ use std::fs::File;
 use std::sync::Arc;
 
 use tonic::Status;
-use triply_proto::v1::{
-    ApplicationId, Caller, ContainerId, ContainerLogs, ListLogsRequest, ListLogsResponse, Role,
-};
+use triply_proto::v1::{Caller, ContainerId, ContainerLogs, ListLogsRequest, ListLogsResponse};
 
-use crate::account::groups_of;
 use crate::logs::{Listing, LogFolder, MAX_FILES, missing_folders};
 use crate::node::Node;
 
@@ -90,36 +87,5 @@ impl Node {
     fn log_folder(&self, id: ContainerId) -> Result<LogFolder, Status> {
         LogFolder::find(&self.log_disks, id)
             .ok_or_else(|| Status::not_found(format!("{} has no logs of {id}", self.id)))
-    }
-
-    async fn check_viewer(
-        self: &Arc<Self>,
-        viewer: &Caller,
-        id: ApplicationId,
-    ) -> Result<(), Status> {
-        let known = self.read(|ledger| {
-            let application = ledger.application(id)?;
-            Some((
-                application.user.clone(),
-                [&application.view_acl, &ledger.membership().administrators].map(Clone::clone),
-            ))
-        });
-        let (owner, lists) =
-            known.ok_or_else(|| Status::not_found(format!("{} has no record of {id}", self.id)))?;
-        let mut viewer = viewer.clone();
-        let allowed = match viewer.role() {
-            Role::Admin | Role::Replica => true,
-            Role::User if viewer.name == owner => true,
-            Role::User => {
-                let name = viewer.name.clone();
-                viewer.groups = self.blocking(move |_| groups_of(&name)).await;
-                lists.iter().any(|list| list.admits(&viewer))
-            }
-            Role::Node | Role::Master => false,
-        };
-        let refusal = || {
-            format!("{:?} may not read the logs of {id}, which belongs to {owner:?}", viewer.name)
-        };
-        if allowed { Ok(()) } else { Err(Status::permission_denied(refusal())) }
     }
 }

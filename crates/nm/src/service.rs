@@ -16,7 +16,7 @@ use triply_proto::v1::{
 use crate::clock::now_ms;
 use crate::container;
 use crate::launch_check::{NoSuchService, check_launch, check_size};
-use crate::ledger::{Admission, Container, Order, Refusal};
+use crate::ledger::{Admission, Container, Order, Refusal, cache_owner};
 use crate::localize::cache_names;
 use crate::node::Node;
 
@@ -90,7 +90,10 @@ impl Node {
     ) -> Result<(), Status> {
         let id = claims.id;
         check_launch(self, &order.launch).map_err(|fault| self.refuse_launch(id, fault))?;
-        let cached = cache_names(&order.launch, id.application(), &claims.user);
+        // An application that was running when this node was upgraded keeps its account.
+        let known = self.read(|ledger| Some(ledger.application(id.application())?.cache_owner()));
+        let owner = known.unwrap_or_else(|| cache_owner(&claims.user, claims.proof));
+        let cached = cache_names(&order.launch, id.application(), &owner);
         match self.update(|ledger| ledger.admit(claims, order, cached, now_ms())) {
             Ok(Admission::New) => self.run_container(id),
             Ok(Admission::Repeat) => {}

@@ -1,17 +1,55 @@
 //! Reading a caller's record.
 
-use crate::v1::{AuthMethod, Caller};
+use triply_model::access::{Proof, Rank, Subject};
 
-impl Caller {
-    /// Whether the name carries its rights.
-    pub fn is_proven(&self) -> bool {
-        // A method that this version does not know proves nothing.
-        let method = AuthMethod::try_from(self.method).unwrap_or(AuthMethod::Claimed);
-        !matches!(method, AuthMethod::Claimed | AuthMethod::Anonymous)
-    }
+use crate::{store, v1};
 
-    /// The Kerberos principal if there is one, and otherwise the short name.
-    pub fn full_name(&self) -> &str {
-        if self.full_name.is_empty() { &self.name } else { &self.full_name }
-    }
+macro_rules! callers {
+    ($($package:ident),*) => {$(
+        impl $package::Caller {
+            /// Whether the name carries its rights.
+            pub fn is_proven(&self) -> bool {
+                self.proof() != Proof::Claimed
+            }
+
+            pub fn proof(&self) -> Proof {
+                use $package::AuthMethod::*;
+                match self.method.try_into() {
+                    Ok(Certificate | Kerberos | Token | SocketOwner) => Proof::Proven,
+                    Ok(Believed | Unrecorded) => Proof::Believed,
+                    // A method that this version does not know proves nothing.
+                    Ok(Claimed | Anonymous) | Err(_) => Proof::Claimed,
+                }
+            }
+
+            /// The Kerberos principal if there is one, and otherwise the short name.
+            pub fn full_name(&self) -> &str {
+                if self.full_name.is_empty() { &self.name } else { &self.full_name }
+            }
+
+            pub fn subject(&self) -> Subject<'_> {
+                let by_role = self.subject_by_role();
+                let rank = match self.job {
+                    _ if self.method() == $package::AuthMethod::Anonymous => Rank::Anonymous,
+                    _ if !self.is_proven() => Rank::Claimed,
+                    Some(job) => Rank::Job(job.into()),
+                    None => by_role.rank,
+                };
+                Subject { rank, ..by_role }
+            }
+
+            /// As feature level 1 sees it, which believes every name.
+            pub fn subject_by_role(&self) -> Subject<'_> {
+                use $package::Role;
+                let rank = match self.role() {
+                    Role::Admin | Role::Replica => Rank::Administrator,
+                    Role::User => Rank::User,
+                    Role::Node | Role::Master => Rank::Machine,
+                };
+                Subject { name: &self.name, groups: &self.groups, rank }
+            }
+        }
+    )*};
 }
+
+callers!(v1, store);

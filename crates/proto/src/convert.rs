@@ -150,7 +150,7 @@ stored_whole! {
     AccessRules { auth_to_local, keep_unmapped_principals, proxy_users, service_acls }
     Audience { users, groups, hosts }
     ServiceAcl { allowed, blocked }
-    Caller { name, groups, role, attempt, key_id, address, stamp, method, full_name, real_user }
+    Caller { name, groups, role, attempt, key_id, address, stamp, method, full_name, real_user, job }
     RequestStamp { id, writes_seen, sequence }
     MasterKey { id, secret }
     Launch {

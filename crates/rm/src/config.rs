@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use triply_auth::UnprovenNames;
 use triply_auth::kerberos;
 use triply_auth::rules::Rules;
 use triply_config::access::{ProxyUser, ServiceAcl};
@@ -44,9 +45,15 @@ pub struct Config {
     /// Hadoop's topology script or table, for the racks of nodes that name none. At most one is set.
     pub topology_script: Option<PathBuf>,
     pub topology_table: Option<PathBuf>,
-    /// Hosts and networks, besides loopback, whose word is taken for a user's name.
+    /// Hosts and networks, besides loopback, that may call without a token or a ticket.
     #[serde(default)]
     pub trusted_hosts: Vec<String>,
+    /// What a name is worth if nothing proves it.
+    #[serde(default)]
+    pub unproven_names: UnprovenNames,
+    /// The account under which a node on this host runs several users' containers, if it is not the
+    /// usual one. A connection that it owns proves no name.
+    pub shared_account: Option<String>,
     /// The URL to which stock NodeManagers upload logs, if they do.
     pub stock_log_archive: Option<String>,
     pub tls: TlsFiles,
@@ -142,6 +149,8 @@ impl Config {
             topology_script: None,
             topology_table: None,
             trusted_hosts: Vec::new(),
+            unproven_names: UnprovenNames::default(),
+            shared_account: None,
             stock_log_archive: None,
             tls,
             kerberos: None,

@@ -6,14 +6,15 @@ use std::time::Duration;
 
 use tokio::net::TcpListener;
 use triply_auth::kerberos::{Kerberos, SetupError};
+use triply_auth::{Principal, SHARED_ACCOUNT, SimpleAuthenticator};
 use triply_config::ConfigError;
 use triply_config::queues::QueueFileError;
 use triply_consensus::{Fatal, Options};
 use triply_hadoop::trust::TrustedHosts;
 use triply_leader::InitialConfig;
-use triply_net::tls::{Role, Tls, TlsError};
+use triply_net::tls::{Identity, Role, Tls, TlsError};
 use triply_proto::store::StoredHostLists;
-use triply_proto::v1::{Caller, GetSettingsRequest, ReplicaAddresses};
+use triply_proto::v1::{GetSettingsRequest, ReplicaAddresses};
 
 use crate::config::{ClusterSettings, DRAIN_TIMEOUT};
 use crate::service::Setup;
@@ -114,10 +115,13 @@ pub async fn run<W: Future<Output = ()>>(
         kerberos: config.kerberos.map(|settings| settings.summary()),
     };
     let trusted = TrustedHosts::resolve(&config.trusted_hosts);
+    let shared_account = config.shared_account.unwrap_or_else(|| SHARED_ACCOUNT.to_owned());
+    let simple = SimpleAuthenticator::new(config.unproven_names, shared_account);
     let setup = Setup {
         addresses,
         tls: tls.clone(),
         trusted,
+        simple,
         groups: config.groups,
         kerberos,
         files,
@@ -159,11 +163,8 @@ async fn warn_of_differences(
     own_settings: &ClusterSettings,
     own_lists: Option<StoredHostLists>,
 ) {
-    let caller = Caller {
-        name: service.addresses().name.clone(),
-        role: triply_proto::v1::Role::Replica.into(),
-        ..Caller::default()
-    };
+    let identity = Identity::new(&service.addresses().name, Role::Replica);
+    let caller = Principal::of_certificate(identity, None);
     let in_force = loop {
         match service.call(&caller, GetSettingsRequest {}).await {
             Ok(answer) => break answer,

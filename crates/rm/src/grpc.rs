@@ -19,6 +19,7 @@ use triply_proto::store::leader_server::LeaderServer;
 use triply_proto::v1::applications_server::ApplicationsServer;
 use triply_proto::v1::cluster_server::ClusterServer;
 use triply_proto::v1::masters_server::MastersServer;
+use triply_proto::v1::tokens_server::TokensServer;
 use triply_proto::v1::tracker_server::TrackerServer;
 use triply_proto::v1::*;
 use triply_proto::{methods_of, status};
@@ -55,6 +56,7 @@ pub(crate) async fn serve(
         .add_service(MastersServer::new(endpoint.clone()).max_decoding_message_size(MESSAGE_BYTES))
         .add_service(TrackerServer::new(endpoint.clone()).max_decoding_message_size(MESSAGE_BYTES))
         .add_service(ClusterServer::new(endpoint.clone()).max_decoding_message_size(MESSAGE_BYTES))
+        .add_service(TokensServer::new(endpoint.clone()))
         .add_service(LeaderServer::new(endpoint))
         .add_service(service.replica().admin_service())
         .add_service(health)
@@ -84,7 +86,7 @@ async fn report_health(service: &Service, reporter: tonic_health::server::Health
 /// Who makes a call, and whether another replica has passed it on.
 #[derive(Clone)]
 enum Origin {
-    Direct(Caller),
+    Direct(Principal),
     Forwarded(Caller),
 }
 
@@ -115,6 +117,8 @@ where
 
 async fn origin_of(service: &Service, call: &Request<()>) -> Result<Origin, Status> {
     let entry = |key| call.metadata().get_bin(key);
+    let peer = call.remote_addr().map(|peer| peer.ip());
+    let stamp = || entry(REQUEST_ID_METADATA).map(stamp_of).transpose();
     match (Identity::of(call), entry(CALLER_METADATA), entry(TOKEN_METADATA)) {
         (Some(Identity { role: triply_net::tls::Role::Replica, .. }), Some(caller), _) => {
             decode(caller, "forwarded caller").map(Origin::Forwarded)
@@ -122,16 +126,12 @@ async fn origin_of(service: &Service, call: &Request<()>) -> Result<Origin, Stat
         (_, Some(_), _) => {
             Err(Status::permission_denied("only a replica may call in another's name"))
         }
-        (_, _, Some(token)) => service
-            .token_caller(&decode(token, "token")?)
-            .await
-            .map(Origin::Direct)
-            .map_err(status::from_error),
+        (_, _, Some(token)) => {
+            let bearer = service.token_caller(&decode(token, "token")?, peer).await;
+            Ok(Origin::Direct(bearer.map_err(status::from_error)?.with_stamp(stamp()?)))
+        }
         (Some(identity), ..) => {
-            let stamp = entry(REQUEST_ID_METADATA).map(stamp_of).transpose()?;
-            let peer = call.remote_addr().map(|peer| peer.ip());
-            let holder = Principal::of_certificate(identity, peer).with_stamp(stamp);
-            Ok(Origin::Direct(Caller::clone(&holder)))
+            Ok(Origin::Direct(Principal::of_certificate(identity, peer).with_stamp(stamp()?)))
         }
         (None, ..) => Err(Status::unauthenticated(
             "the call has neither a certificate nor a token; `triply cert issue` makes a certificate",
@@ -189,4 +189,5 @@ methods_of!(Applications => pass_through);
 methods_of!(Cluster => pass_through);
 methods_of!(Leader => pass_through);
 methods_of!(Masters => pass_through);
+methods_of!(Tokens => pass_through);
 methods_of!(Tracker => pass_through);

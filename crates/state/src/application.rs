@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use imbl::OrdSet;
+use triply_model::access::Proof;
 use triply_model::time::ClusterTime;
 use triply_model::{ApplicationId, AttemptId, ContainerId, Label, Reason, Resources};
 use triply_proto::store::{
@@ -21,6 +22,9 @@ use crate::{
 pub struct Application {
     pub id: ApplicationId,
     pub user: String,
+    pub proof: Proof,
+    /// The application whose token submitted it.
+    pub parent: Option<ApplicationId>,
     /// Its `master_size` is rounded as it will be granted.
     pub submission: Arc<Submission>,
     /// That size, in the form in which it is counted.

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use imbl::{OrdMap, OrdSet, Vector};
 use triply_model::time::ClusterTime;
 use triply_model::{ApplicationId, AttemptId, ContainerId, Label, NodeId, Resources};
-use triply_proto::store::{ApplicationCounts, Caller, Role, Settings};
+use triply_proto::store::{ApplicationCounts, Settings};
 
+use crate::delegation::Delegations;
 use crate::node_table::NodeTable;
 use crate::recent_writes::RecentWrites;
 use crate::session_load::Loads;
@@ -29,6 +30,7 @@ pub struct Cluster {
     pub(crate) host_lists: Arc<HostLists>,
     pub(crate) recent_writes: RecentWrites,
     pub(crate) keys: Arc<Keys>,
+    pub(crate) delegations: Delegations,
     pub(crate) queues: Queues,
     pub(crate) queue_revision: u64,
     pub(crate) last_application: u32,
@@ -205,24 +207,5 @@ impl Cluster {
     /// Oldest first.
     pub fn containers_of(&self, id: ApplicationId) -> impl DoubleEndedIterator<Item = &Container> {
         self.application(id).into_iter().flat_map(|application| application.containers.iter())
-    }
-
-    pub fn is_administrator(&self, caller: &Caller) -> bool {
-        match caller.role() {
-            Role::Admin | Role::Replica => true,
-            Role::User => self.settings.administrators.admits(caller),
-            Role::Node | Role::Master => false,
-        }
-    }
-
-    pub fn may_modify(&self, caller: &Caller, application: &Application) -> bool {
-        self.is_administrator(caller)
-            || caller.name == application.user
-            || application.launch.modify_acl.admits(caller)
-            || self.queues.may_administer(&application.queue, caller)
-    }
-
-    pub fn may_view(&self, caller: &Caller, application: &Application) -> bool {
-        application.launch.view_acl.admits(caller) || self.may_modify(caller, application)
     }
 }

@@ -46,6 +46,7 @@ pub(crate) fn level_of(command: &Kind) -> u32 {
         Kind::Begin(begin) => begin.queues.as_ref().map_or(1, level_of_queues),
         Kind::Submit(submit) if submit.request.launch.retry.is_some() => 2,
         Kind::ApplySettings(_)
+        | Kind::ChangeToken(_)
         | Kind::SetHostLists(_)
         | Kind::ForgetNodes(_)
         | Kind::SetDeadline(_)

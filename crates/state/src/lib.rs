@@ -6,6 +6,7 @@
 //!
 //! Cloning a cluster takes constant time, so a snapshot or a long report never holds up the log.
 
+mod access;
 mod allocation;
 mod application;
 mod apply;
@@ -16,6 +17,7 @@ mod change;
 mod cluster;
 mod container;
 mod container_table;
+mod delegation;
 mod demand;
 mod ends;
 mod feasibility;

@@ -76,6 +76,7 @@ pub fn check(command: &Kind) -> Result<(), Rejection> {
         | Kind::RaiseFeatureLevel(_)
         | Kind::IntroduceKey(_)
         | Kind::ActivateKey(_)
+        | Kind::ChangeToken(_)
         | Kind::NewApplication(_)
         | Kind::Plan(_)
         | Kind::Expire(_)

@@ -25,7 +25,17 @@ pub struct RawMaster {
 impl RawMaster {
     #[track_caller]
     pub fn new(api: Api) -> Self {
-        let (application, token) = api.become_master();
+        let request = api.draft(None);
+        Self::of(api, request, MasterEndpoint::default())
+    }
+
+    /// Submits `request`, which must be unmanaged, and registers as its master.
+    #[track_caller]
+    pub fn of(api: Api, request: SubmitApplicationRequest, endpoint: MasterEndpoint) -> Self {
+        let application = request.id;
+        api.call(request).unwrap();
+        let token = api.details(application).master_token.expect("the owner is given the token");
+        api.call_as(&token, RegisterMasterRequest { endpoint, ..Default::default() }).unwrap();
         Self {
             api,
             application,

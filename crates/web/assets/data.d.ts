@@ -137,7 +137,7 @@ export interface LogFolder {
   containerLogInfo?: { fileName: string; fileSize: string }[];
 }
 
-/** A node's own answer, in Hadoop's shape. */
+/** In the shape of Hadoop's NodeManager. */
 export interface LogFiles extends Answer {
   containerLogsInfo: LogFolder | LogFolder[];
 }

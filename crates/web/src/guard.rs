@@ -1,30 +1,28 @@
 //! Who is calling, and what a browser may be made to do.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 
-use axum::extract::{ConnectInfo, FromRequestParts};
+use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use axum::http::{HeaderValue, header};
 use axum::response::Response;
 use futures::{Stream, stream};
 use triply_auth::Principal;
+use triply_hadoop::delegation;
 use triply_hadoop::rest::{Failure, claimed_user, parse_id};
 use triply_model::CallError;
+use triply_net::listener::Peer;
 use triply_proto::Paged;
-use triply_proto::v1::{Caller, GetApplicationRequest, GetApplicationResponse, Role};
-use triply_rm::Call;
+use triply_proto::v1::{AuthMethod, GetApplicationRequest, GetApplicationResponse, Role};
+use triply_rm::{Call, Service};
 
 use crate::context::Web;
 
-/// Hadoop's name for a caller who gives none.
-pub(crate) const ANONYMOUS: &str = "dr.who";
-
-/// A caller on a trusted host. Every route that shows applications takes one.
+/// A caller with proof, or on a trusted host. Every route that shows applications takes one.
 #[derive(Clone)]
 pub(crate) struct Visitor {
     pub web: Arc<Web>,
-    pub caller: Caller,
+    pub caller: Principal,
 }
 
 impl Visitor {
@@ -59,29 +57,51 @@ impl FromRequestParts<Arc<Web>> for Visitor {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, web: &Arc<Web>) -> Result<Self, Failure> {
-        let peer = parts.extensions.get::<ConnectInfo<SocketAddr>>();
-        let peer = peer.ok_or_else(|| CallError::internal("the caller's address is unknown"))?.ip();
-        let name = claimed_user(parts);
-        let proven = parts.extensions.get::<Principal>().map(|user| Caller::clone(user));
-        let name = proven.as_ref().map(|user| user.name.clone()).or(name);
-        let claim = || web.service.simple_caller(name.as_deref().unwrap_or(ANONYMOUS), peer);
-        let mut caller = proven.map_or_else(claim, Ok)?;
+        let caller = authenticate(parts, &web.service).await?;
         if parts.method.is_safe() {
-            // Browsers and dashboards give no name, and a trusted host could give any.
-            caller.set_role(if name.is_some() { Role::User } else { Role::Admin });
-        } else if parts.headers.contains_key(header::ORIGIN) {
+            return Ok(Self { web: web.clone(), caller });
+        }
+        if parts.headers.contains_key(header::ORIGIN) {
             // Even the same origin proves nothing: the proxy serves applications' pages under it.
             let reason =
                 "a web page may not change anything here; use the command line or a script";
             return Err(CallError::denied(reason).into());
-        } else if name.is_none() {
-            return Err(CallError::unauthenticated(
-                "say who makes this change, with `?user.name=NAME`",
-            )
-            .into());
+        }
+        // Another local program may have been tricked into sending it, so a socket alone is too little.
+        let is_implied = matches!(caller.method(), AuthMethod::Anonymous | AuthMethod::SocketOwner);
+        if is_implied && claimed_user(parts).is_none() {
+            let remedy =
+                "say who makes this change, with `?user.name=NAME` or `X-Hadoop-Delegation-Token`";
+            return Err(CallError::unauthenticated(remedy).into());
         }
         Ok(Self { web: web.clone(), caller })
     }
+}
+
+async fn authenticate(request: &Parts, service: &Service) -> Result<Principal, CallError> {
+    let peer = request.extensions.get::<Peer>();
+    let peer = *peer.ok_or_else(|| CallError::internal("the caller's address is unknown"))?;
+    if let Some(text) = request.headers.get(delegation::HEADER) {
+        let token = delegation::from_text(text.as_bytes());
+        let token = token.map_err(|cause| CallError::unauthenticated(cause.to_string()))?;
+        let bearer = service.token_caller(&token, Some(peer.ip())).await?;
+        // As in Hadoop, a master's token opens only the masters' protocol.
+        return match bearer.role() {
+            Role::User | Role::Admin => Ok(bearer),
+            _ => Err(CallError::unauthenticated("this port takes only delegation tokens")),
+        };
+    }
+    // A layer in front has authenticated it.
+    if let Some(proven) = request.extensions.get::<Principal>() {
+        return Ok(proven.clone());
+    }
+    let simple = service.simple_from(peer.ip())?;
+    let caller = simple.request(claimed_user(request).as_deref(), &request.headers, peer).await?;
+    // A master's `AmIpFilter` probes the proxy without a name, and gives up unless that leads to a page.
+    if !request.uri.path().starts_with("/proxy/") {
+        simple.check_named(&caller)?;
+    }
+    Ok(caller)
 }
 
 /// Names, diagnostics and logs are users' text, so no answer may run anything but the console's script.

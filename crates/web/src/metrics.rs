@@ -11,15 +11,15 @@ use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, text};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
+use triply_auth::Principal;
 use triply_hadoop::rest::Failure;
 use triply_model::CallError;
 use triply_proto::v1::{
-    Caller, GetClusterRequest, GetClusterResponse, GetQueuesRequest, QueueReport, Resources,
+    GetClusterRequest, GetClusterResponse, GetQueuesRequest, QueueReport, Resources,
 };
 use triply_rm::{MemberStatus, Members};
 
 use crate::context::{Routes, Web};
-use crate::guard::ANONYMOUS;
 
 pub(crate) fn routes() -> Routes {
     Routes::new().route("/metrics", get(scrape))
@@ -30,8 +30,8 @@ async fn scrape(
     State(web): State<Arc<Web>>,
     ConnectInfo(peer): ConnectInfo<SocketAddr>,
 ) -> Result<impl IntoResponse, Failure> {
-    let (service, anyone) = (&web.service, Caller::default());
-    let is_trusted = service.simple_caller(ANONYMOUS, peer.ip()).is_ok();
+    let (service, anyone) = (&web.service, Principal::anonymous(None));
+    let is_trusted = service.simple_from(peer.ip()).is_ok();
     let queues = service.call(&anyone, GetQueuesRequest { stale: true }).await?.queues;
     // A queue that was made on demand is named after a user or a group, or by a submitter.
     let (queues, withheld): (Vec<_>, Vec<_>) =
@@ -40,6 +40,7 @@ async fn scrape(
         active: service.is_active(),
         has_leader: service.has_leader(),
         leader_changes: web.leaders.count(),
+        unproven_callers: service.unproven_callers(),
         members: service.members().await,
         cluster: service.call(&anyone, GetClusterRequest { stale: true }).await?,
         queues,
@@ -60,6 +61,7 @@ struct Reading {
     active: bool,
     has_leader: bool,
     leader_changes: u64,
+    unproven_callers: u64,
     members: Members,
     cluster: GetClusterResponse,
     queues: Vec<QueueReport>,
@@ -78,6 +80,11 @@ impl Collector for Reading {
             "broken_invariants",
             "Broken invariants that this process has met; each is a bug, and is in its log",
             [(vec![], triply_rm::broken_invariants())],
+        )?;
+        out.counter(
+            "unproven_callers",
+            "Hadoop connections and HTTP requests that gave this replica a name without proof",
+            [(vec![], self.unproven_callers)],
         )?;
         self.work(&mut out)?;
         self.queues(&mut out)

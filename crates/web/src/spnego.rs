@@ -6,6 +6,7 @@ use axum::body::Bytes;
 use axum::extract::Request;
 use triply_auth::Principal;
 use triply_auth::kerberos::{Authenticated, Kerberos};
+use triply_hadoop::delegation;
 use triply_hadoop::spnego::Server;
 use triply_model::CallError;
 use triply_rm::Service;
@@ -22,7 +23,9 @@ impl Server for Spnego {
     }
 
     fn is_exempt(&self, request: &Request) -> bool {
+        // `Visitor` checks the token, and never falls back to anything else.
         OPEN_PATHS.contains(&request.uri().path())
+            || request.headers().contains_key(delegation::HEADER)
     }
 
     fn cookie_keys(&self) -> Vec<Bytes> {

@@ -7,7 +7,9 @@ use triply_interop::{JVM_TIMEOUT, java};
 use triply_testkit::{Builder, Cluster, Finished, Process};
 
 fn cluster() -> Builder {
-    triply_interop::cluster().set("rm.cluster.admin_users=['operator']")
+    triply_interop::cluster()
+        .set("rm.cluster.admin_users=['operator']")
+        .set("rm.unproven_names=believe")
 }
 
 struct Yarn(PathBuf);

@@ -22,7 +22,8 @@ const GENERATED_CLASSES: [&str; 8] = [
 ];
 
 /// The rest are for Hadoop's daemons, which its client jars do not describe.
-const CLIENT_FILES: [&str; 6] = ["admin", "client", "containers", "ipc", "master", "records"];
+const CLIENT_FILES: [&str; 8] =
+    ["admin", "client", "containers", "delegation", "ipc", "master", "records", "security"];
 
 #[test]
 fn every_field_and_value_is_as_hadoop_declares_it() {

@@ -8,6 +8,7 @@ mod hdfs;
 mod hostile;
 mod job;
 mod kerberos;
+mod logins;
 mod mapreduce;
 mod node_client;
 mod pages;

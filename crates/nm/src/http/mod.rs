@@ -7,31 +7,39 @@ mod rest;
 mod shuffle;
 mod spnego;
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 
-use axum::Router;
-use axum::extract::{ConnectInfo, Request, State};
+use axum::extract::{Request, State};
 use axum::http::{HeaderValue, Method, header};
 use axum::middleware::{Next, from_fn, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
+use axum::{Extension, Router};
 use tokio::net::TcpListener;
 use tonic::Status;
-use triply_auth::Principal;
-use triply_hadoop::rest::{Failure, remember_user};
+use triply_auth::{Principal, SimpleAuthenticator};
+use triply_hadoop::delegation;
+use triply_hadoop::rest::{Failure, claimed_user, remember_user};
 use triply_hadoop::spnego::authenticate;
 use triply_hadoop::trust::TrustedHosts;
+use triply_net::listener::Peer;
 
 use self::spnego::Spnego;
 use crate::node::Node;
 
+struct Guard {
+    trusted: TrustedHosts,
+    simple: SimpleAuthenticator,
+}
+
 pub async fn serve(node: Arc<Node>, listener: TcpListener) -> anyhow::Result<()> {
     let trusted = node.blocking(|node| TrustedHosts::resolve(&node.config.trusted_hosts)).await;
+    let shared_account = node.config.containers.shared().to_owned();
+    let simple = SimpleAuthenticator::new(node.config.unproven_names, shared_account);
     let routes = Router::new()
         .merge(rest::routes())
         .merge(logs::routes())
-        .layer(from_fn_with_state(Arc::new(trusted), guard))
+        .layer(from_fn_with_state(Arc::new(Guard { trusted, simple }), guard))
         .layer(from_fn(remember_user))
         .layer(from_fn_with_state(Spnego(node.clone()), authenticate::<Spnego>))
         .route("/metrics", get(metrics::prometheus))
@@ -42,13 +50,16 @@ pub async fn serve(node: Arc<Node>, listener: TcpListener) -> anyhow::Result<()>
 }
 
 async fn guard(
-    State(trusted): State<Arc<TrustedHosts>>,
-    ConnectInfo(peer): ConnectInfo<SocketAddr>,
+    State(guard): State<Arc<Guard>>,
+    Extension(peer): Extension<Peer>,
     request: Request,
     next: Next,
 ) -> Result<Response, Failure> {
-    if request.extensions().get::<Principal>().is_none() {
-        trusted
+    // A layer in front may have authenticated it.
+    let is_proven = request.extensions().get::<Principal>().is_some();
+    if !is_proven {
+        guard
+            .trusted
             .admit(peer.ip())
             .map_err(|refusal| Status::permission_denied(refusal.to_string()))?;
     }
@@ -56,7 +67,19 @@ async fn guard(
     if request.method() == Method::OPTIONS {
         return Ok(().into_response());
     }
-    let mut response = next.run(request).await;
+    let (mut head, body) = request.into_parts();
+    if head.headers.contains_key(delegation::HEADER) {
+        let remedy =
+            "only replicas can check a delegation token; use `triply logs`, or the console";
+        return Err(Status::unauthenticated(remedy).into());
+    }
+    if !is_proven {
+        let name = claimed_user(&head);
+        let caller = guard.simple.request(name.as_deref(), &head.headers, peer).await?;
+        guard.simple.check_named(&caller)?;
+        head.extensions.insert(caller);
+    }
+    let mut response = next.run(Request::from_parts(head, body)).await;
     // A log is whatever its container wrote, and must never be taken for a page.
     response
         .headers_mut()

@@ -11,10 +11,12 @@ use tonic::Status;
 use triply_hadoop::rest::{Failure, parse_id};
 use triply_hadoop::view::log_url;
 use triply_proto::exit_status::INVALID;
+use triply_proto::v1::ContainerId;
 
-use super::extract::Shared;
+use super::extract::{Shared, Viewer};
 use crate::ledger::{Application, Container, Ledger, Stage};
 use crate::node::Node;
+use crate::viewers::may_view;
 
 pub fn routes() -> Router<Arc<Node>> {
     Router::new()
@@ -50,7 +52,12 @@ struct Filter {
     user: Option<String>,
 }
 
-async fn applications(State(node): Shared, Query(filter): Query<Filter>) -> Json<Value> {
+async fn applications(
+    State(node): Shared,
+    Viewer(viewer): Viewer,
+    Query(filter): Query<Filter>,
+) -> Json<Value> {
+    let viewer = node.with_groups(&viewer).await;
     let passes = |known: &&Application| {
         filter.user.as_ref().is_none_or(|user| *user == known.user)
             && filter
@@ -62,28 +69,42 @@ async fn applications(State(node): Shared, Query(filter): Query<Filter>) -> Json
         ledger
             .applications()
             .filter(passes)
+            .filter(|known| may_view(ledger, &viewer, known.id))
             .map(|known| describe_application(ledger, known))
             .collect()
     });
     Json(json!({ "apps": { "app": listed } }))
 }
 
-async fn application(State(node): Shared, Path(id): Path<String>) -> Result<Json<Value>, Failure> {
+async fn application(
+    State(node): Shared,
+    Viewer(viewer): Viewer,
+    Path(id): Path<String>,
+) -> Result<Json<Value>, Failure> {
     let id = parse_id(&id)?;
+    node.check_viewer(&viewer, id).await?;
     let found = node.read(|ledger| Some(describe_application(ledger, ledger.application(id)?)));
     Ok(Json(
         json!({ "app": found.ok_or_else(|| Status::not_found(format!("{id} is not on {}", node.id)))? }),
     ))
 }
 
-async fn containers(State(node): Shared) -> Json<Value> {
-    let listed: Vec<_> = node
-        .read(|ledger| ledger.live().map(|live| describe_container(&node, ledger, live)).collect());
+async fn containers(State(node): Shared, Viewer(viewer): Viewer) -> Json<Value> {
+    let viewer = node.with_groups(&viewer).await;
+    let listed: Vec<_> = node.read(|ledger| {
+        let shown = ledger.live().filter(|live| may_view(ledger, &viewer, live.id.application()));
+        shown.map(|live| describe_container(&node, ledger, live)).collect()
+    });
     Json(json!({ "containers": { "container": listed } }))
 }
 
-async fn container(State(node): Shared, Path(id): Path<String>) -> Result<Json<Value>, Failure> {
-    let id = parse_id(&id)?;
+async fn container(
+    State(node): Shared,
+    Viewer(viewer): Viewer,
+    Path(id): Path<String>,
+) -> Result<Json<Value>, Failure> {
+    let id: ContainerId = parse_id(&id)?;
+    node.check_viewer(&viewer, id.application()).await?;
     let found = node.read(|ledger| Some(describe_container(&node, ledger, ledger.container(id)?)));
     Ok(Json(
         json!({ "container": found.ok_or_else(|| Status::not_found(format!("{id} is not on {}", node.id)))? }),

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use prost::{Enumeration, Message};
+use triply_auth::SHARED_ACCOUNT;
+use triply_model::access::Proof;
 use triply_proto::v1::{
     Acl, ApplicationId, ContainerId, Exit, Launch, LocalResource, MasterKey, NodeId, Resources,
     Token,
@@ -66,6 +68,25 @@ pub struct Application {
     /// How many of its containers the node has launched, and so how many log folders it should have.
     #[prost(uint64, tag = "10")]
     pub launched: u64,
+    /// The code of its owner's [`Proof`], from the first launch on this node.
+    #[prost(uint32, tag = "30")]
+    pub proof: u32,
+}
+
+impl Application {
+    pub fn proof(&self) -> Proof {
+        Proof::from_code(self.proof)
+    }
+
+    /// Whose private files it shares in the cache.
+    pub fn cache_owner(&self) -> String {
+        cache_owner(&self.user, self.proof())
+    }
+
+    /// The name that picks its account.
+    pub fn account_name(&self) -> &str {
+        if self.proof() == Proof::Claimed { SHARED_ACCOUNT } else { &self.user }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
@@ -172,4 +193,9 @@ pub struct AddedResource {
     pub is_linked: bool,
     #[prost(string, optional, tag = "3")]
     pub failure: Option<String>,
+}
+
+/// No user's name has a slash, so a claimed name never shares files with the user who proves it.
+pub fn cache_owner(user: &str, proof: Proof) -> String {
+    if proof == Proof::Claimed { format!("{SHARED_ACCOUNT}/{user}") } else { user.to_owned() }
 }

@@ -18,7 +18,9 @@ use triply_proto::v1::{
     HeartbeatResponse, LogUpload, NodeApplication, NodeId, Resources,
 };
 
-pub use self::entries::{AddedResource, Application, Container, Membership, Order, Runs, Stage};
+pub use self::entries::{
+    AddedResource, Application, Container, Membership, Order, Runs, Stage, cache_owner,
+};
 pub use self::phase::Phase;
 pub use self::runs::Rerun;
 use crate::record::{Changes, Entries};
@@ -168,6 +170,7 @@ impl Ledger {
             self.applications.entry(id.application()).or_insert_with(|| Application {
                 id: id.application(),
                 user: claims.user.clone(),
+                proof: claims.proof as u32,
                 view_acl: order.launch.view_acl.clone(),
                 ..Application::default()
             });

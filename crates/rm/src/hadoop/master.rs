@@ -119,7 +119,7 @@ impl Session<'_> {
         if let Some(Ok((_, key_id))) =
             answer.master_token.as_ref().map(|token| MasterClaims::read(&token.identifier))
         {
-            self.connection.caller.lock().key_id = key_id;
+            self.connection.caller.lock().set_key_id(key_id);
         }
         Ok(yarn::AllocateResponse { update_errors: update_errors.collect(), ..allocation(answer) })
     }

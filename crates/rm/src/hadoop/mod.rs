@@ -9,6 +9,7 @@ mod lifetimes;
 mod master;
 mod queues;
 mod reports;
+mod tokens;
 
 use std::sync::atomic::AtomicBool;
 
@@ -17,7 +18,7 @@ use triply_auth::Principal;
 use triply_auth::kerberos::Kerberos;
 use triply_hadoop::ipc::{Call, Credential, Exception, Handler, Peer, protocol};
 use triply_model::{CallError, ErrorKind};
-use triply_proto::v1::{Caller, RequestStamp};
+use triply_proto::v1::RequestStamp;
 
 pub(crate) use self::access::refusal;
 use crate::Service;
@@ -31,7 +32,9 @@ pub struct Endpoint {
 /// What lasts from one call to the next.
 pub struct Connection {
     /// A master's key changes when it is sent a new token.
-    caller: Mutex<Caller>,
+    caller: Mutex<Principal>,
+    /// The identifier of a person's token, which may end before the connection does.
+    token: Option<Vec<u8>>,
     /// A master has been answered here that it is registered.
     registered: AtomicBool,
 }
@@ -44,31 +47,43 @@ impl Handler for Endpoint {
     }
 
     async fn password(&self, identifier: &[u8]) -> Answer<Vec<u8>> {
-        self.service.master_password(identifier).await.map_err(exception)
+        self.service.token_password(identifier).await.map_err(exception)
     }
 
     async fn admit(&self, credential: Credential, peer: Peer) -> Answer<Connection> {
+        let service = &self.service;
+        let simple = || service.simple_from(peer.ip()).map_err(exception);
+        let mut token = None;
         let caller = match credential {
             // With no rule about proxies at all, a proxy simply claims the user's name.
-            Credential::Simple { user, real_user: Some(proxy) } if self.service.knows_proxies() => {
-                self.service.simple_caller(&proxy, peer.ip()).map_err(exception)?;
-                let proxy = Principal::claimed(&proxy, peer.ip()).map_err(exception)?;
-                let user = self.service.impersonate(&proxy, &user, peer.ip());
-                Ok(Caller::clone(&*user.await.map_err(refusal)?))
+            Credential::Simple { user, real_user: Some(proxy) } if service.knows_proxies() => {
+                let proxy = simple()?.connection(&proxy, peer).await.map_err(exception)?;
+                service.impersonate(&proxy, &user, peer.ip()).await.map_err(refusal)?
             }
-            Credential::Simple { user, .. } => self.service.simple_caller(&user, peer.ip()),
-            Credential::Token { identifier } => self.service.master_caller(&identifier),
+            Credential::Simple { user, .. } => {
+                simple()?.connection(&user, peer).await.map_err(exception)?
+            }
+            Credential::Token { identifier } => {
+                let bearer =
+                    service.sasl_caller(&identifier, peer.ip()).await.map_err(exception)?;
+                token = bearer.attempt.is_none().then_some(identifier);
+                bearer
+            }
             Credential::Kerberos { client, proxy_for } => {
-                let user = self.service.kerberos_user(&client, proxy_for.as_deref(), peer.ip());
-                Ok(Caller::clone(&*user.await.map_err(refusal)?))
+                let user = service.kerberos_user(&client, proxy_for.as_deref(), peer.ip());
+                user.await.map_err(refusal)?
             }
         };
-        Ok(Connection { caller: Mutex::new(caller.map_err(exception)?), registered: false.into() })
+        Ok(Connection { caller: Mutex::new(caller), token, registered: false.into() })
     }
 
     async fn call(&self, connection: &Connection, call: Call) -> Answer<Vec<u8>> {
         let service = &self.service;
-        let caller = Caller { stamp: stamp_of(&call), ..connection.caller.lock().clone() };
+        if let Some(identifier) = &connection.token {
+            // Boxed, so that masters' calls do not each keep the room for this.
+            Box::pin(service.check_token_is_live(identifier)).await.map_err(exception)?;
+        }
+        let caller = connection.caller.lock().clone().with_stamp(stamp_of(&call));
         if let Some(protocol) = access::service_of(&call.protocol) {
             let who = (caller.name.as_str(), caller.role());
             service.admit_to(protocol, who, call.peer).await.map_err(refusal)?;
@@ -109,7 +124,7 @@ struct Session<'a> {
     service: &'a Service,
     /// Where tracking URLs lead.
     http: &'a str,
-    caller: Caller,
+    caller: Principal,
     connection: &'a Connection,
 }
 
@@ -140,6 +155,9 @@ impl Session<'_> {
             "getClusterNodes" => call.answer(|request| self.nodes(request)).await,
             "getClusterNodeLabels" => call.answer(|()| self.labels()).await,
             "getNodeToLabels" => call.answer(|()| self.labels_by_node()).await,
+            "getDelegationToken" => call.answer(|request| self.get_token(request)).await,
+            "renewDelegationToken" => call.answer(|request| self.renew_token(request)).await,
+            "cancelDelegationToken" => call.answer(|request| self.cancel_token(request)).await,
             "getQueueInfo" => call.answer(|request| self.queue(request)).await,
             "getQueueUserAcls" => call.answer(|()| self.queue_acls()).await,
             _ => Err(absent::refusal(call)),

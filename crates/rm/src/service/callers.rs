@@ -2,36 +2,25 @@
 
 use std::net::IpAddr;
 
-use triply_hadoop::tokens::{Claims, MasterClaims, TokenError};
+use triply_auth::{Issued, Principal, SimpleAuthenticator, TokenError};
 use triply_model::{CallError, ErrorKind};
-use triply_proto::v1::{Caller, MasterKey, Role, Token};
+use triply_proto::v1::{Caller, Role, Token};
 
 use super::access::Access;
 use super::call::Call;
 use super::handle::Service;
-
-const NAME_BYTES: usize = 255;
+use super::token_kinds::TOKEN_KINDS;
 
 impl Service {
-    /// Hadoop's simple authentication, which takes a trusted host's word for the user's name.
-    pub fn simple_caller(&self, name: &str, peer: IpAddr) -> Result<Caller, CallError> {
+    /// Hadoop's simple authentication, which only trusted hosts may use.
+    pub fn simple_from(&self, peer: IpAddr) -> Result<&SimpleAuthenticator, CallError> {
         self.trusted.admit(peer).map_err(|untrusted| CallError::denied(untrusted.to_string()))?;
-        // Nodes name a folder after the user.
-        let unfit = |c: char| c.is_control() || c == '/';
-        if name.is_empty()
-            || name.len() > NAME_BYTES
-            || name.starts_with('.')
-            || name.contains(unfit)
-        {
-            return Err(CallError::unauthenticated(format!(
-                "a user's name must be 1 to {NAME_BYTES} bytes, without a leading dot, a slash or a control character"
-            )));
-        }
-        Ok(Caller {
-            name: name.to_owned(),
-            address: peer.to_canonical().to_string(),
-            ..Caller::default()
-        })
+        Ok(&self.simple)
+    }
+
+    /// How many connections and requests have given this replica a name without proof.
+    pub fn unproven_callers(&self) -> u64 {
+        self.simple.unproven_callers()
     }
 
     pub(crate) async fn require_administrator(&self, caller: &Caller) -> Result<(), CallError> {
@@ -66,40 +55,55 @@ impl Service {
         })
     }
 
-    /// The password of the master's token that has this identifier, for SASL.
-    pub async fn master_password(&self, identifier: &[u8]) -> Result<Vec<u8>, CallError> {
-        self.with_keys(|keys| MasterClaims::password(identifier, keys)).await
-    }
-
-    /// The master that has proved it knows the password for this identifier.
-    pub fn master_caller(&self, identifier: &[u8]) -> Result<Caller, CallError> {
-        let (MasterClaims { attempt }, key_id) =
-            MasterClaims::read(identifier).map_err(bad_token)?;
-        let (name, role) = (attempt.to_string(), Role::Master.into());
-        Ok(Caller { name, role, attempt: Some(attempt), key_id, ..Caller::default() })
-    }
-
-    pub(crate) async fn token_caller(&self, token: &Token) -> Result<Caller, CallError> {
-        self.with_keys(|keys| MasterClaims::verify(token, keys)).await?;
-        self.master_caller(&token.identifier)
-    }
-
-    /// A replica that is behind must not call a token bad because of a key that it has yet to see.
-    async fn with_keys<T>(
+    /// The bearer of a token, who has sent its password.
+    pub async fn token_caller(
         &self,
-        check: impl Fn(&[MasterKey]) -> Result<T, TokenError>,
+        token: &Token,
+        peer: Option<IpAddr>,
+    ) -> Result<Principal, CallError> {
+        self.with_token(&token.identifier, |issued| issued.verify(token, peer)).await
+    }
+
+    /// The password of the token that has this identifier, for SASL.
+    pub(crate) async fn token_password(&self, identifier: &[u8]) -> Result<Vec<u8>, CallError> {
+        self.with_token(identifier, |issued| Ok(issued.password)).await
+    }
+
+    /// The bearer of a token, who has shown by SASL that it knows the password.
+    pub(crate) async fn sasl_caller(
+        &self,
+        identifier: &[u8],
+        peer: IpAddr,
+    ) -> Result<Principal, CallError> {
+        self.with_token(identifier, |issued| Ok(issued.proven_by_sasl(Some(peer)))).await
+    }
+
+    /// Refuses a call on a connection whose token has ended since it was opened.
+    pub(crate) async fn check_token_is_live(&self, identifier: &[u8]) -> Result<(), CallError> {
+        self.with_token(identifier, |_| Ok(())).await
+    }
+
+    /// A replica that is behind must not call a token bad because it has yet to see it or its key,
+    /// nor call it good because it has yet to see it cancelled.
+    async fn with_token<T>(
+        &self,
+        identifier: &[u8],
+        check: impl Fn(Issued) -> Result<T, TokenError>,
     ) -> Result<T, CallError> {
+        let kind = TOKEN_KINDS.of(identifier).map_err(bad_token)?;
         let check = || {
-            let cluster = self.view();
-            let keys: Vec<_> = cluster.keys().all().map(MasterKey::from).collect();
+            let view = self.view();
             // Until the state has begun, its only key is an empty one.
-            cluster.raft_cluster_id().map(|_| check(&keys))
+            view.raft_cluster_id().ok_or(TokenError::WrongPassword)?;
+            check((kind.look_up)(identifier, &view)?)
         };
-        if let Some(Ok(passed)) = check() {
+        if !kind.can_end
+            && let Ok(passed) = check()
+        {
             return Ok(passed);
         }
         self.catch_up().await?;
-        check().unwrap_or(Err(TokenError::WrongPassword)).map_err(bad_token)
+        check().map_err(bad_token)
     }
 }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures::{Stream, StreamExt};
 use tokio_stream::wrappers::WatchStream;
 use triply_auth::Groups;
+use triply_auth::SimpleAuthenticator;
 use triply_auth::kerberos::Kerberos;
 use triply_auth::rules::RulesCache;
 use triply_consensus::v1::Members;
@@ -35,6 +36,7 @@ pub struct Service(pub(super) Arc<Parts>);
 pub struct Parts {
     pub(super) addresses: ReplicaAddresses,
     pub(super) trusted: TrustedHosts,
+    pub(super) simple: SimpleAuthenticator,
     pub(super) groups: Groups,
     pub(super) kerberos: Option<Kerberos>,
     pub(super) rules: RulesCache,

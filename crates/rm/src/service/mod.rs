@@ -13,6 +13,7 @@ mod handle;
 mod handover;
 mod host;
 mod machine;
+mod node_logs;
 mod paging;
 mod proposer;
 mod queue_figures;
@@ -23,6 +24,7 @@ mod routing;
 mod shares;
 mod stamps;
 mod startup;
+mod token_kinds;
 mod tokens;
 mod upkeep;
 

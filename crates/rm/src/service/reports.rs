@@ -1,5 +1,6 @@
 //! The state's records as the API shows them.
 
+use triply_model::access::Proof;
 use triply_model::limits::{self, REMARK_BYTES};
 use triply_model::time::ClusterTime;
 use triply_proto::store::ApplicationState;
@@ -23,6 +24,7 @@ pub(super) fn application(
         name: submission.name.clone(),
         kind: submission.kind.clone(),
         user: application.user.clone(),
+        unproven: application.proof == Proof::Claimed,
         queue: application.queue.to_string(),
         tags: submission.tags.clone(),
         priority: application.priority,

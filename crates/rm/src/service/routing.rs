@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{Instant, timeout};
+use triply_auth::Principal;
 use triply_consensus::{Role, Unavailable};
 use triply_leader::LongPoll;
 use triply_model::{CallError, ErrorKind};
@@ -31,7 +32,7 @@ impl Service {
     /// `Unavailable` means that there is no leader, and that the call may or may not take effect.
     pub async fn call<C: Call>(
         &self,
-        caller: &Caller,
+        caller: &Principal,
         mut call: C,
     ) -> Result<C::Response, CallError> {
         let validated = call.validate();

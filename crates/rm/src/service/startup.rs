@@ -10,6 +10,7 @@ use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use triply_auth::Groups;
+use triply_auth::SimpleAuthenticator;
 use triply_auth::kerberos::Kerberos;
 use triply_auth::rules::RulesCache;
 use triply_consensus::{Fatal, Options, Replica, Role};
@@ -37,6 +38,7 @@ pub(crate) struct Setup {
     pub addresses: ReplicaAddresses,
     pub tls: Tls,
     pub trusted: TrustedHosts,
+    pub simple: SimpleAuthenticator,
     pub groups: BTreeMap<String, Vec<String>>,
     pub kerberos: Option<Kerberos>,
     pub files: SiteFiles,
@@ -62,6 +64,7 @@ impl Service {
         let service = Self(Arc::new(Parts {
             addresses: setup.addresses,
             trusted: setup.trusted,
+            simple: setup.simple,
             files: setup.files,
             locator: setup.locator,
             groups: Groups::new(setup.groups, move || views.latest().settings_revision()),

@@ -27,13 +27,13 @@ fn key_for(key: &store::MasterKey, node: &Node, record_id: u64) -> MasterKey {
 /// A token that starts `container`, signed at `signed`.
 pub(super) fn container_token(
     cluster: &Cluster,
-    user: &str,
+    application: &Application,
     container: &Container,
     node: &Node,
     signed: WallTime,
 ) -> Token {
     let key = key_for(cluster.keys().signing(), node, container.node_record);
-    container_claims(cluster, user, container, node, signed).sign(&key)
+    container_claims(cluster, application, container, node, signed).sign(&key)
 }
 
 /// By the wall clock, since that is what Hadoop's NodeManager compares it with. Triply's own node
@@ -44,7 +44,7 @@ pub(super) fn token_expiry_ms(cluster: &Cluster, signed: WallTime) -> u64 {
 
 fn container_claims(
     cluster: &Cluster,
-    user: &str,
+    application: &Application,
     container: &Container,
     node: &Node,
     signed: WallTime,
@@ -52,7 +52,8 @@ fn container_claims(
     ContainerClaims {
         id: container.id.into(),
         node: (&node.id).into(),
-        user: user.to_owned(),
+        user: application.user.clone(),
+        proof: application.proof,
         size: (&container.size).into(),
         priority: container.priority,
         request_id: container.request_id,
@@ -79,13 +80,13 @@ impl<'a> TokenBatch<'a> {
 
     /// `None` if its node has been forgotten.
     pub fn grant(&mut self, container: &Container) -> Option<Grant> {
-        let (cluster, user) = (self.cluster, &self.application.user);
+        let (cluster, application) = (self.cluster, self.application);
         let signed = WallTime(container.granted_ms);
         let (node, key) = self.add_node(container.node)?;
         let token = if container.node_record == node.spec.record_id {
-            container_claims(cluster, user, container, node, signed).sign(key)
+            container_claims(cluster, application, container, node, signed).sign(key)
         } else {
-            container_token(cluster, user, container, node, signed)
+            container_token(cluster, application, container, node, signed)
         };
         Some(Grant {
             id: container.id.into(),

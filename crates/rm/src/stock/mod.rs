@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use parking_lot::Mutex;
+use triply_auth::Principal;
 use triply_auth::kerberos::{Kerberos, Protection};
 use triply_auth::rules;
 use triply_hadoop::ipc::{Call, Credential, Exception, Handler, Peer, protocol};
@@ -15,7 +16,7 @@ use triply_hadoop::proto::yarn::{self, NodeAction};
 use triply_hadoop::records::{each, long};
 use triply_model::{CallError, NodeState};
 use triply_proto::v1::{
-    ApplicationId, Caller, HeartbeatRequest, HeartbeatResponse, MasterKey, NodeId, Role,
+    ApplicationId, HeartbeatRequest, HeartbeatResponse, MasterKey, NodeId, Role,
 };
 
 use self::launcher::Launcher;
@@ -39,7 +40,7 @@ pub struct Endpoint {
 }
 
 pub struct Connection {
-    caller: Caller,
+    caller: Principal,
     /// The account that the NodeManager runs as.
     account: String,
     /// The host in its principal, if that has one.
@@ -60,18 +61,19 @@ impl Handler for Endpoint {
     async fn admit(&self, credential: Credential, peer: Peer) -> Answer<Connection> {
         let (user, host) = match (credential, self.kerberos()) {
             (Credential::Simple { user, .. }, None) => {
-                (self.service.simple_caller(&user, peer.ip()).map_err(exception)?, None)
+                let simple = self.service.simple_from(peer.ip()).map_err(exception)?;
+                (simple.stock_account(&user, peer.ip()).map_err(exception)?, None)
             }
             (Credential::Kerberos { client, .. }, Some(own)) => {
                 let host = kerberos::host_of(own, client.principal(), peer.ip()).await;
                 let host = host.map_err(refusal)?;
                 let user = self.service.kerberos_user(&client, None, peer.ip()).await;
-                (Caller::clone(&*user.map_err(refusal)?), host)
+                (user.map_err(refusal)?, host)
             }
             _ => return Err(no_tokens()),
         };
         let account = user.name.clone();
-        let caller = Caller { name: OWNER.into(), role: Role::Node.into(), ..user };
+        let caller = user.into_stock_node(OWNER);
         Ok(Connection { caller, account, host })
     }
 

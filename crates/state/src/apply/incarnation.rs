@@ -41,6 +41,8 @@ impl Step<'_> {
         cluster.timestamp = self.now_ms.max(cluster.timestamp.saturating_add(1));
         cluster.last_application = 0;
         cluster.unused_ids.clear();
+        // The lost commits may have cancelled any of them.
+        cluster.delegations = Default::default();
         cluster.keys = Arc::new(Keys::starting_with(key, self.clock));
         self.configure(settings);
         Ok(())

@@ -159,6 +159,10 @@ impl Step<'_> {
             Kind::UpdateNode(request) => self.update_node(request)?,
             Kind::SetHostLists(request) => self.set_host_lists(request),
             Kind::ForgetNodes(request) => self.forget_nodes(&request.nodes),
+            Kind::ChangeToken(request) => {
+                let tokens = &mut self.cluster.delegations;
+                request.change.map_or(Ok(()), |change| tokens.change(change, clock))?;
+            }
             Kind::Plan(plan) => self.carry_out(plan),
             Kind::Expire(expire) => expire.what.into_iter().for_each(|what| self.expire(what)),
         }

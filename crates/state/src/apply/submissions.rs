@@ -102,7 +102,7 @@ impl Step<'_> {
     ) -> Result<(), Rejection> {
         let (cluster, id) = (&*self.cluster, ApplicationId::from(request.id));
         match cluster.application(id) {
-            Some(repeated) if repeated.user == caller.name => return Ok(()),
+            Some(repeated) if cluster.is_submitter(caller, repeated) => return Ok(()),
             Some(other) => return Err(denied(caller, "submit", other)),
             None => {}
         }
@@ -125,6 +125,8 @@ impl Step<'_> {
         let mut application = Application {
             id,
             user: caller.name.clone(),
+            proof: cluster.proof_of(caller),
+            parent: caller.job.filter(|_| cluster.is_at_level(2)).map(Into::into),
             attempt: Attempt::new(id.attempt(1), submission.unmanaged, self.now_ms),
             master_partition: submission
                 .master_partition
@@ -258,5 +260,10 @@ fn detached(mut launch: Launch) -> Launch {
 
 fn denied(caller: &Caller, action: &'static str, application: &Application) -> Rejection {
     let (id, owner) = (application.id, application.user.clone());
-    Rejection::Denied { user: caller.name.clone(), action, id, owner }
+    let user = match caller.job {
+        Some(job) => format!("the token of {job}"),
+        None if caller.is_proven() => caller.name.clone(),
+        None => format!("{} (unproven; see `triply login`)", caller.name),
+    };
+    Rejection::Denied { user, action, id, owner }
 }

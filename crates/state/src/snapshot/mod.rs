@@ -10,6 +10,7 @@ use prost::encoding::message::encode as append_field;
 use triply_model::time::ClusterTime;
 use triply_proto::store::{Snapshot, StoredApplication, StoredContainer};
 
+use crate::delegation::Delegations;
 use crate::recent_writes::RecentWrites;
 use crate::{Application, Cluster, Container, FEATURE_LEVEL, Keys, Node, QueuePath, Unreadable};
 
@@ -42,6 +43,7 @@ impl Cluster {
             host_lists: (!self.host_lists.is_empty()).then(|| self.host_lists().into()),
             write_count: self.recent_writes.count(),
             recent_writes: self.recent_writes.stored(),
+            delegation_tokens: self.delegations.stored(),
             applications: Vec::new(),
             containers: Vec::new(),
         };
@@ -83,6 +85,7 @@ impl Cluster {
             settings_revision: snapshot.settings_revision,
             host_lists: Arc::new(snapshot.host_lists.unwrap_or_default().into()),
             recent_writes: RecentWrites::restored(snapshot.write_count, snapshot.recent_writes),
+            delegations: Delegations::restored(snapshot.delegation_tokens),
             ..Self::default()
         };
         for node in snapshot.nodes {

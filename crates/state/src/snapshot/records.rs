@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use triply_model::ContainerId;
+use triply_model::access::Proof;
 use triply_model::time::ClusterTime;
 use triply_proto::store::stored_event::Kind;
 use triply_proto::store::{
@@ -109,6 +110,8 @@ impl From<&Application> for StoredApplication {
         Self {
             id: application.id.into(),
             user: application.user.clone(),
+            proof: application.proof as u32,
+            parent: application.parent.map(Into::into),
             submission: (*application.submission).clone(),
             launch: (*application.launch).clone(),
             queue: application.queue.to_string(),
@@ -152,6 +155,8 @@ impl TryFrom<StoredApplication> for Application {
         Ok(Self {
             id: application.id.into(),
             user: application.user,
+            proof: Proof::from_code(application.proof),
+            parent: application.parent.map(Into::into),
             master_partition: application
                 .submission
                 .master_partition

@@ -157,13 +157,15 @@ fn next_steps(Layout { dir, replicas, nodes }: &Layout) -> String {
      export TRIPLY_CONFIG={client}
      triply raft bootstrap
 4. On {nodes}:
+     useradd --system triply-shared              (the package has done this)
      triply nm --config /etc/triply/nm.toml      (or: systemctl enable --now triply-nm)
 5. Try it:
      triply run -- hostname
 
 Keep {authority} private: whoever holds it can issue any certificate.
-Hadoop's clients use {hadoop}. They are believed only from the hosts above;
-add any other to `trusted_hosts` in each rm.toml.",
+Hadoop's clients use {hadoop}. After `triply login` they are their user,
+from any host. Without it they are admitted only from the hosts above, and their jobs
+run as triply-shared. See docs/security.md.",
         replicas = replicas.join(", "),
         nodes = nodes.join(", "),
         client = site::quoted(&dir.join(ADMIN).join(site::CLIENT_CONFIG)),

@@ -7,6 +7,7 @@ mod config;
 mod demo;
 mod dev;
 mod init;
+mod login;
 mod logs;
 mod nm;
 mod node;
@@ -33,6 +34,8 @@ pub enum Command {
     App(app::Command),
     /// Print the logs of an application's containers
     Logs(logs::Args),
+    /// Let Hadoop's clients prove your name, by a token in a file
+    Login(login::Args),
     /// Look at nodes, drain them and label them
     #[command(subcommand)]
     Node(node::Command),
@@ -70,6 +73,7 @@ impl Command {
             Self::Dev(options) => dev::run(options, global).await?.report(),
             Self::Run(args) => args.run(global).await?.report(),
             Self::App(command) => command.run(global).await?.report(),
+            Self::Login(args) => args.run(global).await?.report(),
             Self::Logs(args) => args.run(global).await?.report(),
             Self::Node(command) => command.run(global).await?.report(),
             Self::Queue(command) => command.run(global).await?.report(),

@@ -7,6 +7,7 @@ use anyhow::Context;
 use toml::Table;
 use triply_config::import::QUEUES_FILE;
 use triply_net::tls::Role;
+use triply_nm::config::RunAs;
 use triply_rm::config::Listen;
 
 use crate::site;
@@ -19,14 +20,20 @@ pub struct Imported {
     rm: Table,
     nm: Table,
     queues: Option<String>,
+    /// The one account that runs all containers, if the site has one.
+    shared_account: Option<String>,
 }
 
 impl Imported {
     pub fn read(dir: &Path) -> anyhow::Result<Self> {
         let (rm, nm) = (dir.join("rm.toml"), dir.join("nm.toml"));
         let replica = triply_rm::Config::load(&rm)?;
-        triply_nm::Config::load(&nm)?;
+        let shared_account = match triply_nm::Config::load(&nm)?.containers.run_as {
+            RunAs::User(name) => Some(name),
+            RunAs::Submitter | RunAs::Node => None,
+        };
         Ok(Self {
+            shared_account,
             replica_ports: replica.listen.clone(),
             rm: triply_config::load(rm)?,
             nm: triply_config::load(nm)?,
@@ -44,6 +51,9 @@ impl Imported {
                 .with_context(|| format!("cannot create {}", folder.display()))?;
             site::write(&folder.join(QUEUES_FILE), queues)?;
             settings.insert("initial_queues".into(), QUEUES_FILE.into());
+        }
+        if let (Role::Replica, Some(name)) = (role, &self.shared_account) {
+            settings.entry("shared_account").or_insert_with(|| name.as_str().into());
         }
         Ok(settings)
     }

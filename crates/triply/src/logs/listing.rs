@@ -120,7 +120,8 @@ impl Listing {
             let search = Search {
                 archive: archive.clone(),
                 application: answer.application.id,
-                owner: Some(answer.application.user.clone()),
+                // The logs of an unproven name may be filed under the shared account.
+                owner: (!answer.application.unproven).then(|| answer.application.user.clone()),
                 selection: self.selection.clone(),
                 except: self.found.keys().cloned().collect(),
             };

@@ -51,7 +51,8 @@ fn applied_settings_outlast_every_leader_and_a_differing_file_is_warned_of() {
 fn hadoops_refresh_at_a_follower_applies_the_leaders_files_and_a_new_leader_keeps_them() {
     let files = tempfile::tempdir().unwrap();
     let file = |replica: &str, name: &str| files.path().join(format!("{replica}-{name}"));
-    let mut builder = cluster().nodes(1).set("rm.cluster.admin_users=['boss']");
+    let mut builder =
+        cluster().nodes(1).set("rm.cluster.admin_users=['boss']").set("rm.unproven_names=believe");
     for replica in ["rm1", "rm2", "rm3"] {
         let (excluded, queues) = (file(replica, "exclude"), file(replica, "fair.xml"));
         fs::write(&excluded, "").unwrap();
@@ -93,7 +94,12 @@ fn hadoop_client(cluster: &Cluster, api: &Api, protocol: &'static str) -> Client
 
 #[test]
 fn one_call_of_hadoops_labels_every_node_of_a_host_and_another_clears_them() {
-    let cluster = cluster().replicas(1).nodes(3).set("rm.cluster.admin_users=['boss']").start();
+    let cluster = cluster()
+        .replicas(1)
+        .nodes(3)
+        .set("rm.cluster.admin_users=['boss']")
+        .set("rm.unproven_names=believe")
+        .start();
     let api = cluster.api();
     let mut client = hadoop_client(&cluster, &api, protocol::ADMIN);
     let labels = || api.nodes().into_iter().map(|node| node.partition).collect::<Vec<_>>();

@@ -8,7 +8,7 @@ use triply_testkit::{Api, Cluster, wait_until};
 
 use crate::cluster;
 
-fn user(cluster: &Cluster, name: &str) -> Api {
+pub fn user(cluster: &Cluster, name: &str) -> Api {
     cluster.run(&["cert", "issue", name, "--authority", "dev/authority"]).ok();
     Api::new(&cluster.scratch(name).join("client.toml"))
 }

@@ -16,6 +16,7 @@ mod jobs;
 mod kerberos;
 mod lifecycle;
 mod lists;
+mod logins;
 mod masters;
 mod operations;
 mod queues;

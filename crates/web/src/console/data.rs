@@ -4,7 +4,6 @@ use std::collections::VecDeque;
 use std::pin::pin;
 
 use axum::Json;
-use axum::body::Body;
 use axum::extract::{Path, Query};
 use axum::http::header;
 use axum::response::IntoResponse;
@@ -16,17 +15,19 @@ use triply_hadoop::rest::{Failure, parse_id};
 use triply_model::CallError;
 use triply_proto::v1::{
     ApplicationReport, ApplicationState, ContainerId, GetApplicationRequest, GetClusterRequest,
-    GetQueuesRequest, ListApplicationsRequest, ListNodesRequest, NodeId, NodeState, QueueReport,
+    GetQueuesRequest, ListApplicationsRequest, ListNodesRequest, LogFile, NodeAddresses, NodeId,
+    NodeState, QueueReport,
 };
 use triply_rm::MemberStatus;
 
 use crate::context::{Reply, Routes, VERSION};
 use crate::guard::Visitor;
+use crate::outbound::Permit;
 use crate::rest::params::states;
 use crate::rest::shapes;
 
 const PAGE: u32 = 50;
-const LOG_TAIL_BYTES: i64 = 64 << 10;
+const LOG_TAIL_BYTES: u64 = 64 << 10;
 
 pub(super) fn routes() -> Routes {
     Routes::new()
@@ -61,13 +62,12 @@ impl Visitor {
         row
     }
 
-    /// Fetches a path under a known node's `containers/ID/logs`, as this visitor.
-    async fn ask_node(
+    /// The node that holds a container's logs, if this visitor may read them.
+    async fn log_source(
         &self,
         node: &str,
         container: &str,
-        path: &[&str],
-    ) -> Result<Body, CallError> {
+    ) -> Result<(NodeAddresses, ContainerId, Permit), CallError> {
         let (node, container): (NodeId, ContainerId) = (parse_id(node)?, parse_id(container)?);
         let found = self
             .call(GetApplicationRequest {
@@ -78,25 +78,16 @@ impl Visitor {
                 ..Default::default()
             })
             .await?;
+        // Only one who may view an application is told of its attempts, and of its nodes.
+        if found.attempts.is_empty() {
+            let (name, owner) = (&self.caller.name, &found.application.user);
+            return Err(CallError::denied(format!("{name} may not read the logs of {owner}")));
+        }
         let holder = found.nodes.iter().find(|each| each.id == node);
         let holder = holder
             .ok_or_else(|| CallError::not_found(format!("{container} did not run on {node}")))?;
-        let unreachable = |cause: &dyn std::fmt::Display| {
-            CallError::unavailable(format!(
-                "{node} gave no log ({cause}); `triply logs` also reads aggregated ones"
-            ))
-        };
-        let mut url = url::Url::parse(&format!("http://{}", holder.http))
-            .map_err(|cause| unreachable(&cause))?;
-        url.path_segments_mut()
-            .map_err(|()| unreachable(&"bad address"))?
-            .extend(["ws", "v1", "node", "containers", &container.to_string(), "logs"])
-            .extend(path);
-        let outbound = &self.web.outbound;
-        let permit = outbound.permits.acquire(&found.application)?;
-        let answer = outbound.client.get(url).query(&[("size", -LOG_TAIL_BYTES)]).send().await;
-        let answer = answer.and_then(reqwest::Response::error_for_status);
-        Ok(permit.relay(answer.map_err(|cause| unreachable(&cause.without_url()))?))
+        let permit = self.web.outbound.permits.acquire(&found.application)?;
+        Ok((holder.clone(), container, permit))
     }
 }
 
@@ -225,18 +216,19 @@ async fn application(
     })))
 }
 
-async fn log_files(
-    visitor: Visitor,
-    Path((node, container)): Path<(String, String)>,
-) -> Result<impl IntoResponse, Failure> {
-    let body = visitor.ask_node(&node, &container, &[]).await?;
-    Ok(([(header::CONTENT_TYPE, "application/json")], body))
+async fn log_files(visitor: Visitor, Path((node, container)): Path<(String, String)>) -> Reply {
+    let (node, container, _permit) = visitor.log_source(&node, &container).await?;
+    let files = visitor.web.service.log_files(&node, container, Vec::new()).await?;
+    let row = |file: LogFile| json!({ "fileName": file.name, "fileSize": file.size.to_string() });
+    let rows: Value = files.into_iter().map(row).collect();
+    Ok(Json(json!({ "containerLogsInfo": [{ "containerLogInfo": rows }] })))
 }
 
 async fn log_tail(
     visitor: Visitor,
     Path((node, container, file)): Path<(String, String, String)>,
 ) -> Result<impl IntoResponse, Failure> {
-    let body = visitor.ask_node(&node, &container, &[&file]).await?;
+    let (node, container, _permit) = visitor.log_source(&node, &container).await?;
+    let body = visitor.web.service.log_tail(&node, container, file, LOG_TAIL_BYTES).await?;
     Ok(([(header::CONTENT_TYPE, "text/plain; charset=utf-8")], body))
 }

@@ -7,6 +7,7 @@ pub(crate) mod params;
 mod scheduler;
 pub(crate) mod shapes;
 mod submit;
+mod tokens;
 
 use axum::extract::DefaultBodyLimit;
 use triply_hadoop::rest::Failure;
@@ -21,6 +22,7 @@ pub(crate) fn routes() -> Routes {
         .merge(applications::routes())
         .merge(scheduler::routes())
         .merge(submit::routes())
+        .merge(tokens::routes())
         .fallback(async || {
             Failure::from(CallError::not_found(
                 "Triply does not serve this part of YARN's REST API",

@@ -33,6 +33,10 @@ const EXPLAIN_TIMEOUT: Duration = Duration::from_secs(1);
 /// names could make the list too large for everybody whose client cannot ask for pages.
 const UNCUT_SUBMISSIONS_BYTES: usize = 16 << 20;
 const CUT_NAME_BYTES: usize = 512;
+/// What a caller without proof sees of a proven user's application.
+const HIDDEN_NAME: &str = "(hidden)";
+const UNPROVEN_NOTE: &str = "Its user's name was not proven, so nodes that keep users apart run it \
+    under their shared account. To use your own, run `triply login` before you submit.";
 
 impl Call for GetApplicationRequest {
     const ACCESS: Access = Access::Person;
@@ -72,7 +76,7 @@ impl Call for GetApplicationRequest {
                 .await?;
         }
         if application.outcome.is_none() {
-            if application.submission.unmanaged && caller.name == application.user {
+            if application.submission.unmanaged && cluster.is_owner(&viewer, application) {
                 response.master_token =
                     Some(tokens::master_token(&cluster, application.attempt.id));
             }
@@ -156,8 +160,14 @@ fn list(
 ) -> Result<(ListApplicationsResponse, BTreeSet<ApplicationId>), CallError> {
     let search = request.search.trim().to_lowercase();
     let queues: Vec<_> = request.queues.iter().map(|name| QueueName::resolve(view, name)).collect();
-    let matching: Vec<_> =
-        view.applications().rev().filter(|each| matches(request, &search, &queues, each)).collect();
+    let is_listed = |each: &&Application| {
+        // Otherwise a caller could learn a hidden name or tag by guessing.
+        let asks_for_hidden =
+            view.hides(caller, each) && (request.name.is_some() || !request.tags.is_empty());
+        let name = if view.hides(caller, each) { HIDDEN_NAME } else { &each.submission.name };
+        !asks_for_hidden && matches(request, &search, &queues, each, name)
+    };
+    let matching: Vec<_> = view.applications().rev().filter(is_listed).collect();
     let start = paging.start.map_or(0, |id| matching.partition_point(|each| each.id > id));
     let listed = window(&matching[start..], request.offset, request.limit);
     let submissions = listed.iter().map(|each| each.submission.encoded_len());
@@ -197,6 +207,11 @@ fn report(view: &View, application: &Application, caller: &store::Caller) -> App
         report.diagnostics.clear();
         report.attempt.diagnostics.clear();
         report.attempt.endpoint = None;
+    } else if report.unproven && !report.unmanaged {
+        report.diagnostics = [&report.diagnostics, UNPROVEN_NOTE].join("\n").trim_start().into();
+    }
+    if view.hides(caller, application) {
+        (report.name, report.tags) = (HIDDEN_NAME.to_owned(), Vec::new());
     }
     report
 }
@@ -249,6 +264,7 @@ fn matches(
     search: &str,
     queues: &[QueueName],
     application: &Application,
+    shown_name: &str,
 ) -> bool {
     let (submission, path) = (&application.submission, application.queue.as_str());
     let finished_ms = application.outcome.as_ref().map(|outcome| outcome.finished_ms);
@@ -259,7 +275,7 @@ fn matches(
     };
     let found = || {
         let id = application.id.to_string();
-        [&id, &submission.name, &application.user, path]
+        [id.as_str(), shown_name, &application.user, path]
             .iter()
             .any(|text| text.to_lowercase().contains(search))
     };

@@ -8,5 +8,6 @@ mod interventions;
 mod masters;
 mod queue_access;
 mod submissions;
+mod tokens;
 mod tracker;
 mod utilization;

@@ -15,6 +15,7 @@ use crate::service::access::Access;
 use crate::service::audit::{self, Audited};
 use crate::service::call::Call;
 use crate::service::handle::Service;
+use crate::service::token_kinds::credentials_for_job;
 
 impl Call for NewApplicationRequest {
     const ACCESS: Access = Access::Person;
@@ -59,6 +60,9 @@ impl Call for SubmitApplicationRequest {
         let admit = || service.proposer.backlog.admit_new_work(&caller.name, self.encoded_len());
         let _admitted = is_new.then(admit).transpose()?;
         let mut request = store::SubmitApplicationRequest::from(self);
+        if let Some(credentials) = credentials_for_job(&service.view(), caller, self) {
+            request.launch.credentials = credentials.into();
+        }
         // `apply` knows only ASCII's letters, so that it needs no Unicode tables.
         request.submission.tags.iter_mut().for_each(|tag| *tag = tag.to_lowercase());
         let submit = Submit { caller: caller.into(), request };

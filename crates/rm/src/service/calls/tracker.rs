@@ -96,7 +96,7 @@ fn launch(
         ("APPLICATION_WEB_PROXY_BASE".to_owned(), format!("/proxy/{}", application.id)),
     ]);
     Some(LaunchOrder {
-        container_token: tokens::container_token(cluster, &application.user, container, node, wall),
+        container_token: tokens::container_token(cluster, application, container, node, wall),
         master_token: tokens::master_token(cluster, container.id.attempt),
         launch,
     })

@@ -183,7 +183,7 @@ fn another_account_can_write_to_dev_stdout() {
 }
 
 /// Every Linux has the accounts `daemon` and `bin`, so they stand in for people.
-fn start_with_accounts(cluster: Builder) -> Cluster {
+pub fn start_with_accounts(cluster: Builder) -> Cluster {
     let cluster =
         cluster.set("nm.containers.run_as=submitter").set("nm.containers.min_uid=1").start();
     for dir in cluster.daemon("nm1").data_dir.ancestors().take(4) {

@@ -1,5 +1,6 @@
 //! NodeManagers: launching, limits, health, restarts and isolation.
 
+mod accounts;
 mod archive;
 mod changes;
 mod clocks;

@@ -1,4 +1,4 @@
-//! Who may do what, at each of the three endpoints.
+//! Who may do what, at each of the three endpoints, where every name is believed.
 
 use serde_json::{Value, json};
 use tonic::{Code, Status};
@@ -202,6 +202,7 @@ fn roles_and_acls_hold_at_every_endpoint() {
     let builder = crate::cluster().nodes(1).queues("capacity-scheduler.xml", QUEUES);
     let cluster = &builder
         .set(r#"rm.cluster.admin_users=["operator"]"#)
+        .set("rm.unproven_names=believe")
         .set(r#"rm.groups.teammate=["team"]"#)
         .start();
     let (follower, owner) = (&a_follower(cluster), connect_as(cluster, "owner", Role::User));
