@@ -25,8 +25,7 @@ use crate::node::Node;
 use crate::process::{LaunchSpec, Outcome, OutcomeFile, RunState, Supervisor, kill_leftovers};
 use crate::run_folder::RunFolder;
 use crate::running::Running;
-
-const STDERR_BYTES: u64 = 2048;
+use crate::stderr;
 const ADOPTION_INTERVAL: Duration = Duration::from_millis(50);
 
 struct Lifecycle {
@@ -258,10 +257,11 @@ impl Lifecycle {
             Err(_) => format!("The container exited with code {code}."),
         };
         let id = self.id;
-        let read =
-            move |node: &Node| LogFolder::find(&node.log_disks, id)?.end_of_stderr(STDERR_BYTES);
+        let read = move |node: &Node| {
+            LogFolder::find(&node.log_disks, id)?.end_of_stderr(stderr::SEARCHED_BYTES)
+        };
         if let Some((name, end)) = self.node.blocking(read).await {
-            diagnostics = format!("{diagnostics} The end of {name}:\n{end}");
+            diagnostics = format!("{diagnostics} The end of {name}:\n{}", stderr::excerpt(&end));
         }
         Exit::new(code, diagnostics)
     }

@@ -43,6 +43,7 @@ mod run_folder;
 mod running;
 mod script;
 mod service;
+mod stderr;
 mod upkeep;
 mod viewers;
 
