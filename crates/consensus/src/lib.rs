@@ -16,6 +16,7 @@
 //! | `leadership`, `health`, `peer`, `store` | Who leads, who is well, connections, files |
 
 mod admin;
+mod admin_change;
 mod barrier;
 mod checkpoint;
 mod convert;
@@ -44,6 +45,7 @@ mod tuning;
 mod types;
 
 pub use admin::{Admin, AdminError, AdminService, Bootstrapped};
+pub use admin_change::{AdminAction, AdminChange};
 pub use error::{Fatal, FileError, Unavailable};
 pub use leadership::{Leadership, Role};
 pub use machine::{Image, MAX_ENTRY_BYTES, Machine, Unreadable};

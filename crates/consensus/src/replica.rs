@@ -4,11 +4,12 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use tokio::sync::watch;
+use tokio::sync::{broadcast, watch};
 use tokio_util::sync::DropGuard;
 use tonic::Status;
 
 use crate::admin::{self, AdminService};
+use crate::admin_change::AdminChange;
 use crate::error::{Fatal, Unavailable};
 use crate::leadership::Leadership;
 use crate::machine::Machine;
@@ -70,6 +71,11 @@ impl<M: Machine> Replica<M> {
     /// To be served at `api_address`, over TLS. It checks its callers' roles.
     pub fn admin_service(&self) -> AdminService {
         admin::service(self.runtime.clone())
+    }
+
+    /// The changes that administrators make through [`Self::admin_service`] from now on.
+    pub fn admin_changes(&self) -> broadcast::Receiver<AdminChange> {
+        self.runtime.admin_changes.subscribe()
     }
 
     /// Asks every member how it is, which takes a second if one hangs. Needs no quorum.

@@ -4,11 +4,12 @@ use std::net::TcpListener;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::oneshot;
+use tokio::sync::{broadcast, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use crate::admin_change::AdminChange;
 use crate::barrier::ReadBarrier;
 use crate::error::Fatal;
 use crate::local::LocalReplica;
@@ -21,6 +22,7 @@ use crate::transfer::LeaderTransfer;
 use crate::{checkpoint, early_election, peer_service, priority};
 
 const RECORD_SYNCED_INDEX_EVERY: Duration = Duration::from_millis(250);
+const ADMIN_CHANGES_QUEUED: usize = 32;
 const SURVEY_EVERY: Duration = Duration::from_secs(1);
 
 pub(crate) struct Runtime {
@@ -30,6 +32,7 @@ pub(crate) struct Runtime {
     pub barrier: ReadBarrier,
     pub transfer: LeaderTransfer,
     pub membership: MembershipChanger,
+    pub admin_changes: broadcast::Sender<AdminChange>,
     stop: CancellationToken,
     stopped: CancellationToken,
 }
@@ -77,7 +80,18 @@ impl Runtime {
             surveyor: surveyor.clone(),
         };
         let membership = MembershipChanger::new(local.clone(), surveyor.clone(), transfer.clone());
-        Self { local, proposer, surveyor, barrier, transfer, membership, stop, stopped }
+        let admin_changes = broadcast::Sender::new(ADMIN_CHANGES_QUEUED);
+        Self {
+            local,
+            proposer,
+            surveyor,
+            barrier,
+            transfer,
+            membership,
+            admin_changes,
+            stop,
+            stopped,
+        }
     }
 
     /// Every task runs for as long as the replica, so the end of any one of them halts it.

@@ -32,6 +32,11 @@ pub trait Host: Send + Sync {
     /// Whether a quorum acknowledges this replica as its leader at this very moment.
     fn is_active(&self) -> bool;
 
+    /// Makes a plan. A host with a real clock may note how long that takes.
+    fn time_plan<T>(&self, plan: impl FnOnce() -> T) -> T {
+        plan()
+    }
+
     /// Returns once the command has committed and been applied here.
     fn propose(&self, command: Kind) -> impl Future<Output = Result<Committed, CallError>> + Send;
 

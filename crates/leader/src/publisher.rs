@@ -59,8 +59,22 @@ impl Publisher {
         self.version
     }
 
+    pub fn is_leading(&self) -> bool {
+        self.views.keeps_time()
+    }
+
     /// The changes go to the subscribers, and so are not in what this returns.
     pub fn apply(&mut self, entry: Entry, now: SteadyTime) -> Result<Applied, Unreadable> {
+        self.apply_and_look(entry, now, |_, _| {})
+    }
+
+    /// As [`Self::apply`], and shows the changes to `look` on their way.
+    pub fn apply_and_look(
+        &mut self,
+        entry: Entry,
+        now: SteadyTime,
+        look: impl FnOnce(&Cluster, &[Change]),
+    ) -> Result<Applied, Unreadable> {
         let mut applied = self.cluster.apply(entry)?;
         let (view, changes) = (self.publish(now), take(&mut applied.changes));
         let send = |subscriber: &feed::Sender, concerns: fn(&Change) -> bool| {
@@ -73,6 +87,7 @@ impl Publisher {
         send(&self.to_monitor, |change| {
             matches!(change, Change::Configuration | Change::Application(_) | Change::Node(_))
         });
+        look(&self.cluster, &changes);
         // Even if nothing changed, since a call may wait for the planner to reach this version.
         self.to_planner.send(&view, changes);
         Ok(applied)

@@ -3,7 +3,8 @@
 use crate::limits::PAGE_ITEMS;
 use crate::v1::{
     GetApplicationRequest, GetApplicationResponse, ListApplicationsRequest,
-    ListApplicationsResponse, ListNodesRequest, ListNodesResponse,
+    ListApplicationsResponse, ListEventsRequest, ListEventsResponse, ListNodesRequest,
+    ListNodesResponse,
 };
 
 /// A request whose answer may come in pages.
@@ -40,3 +41,20 @@ paged!(
     ListApplicationsRequest => ListApplicationsResponse,
     ListNodesRequest => ListNodesResponse
 );
+
+impl Paged for ListEventsRequest {
+    type Page = ListEventsResponse;
+
+    fn first_page(&mut self) {
+        self.page_size = PAGE_ITEMS;
+    }
+
+    fn turn_page(&mut self, page: &ListEventsResponse) -> bool {
+        if self.newest_first {
+            self.before = Some(page.cursor);
+        } else {
+            self.after = page.cursor;
+        }
+        page.has_more
+    }
+}

@@ -18,6 +18,7 @@ use triply_net::tls::{Identity, ServerStream};
 use triply_proto::store::leader_server::LeaderServer;
 use triply_proto::v1::applications_server::ApplicationsServer;
 use triply_proto::v1::cluster_server::ClusterServer;
+use triply_proto::v1::history_server::HistoryServer;
 use triply_proto::v1::masters_server::MastersServer;
 use triply_proto::v1::tokens_server::TokensServer;
 use triply_proto::v1::tracker_server::TrackerServer;
@@ -57,6 +58,7 @@ pub(crate) async fn serve(
         .add_service(TrackerServer::new(endpoint.clone()).max_decoding_message_size(MESSAGE_BYTES))
         .add_service(ClusterServer::new(endpoint.clone()).max_decoding_message_size(MESSAGE_BYTES))
         .add_service(TokensServer::new(endpoint.clone()))
+        .add_service(HistoryServer::new(endpoint.clone()))
         .add_service(LeaderServer::new(endpoint))
         .add_service(service.replica().admin_service())
         .add_service(health)
@@ -187,6 +189,7 @@ macro_rules! pass_through {
 
 methods_of!(Applications => pass_through);
 methods_of!(Cluster => pass_through);
+methods_of!(History => pass_through);
 methods_of!(Leader => pass_through);
 methods_of!(Masters => pass_through);
 methods_of!(Tokens => pass_through);

@@ -14,6 +14,6 @@ mod stock;
 
 pub use config::Config;
 pub use daemon::{Error, run};
-pub use service::{Call, PLANNER_THREAD, Service};
+pub use service::{Call, PLANNER_THREAD, Service, timings};
 pub use triply_consensus::v1::{MemberStatus, Members};
 pub use triply_state::invariant::broken as broken_invariants;

@@ -1,7 +1,7 @@
 //! What a caller may do to the cluster, and to an application.
 
 use triply_model::access::{Action, Guarded, Listed, Proof, Subject, authorize};
-use triply_proto::store::Caller;
+use triply_proto::store::{Acl, Caller, EventApplication};
 
 use crate::{Application, Cluster};
 
@@ -12,6 +12,21 @@ impl Cluster {
 
     pub fn may_view(&self, caller: &Caller, application: &Application) -> bool {
         self.guard(caller, application, |guarded| self.allows(caller, Action::View(guarded)))
+    }
+
+    /// As [`Self::may_view`], for an application that has been forgotten, and its ACLs with it.
+    pub fn may_view_forgotten(&self, caller: &Caller, application: &EventApplication) -> bool {
+        let (nobody, queue) = (Acl::default(), application.queue.as_str().into());
+        let guarded = Guarded {
+            id: application.id.into(),
+            parent: None,
+            owner: &application.user,
+            proof: Proof::Proven,
+            view_acl: &nobody,
+            modify_acl: &nobody,
+            queue_admits: &|_| self.queues().may_administer(&queue, caller),
+        };
+        self.allows(caller, Action::View(&guarded))
     }
 
     pub fn may_modify(&self, caller: &Caller, application: &Application) -> bool {

@@ -13,7 +13,8 @@ use triply_proto::store::{
 };
 
 use crate::{
-    ByLabel, Containers, Demand, Demands, Ended, Mailbox, NodeNumber, QueuePath, RanNodes, sequence,
+    ByLabel, Containers, Demand, Demands, Ended, Mailbox, NodeNumber, QueuePath, RanNodes, Totals,
+    sequence,
 };
 
 /// An application gets an `outcome`, then loses its `session`, and is retired to the history once
@@ -55,6 +56,8 @@ pub struct Application {
     pub outcome: Option<Outcome>,
     pub accrued: Accrued,
     pub preempted: u32,
+    /// `None` if it was retired below feature level 2.
+    pub totals: Option<Arc<Totals>>,
     pub nodes: RanNodes,
     /// Invariant: without a session, all of them are stopping.
     pub containers: Containers,
@@ -174,10 +177,48 @@ impl Application {
     pub fn accrued_at(&self, now: ClusterTime) -> Accrued {
         accrued(self.accrued, &self.allocated(), now)
     }
+
+    /// All that it has used by `now`: each amount, multiplied by the seconds for which it was held.
+    pub fn resource_seconds(&self, now: ClusterTime) -> Resources {
+        let Accrued { memory_mb_ms, vcore_ms, until_ms } = self.accrued;
+        let mut total_ms = self.allocated().times(now.ms_since(ClusterTime(until_ms)));
+        total_ms += &Resources::new(memory_mb_ms, vcore_ms);
+        if let Some(totals) = &self.totals {
+            total_ms += &totals.named_ms;
+        }
+        total_ms.map(|ms| ms / 1000)
+    }
+
+    /// Counts its use up to `now`. Call this before what it holds changes.
+    pub(crate) fn accrue(&mut self, now: ClusterTime) {
+        self.accrue_held(&self.allocated(), now);
+    }
+
+    /// As [`Self::accrue`], if `held` is what it has held since the last count.
+    pub(crate) fn accrue_held(&mut self, held: &Resources, now: ClusterTime) {
+        if held.has_named()
+            && let Some(totals) = &mut self.totals
+        {
+            let mut more = held.times(now.ms_since(ClusterTime(self.accrued.until_ms)));
+            (more.memory_mb, more.vcores) = (0, 0);
+            Arc::make_mut(totals).named_ms += &more;
+        }
+        self.accrued = accrued(self.accrued, held, now);
+    }
+
+    pub(crate) fn edit_totals(&mut self, edit: impl FnOnce(&mut Totals)) {
+        if let Some(totals) = &mut self.totals {
+            edit(Arc::make_mut(totals));
+        }
+    }
+
+    pub(crate) fn note_launch(&mut self, now_ms: u64) {
+        self.edit_totals(|totals| totals.launched_ms = totals.launched_ms.or(Some(now_ms)));
+    }
 }
 
 /// What has accrued by `now`, if `held` was held since the last count.
-pub(crate) fn accrued(so_far: Accrued, held: &Resources, now: ClusterTime) -> Accrued {
+fn accrued(so_far: Accrued, held: &Resources, now: ClusterTime) -> Accrued {
     let more = held.times(now.ms_since(ClusterTime(so_far.until_ms)));
     Accrued {
         memory_mb_ms: so_far.memory_mb_ms.saturating_add(more.memory_mb),

@@ -8,6 +8,7 @@ use triply_model::{ApplicationId, AttemptId, ContainerId, Label, NodeId, Resourc
 use triply_proto::store::{ApplicationCounts, Settings};
 
 use crate::delegation::Delegations;
+use crate::history::History;
 use crate::node_table::NodeTable;
 use crate::recent_writes::RecentWrites;
 use crate::session_load::Loads;
@@ -44,6 +45,9 @@ pub struct Cluster {
     pub(crate) applications: OrdMap<ApplicationId, Arc<Application>>,
     /// Retired applications, oldest first. Invariant: `len() <= settings.finished_applications`.
     pub(crate) history: Vector<ApplicationId>,
+    pub(crate) past: Arc<History>,
+    /// Set only by the benchmark that measures what `past` costs.
+    pub(crate) omits_history: bool,
 
     // The rest follows from the above, and is not stored.
     /// Applications that are not retired. Invariant: each application is here or in `history`.

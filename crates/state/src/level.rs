@@ -49,6 +49,8 @@ pub(crate) fn level_of(command: &Kind) -> u32 {
         | Kind::ChangeToken(_)
         | Kind::SetHostLists(_)
         | Kind::ForgetNodes(_)
+        | Kind::Leadership(_)
+        | Kind::RaftChange(_)
         | Kind::SetDeadline(_)
         | Kind::FailAttempt(_)
         | Kind::SetTrackingUrl(_)

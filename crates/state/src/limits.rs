@@ -78,6 +78,8 @@ pub fn check(command: &Kind) -> Result<(), Rejection> {
         | Kind::ActivateKey(_)
         | Kind::ChangeToken(_)
         | Kind::NewApplication(_)
+        | Kind::Leadership(_)
+        | Kind::RaftChange(_)
         | Kind::Plan(_)
         | Kind::Expire(_)
         | Kind::ForgetNodes(_) => Ok(()),

@@ -29,6 +29,15 @@ pub fn age(since_ms: u64) -> String {
     exact.split(' ').take(2).collect::<Vec<_>>().join(" ")
 }
 
+/// Resource-seconds as resource-hours. What is not nothing is never written as zero.
+pub fn hours(seconds: f64) -> String {
+    match seconds / 3600.0 {
+        0.0 => "0".to_owned(),
+        ..0.01 => "<0.01".to_owned(),
+        hours => format!("{hours:.2}"),
+    }
+}
+
 /// Such as `1 task` or `2 tasks`.
 pub fn count(number: impl Into<u64>, noun: &str) -> String {
     let number = number.into();

@@ -8,6 +8,7 @@ mod global;
 mod import;
 mod job;
 mod logs;
+mod moment;
 mod output;
 mod pages;
 mod panics;

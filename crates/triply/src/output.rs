@@ -73,10 +73,18 @@ pub fn json(value: &(impl Serialize + ?Sized)) -> anyhow::Result<()> {
     raw((json_text(value)? + "\n").as_bytes())
 }
 
+/// Prints one item of a stream that has no end.
+pub fn json_line(value: &Value) -> anyhow::Result<()> {
+    raw((harmless_json(&value.to_string()) + "\n").as_bytes())
+}
+
 fn json_text(value: &(impl Serialize + ?Sized)) -> anyhow::Result<String> {
-    // JSON escapes only the ASCII controls. The others can occur in strings alone.
-    let text = serde_json::to_string_pretty(value)?;
-    Ok(escape(&text, &['\n'], |c| format!("\\u{:04x}", u32::from(c))))
+    Ok(harmless_json(&serde_json::to_string_pretty(value)?))
+}
+
+/// JSON escapes only the ASCII controls. The others can occur in strings alone.
+fn harmless_json(text: &str) -> String {
+    escape(text, &['\n'], |c| format!("\\u{:04x}", u32::from(c)))
 }
 
 /// Prints a result of one or more lines.
@@ -156,6 +164,10 @@ impl Table {
     const GAP: u16 = 2;
 
     pub fn new<const N: usize>(header: [&str; N]) -> Self {
+        Self::headed(header)
+    }
+
+    pub fn headed(header: impl IntoIterator<Item = impl Display>) -> Self {
         let mut table = Self::below(Vec::new());
         table.row(header);
         table

@@ -8,16 +8,17 @@ use axum::http::header;
 use axum::response::IntoResponse;
 use axum::routing::get;
 use prometheus_client::collector::Collector;
-use prometheus_client::encoding::{DescriptorEncoder, text};
+use prometheus_client::encoding::{DescriptorEncoder, prometheus_text};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 use triply_auth::Principal;
 use triply_hadoop::rest::Failure;
 use triply_model::CallError;
+use triply_proto::store::ApplicationCounts;
 use triply_proto::v1::{
     GetClusterRequest, GetClusterResponse, GetQueuesRequest, QueueReport, Resources,
 };
-use triply_rm::{MemberStatus, Members};
+use triply_rm::{MemberStatus, Members, timings};
 
 use crate::context::{Routes, Web};
 
@@ -43,17 +44,20 @@ async fn scrape(
         unproven_callers: service.unproven_callers(),
         members: service.members().await,
         cluster: service.call(&anyone, GetClusterRequest { stale: true }).await?,
+        ended_by_queue: queues
+            .iter()
+            .map(|each| (each.path.clone(), service.ended_in(&each.path)))
+            .collect(),
         queues,
+        preempted_by_queue: service.preempted_by_queue(),
         queues_withheld: withheld.len() as u64,
     };
     let mut registry = Registry::with_prefix("triply");
     registry.register_collector(Box::new(reading));
     let mut body = String::new();
-    text::encode(&mut body, &registry).map_err(|cause| CallError::internal(cause.to_string()))?;
-    Ok((
-        [(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],
-        body,
-    ))
+    prometheus_text::encode(&mut body, &registry)
+        .map_err(|cause| CallError::internal(cause.to_string()))?;
+    Ok(([(header::CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], body))
 }
 
 #[derive(Debug)]
@@ -65,6 +69,8 @@ struct Reading {
     members: Members,
     cluster: GetClusterResponse,
     queues: Vec<QueueReport>,
+    ended_by_queue: Vec<(String, ApplicationCounts)>,
+    preempted_by_queue: Vec<(String, u64)>,
     queues_withheld: u64,
 }
 
@@ -87,7 +93,9 @@ impl Collector for Reading {
             [(vec![], self.unproven_callers)],
         )?;
         self.work(&mut out)?;
-        self.queues(&mut out)
+        self.queues(&mut out)?;
+        self.work_by_queue(&mut out)?;
+        durations(&mut out)
     }
 }
 
@@ -184,6 +192,58 @@ impl Reading {
         per_queue("queue_allocated", "Held in a queue", |queue| &queue.allocated)?;
         per_queue("queue_pending", "Asked for in a queue", |queue| &queue.pending)
     }
+
+    fn work_by_queue(&self, out: &mut Writer) -> std::fmt::Result {
+        let live = self.queues.iter().flat_map(|each| {
+            let counts =
+                [("running", each.running_applications), ("waiting", each.waiting_applications)];
+            counts.map(|(state, count)| {
+                (vec![("queue", &*each.path), ("state", state)], count.into())
+            })
+        });
+        out.gauge("queue_applications", "Unfinished applications in a queue and below it", live)?;
+        let ended = self.ended_by_queue.iter().flat_map(|(path, totals)| {
+            let counts = [
+                ("finished", totals.finished),
+                ("failed", totals.failed),
+                ("killed", totals.killed),
+            ];
+            counts.map(|(state, count)| (vec![("queue", &**path), ("state", state)], count))
+        });
+        let help = "Applications that have ended in a queue and below it";
+        out.counter("queue_applications_ended", help, ended)?;
+        let preempted = self.preempted_by_queue.iter();
+        out.counter(
+            "queue_preempted_containers",
+            "Containers taken from a queue, or from those made on demand below it",
+            preempted.map(|(path, count)| (vec![("queue", &**path)], *count)),
+        )
+    }
+}
+
+fn durations(out: &mut Writer) -> std::fmt::Result {
+    out.histogram(
+        "call_duration_seconds",
+        "Time to answer a call that arrived here, without a long poll's wait for news",
+        timings::calls().into_iter().map(|(method, reading)| (vec![("method", method)], reading)),
+    )?;
+    for (name, help, histogram) in [
+        (
+            "commit_duration_seconds",
+            "Time from proposing an entry to its outcome",
+            &timings::COMMIT,
+        ),
+        ("apply_duration_seconds", "Time to apply an entry", &timings::APPLY),
+        ("plan_duration_seconds", "Time to make a plan", &timings::PLAN),
+    ] {
+        out.histogram(name, help, [(vec![], histogram.read())])?;
+    }
+    let waits = [("master", &timings::MASTER_WAIT), ("task", &timings::TASK_WAIT)];
+    out.histogram(
+        "grant_wait_seconds",
+        "Time from the ask for a container to its grant",
+        waits.map(|(role, histogram)| (vec![("role", role)], histogram.read())),
+    )
 }
 
 fn per_resource<'a>(
@@ -206,6 +266,24 @@ impl Writer<'_> {
         samples
             .into_iter()
             .try_for_each(|(labels, value)| family.encode_family(&labels)?.encode_gauge(&value))
+    }
+
+    fn histogram<'a>(
+        &mut self,
+        name: &str,
+        help: &str,
+        samples: impl IntoIterator<Item = (Labels<'a>, timings::Reading)>,
+    ) -> std::fmt::Result {
+        let mut family = self.0.encode_descriptor(name, help, None, MetricType::Histogram)?;
+        samples.into_iter().try_for_each(|(labels, timings::Reading { buckets, sum_seconds })| {
+            let count = buckets.iter().map(|(_, count)| count).sum();
+            family.encode_family(&labels)?.encode_histogram::<Labels>(
+                sum_seconds,
+                count,
+                &buckets,
+                None,
+            )
+        })
     }
 
     fn counter<'a>(

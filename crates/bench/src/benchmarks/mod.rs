@@ -5,6 +5,7 @@ mod commit;
 mod containers;
 mod failover;
 mod handover;
+mod history;
 mod idle;
 mod overload;
 mod planner;
@@ -42,6 +43,7 @@ pub const ALL: &[Benchmark] = &[
     commit::BENCHMARK,
     idle::BENCHMARK,
     planner::BENCHMARK,
+    history::BENCHMARK,
     sharing::BENCHMARK,
     containers::BENCHMARK,
     busy::BENCHMARK,

@@ -8,6 +8,7 @@ use futures::{StreamExt, TryFutureExt};
 use tonic::{Code, Request, Response, Status};
 use triply_net::tls::{Identity, Role};
 
+use crate::admin_change::{AdminAction, AdminChange};
 use crate::checkpoint;
 use crate::runtime::Runtime;
 use crate::store::Snapshot;
@@ -32,7 +33,7 @@ fn caller<T>(request: &Request<T>) -> Result<Identity, Status> {
 
 /// Does `work` if the caller is an administrator, and writes the outcome to the audit log.
 async fn as_admin<T>(
-    caller: Identity,
+    caller: &Identity,
     change: &str,
     work: impl Future<Output = Result<T, Status>>,
 ) -> Result<T, Status> {
@@ -43,7 +44,7 @@ async fn as_admin<T>(
         }
         work.await
     };
-    audited(&caller, change, checked).await
+    audited(caller, change, checked).await
 }
 
 async fn audited<T>(
@@ -91,7 +92,7 @@ impl RaftAdmin for Service {
 
     async fn bootstrap(&self, request: Request<BootstrapRequest>) -> Answer<BootstrapResponse> {
         let (caller, request) = (caller(&request)?, request.into_inner());
-        as_admin(caller, "raft bootstrap", self.0.membership.bootstrap(request.replicas)).await?;
+        as_admin(&caller, "raft bootstrap", self.0.membership.bootstrap(request.replicas)).await?;
         Ok(Response::new(BootstrapResponse {}))
     }
 
@@ -100,25 +101,26 @@ impl RaftAdmin for Service {
         let replica = replica.unwrap_or_default();
         let verb = if replace { "replace" } else { "add" };
         let change = format!("raft {verb} {} at {}", replica.name, replica.api_address);
-        as_admin(caller, &change, self.0.membership.add(replica, replace)).await?;
+        let name = replica.name.clone();
+        as_admin(&caller, &change, self.0.membership.add(replica, replace)).await?;
+        self.announce(caller, if replace { AdminAction::Replace } else { AdminAction::Add }, &name);
         Ok(Response::new(AddResponse {}))
     }
 
     async fn promote(&self, request: Request<PromoteRequest>) -> Answer<PromoteResponse> {
-        let name = &request.get_ref().name;
-        as_admin(
-            caller(&request)?,
-            &format!("raft promote {name}"),
-            self.0.membership.promote(name),
-        )
-        .await?;
+        let (caller, name) = (caller(&request)?, &request.get_ref().name);
+        as_admin(&caller, &format!("raft promote {name}"), self.0.membership.promote(name)).await?;
+        self.announce(caller, AdminAction::Promote, name);
         Ok(Response::new(PromoteResponse {}))
     }
 
     async fn remove(&self, request: Request<RemoveRequest>) -> Answer<RemoveResponse> {
-        let name = &request.get_ref().name;
+        let (caller, name) = (caller(&request)?, &request.get_ref().name);
         let change = format!("raft remove {name}");
-        let removed = as_admin(caller(&request)?, &change, self.0.membership.remove(name)).await?;
+        let removed = as_admin(&caller, &change, self.0.membership.remove(name)).await?;
+        if removed {
+            self.announce(caller, AdminAction::Remove, name);
+        }
         Ok(Response::new(RemoveResponse { removed }))
     }
 
@@ -129,14 +131,18 @@ impl RaftAdmin for Service {
         let leader = match caller.role {
             // A replica asks for itself when `yarn rmadmin -transitionToActive` names it.
             Role::Replica => audited(&caller, &change, transfer).await?,
-            _ => as_admin(caller, &change, transfer).await?,
+            _ => {
+                let leader = as_admin(&caller, &change, transfer).await?;
+                self.announce(caller, AdminAction::Transfer, &leader);
+                leader
+            }
         };
         Ok(Response::new(TransferResponse { leader }))
     }
 
     async fn checkpoint(&self, request: Request<CheckpointRequest>) -> Answer<CheckpointResponse> {
         let checkpoint = checkpoint::propose(&self.0.proposer).err_into();
-        let index = as_admin(caller(&request)?, "raft verify", checkpoint).await?;
+        let index = as_admin(&caller(&request)?, "raft verify", checkpoint).await?;
         Ok(Response::new(CheckpointResponse { index }))
     }
 
@@ -147,13 +153,19 @@ impl RaftAdmin for Service {
         request: Request<SaveSnapshotRequest>,
     ) -> Answer<Self::SaveSnapshotStream> {
         let snapshot =
-            as_admin(caller(&request)?, "raft snapshot save", self.fresh_snapshot()).await?;
+            as_admin(&caller(&request)?, "raft snapshot save", self.fresh_snapshot()).await?;
         let chunks = snapshot.into_chunks().map(|data| Ok(SnapshotChunk { data }));
         Ok(Response::new(stream::iter(chunks).boxed()))
     }
 }
 
 impl Service {
+    fn announce(&self, caller: Identity, action: AdminAction, member: &str) {
+        let change = AdminChange { user: caller.name, action, member: member.to_owned() };
+        // The host need not listen.
+        _ = self.0.admin_changes.send(change);
+    }
+
     /// A snapshot with every write that was acknowledged before the call.
     async fn fresh_snapshot(&self) -> Result<Snapshot, Status> {
         let index = checkpoint::propose(&self.0.proposer).await?;

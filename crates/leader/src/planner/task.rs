@@ -105,7 +105,7 @@ impl Planner {
             let mut idle_ms = TICK_MS;
             if may_plan && in_flight.is_terminated() {
                 let (version, now_ms) = (work.view.version, work.stopwatch.read_ms(now));
-                if let Some(plan) = work.plan(now, now_ms) {
+                if let Some(plan) = work.plan(host, now, now_ms) {
                     let proposal = host.propose(Kind::Plan(plan));
                     in_flight.set(proposal.map(move |done| (version, done.is_ok())).fuse());
                 } else if let Some(due_ms) = work.scheduler.due_ms() {
@@ -173,10 +173,10 @@ impl Workspace {
     }
 
     /// A plan to propose, if there is anything to decide.
-    fn plan(&mut self, now: SteadyTime, now_ms: u64) -> Option<Plan> {
+    fn plan(&mut self, host: &impl Host, now: SteadyTime, now_ms: u64) -> Option<Plan> {
         self.scheduler.catch_up(&self.view);
         if self.scheduler.wants_to_plan(now_ms) {
-            let plan = self.scheduler.plan(&self.view, now_ms);
+            let plan = host.time_plan(|| self.scheduler.plan(&self.view, now_ms));
             if plan != Plan::default() {
                 return Some(plan);
             }

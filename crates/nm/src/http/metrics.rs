@@ -3,6 +3,7 @@
 use axum::extract::State;
 use axum::http::header;
 use axum::response::IntoResponse;
+use prometheus_client::encoding::prometheus_text;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 use tonic::Status;
@@ -14,10 +15,7 @@ use crate::node::Node;
 
 pub async fn prometheus(State(node): Shared) -> Result<impl IntoResponse, Failure> {
     let text = render(&node).map_err(|error| Status::internal(error.to_string()))?;
-    Ok((
-        [(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],
-        text,
-    ))
+    Ok(([(header::CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], text))
 }
 
 fn render(node: &Node) -> Result<String, std::fmt::Error> {
@@ -52,6 +50,6 @@ fn render(node: &Node) -> Result<String, std::fmt::Error> {
         registry.register(name, help, ConstGauge::new(value.cast_signed()));
     }
     let mut text = String::new();
-    prometheus_client::encoding::text::encode(&mut text, &registry)?;
+    prometheus_text::encode(&mut text, &registry)?;
     Ok(text)
 }

@@ -2,7 +2,7 @@
 //!
 //! Every replica writes a change as it applies it. So the record holds exactly the changes that took
 //! effect, whether or not their callers waited, and whichever replicas fail. A refusal is written by
-//! the replica that received the call.
+//! the replica that received the call. Each application's summary is written in the same way.
 
 use std::fs::{self, File};
 use std::io;
@@ -18,6 +18,7 @@ use triply_proto::store::{
 use triply_proto::v1::Caller;
 
 const TARGET: &str = "triply::audit";
+const SUMMARY_TARGET: &str = "triply::summary";
 
 /// A request that the audit log records, in its stored form.
 pub(super) trait Audited {
@@ -52,13 +53,16 @@ impl AuditLog {
         Self { written, mark_path, mark: None }
     }
 
-    pub fn write(&mut self, cluster_id: u64, index: u64, records: &[Record]) {
+    pub fn write(&mut self, cluster_id: u64, index: u64, records: &[Record], summaries: &[String]) {
         let is_replay = self.written.is_some_and(|(id, last)| id == cluster_id && index <= last);
-        if records.is_empty() || is_replay {
+        if is_replay || (records.is_empty() && summaries.is_empty()) {
             return;
         }
         for Record { time_ms, user, change, .. } in records {
             tracing::info!(target: TARGET, ?user, ?change, index, time_ms);
+        }
+        for summary in summaries {
+            tracing::info!(target: SUMMARY_TARGET, "{summary}");
         }
         self.written = Some((cluster_id, index));
         if let Err(cause) = self.save_mark(cluster_id, index) {

@@ -14,6 +14,7 @@ use triply_consensus::v1::Members;
 use triply_consensus::{Replica, Role};
 use triply_hadoop::trust::TrustedHosts;
 use triply_leader::{Calls, View};
+use triply_proto::store::ApplicationCounts;
 use triply_proto::v1::{Caller, ReplicaAddresses};
 use triply_scheduler::Scheduler;
 use triply_state::Cluster;
@@ -69,6 +70,23 @@ impl Service {
     /// Asks every member how it is, which takes a second if one hangs. Needs no quorum.
     pub async fn members(&self) -> Members {
         self.replica.members().await
+    }
+
+    /// How many applications have ended in `queue` and below, by this replica's own state.
+    pub fn ended_in(&self, queue: &str) -> ApplicationCounts {
+        self.view().ended_in(queue)
+    }
+
+    /// How many containers each declared queue has lost to preemption, by the same.
+    pub fn preempted_by_queue(&self) -> Vec<(String, u64)> {
+        let view = self.view();
+        let count = |path: &str| view.history().preempted_by_queue.get(path).copied().unwrap_or(0);
+        view.queues()
+            .config()
+            .queues
+            .iter()
+            .map(|each| (each.path.clone(), count(&each.path)))
+            .collect()
     }
 
     /// Runs `read` on the planner's thread. `None` if it does not get its turn within `limit`.

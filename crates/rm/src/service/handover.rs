@@ -3,6 +3,7 @@
 use triply_consensus::Admin;
 use triply_model::CallError;
 use triply_proto::status;
+use triply_proto::store::raft_change::Action;
 use triply_proto::v1::Caller;
 
 use super::audit;
@@ -18,7 +19,10 @@ impl Service {
             self.transfer_leadership(active).await.map(Some)
         };
         match transfer.await {
-            Ok(Some(leader)) => audit::done(caller, &format!("transfer leadership to {leader}")),
+            Ok(Some(leader)) => {
+                audit::done(caller, &format!("transfer leadership to {leader}"));
+                self.record_raft_change(&caller.name, Action::Transfer, &leader).await;
+            }
             Ok(None) => {}
             Err(error) => {
                 audit::refused(caller, "transfer leadership", &error);

@@ -11,6 +11,7 @@ use super::clock;
 use super::errors::from_raft;
 use super::machine::Machine;
 use super::proposer::Proposer;
+use super::timings;
 
 #[derive(Clone)]
 pub(super) struct RaftHost {
@@ -43,6 +44,10 @@ impl Host for RaftHost {
 
     fn is_active(&self) -> bool {
         self.replica.is_active()
+    }
+
+    fn time_plan<T>(&self, plan: impl FnOnce() -> T) -> T {
+        timings::PLAN.time(plan)
     }
 
     async fn propose(&self, command: Kind) -> Result<Committed, CallError> {

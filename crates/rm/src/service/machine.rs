@@ -1,18 +1,23 @@
 //! The state as Raft drives it.
 
+use std::time::Instant;
+
 use bytes::Bytes;
 use prost::Message;
 use triply_consensus::Unreadable;
 use triply_leader::{Publisher, Version};
 use triply_proto::store::Entry;
-use triply_state::{Answer, Cluster, Rejection};
+use triply_state::{Answer, Change, Cluster, Rejection};
 
+use super::ask_waits::AskWaits;
 use super::audit::{self, AuditLog};
 use super::clock::now;
+use super::{summary, timings};
 
 pub(crate) struct Machine {
     pub(super) publisher: Publisher,
     pub(super) audit_log: AuditLog,
+    pub(super) ask_waits: AskWaits,
 }
 
 /// What became of an entry.
@@ -32,12 +37,27 @@ impl triply_consensus::Machine for Machine {
     const FEATURE_LEVEL: u32 = triply_state::FEATURE_LEVEL;
 
     fn apply(&mut self, index: u64, entry: Bytes) -> Result<Outcome, Unreadable> {
+        let began = Instant::now();
         let entry = Entry::decode(entry).map_err(unreadable)?;
         let mut records = audit::records(&entry);
-        let applied = self.publisher.apply(entry, now().steady).map_err(unreadable)?;
+        let is_leading = self.publisher.is_leading();
+        let time_asks = |cluster: &Cluster, changes: &[Change]| match is_leading {
+            true => self.ask_waits.follow(cluster, changes, began),
+            false => self.ask_waits = AskWaits::default(),
+        };
+        let applied =
+            self.publisher.apply_and_look(entry, now().steady, time_asks).map_err(unreadable)?;
         records.retain(|record| applied.changed[record.position]);
-        let cluster_id = self.publisher.cluster().raft_cluster_id().unwrap_or_default();
-        self.audit_log.write(cluster_id, index, &records);
+        let cluster = self.publisher.cluster();
+        let summaries: Vec<_> =
+            applied.retired.iter().map(|each| summary::line(cluster, each)).collect();
+        self.audit_log.write(
+            cluster.raft_cluster_id().unwrap_or_default(),
+            index,
+            &records,
+            &summaries,
+        );
+        timings::APPLY.observe(began.elapsed(), 1);
         Ok(Outcome { version: self.publisher.version(), results: applied.results })
     }
 

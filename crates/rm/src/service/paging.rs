@@ -17,6 +17,9 @@ const WHOLE_BYTES: usize = MESSAGE_BYTES - (4 << 20);
 /// Whole lists are built a few at a time, which bounds their memory.
 static WHOLE_LISTS: Semaphore = Semaphore::const_new(2);
 
+/// Searches of the history run a few at a time, which leaves processors for everything else.
+static SCANS: Semaphore = Semaphore::const_new(2);
+
 /// The part of a list that a request asks for. `Id` names an item.
 pub(super) struct Paging<Id> {
     /// The first item, or where it would stand.
@@ -106,6 +109,18 @@ pub(super) async fn spawn_blocking<T: Send + 'static>(
     read: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, CallError> {
     tokio::task::spawn_blocking(read).await.map_err(|cause| CallError::internal(cause.to_string()))
+}
+
+/// As [`spawn_blocking`], for a read that may visit the whole history.
+pub(super) async fn scan<T: Send + 'static>(
+    read: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, CallError> {
+    let permit = SCANS.acquire().await.ok();
+    spawn_blocking(move || {
+        let _permit = permit;
+        read()
+    })
+    .await
 }
 
 #[cfg(test)]

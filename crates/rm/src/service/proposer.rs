@@ -21,6 +21,7 @@ use super::backlog::{BATCH_BYTES, Backlog, OVERHEAD_BYTES, Room, Tenant};
 use super::clock::now;
 use super::errors::from_raft;
 use super::machine::{Machine, Outcome};
+use super::timings;
 
 /// One entry fills while another commits. More would only make each of them smaller.
 const ENTRIES_IN_FLIGHT: usize = 2;
@@ -134,11 +135,13 @@ impl Batch {
 }
 
 async fn send(replica: &Replica<Machine>, views: &Views, batch: Vec<(Command, Receipt)>) {
+    let began = Instant::now();
     let (commands, receipts): (_, Vec<_>) = batch.into_iter().unzip();
     let encoded = views.latest().entry(now(), commands).encode_to_vec();
     // A caller may have hung up, so a failure to answer is no failure.
     match replica.propose(encoded.into()).await {
         Ok(Outcome { version, results }) => {
+            timings::COMMIT.observe(began.elapsed(), 1);
             for (receipt, result) in receipts.into_iter().zip(results) {
                 let committed = result.map(|answer| Committed { answer, version });
                 _ = receipt.answer.send(committed.map_err(CallError::from));

@@ -16,6 +16,7 @@ use super::call::{Call, Place};
 use super::errors::from_raft;
 use super::handle::Service;
 use super::router::encode_caller;
+use super::timings;
 
 /// Hadoop's client sleeps for 15 to 45 s after its second refusal, so an election must cause none.
 const LEADERLESS_TIMEOUT: Duration = Duration::from_secs(5);
@@ -66,7 +67,10 @@ impl Service {
         caller: &Caller,
         call: &C,
     ) -> Result<C::Response, CallError> {
-        self.route_from(caller, call, Hop::First).await
+        let began = Instant::now();
+        let response = self.route_from(caller, call, Hop::First).await;
+        timings::observe_call(C::PATH, began.elapsed());
+        response
     }
 
     /// As [`Self::route`], but waits here for news if the leader has none.

@@ -26,7 +26,7 @@ use super::machine::Machine;
 use super::proposer::Proposer;
 use super::router::Router;
 use super::shares::Shares;
-use super::upkeep;
+use super::{raft_events, upkeep};
 use crate::site::{Locator, SiteFiles};
 
 /// The one thread that recovers from a panic. On any other, the process should stop.
@@ -55,7 +55,11 @@ impl Service {
         initial: InitialConfig,
     ) -> Result<(Self, Background), Fatal> {
         let (publisher, subscriptions) = Publisher::new();
-        let machine = Machine { publisher, audit_log: AuditLog::open(&raft.data_dir) };
+        let machine = Machine {
+            publisher,
+            ask_waits: Default::default(),
+            audit_log: AuditLog::open(&raft.data_dir),
+        };
         let replica = Replica::open(raft, machine).await?;
         let (proposer, batching) = Proposer::new(replica.clone(), subscriptions.views.clone());
         let views = subscriptions.views.clone();
@@ -84,6 +88,7 @@ impl Service {
         tasks.spawn(run_planner(planner, host.clone()));
         tasks.spawn(async move { monitor.run(&host).await });
         tasks.spawn(upkeep::run(service.clone(), initial));
+        tasks.spawn(raft_events::record_admin_changes(service.clone()));
         tasks.spawn(time_elections(service.clone()));
         tasks.spawn(end_stale_waits(service.clone()));
         Ok((service, Background(tasks)))

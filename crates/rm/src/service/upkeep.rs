@@ -32,7 +32,7 @@ async fn propose_what_is_due(service: &Service, initial: &InitialConfig, cluster
         let (view, level) = (service.view(), service.replica.common_feature_level());
         initial.next_command(&view, cluster_id, level, view.time(now()), rand::random)
     };
-    if let Some(command) = due
+    if let Some(command) = due.or_else(|| service.unrecorded_leadership())
         && let Err(error) = service.proposer.commit(command.into()).await
     {
         tracing::warn!("the leader's upkeep did not go through: {error}");

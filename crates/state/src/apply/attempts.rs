@@ -8,7 +8,7 @@ use triply_model::exit_status::{ABORTED, APPLICATION_OVER};
 use triply_model::limits::{DIAGNOSTICS_BYTES, REMARK_BYTES};
 use triply_model::time::ClusterTime;
 use triply_model::{ApplicationId, AttemptId, Exit, Reason};
-use triply_proto::store::{ApplicationState, AttemptState, FinalStatus, Launch};
+use triply_proto::store::{ApplicationState, AttemptState, FinalStatus, Launch, NodeMode};
 
 use super::Step;
 use crate::{Application, Attempt, Change, Container, Outcome, Session, always, never};
@@ -87,6 +87,7 @@ impl Step<'_> {
         application.outcome = Some(outcome);
         let queue = application.was_admitted().then(|| application.queue.clone());
         self.cluster.count_end(queue.as_ref(), state);
+        self.record_outcome(id);
     }
 
     /// Ends the last attempt of an application that has its outcome, and stops all that it runs.
@@ -126,11 +127,14 @@ impl Step<'_> {
         self.cluster.closed.remove(&id);
         self.cluster.queues.leave(&application.queue, &application.user);
         self.cluster.forget_ends_if_gone(&application.queue);
+        let mut draining = Vec::new();
         for number in application.nodes.numbers() {
             if let Some(node) = self.cluster.nodes.get_mut(number) {
                 node.applications.remove(id);
+                draining.extend((node.mode == NodeMode::Drain).then_some(number));
             }
         }
+        self.record_retirement(application, &draining);
         self.changes.push(Change::Application(id));
         self.cluster.history.push_back(id);
         self.trim_history();
@@ -218,8 +222,9 @@ impl Step<'_> {
         let (now_ms, clock) = (self.now_ms, self.clock);
         let reason = self.cluster.storable(reason, REMARK_BYTES);
         // Emptied first, so that it no longer counts against its user.
-        self.cluster.edit_session(id, |session| *session = Session::default());
+        let granted = self.cluster.edit_session(id, |session| mem::take(session).last_serial);
         let Some(application) = self.edit(id) else { return };
+        application.edit_totals(|totals| totals.containers += granted.unwrap_or(0));
         always!(application.session.is_some(), "{} ends twice", application.attempt.id);
         application.session = None;
         let attempt = &mut application.attempt;
@@ -228,6 +233,7 @@ impl Step<'_> {
         attempt.finished = Some(clock);
         attempt.reason = reason;
         self.changes.push(Change::Mail(id));
+        self.record_end_of_attempt(id);
     }
 
     fn start_next_attempt(&mut self, id: ApplicationId, keep_containers: bool) {

@@ -22,7 +22,9 @@ impl Step<'_> {
         if request.expected_revision.is_some_and(|expected| expected != actual) {
             return Err(Rejection::Superseded("the table of settings".to_owned()));
         }
+        let before = self.cluster.settings().clone();
         self.configure(settings);
+        self.record_settings(before);
         Ok(Answer::SettingsRevision(self.cluster.settings_revision))
     }
 
@@ -64,11 +66,12 @@ impl Step<'_> {
         let mut queues = self.cluster.queues.clone();
         queues.configure(request.config)?;
         if !request.dry_run {
-            self.cluster.queues = queues;
+            let before = std::mem::replace(&mut self.cluster.queues, queues);
             for queue in self.cluster.ended_by_queue.clone().keys() {
                 self.cluster.forget_ends_if_gone(queue);
             }
             self.cluster.queue_revision += 1;
+            self.record_queues(before.config());
             self.changes.push(Change::Configuration);
         }
         Ok(Answer::QueueRevision(self.cluster.queue_revision))

@@ -7,7 +7,6 @@ use triply_model::{ApplicationId, Capabilities, ContainerId, Exit, Reason};
 use triply_proto::store::{AttemptState, LogAggregation};
 
 use super::Step;
-use crate::application::accrued;
 use crate::mailbox::SHORT_DIAGNOSTICS_BYTES;
 use crate::{Change, Container, Ended, Event, never};
 
@@ -26,6 +25,7 @@ impl Step<'_> {
         let attempt = &mut application.attempt;
         if attempt.state == AttemptState::Allocated && attempt.master == Some((id, node.number)) {
             attempt.state = AttemptState::Launched;
+            application.note_launch(self.now_ms);
             self.changes.push(Change::Application(application.id));
         }
     }
@@ -82,9 +82,11 @@ impl Step<'_> {
         // The end of a master may have freed its other containers before their turn came.
         let Some((container, application)) = self.cluster.take_container(id) else { return };
         let held = &application.allocated() + &container.size;
-        application.accrued = accrued(application.accrued, &held, self.clock);
-        application.preempted =
-            application.preempted.saturating_add((exit.status == PREEMPTED).into());
+        application.accrue_held(&held, self.clock);
+        if exit.status == PREEMPTED {
+            application.preempted = application.preempted.saturating_add(1);
+            application.edit_totals(|totals| totals.count_preemption(&container, self.clock));
+        }
         if application.ended.len() == ENDED_CONTAINERS_KEPT {
             application.ended.pop_front();
         }

@@ -91,6 +91,7 @@ impl Step<'_> {
                 always!(granted.is_some(), "what was approved has gone: {planned:?}");
             }
         }
+        self.record_warnings(&plan.warnings);
         for id in plan.warnings {
             self.set_warning(id.into(), Some(self.now_ms));
         }
@@ -98,6 +99,7 @@ impl Step<'_> {
             self.set_warning(id.into(), None);
         }
         let preempted = Exit::new(PREEMPTED, Reason::Preempted);
+        self.record_preemptions(&plan.kills);
         for id in plan.kills {
             self.stop_container(id.into(), &preempted);
         }
@@ -110,7 +112,7 @@ impl Step<'_> {
         let attempt = AttemptId::from(planned.attempt);
         let id = attempt.application;
         let application = Arc::make_mut(applications.get_mut(&id)?);
-        application.accrued = application.accrued_at(self.clock);
+        application.accrue(self.clock);
         let load = application.session.as_ref()?.load();
         for &number in &approved.nodes {
             let (session, node) = (application.session.as_mut()?, nodes.get_mut(number)?);

@@ -26,13 +26,17 @@ impl Step<'_> {
         let Begin { raft_cluster_id, key, random, settings, queues } = begin;
         match self.cluster.raft_cluster_id {
             Some(present) if present == raft_cluster_id => return Ok(()),
-            Some(_) => self.start_over(random),
+            Some(_) => {
+                self.record_restore();
+                self.start_over(random);
+            }
             None => {
                 if let Some(config) = queues {
                     self.cluster.queues.configure(config)?;
                 }
                 self.cluster.feature_level = first_level;
                 self.cluster.queue_revision = 1;
+                self.record_creation();
             }
         }
         let key = MasterKey { secret: Bytes::copy_from_slice(&key.secret), ..key };
@@ -52,6 +56,7 @@ impl Step<'_> {
         let reaches_level_2 = level >= 2 && !self.cluster.is_at_level(2);
         self.cluster.feature_level = self.cluster.feature_level.max(level);
         if reaches_level_2 {
+            self.record_feature_level();
             // The settings get their first revision, and absent nodes begin to age.
             self.configure(self.cluster.settings().clone());
             let absent = self.cluster.nodes().filter(|node| !node.is_present());

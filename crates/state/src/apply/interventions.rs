@@ -33,6 +33,7 @@ impl Step<'_> {
             && let Some(application) = self.edit(id)
         {
             application.deadline_ms = deadline_ms;
+            self.record_lifetime(id, lifetime_ms);
         }
         Ok(())
     }

@@ -197,6 +197,7 @@ impl Step<'_> {
             session.stock = request.stock;
             session.registered_key = key;
         }
+        self.record_registration(attempt.application);
         Ok(())
     }
 

@@ -6,6 +6,7 @@ mod attempts;
 mod configuration;
 mod containers;
 mod grants;
+mod history;
 mod incarnation;
 mod interventions;
 pub(crate) mod ledger;
@@ -18,7 +19,7 @@ mod submissions;
 use std::sync::Arc;
 
 use triply_model::ApplicationId;
-use triply_model::time::ClusterTime;
+use triply_model::time::{ClusterTime, WallTime};
 use triply_proto::store::command::Kind;
 use triply_proto::store::expire::What;
 use triply_proto::store::{Command, Entry, Expire, RequestStamp};
@@ -46,6 +47,8 @@ pub struct Applied {
     /// For each command, whether it changed anything. A repeat or a dry run does not.
     pub changed: Vec<bool>,
     pub changes: Vec<Change>,
+    /// The applications that were retired. The state may already have forgotten them.
+    pub retired: Vec<Arc<Application>>,
 }
 
 impl Cluster {
@@ -56,18 +59,28 @@ impl Cluster {
         let entry = self.without_later_fields(entry)?;
         let commands = entry.commands.into_iter().map(known).collect::<Result<Vec<_>, _>>()?;
         if self.is_at_level(2) {
-            self.clock = self.clock.max(entry.clock_ms.map(ClusterTime));
+            let previous = self.clock;
+            self.clock = previous.max(entry.clock_ms.map(ClusterTime));
+            self.advance_usage(previous, WallTime(entry.time_ms));
         }
         let clock = self.clock.unwrap_or(ClusterTime(entry.time_ms));
 
-        let mut step = Step { cluster: self, now_ms: entry.time_ms, clock, changes: Vec::new() };
+        let mut step = Step {
+            cluster: self,
+            now_ms: entry.time_ms,
+            clock,
+            actor: String::new(),
+            changes: Vec::new(),
+            retired: Vec::new(),
+        };
         let (mut results, mut changed) = (Vec::new(), Vec::new());
-        for (command, stamp) in commands {
+        for (command, stamp, actor) in commands {
+            step.actor = actor;
             let changes_before = step.changes.len();
             results.push(step.run_once(command, stamp));
             changed.push(step.changes.len() > changes_before);
         }
-        Ok(Applied { results, changed, changes: step.changes })
+        Ok(Applied { results, changed, changes: step.changes, retired: step.retired })
     }
 
     /// While replicas of an earlier version may apply the entry too, only what they read counts.
@@ -80,13 +93,13 @@ impl Cluster {
     }
 }
 
-fn known(command: Command) -> Result<(Kind, Option<RequestStamp>), Unreadable> {
+fn known(command: Command) -> Result<(Kind, Option<RequestStamp>, String), Unreadable> {
     match command.kind {
         None | Some(Kind::Expire(Expire { what: None })) => Err(Unreadable::UnknownCommand),
         Some(kind) if level_of(&kind) > FEATURE_LEVEL => {
             Err(Unreadable::FeatureLevel(level_of(&kind)))
         }
-        Some(kind) => Ok((kind, command.stamp)),
+        Some(kind) => Ok((kind, command.stamp, command.actor)),
     }
 }
 
@@ -97,7 +110,10 @@ struct Step<'a> {
     now_ms: u64,
     /// For durations.
     clock: ClusterTime,
+    /// Who asked for the present command. Empty if nobody did.
+    actor: String,
     changes: Vec<Change>,
+    retired: Vec<Arc<Application>>,
 }
 
 impl Step<'_> {
@@ -160,9 +176,13 @@ impl Step<'_> {
             Kind::SetHostLists(request) => self.set_host_lists(request),
             Kind::ForgetNodes(request) => self.forget_nodes(&request.nodes),
             Kind::ChangeToken(request) => {
+                let event = request.change.as_ref().and_then(|change| self.event_of_token(change));
                 let tokens = &mut self.cluster.delegations;
                 request.change.map_or(Ok(()), |change| tokens.change(change, clock))?;
+                event.into_iter().for_each(|kind| self.record(kind));
             }
+            Kind::Leadership(leadership) => self.record_leadership(leadership),
+            Kind::RaftChange(change) => self.record_raft_change(change),
             Kind::Plan(plan) => self.carry_out(plan),
             Kind::Expire(expire) => expire.what.into_iter().for_each(|what| self.expire(what)),
         }

@@ -38,11 +38,13 @@ impl Step<'_> {
         } else if priority == application.priority {
             return Ok(());
         }
+        let before = self.cluster.applications.get(&id).cloned();
         if let Some(application) = self.edit(id) {
             application.queue = queue;
             application.priority = priority;
             application.deadline_ms = deadline_ms;
         }
+        before.iter().for_each(|before| self.record_update(before));
         Ok(())
     }
 }

@@ -171,6 +171,7 @@ impl Step<'_> {
             return never!("{number:?} is changed, but is not known");
         };
         let mut after = NodeProfile::clone(&before);
+        let condition = self.condition_of(number);
         edit(&mut after);
         let after = after.settled();
 
@@ -198,6 +199,7 @@ impl Step<'_> {
         }
 
         self.changes.push(Change::Node(number));
+        self.record_node_changes(number, condition);
         if node.is_usable() != before.is_usable() || node.presence != before.presence {
             node.applications.iter().for_each(|id| self.announce_update(id, number));
         }

@@ -151,6 +151,7 @@ impl Step<'_> {
             outcome: None,
             accrued: Accrued::default(),
             preempted: 0,
+            totals: None,
             nodes: Default::default(),
             ended: Default::default(),
             held: Default::default(),
@@ -164,6 +165,7 @@ impl Step<'_> {
         self.cluster.unused_ids.remove(&id.sequence);
         self.cluster.enlist(id);
         self.edit(id);
+        self.record_submission(id);
         if let Some(reason) = refusal {
             self.fail_unattempted(id, reason);
         }

@@ -11,6 +11,7 @@ use triply_model::time::ClusterTime;
 use triply_proto::store::{Snapshot, StoredApplication, StoredContainer};
 
 use crate::delegation::Delegations;
+use crate::history::History;
 use crate::recent_writes::RecentWrites;
 use crate::{Application, Cluster, Container, FEATURE_LEVEL, Keys, Node, QueuePath, Unreadable};
 
@@ -44,6 +45,7 @@ impl Cluster {
             write_count: self.recent_writes.count(),
             recent_writes: self.recent_writes.stored(),
             delegation_tokens: self.delegations.stored(),
+            past: self.past.stored(),
             applications: Vec::new(),
             containers: Vec::new(),
         };
@@ -86,6 +88,7 @@ impl Cluster {
             host_lists: Arc::new(snapshot.host_lists.unwrap_or_default().into()),
             recent_writes: RecentWrites::restored(snapshot.write_count, snapshot.recent_writes),
             delegations: Delegations::restored(snapshot.delegation_tokens),
+            past: Arc::new(History::restored(snapshot.past.unwrap_or_default())?),
             ..Self::default()
         };
         for node in snapshot.nodes {

@@ -14,7 +14,7 @@ use triply_proto::store::{
 
 use crate::{
     Application, Attempt, Container, Demand, Ended, Event, Mailbox, Node, NodeNumber, NodeProfile,
-    Outcome, RanNodes, Session, Unreadable,
+    Outcome, RanNodes, Session, Totals, Unreadable,
 };
 
 /// A moment on the cluster's clock is stored only if it differs from the same moment's wall time.
@@ -127,6 +127,7 @@ impl From<&Application> for StoredApplication {
             outcome: application.outcome.as_ref().map(Into::into),
             accrued: application.accrued,
             preempted: application.preempted,
+            totals: application.totals.as_deref().map(Totals::stored),
             nodes: application.nodes.logs().map(|(node, logs)| (node.0, logs.into())).collect(),
             ended: application.ended.iter().map(|ended| ended.as_ref().into()).collect(),
             submitted_clock_ms: stored_clock(application.submitted, application.submitted_ms),
@@ -179,6 +180,7 @@ impl TryFrom<StoredApplication> for Application {
             outcome: application.outcome.map(Into::into),
             accrued: application.accrued,
             preempted: application.preempted,
+            totals: application.totals.map(Totals::restored),
             nodes,
             ended: application.ended.into_iter().map(|ended| Arc::new(ended.into())).collect(),
             submitted: ClusterTime(submitted_clock_ms),

@@ -3,6 +3,7 @@
 mod administration;
 mod attempts;
 mod author;
+mod events;
 mod golden;
 mod interventions;
 mod life_cycle;
@@ -12,4 +13,5 @@ mod moves;
 mod nodes;
 mod properties;
 mod reasons;
+mod usage;
 mod world;

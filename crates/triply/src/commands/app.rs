@@ -6,12 +6,13 @@ use triply_client::rpc::RpcClient;
 use triply_proto::v1::{
     ApplicationId, ApplicationReport, ApplicationState, AttemptReport, ContainerReport,
     GetApplicationRequest, GetApplicationResponse, KillApplicationRequest, ListApplicationsRequest,
-    UpdateApplicationRequest,
+    TimeRange, UpdateApplicationRequest,
 };
 
 use crate::figures::{self, age, count, facts};
+use crate::global::Usage;
 use crate::output::Table;
-use crate::{Global, pages};
+use crate::{Global, moment, pages};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -61,6 +62,13 @@ pub struct List {
     /// Only those of this user
     #[arg(long, value_name = "NAME")]
     user: Option<String>,
+    /// Only those that had not ended by this date, time or age, such as 2026-03-01, 03:12 or 2h;
+    /// implies --all
+    #[arg(long, value_name = "T", value_parser = moment::parse)]
+    since: Option<u64>,
+    /// Only those that were submitted by this date, time or age; implies --all
+    #[arg(long, value_name = "T", value_parser = moment::parse)]
+    until: Option<u64>,
 }
 
 impl Command {
@@ -101,15 +109,36 @@ impl Command {
 
 impl List {
     async fn run(self, cluster: &RpcClient, global: &Global) -> anyhow::Result<()> {
+        if self.since.zip(self.until).is_some_and(|(since, until)| since > until) {
+            return Err(Usage("--until is before --since; swap them".into()).into());
+        }
+        let all = self.all || self.since.is_some() || self.until.is_some();
         let live = [ApplicationState::Accepted.into(), ApplicationState::Running.into()];
         let request = ListApplicationsRequest {
-            states: if self.all { Vec::new() } else { live.to_vec() },
+            states: if all { Vec::new() } else { live.to_vec() },
             queues: self.queue.into_iter().collect(),
             users: self.user.into_iter().collect(),
+            submitted: self.until.map(|end_ms| TimeRange { begin_ms: 0, end_ms }),
             ..Default::default()
         };
-        let pages = pages::pages(cluster, request).map_ok(|page| page.applications);
-        let header = ["ID", "USER", "QUEUE", "STATE", "PROGRESS", "ALLOCATED", "AGE", "NAME"];
+        // The request's own filter, `finished`, would leave out those that still run.
+        let is_recent = |app: &ApplicationReport| {
+            app.finished_ms.zip(self.since).is_none_or(|(finished_ms, since)| finished_ms >= since)
+        };
+        let pages = pages::pages(cluster, request)
+            .map_ok(|page| page.applications.into_iter().filter(is_recent).collect::<Vec<_>>());
+        let header = [
+            "ID",
+            "USER",
+            "QUEUE",
+            "STATE",
+            "PROGRESS",
+            "ALLOCATED",
+            "GIB-HOURS",
+            "VCORE-HOURS",
+            "AGE",
+            "NAME",
+        ];
         global.print_list(pages, summary, header, row).await
     }
 }
@@ -129,6 +158,8 @@ pub fn summary(app: &ApplicationReport) -> Value {
         "allocated": figures::resources(&app.allocated),
         "running_containers": app.running_containers,
         "pending_containers": app.pending_containers,
+        "memory_mb_seconds": app.memory_mb_seconds,
+        "vcore_seconds": app.vcore_seconds,
         "submitted_ms": app.submitted_ms,
         "finished_ms": app.finished_ms,
         "waiting": app.waiting,
@@ -165,7 +196,7 @@ fn details(answer: &GetApplicationResponse) -> Value {
     value
 }
 
-fn row(app: &ApplicationReport) -> [String; 8] {
+fn row(app: &ApplicationReport) -> [String; 10] {
     let ended = app.state().is_final();
     [
         app.id.to_string(),
@@ -175,6 +206,8 @@ fn row(app: &ApplicationReport) -> [String; 8] {
         if ended { app.final_status().word() } else { app.state().word() }.to_owned(),
         percent(app),
         if app.allocated.is_zero() { "-".into() } else { app.allocated.to_string() },
+        figures::hours(app.memory_mb_seconds as f64 / 1024.0),
+        figures::hours(app.vcore_seconds as f64),
         age(app.submitted_ms),
         app.name.clone(),
     ]
@@ -198,6 +231,10 @@ fn details_in_words(answer: &GetApplicationResponse) -> String {
         ("Attempt", format!("{}, {}", app.attempt.id.number, app.attempt.state())),
         ("Allocated", while_live(app.allocated.to_string())),
         ("Used", while_live(figures::usage_in_words(&answer.used))),
+        (
+            "Usage",
+            format!("{} MiB-seconds, {} vcore-seconds", app.memory_mb_seconds, app.vcore_seconds),
+        ),
         ("Pending", while_live(count(app.pending_containers, "container"))),
         ("Page", tracking_url(app).unwrap_or_default().to_owned()),
         ("Diagnostics", app.diagnostics.clone()),

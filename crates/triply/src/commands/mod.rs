@@ -6,6 +6,7 @@ mod completions;
 mod config;
 mod demo;
 mod dev;
+mod events;
 mod init;
 mod login;
 mod logs;
@@ -16,6 +17,7 @@ mod raft;
 mod rm;
 mod run;
 mod settings;
+mod usage;
 
 use std::process::{ExitCode, Termination};
 
@@ -36,6 +38,10 @@ pub enum Command {
     Logs(logs::Args),
     /// Let Hadoop's clients prove your name, by a token in a file
     Login(login::Args),
+    /// List what happened in the cluster, or follow it
+    Events(events::Args),
+    /// Show who used how much of the cluster
+    Usage(usage::Args),
     /// Look at nodes, drain them and label them
     #[command(subcommand)]
     Node(node::Command),
@@ -75,6 +81,8 @@ impl Command {
             Self::App(command) => command.run(global).await?.report(),
             Self::Login(args) => args.run(global).await?.report(),
             Self::Logs(args) => args.run(global).await?.report(),
+            Self::Events(args) => args.run(global).await?.report(),
+            Self::Usage(args) => args.run(global).await?.report(),
             Self::Node(command) => command.run(global).await?.report(),
             Self::Queue(command) => command.run(global).await?.report(),
             Self::Settings(command) => command.run(global).await?.report(),
