@@ -45,6 +45,7 @@ pub(crate) async fn propose_when_due(local: &LocalReplica, proposer: &Proposer) 
         }
         let due = now.entries >= local.tuning.snapshot_entries
             || now.bytes >= local.tuning.snapshot_bytes.0
+            || now.rekeyed_at > now.checkpoint
             || (now.entries > 0 && since.elapsed() >= AT_LEAST_EVERY);
         if due && let Ok(index) = propose(proposer).await {
             until_snapshot_covers(local, index).await;
@@ -55,7 +56,8 @@ pub(crate) async fn propose_when_due(local: &LocalReplica, proposer: &Proposer) 
 }
 
 /// Builds a snapshot at each checkpoint, then purges the log up to the snapshot before it, so that
-/// a follower that is only a little behind needs no snapshot. Never returns.
+/// a follower that is only a little behind needs no snapshot. Entries from before a change of key
+/// are not kept even for that. Never returns.
 pub(crate) async fn compact(local: &LocalReplica) {
     let mut progress = local.progress.clone();
     loop {
@@ -68,8 +70,10 @@ pub(crate) async fn compact(local: &LocalReplica) {
             _ = local.raft.trigger().snapshot().await;
             sleep(POLL).await;
         }
-        if let Some(previous) = previous {
-            _ = local.raft.trigger().purge_log(previous).await;
+        let rekeyed_at = progress.borrow().rekeyed_at;
+        let rekeyed_at = rekeyed_at.filter(|index| Some(*index) <= snapshot_index(local));
+        if let Some(last_unwanted) = previous.max(rekeyed_at) {
+            _ = local.raft.trigger().purge_log(last_unwanted).await;
         }
     }
 }

@@ -83,7 +83,12 @@ impl TryFrom<pb::Entry> for Entry {
             Some(Payload::Command(bytes)) => EntryPayload::Normal(Command::Machine(bytes)),
             Some(Payload::Checkpoint(_)) => EntryPayload::Normal(Command::Checkpoint),
             Some(Payload::Membership(membership)) => EntryPayload::Membership(membership.into()),
-            None => return Err(Unreadable(format!("entry {} is of an unknown kind", id.index))),
+            None => {
+                return Err(Unreadable::Format(format!(
+                    "entry {} is of an unknown kind",
+                    id.index
+                )));
+            }
         };
         Ok(Self { log_id: id.into(), payload })
     }

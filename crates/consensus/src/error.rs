@@ -1,11 +1,13 @@
 //! Why a call fails for now, and why a replica stops for good.
 
+use std::fmt::Display;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tokio::sync::watch;
 
+use crate::keyring::KeyError;
 use crate::machine::{MAX_ENTRY_BYTES, Unreadable};
 
 /// A proposal or a read barrier did not complete.
@@ -83,6 +85,8 @@ pub enum Fatal {
          Run the version that the other replicas run; `triply raft members` shows it"
     )]
     Unreadable(String),
+    #[error("cannot decrypt the replicated state: {0}")]
+    Key(KeyError),
     #[error(
         "this replica was removed from its cluster. To bring it back, move {0} aside, \
          start it again, and run `triply raft add`"
@@ -99,6 +103,15 @@ pub enum Fatal {
     Setting(String),
     #[error("Raft stopped: {0}")]
     Internal(String),
+}
+
+impl Fatal {
+    pub(crate) fn unreadable(place: impl Display, cause: Unreadable) -> Self {
+        match cause {
+            Unreadable::Format(cause) => Self::Unreadable(format!("{place}: {cause}")),
+            Unreadable::Key(cause) => Self::Key(cause),
+        }
+    }
 }
 
 /// Keeps the first reason to stop, which openraft would otherwise reduce to a string.
@@ -125,8 +138,8 @@ impl Halt {
         self.raise(self.explain(error))
     }
 
-    pub fn unreadable(&self, Unreadable(cause): Unreadable) -> io::Error {
-        self.raise(Fatal::Unreadable(cause))
+    pub fn unreadable(&self, place: impl Display, cause: Unreadable) -> io::Error {
+        self.raise(Fatal::unreadable(place, cause))
     }
 
     /// Adds the remedy for damage.

@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use triply_text::ByteSize;
 
+use crate::keyring::KeyId;
 use crate::member::{MAX_LAG, Member};
 use crate::v1::{MemberStatus, Members, Report, Role, SnapshotSummary};
 
@@ -43,6 +44,9 @@ fn assess_one(member: Member, seen: Observation, all: &[Report]) -> MemberStatus
     };
     let diverged = report.snapshot.filter(|snapshot| is_outvoted(snapshot, all));
     let low_disk = report.free_disk_bytes.filter(|&free| free < LOW_DISK.0);
+    let in_use =
+        all.iter().filter_map(|other| Some((other.applied_index, other.key_in_use?))).max();
+    let lost_key = in_use.map(|(_, key)| key).filter(|key| !report.keys.contains(key));
     let problem = match (diverged, low_disk) {
         (Some(SnapshotSummary { index, .. }), _) => format!(
             "its state at index {index} differs from other members'. Stop it, move its data \
@@ -50,6 +54,11 @@ fn assess_one(member: Member, seen: Observation, all: &[Report]) -> MemberStatus
             known.name
         ),
         (_, Some(free)) => format!("only {} MiB free on its disk; it stops when full", free >> 20),
+        _ if lost_key.is_some() => format!(
+            "its `state.key` lacks key {}, so it would not start again; copy that file from \
+             another replica",
+            KeyId(lost_key.unwrap_or_default())
+        ),
         _ if lag > MAX_LAG => format!("catching up, {lag} entries behind"),
         _ => String::new(),
     };

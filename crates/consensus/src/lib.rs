@@ -13,7 +13,7 @@
 //! | `membership`, `transfer`, `peer_service` | Changing the members or the leader; answering peers |
 //! | `proposal`, `barrier`, `survey`, `checkpoint`, `early_election` | One protocol each |
 //! | `local` | This replica's folder, openraft instance and leadership |
-//! | `leadership`, `health`, `peer`, `store` | Who leads, who is well, connections, files |
+//! | `leadership`, `health`, `peer`, `store`, `keyring` | Who leads, who is well, connections, files, keys |
 
 mod admin;
 mod admin_change;
@@ -23,6 +23,7 @@ mod convert;
 mod early_election;
 mod error;
 mod health;
+mod keyring;
 mod leadership;
 mod local;
 mod machine;
@@ -47,11 +48,13 @@ mod types;
 pub use admin::{Admin, AdminError, AdminService, Bootstrapped};
 pub use admin_change::{AdminAction, AdminChange};
 pub use error::{Fatal, FileError, Unavailable};
+pub use keyring::{KeyError, KeyId, Keyring, StateKey};
 pub use leadership::{Leadership, Role};
 pub use machine::{Image, MAX_ENTRY_BYTES, Machine, Unreadable};
 pub use member::Member;
 pub use options::Options;
 pub use replica::Replica;
+pub use store::LOG_FILE_BYTES;
 pub use tuning::Tuning;
 
 /// The admin API's messages and stubs.

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 use openraft::async_runtime::WatchReceiver;
 use tokio::sync::watch;
@@ -12,6 +12,7 @@ use triply_net::listener::RELEASE_TIMEOUT;
 
 use crate::error::{Fatal, FileError, Halt};
 use crate::internal::Retirement;
+use crate::keyring::Keyring;
 use crate::leadership::{LeadershipTracker, Role};
 use crate::machine::AnyMachine;
 use crate::member::{Member, check_name, members_of, unknown_member};
@@ -33,6 +34,7 @@ pub(crate) struct LocalReplica {
     pub progress: watch::Receiver<Progress>,
     pub peers: Peers,
     pub leadership: LeadershipTracker,
+    pub keyring: Keyring,
     pub halt: Halt,
     /// The highest that the machine supports.
     feature_level: u32,
@@ -41,7 +43,8 @@ pub(crate) struct LocalReplica {
 impl LocalReplica {
     /// Opens the data folder, restores `machine` from its snapshot, and starts openraft.
     pub async fn open(options: Options, machine: Box<dyn AnyMachine>) -> Result<Self, Fatal> {
-        let Options { name, data_dir, peer_address, api_address, tls, tuning, .. } = options;
+        let Options { name, data_dir, peer_address, api_address, tls, keyring, tuning, .. } =
+            options;
         check_name(&name).map_err(Fatal::Setting)?;
         let config = Arc::new(tuning.openraft()?);
         let halt = Halt::new(&data_dir, &name);
@@ -56,12 +59,10 @@ impl LocalReplica {
         }
 
         let feature_level = machine.feature_level();
-        let mut applier = Applier::new(machine, folder.clone(), halt.clone());
+        let mut applier = Applier::new(machine, keyring.clone(), folder.clone(), halt.clone());
         if let Some(snapshot) = snapshot {
             let file = folder.snapshot.path().display();
-            applier
-                .restore(&snapshot)
-                .map_err(|why| Fatal::Unreadable(format!("{file}: {why}")))?;
+            applier.restore(&snapshot).map_err(|why| Fatal::unreadable(file, why))?;
         }
         let progress = applier.progress();
         let log = Log::new(folder.clone(), halt.clone());
@@ -76,6 +77,7 @@ impl LocalReplica {
             log,
             progress,
             peers,
+            keyring,
             halt,
             feature_level,
         })
@@ -121,6 +123,12 @@ impl LocalReplica {
             applied_index: self.progress.borrow().applied_below.checked_sub(1),
             snapshot: self.folder.snapshot.summary(),
             free_disk_bytes: self.folder.free_bytes(),
+            keys: self.keyring.reload().into_iter().map(|key| key.0).collect(),
+            key_in_use: self.keyring.id_in_use().map(|key| key.0),
+            certificate_expires_ms: self.peers.tls.expires().map(|expires| {
+                expires.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis()
+                    as u64
+            }),
         }
     }
 

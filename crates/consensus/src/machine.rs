@@ -4,6 +4,8 @@ use std::any::Any;
 
 use bytes::Bytes;
 
+use crate::keyring::KeyError;
+
 pub const MAX_ENTRY_BYTES: usize = 8 << 20;
 
 /// State that changes only by applying the log, in the same way on every replica.
@@ -35,8 +37,18 @@ pub trait Image: Send + 'static {
 
 /// Why an entry or an image cannot be decoded. It halts the replica.
 #[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Unreadable(pub String);
+pub enum Unreadable {
+    #[error("{0}")]
+    Format(String),
+    #[error(transparent)]
+    Key(#[from] KeyError),
+}
+
+impl Unreadable {
+    pub fn format(cause: impl ToString) -> Self {
+        Self::Format(cause.to_string())
+    }
+}
 
 /// A [`Machine`] without its types, so that openraft is compiled once, in this crate.
 pub(crate) trait AnyMachine: Send {

@@ -153,10 +153,20 @@ impl MembershipChanger {
         check_together(&others.chain([replica]).collect::<Vec<_>>())
     }
 
+    /// Checks that a replica answers, and could read the log.
     async fn check_reachable(&self, replica: &v1::Replica) -> Result<(), Status> {
         let (me, name) = (&self.local.me.name, &replica.name);
         let refuse = |why| Status::failed_precondition(format!("{me} cannot reach {name}: {why}"));
-        self.surveyor.ask(replica).await.map(drop).map_err(refuse)
+        let report = self.surveyor.ask(replica).await.map_err(refuse)?;
+        match self.local.keyring.id_in_use() {
+            Some(key) if !report.keys.contains(&key.0) => {
+                Err(Status::failed_precondition(format!(
+                    "{name} lacks key {key}, which encrypts the state. Nothing changed; copy \
+                 `state.key` from another replica to the folder of its TLS key"
+                )))
+            }
+            _ => Ok(()),
+        }
     }
 
     async fn check_quorum(&self, voters: BTreeSet<FolderId>) -> Result<(), Status> {

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use triply_net::tls::Tls;
 
+use crate::keyring::Keyring;
 use crate::tuning::Tuning;
 
 pub struct Options {
@@ -17,5 +18,7 @@ pub struct Options {
     /// Where the host program serves [`crate::Replica::admin_service`].
     pub api_address: String,
     pub tls: Tls,
+    /// Shared with the machine, which does the encrypting.
+    pub keyring: Keyring,
     pub tuning: Tuning,
 }

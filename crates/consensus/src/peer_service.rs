@@ -11,7 +11,7 @@ use prost::Message;
 use tokio::task::block_in_place;
 use tonic::service::interceptor::InterceptedService;
 use tonic::{Request, Response, Status, Streaming};
-use triply_net::tls::{Identity, Role};
+use triply_net::tls::Role;
 
 use crate::barrier::confirm_commit_index;
 use crate::error::{Fatal, Unavailable};
@@ -53,7 +53,8 @@ pub(crate) async fn serve(
 /// Admits only replicas of this cluster that address this data folder. A replica that lost its
 /// folder has a new id, and so never votes or acknowledges in the name of the old one.
 fn admit(local: &LocalReplica, request: Request<()>) -> Result<Request<()>, Status> {
-    if Identity::of(&request).is_none_or(|caller| caller.role != Role::Replica) {
+    if local.peers.tls.caller(&request)?.is_none_or(|caller| caller.identity.role != Role::Replica)
+    {
         return Err(Status::permission_denied("this port needs a replica's certificate"));
     }
     let header = request.metadata().get_bin(ROUTE_HEADER).and_then(|value| value.to_bytes().ok());
@@ -82,7 +83,7 @@ fn decode_append(
     local: &LocalReplica,
     request: pb::AppendRequest,
 ) -> Result<AppendEntriesRequest<Types>, Status> {
-    request.try_into().map_err(|error| stopping(local.halt.unreadable(error)))
+    request.try_into().map_err(|error| stopping(local.halt.unreadable("the leader's log", error)))
 }
 
 struct Service {

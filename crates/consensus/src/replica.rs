@@ -10,7 +10,9 @@ use tonic::Status;
 
 use crate::admin::{self, AdminService};
 use crate::admin_change::AdminChange;
+use crate::checkpoint;
 use crate::error::{Fatal, Unavailable};
+use crate::keyring::KeyId;
 use crate::leadership::Leadership;
 use crate::machine::Machine;
 use crate::options::Options;
@@ -86,6 +88,16 @@ impl<M: Machine> Replica<M> {
     /// The highest feature level that every member supports; `None` while one is unreachable.
     pub fn common_feature_level(&self) -> Option<u32> {
         self.runtime.surveyor.common_feature_level()
+    }
+
+    /// Whether every member holds `key`; `None` if that depends on one that is unreachable.
+    pub fn all_hold(&self, key: KeyId) -> Option<bool> {
+        self.runtime.surveyor.all_hold(key)
+    }
+
+    /// On the leader, has every member take a snapshot. Does not wait for them.
+    pub async fn checkpoint(&self) -> Result<(), Unavailable> {
+        checkpoint::propose(&self.runtime.proposer).await.map(drop)
     }
 
     /// On the leader, transfers leadership to `to` or to the best-placed voter, and returns its name.

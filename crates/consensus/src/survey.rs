@@ -15,6 +15,7 @@ use tonic::Code;
 
 use crate::health::{self, Observation};
 use crate::internal::{Empty, Retirement, SurveyResponse};
+use crate::keyring::KeyId;
 use crate::local::LocalReplica;
 use crate::member::{MAX_LAG, members_of};
 use crate::peer::{Traffic, cause_of};
@@ -161,6 +162,14 @@ impl Surveyor {
     /// Whether the member answered the latest survey.
     pub fn is_reachable(&self, id: FolderId) -> bool {
         self.latest.lock().get(&id).is_some_and(|observation| observation.report.is_ok())
+    }
+
+    /// Whether every member holds `key`. `None` if that depends on one that missed the latest survey.
+    pub fn all_hold(&self, key: KeyId) -> Option<bool> {
+        let (latest, membership) = (self.latest.lock(), self.local.membership());
+        let holds = |id| Some(latest.get(id)?.report.as_ref().ok()?.keys.contains(&key.0));
+        let answers: Vec<_> = membership.nodes().map(|(id, _)| holds(id)).collect();
+        if answers.contains(&Some(false)) { Some(false) } else { answers.into_iter().min()? }
     }
 
     /// The lowest level among the members, or `None` if one of them missed the latest survey.

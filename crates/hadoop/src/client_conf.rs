@@ -6,6 +6,10 @@ use std::{
     path::Path,
 };
 
+use triply_net::tls::certificates_in;
+
+use crate::truststore;
+
 /// Marks a file that may be written again.
 const MARK: &str = "<!-- Written by Triply. -->";
 const END: &str = "</configuration>";
@@ -32,6 +36,8 @@ pub struct Replica {
     pub name: String,
     pub ipc: String,
     pub http: String,
+    /// If it speaks HTTPS: the authorities that clients should trust, as PEM text.
+    pub https_authorities: Option<String>,
 }
 
 /// Writes `yarn-site.xml`, unless someone else wrote the one that is there, and a `core-site.xml`
@@ -49,6 +55,7 @@ pub fn write(folder: &Path, replicas: &[Replica]) -> io::Result<()> {
         yarn_site,
         document(addresses(replicas).into_iter().chain(retries).chain([login()])),
     )?;
+    write_truststore(folder, replicas)?;
     let core_site = folder.join("core-site.xml");
     if !core_site.exists() {
         let local_files = ("fs.defaultFS".to_owned(), "file:///".to_owned());
@@ -69,6 +76,26 @@ fn login() -> (String, String) {
     (TOKEN_FILES.to_owned(), format!("${{env.HOME}}/{LOGIN_FILE}${{env.CONTAINER_ID:-}}"))
 }
 
+/// For a cluster that speaks HTTPS. An `ssl-client.xml` that is there already is kept.
+fn write_truststore(folder: &Path, replicas: &[Replica]) -> io::Result<()> {
+    let mut certificates = Vec::new();
+    for pem in replicas.iter().filter_map(|replica| replica.https_authorities.as_ref()) {
+        certificates.extend(certificates_in(pem).map_err(io::Error::other)?);
+    }
+    if certificates.is_empty() {
+        return Ok(());
+    }
+    certificates.sort();
+    certificates.dedup();
+    fs::write(folder.join(truststore::FILE), truststore::encode(&certificates))?;
+    let ssl_client = folder.join("ssl-client.xml");
+    if ssl_client.exists() {
+        Ok(())
+    } else {
+        fs::write(ssl_client, document(truststore::SSL_CLIENT))
+    }
+}
+
 /// The properties that a client needs to find the replicas, which it tries in this order.
 pub fn addresses(replicas: &[Replica]) -> Vec<(String, String)> {
     let property =
@@ -76,13 +103,18 @@ pub fn addresses(replicas: &[Replica]) -> Vec<(String, String)> {
     let names: Vec<_> = replicas.iter().map(|replica| replica.name.as_str()).collect();
     let mut properties =
         vec![property("ha.enabled", "true"), property("ha.rm-ids", &names.join(","))];
-    for Replica { name, ipc, http } in replicas {
-        for (key, address) in [
-            ("address", ipc),
-            ("scheduler.address", ipc),
-            ("admin.address", ipc),
-            ("webapp.address", http),
-        ] {
+    // Hadoop has one scheme for all. Until all speak HTTPS, those that do redirect to it.
+    let speak_https =
+        !replicas.is_empty() && replicas.iter().all(|each| each.https_authorities.is_some());
+    let mut web_key = "webapp.address";
+    if speak_https {
+        properties.push(("yarn.http.policy".to_owned(), "HTTPS_ONLY".to_owned()));
+        web_key = "webapp.https.address";
+    }
+    for Replica { name, ipc, http, .. } in replicas {
+        for (key, address) in
+            [("address", ipc), ("scheduler.address", ipc), ("admin.address", ipc), (web_key, http)]
+        {
             properties.push(property(&format!("{key}.{name}"), address));
         }
     }
@@ -134,7 +166,12 @@ mod tests {
         for ipc in ["old:8032", "new:8032"] {
             write(
                 folder.path(),
-                &[Replica { name: "rm1".into(), ipc: ipc.into(), http: "a:8088".into() }],
+                &[Replica {
+                    name: "rm1".into(),
+                    ipc: ipc.into(),
+                    http: "a:8088".into(),
+                    https_authorities: None,
+                }],
             )
             .unwrap();
             assert!(fs::read_to_string(&yarn_site).unwrap().contains(ipc));

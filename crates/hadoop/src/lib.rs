@@ -13,6 +13,7 @@ pub mod shuffle;
 pub mod spnego;
 pub mod tokens;
 pub mod trust;
+mod truststore;
 pub mod view;
 pub mod writable;
 

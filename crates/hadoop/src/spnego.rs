@@ -15,6 +15,7 @@ use triply_auth::Principal;
 use triply_auth::kerberos::{Authenticated, Kerberos};
 use triply_model::CallError;
 use triply_net::listener::Peer;
+use triply_net::tls::Scheme;
 use url::form_urlencoded;
 
 use crate::rest::Failure;
@@ -76,7 +77,10 @@ pub async fn authenticate<S: Server>(
         if let Some(key) = server.cookie_keys().first() {
             let name = if user.real_user.is_empty() { &user.name } else { &user.real_user };
             let value = client.to_cookie(name, key, now_ms());
-            headers.push((SET_COOKIE, format!("{COOKIE_NAME}\"{value}\"; Path=/; HttpOnly")));
+            let is_https = request.extensions().get() == Some(&Scheme::Https);
+            let secure = if is_https { "; Secure" } else { "" };
+            headers
+                .push((SET_COOKIE, format!("{COOKIE_NAME}\"{value}\"; Path=/; HttpOnly{secure}")));
         }
     }
     request.extensions_mut().insert(user);

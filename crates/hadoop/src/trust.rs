@@ -1,12 +1,32 @@
 //! Where Hadoop's simple authentication is admitted from.
 
+use std::collections::HashSet;
 use std::net::{IpAddr, ToSocketAddrs};
+use std::sync::{Arc, PoisonError, RwLock};
 
 use ipnet::IpNet;
 
-/// Loopback, and the hosts and networks of a daemon's `trusted_hosts` setting.
+/// Loopback, the hosts and networks of a daemon's `trusted_hosts` setting, and the added hosts.
 #[derive(Clone, Debug, Default)]
-pub struct TrustedHosts(Vec<IpNet>);
+pub struct TrustedHosts {
+    listed: Vec<IpNet>,
+    pub added: AddedHosts,
+}
+
+/// The addresses that `triply node add` made trusted. They change while a daemon runs.
+#[derive(Clone, Debug, Default)]
+pub struct AddedHosts(Arc<RwLock<HashSet<IpAddr>>>);
+
+impl AddedHosts {
+    pub fn replace<'a>(&self, addresses: impl IntoIterator<Item = &'a String>) {
+        let addresses = addresses.into_iter().filter_map(|address| address.parse().ok()).collect();
+        *self.0.write().unwrap_or_else(PoisonError::into_inner) = addresses;
+    }
+
+    fn contains(&self, peer: IpAddr) -> bool {
+        self.0.read().unwrap_or_else(PoisonError::into_inner).contains(&peer)
+    }
+}
 
 #[derive(Debug, thiserror::Error)]
 #[error(
@@ -30,12 +50,20 @@ impl TrustedHosts {
                 }
             },
         };
-        Self(entries.iter().flat_map(|entry| networks(entry.trim())).collect())
+        let listed = entries.iter().flat_map(|entry| networks(entry.trim())).collect();
+        Self { listed, added: AddedHosts::default() }
+    }
+
+    #[must_use]
+    pub fn with_added(self, added: AddedHosts) -> Self {
+        Self { added, ..self }
     }
 
     pub fn admit(&self, peer: IpAddr) -> Result<(), Untrusted> {
         let peer = peer.to_canonical();
-        let trusted = peer.is_loopback() || self.0.iter().any(|network| network.contains(&peer));
+        let trusted = peer.is_loopback()
+            || self.listed.iter().any(|network| network.contains(&peer))
+            || self.added.contains(peer);
         if trusted { Ok(()) } else { Err(Untrusted(peer)) }
     }
 }

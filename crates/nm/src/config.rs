@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use triply_auth::kerberos;
 use triply_auth::{SHARED_ACCOUNT, UnprovenNames};
-use triply_net::tls::TlsFiles;
+use triply_net::tls::{HttpsConfig, TlsFiles};
 use triply_text::{ByteSize, ConfigError, Memory, duration};
 
 use crate::script::is_variable_name;
@@ -34,6 +34,8 @@ pub struct Config {
     #[serde(default)]
     pub unproven_names: UnprovenNames,
     pub tls: TlsFiles,
+    #[serde(default)]
+    pub https: HttpsConfig,
     pub kerberos: Option<kerberos::Settings>,
     #[serde(default)]
     pub listen: Listen,
@@ -238,6 +240,7 @@ impl Config {
             trusted_hosts: Vec::new(),
             unproven_names: UnprovenNames::default(),
             tls,
+            https: HttpsConfig::default(),
             kerberos: None,
             listen: Listen::default(),
             resources: Capacity::default(),
@@ -256,6 +259,7 @@ impl Config {
         let mut config: Self = triply_text::load(path)?;
         let folder = triply_text::folder_of(path);
         config.tls = config.tls.relative_to(&folder);
+        config.https = config.https.relative_to(&folder);
         config.kerberos = config.kerberos.map(|settings| settings.relative_to(&folder));
         if config.kerberos.as_ref().is_some_and(|it| it.node_principal.is_some()) {
             let reason =

@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use triply_auth::kerberos::Kerberos;
 use triply_client::rpc::RpcClient;
 use triply_hadoop::shuffle;
-use triply_net::tls::{Role, Tls};
+use triply_net::tls::{Https, Role, Tls};
 
 use crate::access::{warn_of_closed_folders, warn_of_missing_account};
 use crate::access_rules::Kerberized;
@@ -26,6 +26,7 @@ use crate::ledger::Ledger;
 use crate::metrics::Metrics;
 use crate::node::{Node, State};
 use crate::record::Record;
+use crate::trust::Trust;
 use crate::{aggregation, grpc, hadoop, health, http, machine, monitor, recovery, upkeep};
 
 /// Each container takes a descriptor, and the usual soft limit is 1024.
@@ -40,6 +41,8 @@ pub async fn run(mut config: Config, shutdown: impl Future<Output = ()>) -> Resu
         Some(settings) => Some(Kerberos::start(settings, &machine::node_id(&config)?.host).await?),
         None => None,
     };
+    tls.require_host(&machine::node_id(&config)?.host)?;
+    triply_hadoop::view::set_link_scheme(config.https.scheme());
     let api = listen(&config, "api_port", config.listen.api_port).await?;
     let ipc = listen(&config, "hadoop_port", config.listen.hadoop_port).await?;
     let web = listen(&config, "http_port", config.listen.http_port).await?;
@@ -76,6 +79,7 @@ pub async fn run(mut config: Config, shutdown: impl Future<Output = ()>) -> Resu
         failure = grpc::serve(node.clone(), api) => failure,
         failure = http::serve(node.clone(), web) => failure,
         () = triply_hadoop::ipc::serve(ipc, hadoop::Endpoint(node.clone())) => Ok(()),
+        () = node.tls.warn_of_expiry() => Ok(()),
         () = life => Ok(()),
     }
 }
@@ -120,6 +124,8 @@ fn assemble(
     Ok(Node {
         kerberized: kerberized.transpose()?,
         id: ledger.membership().node.clone(),
+        https: Https::load(&config.https, &config.tls, &ledger.membership().node.host)?,
+        trust: Trust::load(&config.data_dir, tls.clone())?,
         tls,
         offered: machine::offered(&config)?,
         started_ms: now_ms(),

@@ -7,7 +7,7 @@ use tokio::net::TcpListener;
 use tonic::{Request, Response, Status};
 use triply_auth::Principal;
 use triply_hadoop::tokens::NodeClaims;
-use triply_net::tls::Identity;
+use triply_net::tls::Tls;
 use triply_proto::limits::LAUNCH_BYTES;
 use triply_proto::v1::containers_server::{Containers, ContainersServer};
 use triply_proto::v1::{
@@ -41,8 +41,10 @@ impl Endpoint {
     }
 }
 
-fn viewer<T>(request: &Request<T>) -> Result<Principal, Status> {
-    let identity = Identity::of(request)
+fn viewer<T>(tls: &Tls, request: &Request<T>) -> Result<Principal, Status> {
+    let identity = tls
+        .caller(request)?
+        .map(|holder| holder.identity)
         .ok_or_else(|| Status::unauthenticated("reading logs needs a certificate"))?;
     Ok(Principal::of_certificate(identity, request.remote_addr().map(|peer| peer.ip())))
 }
@@ -76,7 +78,7 @@ impl Containers for Endpoint {
         &self,
         request: Request<ListLogsRequest>,
     ) -> Result<Response<ListLogsResponse>, Status> {
-        let viewer = viewer(&request)?;
+        let viewer = viewer(&self.0.tls, &request)?;
         self.0.list_logs(&viewer, request.into_inner()).await.map(Response::new)
     }
 
@@ -84,7 +86,7 @@ impl Containers for Endpoint {
         &self,
         request: Request<ReadLogRequest>,
     ) -> Result<Response<ReadLogResponse>, Status> {
-        let viewer = viewer(&request)?;
+        let viewer = viewer(&self.0.tls, &request)?;
         let ReadLogRequest { container, file, offset } = request.into_inner();
         let file = self.0.open_log(&viewer, container, file).await?;
         let data = self.0.blocking(move |_| read_at(file, offset, READ_BYTES)).await?;

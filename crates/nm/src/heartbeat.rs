@@ -79,7 +79,12 @@ impl Heartbeat {
                     node.update(|ledger| ledger.rise_above(incarnation));
                     pause().await;
                 }
-                Ok(answer) => node.obey(answer, &report.running),
+                Ok(mut answer) => {
+                    if let Some(lists) = answer.trust.take() {
+                        node.blocking(move |node| node.trust.replace(lists)).await;
+                    }
+                    node.obey(answer, &report.running);
+                }
                 Err(_) => pause().await,
             }
         }
@@ -102,6 +107,7 @@ impl Heartbeat {
         self.sequence = (self.sequence + 1) % SEQUENCE_MODULUS;
         (request.sequence, request.wait_ms) = (self.sequence, wait_ms);
         request.spec = Some(self.node.spec());
+        request.trust_version = Some(self.node.trust.version());
         self.node.add_usage(&mut request);
         request.machine_used = self.node.meter.read();
         // A container may be reported as never started only once the record would refuse it too.

@@ -44,6 +44,7 @@ mod running;
 mod script;
 mod service;
 mod stderr;
+mod trust;
 mod upkeep;
 mod viewers;
 

@@ -11,7 +11,7 @@ use tokio::sync::{OnceCell, watch};
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 use triply_auth::kerberos::Kerberos;
-use triply_net::tls::Tls;
+use triply_net::tls::{Https, Tls};
 use triply_proto::v1::{ContainerId, NodeId, Resources, Usage};
 
 use crate::access_rules::Kerberized;
@@ -24,11 +24,14 @@ use crate::meter::Meter;
 use crate::metrics::Metrics;
 use crate::process::Cgroup;
 use crate::script::Variables;
+use crate::trust::Trust;
 
 pub struct Node {
     pub config: Config,
     pub id: NodeId,
     pub tls: Tls,
+    pub https: Option<Https>,
+    pub trust: Trust,
     pub kerberized: Option<Arc<Kerberized>>,
     pub offered: Resources,
     pub started_ms: u64,

@@ -4,7 +4,7 @@ use heck::ToSnakeCase;
 use prost_types::{FileDescriptorSet, MethodDescriptorProto};
 
 /// The changes that a late copy could undo. A client gives all tries of such a call one request id.
-const WITH_REQUEST_ID: [&str; 10] = [
+const WITH_REQUEST_ID: [&str; 11] = [
     "ApplyQueues",
     "ApplySettings",
     "RefreshAccess",
@@ -13,6 +13,7 @@ const WITH_REQUEST_ID: [&str; 10] = [
     "RefreshQueues",
     "SetDeadline",
     "SetTrackingUrl",
+    "Revoke",
     "UpdateApplication",
     "UpdateNode",
 ];

@@ -12,12 +12,18 @@ use triply_auth::rules::Rules;
 use triply_config::access::{ProxyUser, ServiceAcl};
 use triply_config::{ConfigError, Memory, duration};
 use triply_consensus::Tuning;
-use triply_net::tls::TlsFiles;
+use triply_net::tls::{HttpsConfig, TlsFiles};
 use triply_proto::store::{Acl, Settings};
 use triply_proto::v1::{self, Resources};
 
 /// The default of `drain_timeout`, which is Hadoop's.
 pub(crate) const DRAIN_TIMEOUT: Duration = Duration::from_secs(3600);
+
+/// In `proxy_url`, stands for an application's id.
+pub const APPLICATION_PLACEHOLDER: &str = "{application}";
+const HTTP_PORT: u16 = 8088;
+/// That of Hadoop's `WebAppProxyServer`.
+const PROXY_PORT: u16 = 9099;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -56,7 +62,11 @@ pub struct Config {
     pub shared_account: Option<String>,
     /// The URL to which stock NodeManagers upload logs, if they do.
     pub stock_log_archive: Option<String>,
+    /// Where browsers reach `listen.proxy_port`, if not at this host and that port.
+    pub proxy_url: Option<String>,
     pub tls: TlsFiles,
+    #[serde(default)]
+    pub https: HttpsConfig,
     pub kerberos: Option<kerberos::Settings>,
     #[serde(default)]
     pub listen: Listen,
@@ -77,6 +87,8 @@ pub struct Listen {
     pub peer_port: u16,
     pub hadoop_port: u16,
     pub http_port: u16,
+    /// For applications' pages: see [`Listen::proxy_port`].
+    pub proxy_port: Option<u16>,
     /// Lets stock NodeManagers on trusted hosts join.
     pub stock_node_port: Option<u16>,
 }
@@ -152,7 +164,9 @@ impl Config {
             unproven_names: UnprovenNames::default(),
             shared_account: None,
             stock_log_archive: None,
+            proxy_url: None,
             tls,
+            https: HttpsConfig::default(),
             kerberos: None,
             listen: Listen::default(),
             cluster: ClusterSettings::default(),
@@ -173,6 +187,10 @@ impl Config {
             let checked = kerberos.check_for_replica(config.listen.stock_node_port.is_some());
             checked.map_err(|problem| ConfigError::invalid(path, problem))?;
         }
+        if config.proxy_url.as_deref().is_some_and(|url| !is_origin(url)) {
+            let problem = "`proxy_url` must be a scheme, a host and perhaps a port, such as \"https://apps.example:9099\"";
+            return Err(ConfigError::invalid(path, problem));
+        }
         let folder = triply_config::folder_of(path);
         Ok(Self {
             data_dir: folder.join(config.data_dir),
@@ -185,8 +203,26 @@ impl Config {
             refresh_from: config.refresh_from.map(|files| folder.join(files)),
             kerberos: config.kerberos.map(|settings| settings.relative_to(&folder)),
             tls: config.tls.relative_to(&folder),
+            https: config.https.relative_to(&folder),
             ..config
         })
+    }
+}
+
+fn is_origin(url: &str) -> bool {
+    let parsed = url.replace(APPLICATION_PLACEHOLDER, "application").parse::<http::Uri>();
+    parsed.is_ok_and(|uri| {
+        matches!(uri.scheme_str(), Some("http" | "https"))
+            && uri.path() == "/"
+            && uri.query().is_none()
+    })
+}
+
+impl Listen {
+    /// Unless it is set, a replica whose other ports were moved takes any that is free, since it
+    /// may share its host with another. No link names this port: browsers are redirected to it.
+    pub fn proxy_port(&self) -> u16 {
+        self.proxy_port.unwrap_or(if self.http_port == HTTP_PORT { PROXY_PORT } else { 0 })
     }
 }
 
@@ -318,7 +354,8 @@ impl Default for Listen {
             api_port: 8035,
             peer_port: 8036,
             hadoop_port: 8032,
-            http_port: 8088,
+            http_port: HTTP_PORT,
+            proxy_port: None,
             stock_node_port: None,
         }
     }

@@ -9,10 +9,10 @@ use triply_auth::kerberos::{Kerberos, SetupError};
 use triply_auth::{Principal, SHARED_ACCOUNT, SimpleAuthenticator};
 use triply_config::ConfigError;
 use triply_config::queues::QueueFileError;
-use triply_consensus::{Fatal, Options};
+use triply_consensus::{Fatal, KeyError, Keyring, Options};
 use triply_hadoop::trust::TrustedHosts;
 use triply_leader::InitialConfig;
-use triply_net::tls::{Identity, Role, Tls, TlsError};
+use triply_net::tls::{Https, Identity, Role, Tls, TlsError};
 use triply_proto::store::StoredHostLists;
 use triply_proto::v1::{GetSettingsRequest, ReplicaAddresses};
 
@@ -36,18 +36,31 @@ pub enum Error {
     #[error(transparent)]
     Tls(#[from] TlsError),
     #[error(transparent)]
+    Keys(#[from] KeyError),
+    #[error(transparent)]
     Raft(#[from] Fatal),
     #[error("the API stopped: {0}")]
     Api(#[from] tonic::transport::Error),
 }
 
-/// Runs a replica until `shutdown` resolves, or until it must halt. `web` serves its HTTP port.
+/// What the HTTP endpoints are served on.
+pub struct WebPorts {
+    pub console: TcpListener,
+    /// For applications' pages.
+    pub proxy: TcpListener,
+    pub proxy_url: Option<String>,
+    pub host: String,
+    pub https: Option<Https>,
+}
+
+/// Runs a replica until `shutdown` resolves, or until it must halt. `web` serves its HTTP ports.
 pub async fn run<W: Future<Output = ()>>(
     config: Config,
-    web: impl FnOnce(Service, TcpListener) -> W,
+    web: impl FnOnce(Service, WebPorts) -> W,
     shutdown: impl Future<Output = ()>,
 ) -> Result<(), Error> {
     let tls = Tls::load_as(&config.tls, Role::Replica)?;
+    let keyring = Keyring::open(crate::state_key_file(&config.tls))?;
     let files = SiteFiles {
         queues: config.initial_queues,
         included_nodes: config.included_nodes,
@@ -81,6 +94,11 @@ pub async fn run<W: Future<Output = ()>>(
         None => None,
     };
 
+    let https = Https::load(&config.https, &config.tls, &host)?;
+    let https_authorities =
+        https.as_ref().map(|_| config.https.authorities(&config.tls)).transpose()?;
+    triply_hadoop::view::set_link_scheme(config.https.scheme());
+
     let ports = &config.listen;
     let bind = async |key, port| {
         let address = SocketAddr::new(ports.address, port);
@@ -96,7 +114,13 @@ pub async fn run<W: Future<Output = ()>>(
         Some(port) => Some(bind("stock_node_port", port).await?),
         None => None,
     };
-    let http = bind("http_port", ports.http_port).await?;
+    let web_ports = WebPorts {
+        console: bind("http_port", ports.http_port).await?,
+        proxy: bind("proxy_port", ports.proxy_port()).await?,
+        proxy_url: config.proxy_url,
+        host: host.clone(),
+        https,
+    };
     let peer = bind("peer_port", ports.peer_port).await?;
 
     let raft = Options {
@@ -106,6 +130,7 @@ pub async fn run<W: Future<Output = ()>>(
         peer_address: format!("{host}:{}", ports.peer_port),
         api_address: format!("{host}:{}", ports.api_port),
         tls: tls.clone(),
+        keyring,
         tuning: config.raft,
     };
     let addresses = ReplicaAddresses {
@@ -113,6 +138,7 @@ pub async fn run<W: Future<Output = ()>>(
         hadoop: format!("{host}:{}", ports.hadoop_port),
         http: format!("{host}:{}", ports.http_port),
         kerberos: config.kerberos.map(|settings| settings.summary()),
+        https_authorities,
     };
     let trusted = TrustedHosts::resolve(&config.trusted_hosts);
     let shared_account = config.shared_account.unwrap_or_else(|| SHARED_ACCOUNT.to_owned());
@@ -152,7 +178,8 @@ pub async fn run<W: Future<Output = ()>>(
         () = triply_hadoop::ipc::serve(ipc, endpoint) => Ok(()),
         () = stock_nodes => Ok(()),
         () = compare_files => Ok(()),
-        () = web(service.clone(), http) => Ok(()),
+        () = tls.warn_of_expiry() => Ok(()),
+        () = web(service.clone(), web_ports) => Ok(()),
         () = background.supervise() => Ok(()),
     }
 }

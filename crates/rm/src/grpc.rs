@@ -14,7 +14,7 @@ use tower::{ServiceExt, service_fn};
 use triply_auth::Principal;
 use triply_model::CallError;
 use triply_model::limits::MESSAGE_BYTES;
-use triply_net::tls::{Identity, ServerStream};
+use triply_net::tls::{Holder, Identity, ServerStream};
 use triply_proto::store::leader_server::LeaderServer;
 use triply_proto::v1::applications_server::ApplicationsServer;
 use triply_proto::v1::cluster_server::ClusterServer;
@@ -106,22 +106,34 @@ where
     if head.uri.path().starts_with("/triply.") {
         let metadata = MetadataMap::from_headers(mem::take(&mut head.headers));
         let call = Request::from_parts(metadata, mem::take(&mut head.extensions), ());
-        let origin = match origin_of(&service, &call).await {
+        let holder = match service.tls().caller(&call) {
+            Ok(holder) => holder,
+            Err(refusal) => return Ok(refusal.into_http()),
+        };
+        let identity = holder.as_ref().map(|holder| holder.identity.clone());
+        let origin = match origin_of(&service, identity, &call).await {
             Ok(origin) => origin,
             Err(refusal) => return Ok(refusal.into_http()),
         };
         let (metadata, extensions, ()) = call.into_parts();
         (head.headers, head.extensions) = (metadata.into_headers(), extensions);
+        if let (Origin::Direct(_), Some(holder)) = (&origin, holder) {
+            head.extensions.insert(holder);
+        }
         head.extensions.insert(origin);
     }
     routes.oneshot(http::Request::from_parts(head, body)).await
 }
 
-async fn origin_of(service: &Service, call: &Request<()>) -> Result<Origin, Status> {
+async fn origin_of(
+    service: &Service,
+    identity: Option<Identity>,
+    call: &Request<()>,
+) -> Result<Origin, Status> {
     let entry = |key| call.metadata().get_bin(key);
     let peer = call.remote_addr().map(|peer| peer.ip());
     let stamp = || entry(REQUEST_ID_METADATA).map(stamp_of).transpose();
-    match (Identity::of(call), entry(CALLER_METADATA), entry(TOKEN_METADATA)) {
+    match (identity, entry(CALLER_METADATA), entry(TOKEN_METADATA)) {
         (Some(Identity { role: triply_net::tls::Role::Replica, .. }), Some(caller), _) => {
             decode(caller, "forwarded caller").map(Origin::Forwarded)
         }
@@ -146,7 +158,10 @@ struct Endpoint(Service);
 
 impl Endpoint {
     async fn pass<C: Call>(&self, request: Request<C>) -> Result<Response<C::Response>, Status> {
-        let (_, extensions, call) = request.into_parts();
+        let (_, extensions, mut call) = request.into_parts();
+        if let Some(holder) = extensions.get::<Holder>() {
+            call.check_certificate(holder).map_err(status::from_error)?;
+        }
         let response = match extensions.get() {
             Some(Origin::Direct(caller)) => self.0.call(caller, call).await,
             Some(Origin::Forwarded(caller)) => self.0.call_forwarded(caller, call).await,

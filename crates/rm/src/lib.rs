@@ -8,12 +8,14 @@ pub mod config;
 mod daemon;
 mod grpc;
 mod hadoop;
+pub mod sealing;
 mod service;
 mod site;
 mod stock;
 
 pub use config::Config;
-pub use daemon::{Error, run};
+pub use daemon::{Error, WebPorts, run};
+pub use sealing::{STATE_KEY_FILE, state_key_file};
 pub use service::{Call, PLANNER_THREAD, Service, timings};
 pub use triply_consensus::v1::{MemberStatus, Members};
 pub use triply_state::invariant::broken as broken_invariants;

@@ -14,7 +14,7 @@ use crate::recent_writes::RecentWrites;
 use crate::session_load::Loads;
 use crate::{
     Application, ByLabel, Container, HostLists, Keys, Node, NodeNumber, QueuePath, Queues,
-    Rejection, Session,
+    Rejection, Session, Trust,
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -31,6 +31,7 @@ pub struct Cluster {
     pub(crate) host_lists: Arc<HostLists>,
     pub(crate) recent_writes: RecentWrites,
     pub(crate) keys: Arc<Keys>,
+    pub(crate) trust: Trust,
     pub(crate) delegations: Delegations,
     pub(crate) queues: Queues,
     pub(crate) queue_revision: u64,
@@ -126,6 +127,15 @@ impl Cluster {
 
     pub fn keys(&self) -> &Keys {
         &self.keys
+    }
+
+    pub fn trust(&self) -> &Trust {
+        &self.trust
+    }
+
+    /// Whether a certificate, token or session that `name` got at this wall time is revoked.
+    pub fn is_revoked(&self, name: &str, issued_ms: u64) -> bool {
+        self.trust.revoked().get(name).is_some_and(|revoked_ms| issued_ms <= *revoked_ms)
     }
 
     pub fn queues(&self) -> &Queues {

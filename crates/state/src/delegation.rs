@@ -26,7 +26,8 @@ impl Cluster {
     /// The token with this sequence number, if it is still good. Every use of one asks this.
     pub fn delegation_token(&self, sequence: i32, now: ClusterTime) -> Option<&DelegationToken> {
         let token = self.delegations.by_sequence.get(&sequence)?;
-        (now.0 < token.expires_clock_ms).then_some(token)
+        let is_revoked = self.is_revoked(&token.owner, token.issued_ms);
+        (now.0 < token.expires_clock_ms && !is_revoked).then_some(token)
     }
 }
 

@@ -41,6 +41,7 @@ mod sequence;
 mod session_load;
 mod snapshot;
 mod totals;
+mod trust;
 
 pub use application::{Application, Attempt, Outcome, Session};
 pub use apply::{Answer, Applied, UNHEALTHY_GRACE_MS};
@@ -62,3 +63,4 @@ pub use queues::{Holding, QueuePath, QueueRejection, Queues};
 pub use ran_nodes::{RanNodes, RunningApplications};
 pub use rejection::Rejection;
 pub use totals::Totals;
+pub use trust::Trust;

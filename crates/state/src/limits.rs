@@ -66,6 +66,9 @@ pub fn check(command: &Kind) -> Result<(), Rejection> {
             check_node_update(request)
         }
         Kind::ApplySettings(request) => check_settings(&request.settings),
+        Kind::Revoke(request) => check_text("in bytes, the name", &request.name, NAME_BYTES),
+        Kind::TrustHost(request) => check_host(&request.host),
+        Kind::ForgetNode(request) => check_text("in bytes, the host", &request.id.host, NAME_BYTES),
         Kind::SetHostLists(request) => check_host_lists(&request.lists),
         // The call that applies queues checks them, with limits of their own.
         Kind::ApplyQueues(_) => Ok(()),

@@ -50,6 +50,7 @@ pub(crate) fn subject_of(command: &Kind) -> Option<String> {
         Kind::UpdateNode(request) => Some(format!("{NODE_PREFIX}{}", request.id)),
         Kind::ApplyQueues(request) if !request.dry_run => Some("the queue tree".to_owned()),
         Kind::ApplySettings(_) => Some("the table of settings".to_owned()),
+        Kind::Revoke(revoke) => Some(format!("the revocation of {}", revoke.name)),
         Kind::SetHostLists(_) => Some(HOST_LISTS.to_owned()),
         _ => None,
     }

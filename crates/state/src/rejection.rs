@@ -50,6 +50,10 @@ pub enum Rejection {
     Malformed(String),
     #[error("node {0} is not known; `triply node list` shows those that are")]
     UnknownNode(NodeId),
+    #[error("node {0} is still in touch; stop it, and wait until it shows as lost or shut down")]
+    NodeNotGone(NodeId),
+    #[error("node {0} ran containers of {1}; forget it once that application has ended")]
+    NodeStillNeeded(NodeId, ApplicationId),
     #[error(
         "node {node} belongs to {owner}; give this one another address, or stop that one and start this on an empty data folder"
     )]
@@ -76,6 +80,7 @@ impl Rejection {
             Self::UnknownApplication(_) => ErrorKind::UnknownApplication,
             Self::AttemptOver(_) | Self::UnknownAttempt(_) => ErrorKind::AttemptOver,
             Self::UnknownNode(_) => ErrorKind::NotFound,
+            Self::NodeNotGone(_) | Self::NodeStillNeeded(..) => ErrorKind::NotPossibleNow,
             Self::ApplicationOver(..) => ErrorKind::ApplicationOver,
             Self::NotRegistered(_) => ErrorKind::NotRegistered,
             Self::NeedsLevel { .. } => ErrorKind::NotPossibleNow,

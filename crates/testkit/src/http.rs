@@ -1,8 +1,10 @@
 //! Blocking HTTP calls to a daemon. Redirects are shown, not followed.
 
+use std::path::Path;
+
 use reqwest::header::HeaderMap;
 use reqwest::redirect::Policy;
-use reqwest::{Client, Method};
+use reqwest::{Certificate, Client, Method};
 use serde_json::Value;
 
 use crate::{Cluster, WAIT_TIMEOUT};
@@ -11,6 +13,7 @@ use crate::{Cluster, WAIT_TIMEOUT};
 pub struct Http {
     address: String,
     headers: Vec<(&'static str, String)>,
+    authority: Option<Certificate>,
 }
 
 #[derive(Debug)]
@@ -28,7 +31,14 @@ impl Cluster {
 
 impl Http {
     pub fn new(address: String) -> Self {
-        Self { address, headers: Vec::new() }
+        Self { address, headers: Vec::new(), authority: None }
+    }
+
+    /// Speaks HTTPS, and trusts the authority in this PEM file.
+    #[must_use]
+    pub fn trusting(self, authority: &Path) -> Self {
+        let authority = Certificate::from_pem(&std::fs::read(authority).unwrap()).unwrap();
+        Self { authority: Some(authority), ..self }
     }
 
     #[must_use]
@@ -48,12 +58,13 @@ impl Http {
         triply_net::tls::install_provider();
         let client = Client::builder()
             .no_proxy()
-            .tls_certs_only([])
+            .tls_certs_only(self.authority.clone())
             .redirect(Policy::none())
             .timeout(WAIT_TIMEOUT);
         let method = Method::from_bytes(method.as_bytes()).unwrap();
+        let scheme = if self.authority.is_some() { "https" } else { "http" };
         let mut request =
-            client.build().unwrap().request(method, format!("http://{}{path}", self.address));
+            client.build().unwrap().request(method, format!("{scheme}://{}{path}", self.address));
         for (name, value) in &self.headers {
             request = request.header(*name, value);
         }

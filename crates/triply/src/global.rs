@@ -1,10 +1,11 @@
 //! The options that every command takes, and the connection that `--config` leads to.
 
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use triply_client::Config;
 use triply_client::rpc::RpcClient;
+use triply_net::tls::{Certificate, expiry_notice};
 
 /// Long enough for an election or a quick restart, and short enough for a person at a prompt.
 const CALL_TIMEOUT: Duration = Duration::from_secs(15);
@@ -29,10 +30,23 @@ impl Global {
     pub fn client_config(&self) -> anyhow::Result<Config> {
         const REMEDY: &str = "no cluster is named: pass --config FILE or set TRIPLY_CONFIG to the \
             client.toml that `triply dev` or `triply init` wrote";
-        Ok(Config::load(self.config.as_ref().ok_or_else(|| Usage(REMEDY.into()))?)?)
+        let config = Config::load(self.config.as_ref().ok_or_else(|| Usage(REMEDY.into()))?)?;
+        warn_of_expiry(&config);
+        Ok(config)
     }
 
     pub fn connect(&self) -> anyhow::Result<RpcClient> {
         Ok(self.client_config()?.connect()?.with_timeout(CALL_TIMEOUT))
+    }
+}
+
+/// A certificate that is unreadable, or has expired already, is reported when it is used.
+fn warn_of_expiry(config: &Config) {
+    if let Some(file) = &config.tls.cert
+        && let Ok(Certificate { expires, .. }) = Certificate::read(file)
+        && expires > SystemTime::now()
+        && let Some(notice) = expiry_notice(expires)
+    {
+        tracing::warn!("the certificate {} {notice}", file.display());
     }
 }

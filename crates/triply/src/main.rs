@@ -14,6 +14,7 @@ mod pages;
 mod panics;
 mod signals;
 mod site;
+mod state_key;
 
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;

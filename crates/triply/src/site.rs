@@ -4,18 +4,22 @@
 //! relative paths, so that a folder can be copied anywhere.
 
 use std::fs;
-use std::net::Ipv6Addr;
+use std::net::{IpAddr, Ipv6Addr};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use nix::unistd::{User, getuid};
 use serde::{Deserialize, Serialize};
-use toml::{Table, Value};
+use toml::{Table, Value, toml};
 use triply_config::merge;
+use triply_consensus::StateKey;
 use triply_hadoop::client_conf;
 use triply_hadoop::client_security::ClientSecurity;
 use triply_net::tls::{Authority, DEFAULT_VALIDITY, Identity, Role, TlsFiles};
 
+use crate::{Usage, state_key};
+
+pub const ADMIN: &str = "admin";
 pub const AUTHORITY: &str = "authority";
 pub const HADOOP_CONF: &str = "hadoop-conf";
 pub const CLIENT_CONFIG: &str = "client.toml";
@@ -32,8 +36,10 @@ pub struct Replica {
 
 pub struct Site {
     authority: Authority,
+    state_keys: Vec<StateKey>,
     replicas: Vec<Replica>,
     security: Option<ClientSecurity>,
+    https_authorities: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -46,7 +52,14 @@ impl Site {
     pub fn open(dir: &Path, replicas: Vec<Replica>) -> anyhow::Result<Self> {
         let dir = dir.join(AUTHORITY);
         let open = if Authority::exists(&dir) { Authority::load } else { Authority::create };
-        let site = Self { authority: open(&dir)?, replicas, security: None };
+        let authority = open(&dir)?;
+        let site = Self {
+            state_keys: state_key::of(&authority, &dir)?,
+            authority,
+            replicas,
+            security: None,
+            https_authorities: None,
+        };
         write(&dir.join(RECORD), &toml::to_string(&Record { replicas: site.api_addresses() })?)?;
         Ok(site)
     }
@@ -62,7 +75,7 @@ impl Site {
         self.replicas.iter().map(|replica| replica.api.clone()).collect()
     }
 
-    /// Writes a daemon's key, certificate and TOML file, and returns the path of the last.
+    /// Writes a daemon's keys, certificate and TOML file, and returns the path of the last.
     pub fn write_daemon(
         &self,
         dir: &Path,
@@ -70,17 +83,17 @@ impl Site {
         host: &str,
         settings: Table,
     ) -> anyhow::Result<PathBuf> {
-        let stem = stem(identity.role);
-        self.authority.issue(identity, &[host.to_owned()], DEFAULT_VALIDITY)?.write(dir, stem)?;
+        let host = settings.get("host").and_then(Value::as_str).unwrap_or(host);
+        let issued = self.authority.issue(identity, &[host.to_owned()], DEFAULT_VALIDITY)?;
+        issued.write(dir, stem(identity.role))?;
         let mut all = Table::new();
-        all.insert("tls".into(), Value::try_from(TlsFiles::named(stem))?);
         if identity.role == Role::Node {
             all.insert("replicas".into(), self.api_addresses().into());
+        } else {
+            state_key::copy_to(dir, &self.state_keys)?;
         }
         merge(&mut all, settings);
-        let path = dir.join(format!("{stem}.toml"));
-        write_config(&path, &format!("`triply {stem}` as {identity}"), &all)?;
-        Ok(path)
+        write_daemon_config(dir, identity, all)
     }
 
     /// Writes an administrator's key, certificate and `client.toml`.
@@ -90,17 +103,64 @@ impl Site {
         write_client_config(dir, &self.api_addresses())
     }
 
+    /// Makes the folders for Hadoop's clients say that the replicas speak HTTPS, if `replica` does.
+    pub fn follow_scheme_of(&mut self, replica: &Path) -> anyhow::Result<()> {
+        let triply_rm::Config { https, tls, .. } = triply_rm::Config::load(replica)?;
+        self.https_authorities = https.enabled.then(|| https.authorities(&tls)).transpose()?;
+        Ok(())
+    }
+
     pub fn write_hadoop_conf(&self, dir: &Path) -> anyhow::Result<()> {
         let describe = |Replica { name, hadoop, http, .. }: &Replica| client_conf::Replica {
             name: name.clone(),
             ipc: hadoop.clone(),
             http: http.clone(),
+            https_authorities: self.https_authorities.clone(),
         };
         let (folder, replicas) = (dir.join(HADOOP_CONF), self.replicas.iter().map(describe));
         client_conf::write(&folder, &replicas.collect::<Vec<_>>())
             .and_then(|()| self.security.iter().try_for_each(|security| security.add_to(&folder)))
             .with_context(|| format!("cannot write {}", folder.display()))
     }
+}
+
+/// Writes a daemon's TOML file, for the certificate that lies beside it.
+pub fn write_daemon_config(
+    dir: &Path,
+    identity: &Identity,
+    settings: Table,
+) -> anyhow::Result<PathBuf> {
+    let stem = stem(identity.role);
+    let mut all = Table::new();
+    all.insert("tls".into(), Value::try_from(TlsFiles::named(stem))?);
+    merge(&mut all, settings);
+    let path = dir.join(format!("{stem}.toml"));
+    write_config(&path, &format!("`triply {stem}` as {identity}"), &all)?;
+    Ok(path)
+}
+
+/// Lets hosts at 127.0.0.2, 127.0.0.3 and so on share a machine.
+pub fn rehearsal_settings(host: &str) -> Table {
+    if host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback()) {
+        return toml! { listen.address = host };
+    }
+    Table::new()
+}
+
+/// A host as it is written in the files. It also names a folder, so nothing but a host name or an
+/// IP address may pass. `source` says where it was given.
+pub fn host_name(source: &str, word: &str) -> Result<String, Usage> {
+    let host = word.trim().to_lowercase();
+    let named = host.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && host.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+    let problem = if !named && host.parse::<IpAddr>().is_err() {
+        "is not a host name or an IP address (ports are set in the files afterwards)"
+    } else if [ADMIN, AUTHORITY].contains(&host.as_str()) {
+        "is the name of another folder; give the host's full name"
+    } else {
+        return Ok(host);
+    };
+    Err(Usage(format!("{source}: {host:?} {problem}")))
 }
 
 /// What a role's files are called, and for a daemon, its command.

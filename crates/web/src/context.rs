@@ -6,10 +6,12 @@ use std::time::SystemTime;
 use axum::{Json, Router};
 use serde_json::Value;
 use triply_hadoop::rest::Failure;
+use triply_net::tls::Https;
 use triply_rm::Service;
 
 use crate::leaders::LeaderHistory;
 use crate::outbound::Outbound;
+use crate::page_origin::PageOrigin;
 
 pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -18,18 +20,24 @@ pub(crate) struct Web {
     pub started_ms: u64,
     pub leaders: LeaderHistory,
     pub outbound: Outbound,
+    pub page_origin: PageOrigin,
+    pub https: Option<Https>,
 }
 
 pub(crate) type Routes = Router<Arc<Web>>;
 pub(crate) type Reply = Result<Json<Value>, Failure>;
 
 impl Web {
-    pub fn new(service: Service) -> Self {
+    pub fn new(service: Service, page_origin: PageOrigin, https: Option<Https>) -> Self {
+        let authorities = service.addresses().https_authorities.clone();
+        let outbound = Outbound::new(&authorities.unwrap_or_else(|| service.tls().ca_pem()));
         Self {
             service,
             started_ms: now_ms(),
             leaders: LeaderHistory::default(),
-            outbound: Outbound::new(),
+            outbound,
+            page_origin,
+            https,
         }
     }
 }

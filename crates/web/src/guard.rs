@@ -62,7 +62,7 @@ impl FromRequestParts<Arc<Web>> for Visitor {
             return Ok(Self { web: web.clone(), caller });
         }
         if parts.headers.contains_key(header::ORIGIN) {
-            // Even the same origin proves nothing: the proxy serves applications' pages under it.
+            // A browser adds this host's cookies and tickets even to what an application's page sends.
             let reason =
                 "a web page may not change anything here; use the command line or a script";
             return Err(CallError::denied(reason).into());

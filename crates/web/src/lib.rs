@@ -10,6 +10,7 @@ mod jmx;
 mod leaders;
 mod metrics;
 mod outbound;
+mod page_origin;
 mod probes;
 mod proxy;
 mod rest;
@@ -21,16 +22,24 @@ use std::sync::Arc;
 use axum::Router;
 use axum::middleware::{from_fn, from_fn_with_state, map_response};
 use futures::StreamExt;
-use tokio::net::TcpListener;
 use triply_hadoop::spnego::authenticate;
-use triply_rm::Service;
+use triply_net::http::{self, Scheme};
+use triply_rm::{Service, WebPorts};
 
 use crate::context::{Web, now_ms};
+use crate::page_origin::PageOrigin;
 use crate::spnego::Spnego;
 
 /// Serves until it is dropped.
-pub async fn serve(service: Service, listener: TcpListener) {
-    let web = Arc::new(Web::new(service));
+pub async fn serve(service: Service, ports: WebPorts) {
+    let WebPorts { console, proxy, proxy_url, host, https } = ports;
+    let page_origin = PageOrigin {
+        scheme: if https.is_some() { Scheme::Https } else { Scheme::Http },
+        host,
+        port: proxy.local_addr().expect("the listener is bound").port(),
+        public_url: proxy_url,
+    };
+    let web = Arc::new(Web::new(service, page_origin, https.clone()));
     let routes = Router::new()
         .nest("/ws/v1/cluster", rest::routes())
         .merge(jmx::routes())
@@ -39,7 +48,13 @@ pub async fn serve(service: Service, listener: TcpListener) {
         .merge(console::routes())
         .layer(from_fn(triply_hadoop::rest::answer_options))
         .layer(map_response(guard::mark_as_data))
-        .merge(proxy::routes())
+        .merge(proxy::routes_at_console())
+        .layer(map_response(page_origin::keep_from_other_origins))
+        .layer(from_fn(triply_hadoop::rest::remember_user))
+        .layer(from_fn_with_state(Spnego(web.service.clone()), authenticate::<Spnego>))
+        .layer(from_fn(outbound::refuse_loops))
+        .with_state(web.clone());
+    let pages = proxy::routes_at_own_port()
         .layer(from_fn(triply_hadoop::rest::remember_user))
         .layer(from_fn_with_state(Spnego(web.service.clone()), authenticate::<Spnego>))
         .layer(from_fn(outbound::refuse_loops))
@@ -48,5 +63,9 @@ pub async fn serve(service: Service, listener: TcpListener) {
         web.leaders.record(leader, now_ms());
         ready(())
     });
-    tokio::join!(triply_net::http::serve(listener, routes), record_leaders);
+    tokio::join!(
+        http::serve(console, routes, https.clone(), Router::new()),
+        http::serve(proxy, pages, https.clone(), Router::new()),
+        record_leaders,
+    );
 }

@@ -41,6 +41,9 @@ async fn scrape(
         active: service.is_active(),
         has_leader: service.has_leader(),
         leader_changes: web.leaders.count(),
+        certificate_expiry: service
+            .tls()
+            .expiry_timestamp(web.https.as_ref().map(|https| https.expires())),
         unproven_callers: service.unproven_callers(),
         members: service.members().await,
         cluster: service.call(&anyone, GetClusterRequest { stale: true }).await?,
@@ -65,6 +68,7 @@ struct Reading {
     active: bool,
     has_leader: bool,
     leader_changes: u64,
+    certificate_expiry: u64,
     unproven_callers: u64,
     members: Members,
     cluster: GetClusterResponse,
@@ -82,6 +86,11 @@ impl Collector for Reading {
     fn encode(&self, encoder: DescriptorEncoder) -> std::fmt::Result {
         let mut out = Writer(encoder);
         self.raft(&mut out)?;
+        out.gauge(
+            "certificate_expiry_timestamp_seconds",
+            "When this daemon's certificate expires",
+            [(vec![], self.certificate_expiry)],
+        )?;
         out.counter(
             "broken_invariants",
             "Broken invariants that this process has met; each is a bug, and is in its log",

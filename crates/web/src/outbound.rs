@@ -1,20 +1,23 @@
-//! The requests that a replica makes for its visitors: to applications' pages, and for nodes' logs.
+//! The requests that a replica makes for its visitors: to applications' pages.
 //!
 //! An application chooses its page's address and how it answers, so everything here is bounded.
 
 use std::collections::HashMap;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::Request;
-use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
+use axum::http::{HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use futures::StreamExt;
 use parking_lot::Mutex;
+use reqwest::{Certificate, RequestBuilder};
 use triply_model::CallError;
 use triply_proto::v1::{ApplicationId, ApplicationReport};
+use url::Url;
 
 /// Marks each request, so that a replica that receives one knows where it came from.
 const VIA: &str = "1.1 triply-proxy";
@@ -29,7 +32,7 @@ const MAX_PER_OWNER: usize = 128;
 const MAX_IN_ALL: usize = 1024;
 
 pub(crate) struct Outbound {
-    pub client: reqwest::Client,
+    authorities: Vec<Certificate>,
     pub permits: Permits,
 }
 
@@ -51,22 +54,32 @@ pub(crate) struct Permit {
 }
 
 impl Outbound {
-    /// The client follows no redirect and uses no proxy, so it connects only where it is told to.
-    pub fn new() -> Self {
+    /// `authorities`, in PEM, are those whose certificates a page may show.
+    pub fn new(authorities: &str) -> Self {
+        let authorities = Certificate::from_pem_bundle(authorities.as_bytes());
+        Self {
+            authorities: authorities.expect("the replica has parsed them already"),
+            permits: Permits::default(),
+        }
+    }
+
+    /// A request that connects to `address` and nowhere else: it follows no redirect, uses no proxy,
+    /// and does not look the host's name up again. So each has a client of its own.
+    pub fn request(
+        &self,
+        method: Method,
+        url: &Url,
+        address: SocketAddr,
+    ) -> reqwest::Result<RequestBuilder> {
         let client = reqwest::Client::builder()
             .no_proxy()
             .redirect(reqwest::redirect::Policy::none())
-            .tls_certs_only([])
-            .default_headers(HeaderMap::from_iter([(header::VIA, HeaderValue::from_static(VIA))]))
-            // An idle connection would outlive its permit.
-            .pool_max_idle_per_host(0)
+            .resolve(url.host_str().unwrap_or_default(), address)
+            .tls_certs_only(self.authorities.clone())
             .connect_timeout(CONNECT_TIMEOUT)
             .read_timeout(SILENCE_TIMEOUT)
             .timeout(REQUEST_TIMEOUT);
-        Self {
-            client: client.build().expect("these settings are valid"),
-            permits: Permits::default(),
-        }
+        Ok(client.build()?.request(method, url.clone()).header(header::VIA, VIA))
     }
 }
 

@@ -151,7 +151,7 @@ const GROUPS: &[(Fate, &str, &str)] = &[
         RM.resource-tracker.address*"),
     (Unsupported, "every replica serves the console and the proxy, on `listen.http_port`", "
         RM.webapp.address*  yarn.web-proxy.*  RM.proxy.*  yarn.log.server.*"),
-    (Unsupported, "the console, REST and the shuffle speak plain HTTP; put a proxy in front for HTTPS", "
+    (Unsupported, "for HTTPS, run `init` with `--https`, or set `[https]`, which takes PEM files", "
         yarn.http.policy  yarn.*.https.*  RM.application-https.policy  hadoop.ssl.*
         hadoop.http.sni.*  mapreduce.shuffle.ssl.*"),
     (Unsupported, "Triply's console and REST API have no such setting", "

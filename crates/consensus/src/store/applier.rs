@@ -14,6 +14,7 @@ use tokio::task::block_in_place;
 use super::folder::Folder;
 use super::snapshot::{Snapshot, SnapshotData};
 use crate::error::Halt;
+use crate::keyring::Keyring;
 use crate::machine::{AnyMachine, Image, Unreadable};
 use crate::priority;
 use crate::types::{Command, Entry, LogId, Output, SnapshotMeta, StoredMembership, Types};
@@ -30,6 +31,8 @@ pub(crate) struct Progress {
     /// The machine's entries since that checkpoint, and their total size.
     pub entries: u64,
     pub bytes: u64,
+    /// The latest entry that changed the key. What precedes it must leave the disk soon.
+    pub rekeyed_at: Option<u64>,
 }
 
 pub(crate) struct Applier {
@@ -38,17 +41,27 @@ pub(crate) struct Applier {
     /// The state at the latest checkpoint, until a snapshot is built from it.
     checkpoint: Mutex<Option<Builder>>,
     applied: SnapshotMeta,
+    /// Whether the machine has taken any entry or image.
+    has_state: bool,
+    keyring: Keyring,
     progress: watch::Sender<Progress>,
     folder: Arc<Folder>,
     halt: Halt,
 }
 
 impl Applier {
-    pub fn new(machine: Box<dyn AnyMachine>, folder: Arc<Folder>, halt: Halt) -> Self {
+    pub fn new(
+        machine: Box<dyn AnyMachine>,
+        keyring: Keyring,
+        folder: Arc<Folder>,
+        halt: Halt,
+    ) -> Self {
         Self {
             machine: Mutex::new(machine),
             checkpoint: Mutex::new(None),
             applied: SnapshotMeta::default(),
+            has_state: false,
+            keyring,
             progress: watch::Sender::default(),
             folder,
             halt,
@@ -61,7 +74,7 @@ impl Applier {
 
     pub fn restore(&mut self, snapshot: &Snapshot) -> Result<(), Unreadable> {
         self.machine.get_mut().restore(snapshot.contents.image.clone())?;
-        self.applied = snapshot.meta();
+        (self.applied, self.has_state) = (snapshot.meta(), true);
         *self.checkpoint.get_mut() = None;
         let applied_below = self.applied.last_log_id.next_index();
         self.progress.send_replace(Progress { applied_below, ..Progress::default() });
@@ -85,10 +98,14 @@ impl Applier {
             EntryPayload::Normal(Command::Machine(entry)) => {
                 progress.entries += 1;
                 progress.bytes += entry.len() as u64;
-                let applied =
-                    self.machine.get_mut().apply(log_id.index, entry).map_err(|cause| {
-                        self.halt.unreadable(Unreadable(format!("entry {}: {cause}", log_id.index)))
-                    })?;
+                let (index, earlier_key) = (log_id.index, self.keyring.id_in_use());
+                let applied = self.machine.get_mut().apply(index, entry);
+                let applied = applied
+                    .map_err(|cause| self.halt.unreadable(format_args!("entry {index}"), cause))?;
+                if self.has_state && self.keyring.id_in_use() != earlier_key {
+                    progress.rekeyed_at = Some(index);
+                }
+                self.has_state = true;
                 output = Some(Mutex::new(applied));
             }
         }
@@ -146,7 +163,8 @@ impl RaftStateMachine<Types> for Applier {
     async fn install_snapshot(&mut self, _: &SnapshotMeta, data: SnapshotData) -> io::Result<()> {
         block_in_place(|| {
             let snapshot = data.load().map_err(|error| self.halt.file(error))?;
-            self.restore(&snapshot).map_err(|error| self.halt.unreadable(error))?;
+            self.restore(&snapshot)
+                .map_err(|error| self.halt.unreadable("the leader's snapshot", error))?;
             self.folder.snapshot.save(&snapshot).map_err(|error| self.halt.file(error))
         })
     }

@@ -50,7 +50,7 @@ impl Log {
     fn read(&self, indexes: Range<u64>, max_bytes: usize) -> io::Result<Vec<Entry>> {
         let entries = self.folder.wal.read(indexes, max_bytes).map_err(|e| self.halt.file(e))?;
         let entries: Result<_, _> = entries.into_iter().map(Entry::try_from).collect();
-        entries.map_err(|error| self.halt.unreadable(error))
+        entries.map_err(|error| self.halt.unreadable("its log", error))
     }
 }
 

@@ -16,3 +16,4 @@ pub(crate) use folder::Folder;
 pub(crate) use log::Log;
 pub(crate) use record::RecordFile;
 pub(crate) use snapshot::{MAX_SNAPSHOT_BYTES, Snapshot, SnapshotData};
+pub use wal::LOG_FILE_BYTES;

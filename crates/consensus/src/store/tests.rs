@@ -74,7 +74,11 @@ async fn passes_openrafts_storage_suite() {
             let dir = TempDir::new().unwrap();
             let (folder, log) = open_log(dir.path());
             let halt = Halt::new(dir.path(), "rm1");
-            Ok((dir, log, Applier::new(Box::new(Words::default()), folder, halt)))
+            Ok((
+                dir,
+                log,
+                Applier::new(Box::new(Words::default()), crate::Keyring::default(), folder, halt),
+            ))
         }
     }
     Suite::test_all(Fresh).await.unwrap();

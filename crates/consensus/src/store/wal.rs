@@ -17,7 +17,7 @@ use crate::internal::{Entry, LogId};
 use crate::machine::MAX_ENTRY_BYTES;
 
 /// The newest file is always cached whole, so this bounds memory as well.
-const FILE_BYTES: usize = 4 << 20;
+pub const LOG_FILE_BYTES: usize = 4 << 20;
 const CACHE_BYTES: usize = 4 << 20;
 
 pub(crate) struct Wal {
@@ -37,7 +37,7 @@ impl Wal {
         let config = Arc::new(Config {
             wal: chunked_wal::Config {
                 read_buffer_size: Some(64 << 10),
-                chunk_max_size: Some(FILE_BYTES),
+                chunk_max_size: Some(LOG_FILE_BYTES),
                 // Just long enough for appends that are already queued to share a sync.
                 flush_batch_wait: Some(Duration::from_micros(20)),
                 ..chunked_wal::Config::new(path.display())

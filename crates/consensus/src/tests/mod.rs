@@ -36,7 +36,7 @@ impl<const LEVEL: u32> Machine for AtLevel<LEVEL> {
 
     fn apply(&mut self, _index: u64, word: Bytes) -> Result<usize, Unreadable> {
         if word == "gibberish" {
-            return Err(Unreadable("not a word".into()));
+            return Err(Unreadable::format("not a word"));
         }
         let mut words = self.0.lock();
         words.insert(word);
@@ -149,6 +149,7 @@ impl Cluster {
             peer_address,
             api_address: self.api_address(name),
             tls,
+            keyring: crate::Keyring::default(),
             tuning: self.tuning.clone(),
         };
         Replica::open(options, machine.clone()).await

@@ -1,6 +1,9 @@
 //! Applications and containers, and the URLs that lead to their pages and logs.
 
+use std::sync::OnceLock;
+
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use triply_net::tls::Scheme;
 use triply_proto::v1::{
     self, ApplicationId, ApplicationReport, AttemptReport, AttemptState, ContainerId,
     ContainerReport,
@@ -11,9 +14,26 @@ use crate::proto::yarn::ContainerState;
 /// All but the unreserved characters of RFC 3986.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
+static SCHEME: OnceLock<Scheme> = OnceLock::new();
+
+/// Sets the scheme of every link that this process gives, once, as its daemon starts. As with
+/// Hadoop's `yarn.http.policy`, a daemon takes the others to speak as it does.
+pub fn set_link_scheme(scheme: Scheme) {
+    SCHEME.get_or_init(|| scheme);
+}
+
+/// The URL of the daemon whose HTTP address is `address`.
+pub fn daemon_url(address: &str) -> String {
+    format!("{}://{address}", SCHEME.get().copied().unwrap_or_default())
+}
+
 /// The page that lists a container's logs, on the node whose HTTP address is `node`.
 pub fn log_url(node: &str, container: ContainerId, user: &str) -> String {
-    format!("http://{node}/node/containerlogs/{container}/{}", utf8_percent_encode(user, ESCAPED))
+    format!(
+        "{}/node/containerlogs/{container}/{}",
+        daemon_url(node),
+        utf8_percent_encode(user, ESCAPED)
+    )
 }
 
 pub fn master_log_url(attempt: &AttemptReport, user: &str) -> Option<String> {
@@ -22,7 +42,7 @@ pub fn master_log_url(attempt: &AttemptReport, user: &str) -> Option<String> {
 
 /// An application's own page, through the replica whose HTTP address is `replica`.
 pub fn proxy_url(replica: &str, application: ApplicationId) -> String {
-    format!("http://{replica}/proxy/{application}/")
+    format!("{}/proxy/{application}/", daemon_url(replica))
 }
 
 /// Where an attempt's page and its master are, as Hadoop's `RMAppAttemptImpl` tells it.
@@ -38,7 +58,7 @@ impl<'a> AttemptView<'a> {
     pub fn new(report: &'a AttemptReport, replica: &str) -> Self {
         let id = report.id.application;
         if matches!(report.state(), AttemptState::Failed | AttemptState::Killed) {
-            let page = format!("http://{replica}/cluster/app/{id}");
+            let page = format!("{}/cluster/app/{id}", daemon_url(replica));
             return Self {
                 endpoint: None,
                 tracking_url: page.clone(),
@@ -104,7 +124,7 @@ impl ContainerView {
             exit_status: exit.map_or(0, |exit| exit.status),
             diagnostics: exit.map(|exit| exit.diagnostics.clone()).unwrap_or_default(),
             log_url: log_url(&report.node.http, report.id, user),
-            node_url: format!("http://{}", report.node.http),
+            node_url: daemon_url(&report.node.http),
         }
     }
 

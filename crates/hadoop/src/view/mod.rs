@@ -8,7 +8,8 @@ mod cluster;
 mod queue;
 
 pub use application::{
-    ApplicationView, AttemptView, ContainerView, log_url, master_log_url, proxy_url,
+    ApplicationView, AttemptView, ContainerView, daemon_url, log_url, master_log_url, proxy_url,
+    set_link_scheme,
 };
 pub use cluster::{ClusterView, NodeView, resource_units};
 pub use queue::{QueueTree, QueueView, Ratio};

@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use triply_interop::{Flink, JVM_TIMEOUT, Spark, cluster, wait_for_output};
-use triply_testkit::{Cluster, Http, HttpAnswer, Port, wait_within};
+use triply_interop::{Flink, JVM_TIMEOUT, Spark, cluster, hadoop, wait_for_output};
+use triply_testkit::{Cluster, Http, HttpAnswer, Port, Process, wait_until, wait_within};
 
 use crate::job::{Job, applications, wait_for_success};
 use crate::{flink, spark};
@@ -77,4 +77,19 @@ fn flinks_dashboard_is_served() {
     assert_eq!(http.get(&format!("{proxy}/overview")).json()["jobs-running"], 1);
     job.finish(&submitter);
     wait_for_success(&cluster, 1);
+}
+
+#[test]
+#[ignore = "scripts/test pages"]
+fn yarn_logs_trusts_https_with_nothing_but_the_generated_folder() {
+    let secured = cluster().replicas(1).nodes(1).set("rm.https.enabled=true");
+    let cluster = secured.set("nm.https.enabled=true").start();
+    let id = cluster.submit(&["--", "sh", "-c", "echo $((6 * 7)) lines; sleep 600"]);
+    wait_until("the task's output", || cluster.run(&["logs", &id]).stdout.contains("42 lines"));
+
+    let conf = cluster.hadoop_conf();
+    let mut logs = hadoop::program(&conf, "org.apache.hadoop.yarn.client.cli.LogsCLI");
+    logs.args(["-applicationId", &id]).env("HADOOP_CONF_DIR", &conf);
+    let printed = Process::spawn(logs).wait_within(JVM_TIMEOUT).ok();
+    assert!(printed.contains("42 lines"), "{printed}");
 }

@@ -147,6 +147,7 @@ impl LongPoll for HeartbeatRequest {
             && answer.acknowledged.is_empty()
             && answer.finished_applications.is_empty()
             && answer.acknowledged_uploads.is_empty()
+            && answer.trust.is_none()
             && answer.keys.is_empty();
         if is_idle { u64::MAX } else { 0 }
     }

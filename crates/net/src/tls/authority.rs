@@ -10,12 +10,14 @@ use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
     Issuer, KeyPair, KeyUsagePurpose, PublicKeyData, SubjectPublicKeyInfo,
 };
+use ring::hmac;
 use rustls::pki_types::UnixTime;
 
 use super::certificate::{Certificate, read_pem};
 use super::credentials::TlsFiles;
 use super::error::TlsError;
-use super::identity::Identity;
+use super::holder::{Holder, TRUSTED_HOST, serial_number};
+use super::identity::{Identity, Role};
 use super::verify::Trust;
 
 const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -71,23 +73,40 @@ impl Authority {
         Ok(Self { trust, issuer })
     }
 
-    /// `hosts` may be empty: only other programs' TLS clients look at them.
+    /// A secret that only the holder of this authority's key can make, and can make again.
+    pub fn derive_secret(&self, purpose: &str) -> [u8; 32] {
+        let key = hmac::Key::new(hmac::HMAC_SHA256, self.issuer.key().serialized_der());
+        hmac::sign(&key, purpose.as_bytes()).as_ref().try_into().expect("SHA-256 gives 32 bytes")
+    }
+
+    /// A node may claim only one of its `hosts`, if there are any. HTTPS clients check them too.
     pub fn issue(
         &self,
         identity: &Identity,
         hosts: &[String],
         validity: Duration,
     ) -> Result<Issued, TlsError> {
+        self.certify(&new_holder(identity, hosts), validity)
+    }
+
+    /// For a node whose host the cluster is to trust, as if `trusted_hosts` listed it.
+    pub fn issue_trusted_node(&self, host: &str, validity: Duration) -> Result<Issued, TlsError> {
+        let holder = new_holder(&Identity::new(host, Role::Node), &[host.to_owned()]);
+        self.certify(&Holder { trusted_host: true, ..holder }, validity)
+    }
+
+    fn certify(&self, holder: &Holder, validity: Duration) -> Result<Issued, TlsError> {
         let key = new_key()?;
         Ok(Issued {
             ca_pem: self.trust.pem.clone(),
-            cert_pem: self.sign(identity, hosts, validity, &key)?,
+            cert_pem: self.sign(holder, validity, &key)?,
             key_pem: key.serialize_pem(),
         })
     }
 
     /// Replaces the certificate at `path` with a fresh one, even if it has expired. The key stays,
-    /// so it need never leave its host, and a daemon cannot see half of the change.
+    /// so it need never leave its host, and a daemon cannot see half of the change. The time of
+    /// issue stays too, so a revoked key is still revoked.
     pub fn renew(&self, path: &Path, validity: Duration) -> Result<Certificate, TlsError> {
         let old = Certificate::read(path)?;
         let started = old.starts.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
@@ -95,24 +114,34 @@ impl Authority {
             .check(&old, UnixTime::since_unix_epoch(started))
             .map_err(|cause| TlsError::OwnCertificate { path: path.to_owned(), cause })?;
         let key = SubjectPublicKeyInfo::from_der(&old.public_key)?;
-        write(path, &self.sign(&old.identity, &old.hosts, validity, &key)?, PUBLIC)?;
+        write(path, &self.sign(&old.holder, validity, &key)?, PUBLIC)?;
         Certificate::read(path)
     }
 
     fn sign(
         &self,
-        identity: &Identity,
-        hosts: &[String],
+        holder: &Holder,
         validity: Duration,
         key: &impl PublicKeyData,
     ) -> Result<String, TlsError> {
-        let Identity { name, role } = identity;
+        let Identity { name, role } = &holder.identity;
         let allowed = |c: char| c.is_alphanumeric() || "-_.@:".contains(c);
         if !(1..=253).contains(&name.len()) || !name.chars().all(allowed) {
             return Err(TlsError::BadName(name.clone()));
         }
         let mut params = valid_for(validity.min(AUTHORITY_VALIDITY));
-        params.subject_alt_names = CertificateParams::new(hosts)?.subject_alt_names;
+        params.subject_alt_names = CertificateParams::new(holder.hosts.clone())?.subject_alt_names;
+        match holder.stamp_ms {
+            Some(stamp_ms) => params.serial_number = Some(serial_number(stamp_ms).into()),
+            // Its start stands in for its time of issue.
+            None => {
+                let starts = SystemTime::UNIX_EPOCH + Duration::from_millis(holder.starts_ms);
+                params.not_before = starts.into();
+            }
+        }
+        if holder.trusted_host {
+            params.distinguished_name.push(DnType::OrganizationName, TRUSTED_HOST);
+        }
         params.distinguished_name.push(DnType::OrganizationalUnitName, role.as_str());
         params.distinguished_name.push(DnType::CommonName, name.as_str());
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
@@ -135,6 +164,17 @@ impl Issued {
     }
 }
 
+fn new_holder(identity: &Identity, hosts: &[String]) -> Holder {
+    let now_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
+    Holder {
+        identity: identity.clone(),
+        hosts: hosts.to_vec(),
+        trusted_host: false,
+        stamp_ms: Some(now_ms),
+        starts_ms: now_ms,
+    }
+}
+
 fn valid_for(validity: Duration) -> CertificateParams {
     let now = SystemTime::now();
     let mut params = CertificateParams::default();
@@ -142,6 +182,11 @@ fn valid_for(validity: Duration) -> CertificateParams {
     params.not_before = (now - BACKDATED_BY).into();
     params.not_after = (now + validity).into();
     params
+}
+
+/// Replaces a file in one step, with one that only its owner can read.
+pub fn write_private(path: &Path, text: &str) -> Result<(), TlsError> {
+    write(path, text, PRIVATE)
 }
 
 /// Replaces the file in one step, since a daemon may be reading it.
@@ -152,6 +197,7 @@ fn write(path: &Path, text: &str, mode: u32) -> Result<(), TlsError> {
         let mut file = tempfile::NamedTempFile::new_in(dir)?;
         file.as_file().set_permissions(Permissions::from_mode(mode))?;
         file.write_all(text.as_bytes())?;
+        file.as_file().sync_all()?;
         file.persist(path)?;
         Ok(())
     };

@@ -1,16 +1,20 @@
 //! Reading certificates, and the identities in them.
 
-use std::net::IpAddr;
 use std::path::Path;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use x509_parser::nom::Parser;
-use x509_parser::prelude::{GeneralName, X509Certificate, X509CertificateParser};
+use x509_parser::prelude::X509CertificateParser;
 
 use super::error::{Distrust, TlsError};
+use super::holder::{Holder, identity_in};
 use super::identity::{Identity, Role};
+
+const DAY: Duration = Duration::from_secs(24 * 3600);
+pub(super) const WARN_EVERY: Duration = Duration::from_secs(6 * 3600);
+const EXPIRY_NOTICE: Duration = DAY.saturating_mul(60);
 
 impl Identity {
     /// The caller, if it showed a certificate. The handshake has already verified it.
@@ -27,14 +31,7 @@ impl Identity {
         // This runs for every call, and needs only the subject.
         let mut parser = X509CertificateParser::new().with_deep_parse_extensions(false);
         let (_, parsed) = parser.parse(der).map_err(|e| Distrust::Unusable(e.to_string()))?;
-        Self::from_subject(&parsed).ok_or(Distrust::Anonymous)
-    }
-
-    fn from_subject(certificate: &X509Certificate<'_>) -> Option<Self> {
-        let subject = certificate.subject();
-        let name = subject.iter_common_name().next()?.as_str().ok()?;
-        let role = subject.iter_organizational_unit().next()?.as_str().ok()?;
-        Some(Self::new(name, role.parse().ok()?))
+        identity_in(&parsed).ok_or(Distrust::Anonymous)
     }
 
     pub(super) fn require(&self, expected: Role) -> Result<(), Distrust> {
@@ -48,9 +45,7 @@ impl Identity {
 /// What a certificate says about itself. Reading one does not verify it.
 #[derive(Clone, Debug)]
 pub struct Certificate {
-    pub identity: Identity,
-    /// For other TLS clients, such as `grpcurl`, which check host names.
-    pub hosts: Vec<String>,
+    pub holder: Holder,
     pub expires: SystemTime,
     pub(super) starts: SystemTime,
     pub(super) public_key: Vec<u8>,
@@ -66,11 +61,8 @@ impl Certificate {
     fn from_chain(chain: Vec<CertificateDer<'static>>) -> Result<Self, Distrust> {
         let (_, parsed) = x509_parser::parse_x509_certificate(&chain[0])
             .map_err(|error| Distrust::Unusable(error.to_string()))?;
-        let names = parsed.subject_alternative_name().ok().flatten();
-        let names = names.iter().flat_map(|extension| &extension.value.general_names);
         Ok(Self {
-            identity: Identity::from_subject(&parsed).ok_or(Distrust::Anonymous)?,
-            hosts: names.filter_map(host_of).collect(),
+            holder: Holder::named_in(&parsed)?,
             expires: parsed.validity().not_after.to_datetime().into(),
             starts: parsed.validity().not_before.to_datetime().into(),
             public_key: parsed.public_key().raw.to_vec(),
@@ -79,16 +71,15 @@ impl Certificate {
     }
 }
 
-fn host_of(name: &GeneralName<'_>) -> Option<String> {
-    match *name {
-        GeneralName::DNSName(host) => Some(host.to_owned()),
-        GeneralName::IPAddress(octets) => {
-            let v4 = <[u8; 4]>::try_from(octets).map(IpAddr::from);
-            let ip = v4.or_else(|_| <[u8; 16]>::try_from(octets).map(IpAddr::from));
-            ip.ok().map(|ip| ip.to_string())
-        }
-        _ => None,
-    }
+/// If `expires` is near or past, words that complete "the certificate …".
+pub fn expiry_notice(expires: SystemTime) -> Option<String> {
+    let when = match expires.duration_since(SystemTime::now()) {
+        Ok(left) if left > EXPIRY_NOTICE => return None,
+        Ok(left) if left > 2 * DAY => format!("expires in {} days", left.as_secs() / DAY.as_secs()),
+        Ok(left) => format!("expires in {} minutes", left.as_secs() / 60),
+        Err(_) => "has expired".to_owned(),
+    };
+    Some(format!("{when}; renew it with `triply cert renew`"))
 }
 
 pub(super) fn read_pem(path: &Path) -> Result<String, TlsError> {

@@ -1,24 +1,27 @@
 //! A process's own certificate files, read again whenever they change.
 
-use std::os::unix::fs::MetadataExt;
+use std::collections::BTreeMap;
+use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
-use std::{fmt, fs};
 
-use parking_lot::Mutex;
 use rustls::client::Resumption;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{PrivateKeyDer, UnixTime};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::version::TLS13;
 use rustls::{ClientConfig, ServerConfig};
 use serde::{Deserialize, Serialize};
+use tonic::{Request, Status};
 
-use super::certificate::{Certificate, read_pem};
+use super::certificate::{Certificate, WARN_EVERY, expiry_notice, read_pem};
 use super::error::{Distrust, TlsError};
+use super::holder::Holder;
 use super::identity::{Identity, Role};
+use super::revocation::Revocations;
 use super::verify::{PROVIDER, Trust};
+use super::watched::Watched;
 
 const HTTP2: &[u8] = b"h2";
 
@@ -55,31 +58,26 @@ impl TlsFiles {
             _ => Err(TlsError::Incomplete),
         }
     }
-
-    fn stamps(&self) -> Stamps {
-        [Some(&self.ca), self.cert.as_ref(), self.key.as_ref()].map(|path| {
-            let file = fs::metadata(path?).ok()?;
-            Some((file.ino(), file.len(), file.ctime(), file.ctime_nsec()))
-        })
-    }
 }
-
-/// Changes whenever one of the three files does.
-type Stamps = [Option<(u64, u64, i64, i64)>; 3];
 
 /// Makes and accepts connections. Each new connection uses the files as they are at that moment;
 /// while they are unusable (half copied, say), the last good set stays in force.
 #[derive(Clone)]
 pub struct Tls {
-    files: Option<Arc<TlsFiles>>,
-    current: Arc<Mutex<(Stamps, Arc<Credentials>)>>,
+    credentials: Arc<Watched<Credentials>>,
+    pub(super) revocations: Arc<Revocations>,
 }
 
 impl Tls {
     /// Fails if the certificate is foreign, has expired or does not match the key.
     pub fn load(files: &TlsFiles) -> Result<Self, TlsError> {
-        let current = (files.stamps(), Arc::new(Credentials::read(files)?));
-        Ok(Self { files: Some(Arc::new(files.clone())), current: Arc::new(Mutex::new(current)) })
+        let paths = [Some(&files.ca), files.cert.as_ref(), files.key.as_ref()];
+        let (paths, files) = (paths.into_iter().flatten().cloned().collect(), files.clone());
+        Watched::new(paths, move || Credentials::read(&files)).map(Self::with)
+    }
+
+    fn with(credentials: Watched<Credentials>) -> Self {
+        Self { credentials: Arc::new(credentials), revocations: Arc::default() }
     }
 
     /// For a daemon: as [`Tls::load`], but there must be a certificate, and of this role.
@@ -87,23 +85,76 @@ impl Tls {
         let tls = Self::load(files)?;
         let credentials = tls.credentials();
         let own = credentials.own.as_ref().ok_or(TlsError::Incomplete)?;
-        own.certificate.identity.require(role).map_err(|cause| own.distrusted(cause))?;
+        own.certificate.holder.identity.require(role).map_err(|cause| own.distrusted(cause))?;
         Ok(tls)
     }
 
     /// A client with no certificate, which trusts the authority in this PEM text.
     pub fn anonymous(ca_pem: &str) -> Result<Self, TlsError> {
-        let trust = Trust::new(ca_pem.to_owned(), Path::new("the cluster's authority"))?;
-        let current = (Stamps::default(), Arc::new(Credentials { trust, own: None }));
-        Ok(Self { files: None, current: Arc::new(Mutex::new(current)) })
+        let ca_pem = ca_pem.to_owned();
+        let read = move || {
+            let trust = Trust::new(ca_pem.clone(), Path::new("the cluster's authority"))?;
+            Ok(Credentials { trust, own: None })
+        };
+        Watched::new(Vec::new(), read).map(Self::with)
     }
 
     pub fn identity(&self) -> Option<Identity> {
-        Some(self.credentials().own.as_ref()?.certificate.identity.clone())
+        Some(self.credentials().own.as_ref()?.certificate.holder.identity.clone())
     }
 
     pub fn expires(&self) -> Option<SystemTime> {
         Some(self.credentials().own.as_ref()?.certificate.expires)
+    }
+
+    /// For a gauge: when this certificate ends, or the one for HTTPS if that ends sooner.
+    pub fn expiry_timestamp(&self, https: Option<SystemTime>) -> u64 {
+        let first = self.expires().into_iter().chain(https).min();
+        first
+            .and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok())
+            .unwrap_or_default()
+            .as_secs()
+    }
+
+    /// Logs a warning now and every few hours, while the certificate is near its end. Never returns.
+    pub async fn warn_of_expiry(&self) {
+        loop {
+            if let Some(own) = &self.credentials().own
+                && let Some(notice) = expiry_notice(own.certificate.expires)
+            {
+                tracing::warn!("the certificate {} {notice}", own.path.display());
+            }
+            tokio::time::sleep(WARN_EVERY).await;
+        }
+    }
+
+    /// For a node: fails if its certificate was issued for other hosts.
+    pub fn require_host(&self, host: &str) -> Result<(), TlsError> {
+        let credentials = self.credentials();
+        let own = credentials.own.as_ref().ok_or(TlsError::Incomplete)?;
+        own.certificate.holder.require_host(host).map_err(|cause| own.distrusted(cause))
+    }
+
+    /// The caller, if it showed a certificate, which the handshake has verified. A revoked one is
+    /// refused here rather than in the handshake, so that it is told why.
+    pub fn caller<T>(&self, request: &Request<T>) -> Result<Option<Holder>, Status> {
+        let chain = request.peer_certs();
+        let shown = chain.as_ref().and_then(|chain| chain.first());
+        let Some(holder) = shown.and_then(|der| Holder::from_der(der).ok()) else {
+            return Ok(None);
+        };
+        let refuse = |cause| Status::unauthenticated(format!("the caller's certificate {cause}"));
+        self.revocations.check(&holder).map_err(refuse)?;
+        Ok(Some(holder))
+    }
+
+    /// Shuts out, by name, what was issued at or before a wall time, and ends its connections.
+    pub fn set_revoked(&self, revoked_ms: BTreeMap<String, u64>) {
+        self.revocations.replace(revoked_ms);
+    }
+
+    pub fn is_revoked(&self, name: &str, issued_ms: u64) -> bool {
+        self.revocations.covers(name, issued_ms)
     }
 
     pub fn ca_pem(&self) -> String {
@@ -111,27 +162,13 @@ impl Tls {
     }
 
     pub(super) fn credentials(&self) -> Arc<Credentials> {
-        let mut current = self.current.lock();
-        if let Some(files) = &self.files
-            && let stamps = files.stamps()
-            && stamps != current.0
-        {
-            current.0 = stamps;
-            match Credentials::read(files) {
-                Ok(credentials) => {
-                    tracing::info!("the TLS files changed; new connections use them");
-                    current.1 = Arc::new(credentials);
-                }
-                Err(error) => tracing::warn!("keeping the earlier TLS files: {error}"),
-            }
-        }
-        current.1.clone()
+        self.credentials.get()
     }
 }
 
 impl fmt::Debug for Tls {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Tls").field("files", &self.files).finish_non_exhaustive()
+        f.debug_struct("Tls").field("files", &self.credentials.files()).finish_non_exhaustive()
     }
 }
 
@@ -190,12 +227,7 @@ impl Credentials {
 impl Own {
     fn read(cert_path: &Path, key_path: &Path, trust: &Trust) -> Result<Self, TlsError> {
         let certificate = Certificate::read(cert_path)?;
-        let key = PrivateKeyDer::from_pem_slice(read_pem(key_path)?.as_bytes())
-            .map_err(|_| TlsError::file(key_path, "expected a private key in PEM format"))?;
-        let key =
-            CertifiedKey::from_der(certificate.chain.clone(), key, &PROVIDER).map_err(|_| {
-                TlsError::file(key_path, format!("this is not the key of {}", cert_path.display()))
-            })?;
+        let key = read_key(key_path, certificate.chain.clone(), cert_path)?;
         let own = Self { path: cert_path.to_owned(), certificate, key: Arc::new(key.into()) };
         trust.check(&own.certificate, UnixTime::now()).map_err(|cause| own.distrusted(cause))?;
         Ok(own)
@@ -204,4 +236,16 @@ impl Own {
     fn distrusted(&self, cause: Distrust) -> TlsError {
         TlsError::OwnCertificate { path: self.path.clone(), cause }
     }
+}
+
+/// The key at `path`, which must be that of `chain`, from the file `origin`.
+pub(super) fn read_key(
+    path: &Path,
+    chain: Vec<CertificateDer<'static>>,
+    origin: &Path,
+) -> Result<CertifiedKey, TlsError> {
+    let key = PrivateKeyDer::from_pem_slice(read_pem(path)?.as_bytes())
+        .map_err(|_| TlsError::file(path, "expected a private key in PEM format"))?;
+    CertifiedKey::from_der(chain, key, &PROVIDER)
+        .map_err(|_| TlsError::file(path, format!("this is not the key of {}", origin.display())))
 }

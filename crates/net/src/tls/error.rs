@@ -18,6 +18,8 @@ pub enum TlsError {
     PeerCertificate { address: String, cause: Distrust },
     #[error("[tls] needs both `cert` and `key`; `triply cert issue` writes them")]
     Incomplete,
+    #[error("[https] {0}")]
+    Https(&'static str),
     #[error("{0:?} cannot name a certificate: use 1 to 253 letters, digits and `-_.@:`")]
     BadName(String),
     #[error("{0:?} is not an address of the form host:port")]
@@ -41,6 +43,14 @@ pub enum Distrust {
     NotYetValid,
     #[error("belongs to {found}, but the role `{expected}` is needed")]
     WrongRole { found: Identity, expected: Role },
+    #[error(
+        "was revoked with the name of {0}; an administrator can issue a new one with `triply cert issue`"
+    )]
+    Revoked(Identity),
+    #[error(
+        "is for {hosts}, but the node calls its host {claimed}; correct `host`, or issue another with `triply cert issue {claimed} --role node`"
+    )]
+    WrongHost { hosts: String, claimed: String },
     #[error("gives no name and role; issue one with `triply cert issue`")]
     Anonymous,
     #[error("is unusable: {0}")]

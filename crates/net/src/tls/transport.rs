@@ -15,11 +15,13 @@ use tonic::transport::{Channel, Endpoint};
 
 use super::credentials::Tls;
 use super::error::{Distrust, TlsError};
+use super::holder::Holder;
 use super::identity::Role;
+use super::revocation::Socket;
 use crate::listener::{Audience, accept};
 
-pub type ClientStream = tokio_rustls::client::TlsStream<TcpStream>;
-pub type ServerStream = tokio_rustls::server::TlsStream<TcpStream>;
+pub type ClientStream = tokio_rustls::client::TlsStream<Socket>;
+pub type ServerStream = tokio_rustls::server::TlsStream<Socket>;
 
 /// Includes the handshake, because the kernel accepts connections for a frozen process.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -66,19 +68,35 @@ impl Tls {
             let socket = TcpStream::connect(address).await?;
             tune(&socket)?;
             // rustls wants a server name, which our verifier ignores.
-            connector.connect(IpAddr::from(Ipv4Addr::UNSPECIFIED).into(), socket).await
+            connector.connect(IpAddr::from(Ipv4Addr::UNSPECIFIED).into(), Socket::new(socket)).await
         };
-        within(CONNECT_TIMEOUT, attempt).await.map_err(|cause| {
+        let mut stream = within(CONNECT_TIMEOUT, attempt).await.map_err(|cause| {
             let address = address.to_owned();
             match distrust_in(&cause) {
                 Some(cause) => TlsError::PeerCertificate { address, cause },
                 None => TlsError::Unreachable { address, cause },
             }
-        })
+        })?;
+        let (socket, connection) = stream.get_mut();
+        self.watch_for_revocation(socket, connection)
+            .map_err(|cause| TlsError::PeerCertificate { address: address.to_owned(), cause })?;
+        Ok(stream)
+    }
+
+    fn watch_for_revocation(
+        &self,
+        socket: &mut Socket,
+        connection: &rustls::CommonState,
+    ) -> Result<(), Distrust> {
+        match connection.peer_certificates().and_then(<[_]>::first) {
+            Some(shown) => self.revocations.watch(socket, &Holder::from_der(shown)?),
+            None => Ok(()),
+        }
     }
 
     /// Connections whose handshake succeeded, for tonic's `serve_with_incoming`. The stream never
     /// ends and never fails. A client need not show a certificate, but a bad one is refused.
+    /// The server must learn its callers from [`Tls::caller`], which refuses the revoked.
     pub fn incoming(&self, listener: TcpListener) -> BoxStream<'static, io::Result<ServerStream>> {
         self.incoming_for(Audience::Clients, listener)
     }
@@ -111,7 +129,13 @@ impl Tls {
         let handshake = async {
             tune(&socket)?;
             let config = self.credentials().server_config().map_err(io::Error::other)?;
-            TlsAcceptor::from(Arc::new(config)).accept(socket).await
+            let mut stream =
+                TlsAcceptor::from(Arc::new(config)).accept(Socket::new(socket)).await?;
+            let (socket, connection) = stream.get_mut();
+            if let Err(cause) = self.watch_for_revocation(socket, connection) {
+                tracing::warn!("refusing the calls of {peer}: its certificate {cause}");
+            }
+            Ok(stream)
         };
         let admitted = within(HANDSHAKE_TIMEOUT, handshake).await;
         admitted

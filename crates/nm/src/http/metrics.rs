@@ -20,7 +20,14 @@ pub async fn prometheus(State(node): Shared) -> Result<impl IntoResponse, Failur
 
 fn render(node: &Node) -> Result<String, std::fmt::Error> {
     let Metrics { launched, refused, fetches, ended } = &node.metrics;
-    let mut registry = Registry::with_prefix("triply_nm");
+    let mut all = Registry::with_prefix("triply");
+    let expiry = node.tls.expiry_timestamp(node.https.as_ref().map(|https| https.expires()));
+    all.register(
+        "certificate_expiry_timestamp_seconds",
+        "When this daemon's certificate expires",
+        ConstGauge::new(expiry.cast_signed()),
+    );
+    let registry = all.sub_registry_with_prefix("nm");
     registry.register("containers_launched", "Containers started", launched.clone());
     registry.register("containers_refused", "Starts refused", refused.clone());
     registry.register("containers_ended", "Containers ended", ended.clone());
@@ -50,6 +57,6 @@ fn render(node: &Node) -> Result<String, std::fmt::Error> {
         registry.register(name, help, ConstGauge::new(value.cast_signed()));
     }
     let mut text = String::new();
-    prometheus_text::encode(&mut text, &registry)?;
+    prometheus_text::encode(&mut text, &all)?;
     Ok(text)
 }

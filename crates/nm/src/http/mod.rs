@@ -34,6 +34,7 @@ struct Guard {
 
 pub async fn serve(node: Arc<Node>, listener: TcpListener) -> anyhow::Result<()> {
     let trusted = node.blocking(|node| TrustedHosts::resolve(&node.config.trusted_hosts)).await;
+    let trusted = trusted.with_added(node.trust.added_hosts.clone());
     let shared_account = node.config.containers.shared().to_owned();
     let simple = SimpleAuthenticator::new(node.config.unproven_names, shared_account);
     let routes = Router::new()
@@ -44,8 +45,11 @@ pub async fn serve(node: Arc<Node>, listener: TcpListener) -> anyhow::Result<()>
         .layer(from_fn_with_state(Spnego(node.clone()), authenticate::<Spnego>))
         .route("/metrics", get(metrics::prometheus))
         .route("/mapOutput", get(shuffle::map_output))
-        .with_state(node);
-    triply_net::http::serve(listener, routes).await;
+        .with_state(node.clone());
+    // Reducers speak HTTPS only if their job says so.
+    let shuffle = Router::new().route("/mapOutput", get(shuffle::map_output));
+    let https = node.https.clone();
+    triply_net::http::serve(listener, routes, https, shuffle.with_state(node)).await;
     Ok(())
 }
 

@@ -104,6 +104,8 @@ pub(super) fn records(entry: &Entry) -> Vec<Record> {
             Kind::UpdateNode(request) => (actor(), request.change()),
             Kind::ApplyQueues(request) => (actor(), request.change()),
             Kind::ApplySettings(_) => (actor(), "apply settings".to_owned()),
+            Kind::Revoke(revoke) => (actor(), format!("revoke {}", revoke.name)),
+            Kind::ForgetNode(request) => (actor(), format!("forget node {}", request.id)),
             Kind::SetHostLists(request) => {
                 let (included, excluded) =
                     (request.lists.included.len(), request.lists.excluded.len());

@@ -1,6 +1,7 @@
 //! What each call of the API defines: who may make it, where it is answered, and how.
 
 use triply_model::CallError;
+use triply_net::tls::Holder;
 use triply_proto::Method;
 use triply_proto::v1::Caller;
 
@@ -19,6 +20,11 @@ pub trait Call: Method {
 
     /// Refuses or trims what is too large, before it is forwarded or logged.
     fn validate(&mut self) -> Result<(), CallError> {
+        Ok(())
+    }
+
+    /// Compares what the request claims with the caller's certificate, where that was shown.
+    fn check_certificate(&mut self, _: &Holder) -> Result<(), CallError> {
         Ok(())
     }
 

@@ -14,6 +14,7 @@ use triply_consensus::v1::Members;
 use triply_consensus::{Replica, Role};
 use triply_hadoop::trust::TrustedHosts;
 use triply_leader::{Calls, View};
+use triply_net::tls::Tls;
 use triply_proto::store::ApplicationCounts;
 use triply_proto::v1::{Caller, ReplicaAddresses};
 use triply_scheduler::Scheduler;
@@ -45,6 +46,7 @@ pub struct Parts {
     pub(super) locator: Locator,
     pub(super) replica: Replica<Machine>,
     pub(super) proposer: Proposer,
+    pub(super) tls: Tls,
     pub(super) router: Router,
     pub(super) calls: Calls<RaftHost>,
     /// By caller: its reports that the planner has yet to make.
@@ -55,6 +57,10 @@ pub struct Parts {
 impl Service {
     pub fn addresses(&self) -> &ReplicaAddresses {
         &self.addresses
+    }
+
+    pub fn tls(&self) -> &Tls {
+        &self.tls
     }
 
     /// Whether a quorum acknowledges this replica as its leader.

@@ -3,20 +3,22 @@
 use std::time::Instant;
 
 use bytes::Bytes;
-use prost::Message;
-use triply_consensus::Unreadable;
+use triply_consensus::{Keyring, StateKey, Unreadable};
 use triply_leader::{Publisher, Version};
-use triply_proto::store::Entry;
 use triply_state::{Answer, Change, Cluster, Rejection};
 
 use super::ask_waits::AskWaits;
 use super::audit::{self, AuditLog};
 use super::clock::now;
+use super::enforcer::Enforcer;
 use super::{summary, timings};
+use crate::sealing;
 
 pub(crate) struct Machine {
     pub(super) publisher: Publisher,
     pub(super) audit_log: AuditLog,
+    pub(super) keyring: Keyring,
+    pub(super) enforcer: Enforcer,
     pub(super) ask_waits: AskWaits,
 }
 
@@ -28,7 +30,10 @@ pub(crate) struct Outcome {
     pub results: Vec<Result<Answer, Rejection>>,
 }
 
-pub(crate) struct Image(Cluster);
+pub(crate) struct Image {
+    cluster: Cluster,
+    key: Option<StateKey>,
+}
 
 impl triply_consensus::Machine for Machine {
     type Output = Outcome;
@@ -38,17 +43,20 @@ impl triply_consensus::Machine for Machine {
 
     fn apply(&mut self, index: u64, entry: Bytes) -> Result<Outcome, Unreadable> {
         let began = Instant::now();
-        let entry = Entry::decode(entry).map_err(unreadable)?;
+        let entry = sealing::open_entry(entry, &self.keyring)?;
         let mut records = audit::records(&entry);
         let is_leading = self.publisher.is_leading();
         let time_asks = |cluster: &Cluster, changes: &[Change]| match is_leading {
             true => self.ask_waits.follow(cluster, changes, began),
             false => self.ask_waits = AskWaits::default(),
         };
-        let applied =
-            self.publisher.apply_and_look(entry, now().steady, time_asks).map_err(unreadable)?;
+        let applied = self
+            .publisher
+            .apply_and_look(entry, now().steady, time_asks)
+            .map_err(Unreadable::format)?;
         records.retain(|record| applied.changed[record.position]);
         let cluster = self.publisher.cluster();
+        self.enforcer.follow(cluster);
         let summaries: Vec<_> =
             applied.retired.iter().map(|each| summary::line(cluster, each)).collect();
         self.audit_log.write(
@@ -62,21 +70,21 @@ impl triply_consensus::Machine for Machine {
     }
 
     fn image(&self) -> Image {
-        Image(self.publisher.cluster().clone())
+        Image { cluster: self.publisher.cluster().clone(), key: self.keyring.in_use() }
     }
 
     fn restore(&mut self, image: Bytes) -> Result<(), Unreadable> {
-        self.publisher.restore(Cluster::decode(&image).map_err(unreadable)?, now().steady);
+        self.publisher.restore(sealing::open_image(&image, &self.keyring)?, now().steady);
+        self.enforcer.follow(self.publisher.cluster());
         Ok(())
     }
 }
 
 impl triply_consensus::Image for Image {
     fn encode(&self) -> Vec<u8> {
-        self.0.encode()
+        match &self.key {
+            Some(key) => sealing::seal_image(&self.cluster, key),
+            None => self.cluster.encode(),
+        }
     }
-}
-
-fn unreadable(cause: impl ToString) -> Unreadable {
-    Unreadable(cause.to_string())
 }

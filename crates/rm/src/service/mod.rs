@@ -9,6 +9,8 @@ mod call;
 mod callers;
 mod calls;
 mod clock;
+mod encryption;
+mod enforcer;
 mod errors;
 mod event_words;
 mod handle;

@@ -19,6 +19,7 @@ use triply_state::Answer;
 
 use super::backlog::{BATCH_BYTES, Backlog, OVERHEAD_BYTES, Room, Tenant};
 use super::clock::now;
+use super::encryption::Sealer;
 use super::errors::from_raft;
 use super::machine::{Machine, Outcome};
 use super::timings;
@@ -32,6 +33,7 @@ pub(super) struct Proposer {
     /// Bounded by `backlog`.
     queue: mpsc::UnboundedSender<(Command, Receipt)>,
     pub backlog: Arc<Backlog>,
+    pub sealer: Sealer,
     views: Arc<Views>,
 }
 
@@ -51,10 +53,19 @@ struct Batch {
 
 impl Proposer {
     /// Also returns the task that does the work.
-    pub fn new(replica: Replica<Machine>, views: Arc<Views>) -> (Self, impl Future<Output = ()>) {
+    pub fn new(
+        replica: Replica<Machine>,
+        views: Arc<Views>,
+        sealer: Sealer,
+    ) -> (Self, impl Future<Output = ()>) {
         let (queue, waiting) = mpsc::unbounded_channel();
-        let proposer = Self { queue, backlog: Arc::new(Backlog::new()), views: views.clone() };
-        (proposer, batch(replica, views, waiting))
+        let proposer = Self {
+            queue,
+            backlog: Arc::new(Backlog::new()),
+            sealer: sealer.clone(),
+            views: views.clone(),
+        };
+        (proposer, batch(replica, views, sealer, waiting))
     }
 
     /// Returns once the command that `caller` asked for has committed and been applied.
@@ -97,6 +108,7 @@ impl Proposer {
 async fn batch(
     replica: Replica<Machine>,
     views: Arc<Views>,
+    sealer: Sealer,
     mut waiting: mpsc::UnboundedReceiver<(Command, Receipt)>,
 ) {
     let (mut in_flight, mut batch) = (FuturesUnordered::new(), Batch::default());
@@ -110,7 +122,7 @@ async fn batch(
         }
         let now = Instant::now();
         if may_send && (batch.is_full() || batch.due.is_some_and(|due| due <= now)) {
-            in_flight.push(send(&replica, &views, mem::take(&mut batch).commands));
+            in_flight.push(send(&replica, &views, &sealer, mem::take(&mut batch).commands));
             continue;
         }
         tokio::select! {
@@ -134,10 +146,18 @@ impl Batch {
     }
 }
 
-async fn send(replica: &Replica<Machine>, views: &Views, batch: Vec<(Command, Receipt)>) {
+async fn send(
+    replica: &Replica<Machine>,
+    views: &Views,
+    sealer: &Sealer,
+    batch: Vec<(Command, Receipt)>,
+) {
     let began = Instant::now();
     let (commands, receipts): (_, Vec<_>) = batch.into_iter().unzip();
-    let encoded = views.latest().entry(now(), commands).encode_to_vec();
+    let encoded = {
+        let view = views.latest();
+        sealer.encode(&view.entry(now(), commands), view.raft_cluster_id().is_some())
+    };
     // A caller may have hung up, so a failure to answer is no failure.
     match replica.propose(encoded.into()).await {
         Ok(Outcome { version, results }) => {

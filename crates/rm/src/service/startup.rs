@@ -6,7 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use tokio::runtime;
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use triply_auth::Groups;
@@ -20,6 +20,8 @@ use triply_net::tls::Tls;
 use triply_proto::v1::ReplicaAddresses;
 
 use super::audit::AuditLog;
+use super::encryption::Sealer;
+use super::enforcer::Enforcer;
 use super::handle::{Parts, REPORTS_IN_FLIGHT, Service};
 use super::host::RaftHost;
 use super::machine::Machine;
@@ -55,13 +57,18 @@ impl Service {
         initial: InitialConfig,
     ) -> Result<(Self, Background), Fatal> {
         let (publisher, subscriptions) = Publisher::new();
+        let enforcer = Enforcer::new(setup.tls.clone(), setup.trusted.added.clone());
+        let (revoked, sealer) = (enforcer.revoked.clone(), Sealer::new(raft.keyring.clone()));
         let machine = Machine {
             publisher,
+            enforcer,
+            keyring: raft.keyring.clone(),
             ask_waits: Default::default(),
             audit_log: AuditLog::open(&raft.data_dir),
         };
         let replica = Replica::open(raft, machine).await?;
-        let (proposer, batching) = Proposer::new(replica.clone(), subscriptions.views.clone());
+        let (proposer, batching) =
+            Proposer::new(replica.clone(), subscriptions.views.clone(), sealer);
         let views = subscriptions.views.clone();
         let host = RaftHost { replica: replica.clone(), proposer: proposer.clone() };
         let (calls, Tasks { planner, monitor, notifier }) = Calls::new(host.clone(), subscriptions);
@@ -74,6 +81,7 @@ impl Service {
             groups: Groups::new(setup.groups, move || views.latest().settings_revision()),
             rules: RulesCache::new(setup.kerberos.as_ref().map_or("", Kerberos::default_realm)),
             kerberos: setup.kerberos,
+            tls: setup.tls.clone(),
             router: Router::new(setup.tls),
             replica,
             proposer,
@@ -91,6 +99,7 @@ impl Service {
         tasks.spawn(raft_events::record_admin_changes(service.clone()));
         tasks.spawn(time_elections(service.clone()));
         tasks.spawn(end_stale_waits(service.clone()));
+        tasks.spawn(announce_revocations(service.clone(), revoked));
         Ok((service, Background(tasks)))
     }
 }
@@ -146,5 +155,13 @@ async fn end_stale_waits(service: Service) {
             service.calls.wake_long_polls();
         }
         known = present;
+    }
+}
+
+/// Nodes learn of a revocation from the answer to a heartbeat, so those that are held ask again.
+async fn announce_revocations(service: Service, revoked: Arc<Notify>) {
+    loop {
+        revoked.notified().await;
+        service.calls.wake_long_polls();
     }
 }

@@ -65,7 +65,10 @@ fn job(identifier: &[u8], view: &View) -> Result<Issued, TokenError> {
         let Identifier { issued_ms, sequence, .. } = Identifier::read(identifier)?;
         let id = ApplicationId { cluster_timestamp: issued_ms, sequence: sequence as u32 };
         let application = view.application(id)?;
-        if application.outcome.is_some() || application.proof != Proof::Proven {
+        if application.outcome.is_some()
+            || application.proof != Proof::Proven
+            || view.is_revoked(&application.user, application.submitted_ms)
+        {
             return None;
         }
         let credentials = Credentials::parse(&application.launch.credentials).ok()?;

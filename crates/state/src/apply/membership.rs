@@ -112,9 +112,7 @@ impl Step<'_> {
     pub(super) fn forget_nodes(&mut self, numbers: &[u32]) {
         for number in numbers.iter().copied().map(NodeNumber) {
             if self.cluster.may_forget(number, self.clock) {
-                self.record_forgetting(number);
-                self.cluster.take_node(number);
-                self.changes.push(Change::Node(number));
+                self.remove_node(number);
             }
         }
     }

@@ -15,6 +15,7 @@ mod membership;
 mod moves;
 mod nodes;
 mod submissions;
+mod trust;
 
 use std::sync::Arc;
 
@@ -183,6 +184,9 @@ impl Step<'_> {
             }
             Kind::Leadership(leadership) => self.record_leadership(leadership),
             Kind::RaftChange(change) => self.record_raft_change(change),
+            Kind::ForgetNode(request) => self.forget_node(&(&request.id).into())?,
+            Kind::Revoke(revoke) => self.revoke(revoke)?,
+            Kind::TrustHost(request) => self.trust_host(request)?,
             Kind::Plan(plan) => self.carry_out(plan),
             Kind::Expire(expire) => expire.what.into_iter().for_each(|what| self.expire(what)),
         }

@@ -46,6 +46,7 @@ impl Cluster {
             recent_writes: self.recent_writes.stored(),
             delegation_tokens: self.delegations.stored(),
             past: self.past.stored(),
+            trust: (self.trust.changes() > 0).then(|| (*self.trust.0).clone()),
             applications: Vec::new(),
             containers: Vec::new(),
         };
@@ -89,6 +90,7 @@ impl Cluster {
             recent_writes: RecentWrites::restored(snapshot.write_count, snapshot.recent_writes),
             delegations: Delegations::restored(snapshot.delegation_tokens),
             past: Arc::new(History::restored(snapshot.past.unwrap_or_default())?),
+            trust: crate::Trust(Arc::new(snapshot.trust.unwrap_or_default())),
             ..Self::default()
         };
         for node in snapshot.nodes {

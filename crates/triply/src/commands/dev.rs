@@ -29,8 +29,10 @@ fn directions(cluster: &LocalCluster) -> String {
         let log = daemon.log.to_string_lossy();
         table.row([&daemon.id, &daemon.pid.to_string(), &daemon.http, &*log]);
     }
+    let replica = triply_rm::Config::load(&cluster.replicas[0].config);
+    let scheme = replica.map(|config| config.https.scheme()).unwrap_or_default();
     format!(
-        "{table}\n\nConsole: http://{}/\n\nexport TRIPLY_CONFIG={}\nexport HADOOP_CONF_DIR={}",
+        "{table}\n\nConsole: {scheme}://{}/\n\nexport TRIPLY_CONFIG={}\nexport HADOOP_CONF_DIR={}",
         cluster.replicas[0].http,
         site::quoted(&cluster.client_config()),
         site::quoted(&cluster.hadoop_conf()),

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, DirBuilder};
-use std::net::IpAddr;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
@@ -12,10 +11,8 @@ use toml::{Table, toml};
 use triply_net::tls::{Identity, Role};
 
 use crate::import::Imported;
-use crate::site::{self, Site};
+use crate::site::{self, ADMIN, Site};
 use crate::{Global, Usage, output};
-
-const ADMIN: &str = "admin";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -34,6 +31,9 @@ pub struct Args {
     /// The first administrator's account [default: yours]
     #[arg(long, value_name = "NAME")]
     admin: Option<String>,
+    /// Serve the console, REST and the nodes' pages over HTTPS, with the cluster's own certificates
+    #[arg(long)]
+    https: bool,
     /// Start from the settings and queues that `triply config import` wrote here
     #[arg(long, value_name = "DIR")]
     from: Option<PathBuf>,
@@ -55,7 +55,7 @@ impl Args {
         };
         let dir = layout.dir.display();
         let occupied = fs::read_dir(&layout.dir).is_ok_and(|mut entries| entries.next().is_some());
-        ensure!(!occupied, "{dir} is not empty; use another --dir, or `cert issue` to add a host");
+        ensure!(!occupied, "{dir} is not empty; use another --dir, or `node add` to add a host");
         let created = DirBuilder::new().recursive(true).mode(0o700).create(&layout.dir);
         created.with_context(|| format!("cannot create {dir}"))?;
         self.write(&layout).inspect_err(|_| {
@@ -87,7 +87,6 @@ impl Args {
         imported.replica.iter().for_each(|replica| site.secure_like(replica));
         let admin = layout.dir.join(ADMIN);
         site.write_admin(&admin, &self.admin.clone().unwrap_or_else(site::current_user))?;
-        site.write_hadoop_conf(&admin)?;
 
         let all: BTreeSet<_> = layout.replicas.iter().chain(&layout.nodes).cloned().collect();
         let trusted = Vec::from_iter(all);
@@ -95,8 +94,7 @@ impl Args {
             let mut settings = imported.adopt(identity.role, &layout.dir.join(host))?;
             triply_config::merge(&mut settings, self.host_settings(host, identity.role, &trusted));
             triply_config::merge(&mut settings, own);
-            site.write_daemon(&layout.dir.join(host), &identity, host, settings)?;
-            site.write_hadoop_conf(&layout.dir.join(host))
+            site.write_daemon(&layout.dir.join(host), &identity, host, settings)
         };
         for (index, host) in layout.replicas.iter().enumerate() {
             write_host(
@@ -109,39 +107,34 @@ impl Args {
             let own = toml! { environment.HADOOP_CONF_DIR = (site::HADOOP_CONF) };
             write_host(host, Identity::new(host, Role::Node), own)?;
         }
-        Ok(())
+
+        site.follow_scheme_of(&layout.dir.join(&layout.replicas[0]).join("rm.toml"))?;
+        site.write_hadoop_conf(&admin)?;
+        trusted.iter().try_for_each(|host| site.write_hadoop_conf(&layout.dir.join(host)))
     }
 
     fn host_settings(&self, host: &str, role: Role, trusted: &[String]) -> Table {
         let data_dir = Path::new(&self.data_dir).join(site::stem(role)).display().to_string();
         let mut settings =
             toml! { host = host data_dir = data_dir trusted_hosts = (trusted.to_vec()) };
-        // Hosts at 127.0.0.2, 127.0.0.3 and so on can then share a machine, for a rehearsal.
-        if host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback()) {
-            settings.extend(toml! { listen.address = host });
+        settings.extend(site::rehearsal_settings(host));
+        if self.https {
+            settings.extend(toml! { https.enabled = true });
         }
         settings
     }
 }
 
-/// Each host also names a folder, so nothing but a host name or an IP address may pass.
 fn hosts(flag: &str, lists: &[String]) -> Result<Vec<String>, Usage> {
     let mut hosts = Vec::new();
     let words = lists.iter().flat_map(|list| list.split(|c: char| c == ',' || c.is_whitespace()));
-    for host in words.filter(|word| !word.is_empty()).map(str::to_lowercase) {
-        let named = host.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && host.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
-        let problem = if !named && host.parse::<IpAddr>().is_err() {
-            "is not a host name or an IP address (ports are set in the files afterwards)"
-        } else if [ADMIN, site::AUTHORITY].contains(&host.as_str()) {
-            "is the name of another folder; give the host's full name"
-        } else if hosts.contains(&host) {
-            "is listed twice; `triply dev` runs several daemons on one host"
-        } else {
-            hosts.push(host);
-            continue;
-        };
-        return Err(Usage(format!("{flag}: {host:?} {problem}")));
+    for word in words.filter(|word| !word.is_empty()) {
+        let host = site::host_name(flag, word)?;
+        if hosts.contains(&host) {
+            let problem = "is listed twice; `triply dev` runs several daemons on one host";
+            return Err(Usage(format!("{flag}: {host:?} {problem}")));
+        }
+        hosts.push(host);
     }
     if hosts.is_empty() { Err(Usage(format!("{flag} names no host"))) } else { Ok(hosts) }
 }
@@ -162,7 +155,7 @@ fn next_steps(Layout { dir, replicas, nodes }: &Layout) -> String {
 5. Try it:
      triply run -- hostname
 
-Keep {authority} private: whoever holds it can issue any certificate.
+Keep {authority} private, and keep a copy: it issues certificates, and opens backups.
 Hadoop's clients use {hadoop}. After `triply login` they are their user,
 from any host. Without it they are admitted only from the hosts above, and their jobs
 run as triply-shared. See docs/security.md.",

@@ -12,6 +12,7 @@ mod login;
 mod logs;
 mod nm;
 mod node;
+mod node_add;
 mod queue;
 mod raft;
 mod rm;
@@ -42,7 +43,7 @@ pub enum Command {
     Events(events::Args),
     /// Show who used how much of the cluster
     Usage(usage::Args),
-    /// Look at nodes, drain them and label them
+    /// Add nodes, look at them, drain them and label them
     #[command(subcommand)]
     Node(node::Command),
     /// Look at queues, check a queue file and apply it
@@ -53,7 +54,7 @@ pub enum Command {
     Settings(settings::Command),
     /// Write a folder for each host of a new cluster
     Init(init::Args),
-    /// Issue and renew certificates
+    /// Issue, renew and revoke certificates
     Cert(cert::Args),
     /// Run a ResourceManager replica
     Rm(rm::Args),
@@ -87,7 +88,7 @@ impl Command {
             Self::Queue(command) => command.run(global).await?.report(),
             Self::Settings(command) => command.run(global).await?.report(),
             Self::Init(args) => args.run(global)?.report(),
-            Self::Cert(args) => args.run(global)?.report(),
+            Self::Cert(args) => args.run(global).await?.report(),
             Self::Rm(args) => args.run().await?.report(),
             Self::Nm(args) => args.run().await?.report(),
             Self::Raft(command) => command.run(global).await?.report(),

@@ -1,4 +1,4 @@
-//! `triply node`: looking at nodes, and taking them out of service.
+//! `triply node`: adding nodes, looking at them, and taking them out of service.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -9,10 +9,11 @@ use serde_json::{Value, json};
 use triply_client::rpc::RpcClient;
 use triply_config::duration;
 use triply_proto::v1::{
-    DrainTimeout, ListNodesRequest, NodeMode, NodeReport, RefreshNodesRequest, Resources,
-    UpdateNodeRequest,
+    DrainTimeout, ForgetNodeRequest, ListNodesRequest, NodeMode, NodeReport, RefreshNodesRequest,
+    Resources, UpdateNodeRequest,
 };
 
+use super::node_add;
 use crate::Global;
 use crate::figures::{self, age, count, facts};
 use crate::output::{self, Table};
@@ -22,6 +23,13 @@ const DRAIN_POLL: Duration = Duration::from_millis(250);
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Write the folder for one more node, as `init` does; no other host changes
+    Add(node_add::Args),
+    /// Drop a node that is lost or shut down, and will not be back, from every list
+    Forget {
+        /// Its id (host:port), or just its host
+        node: String,
+    },
     /// List the nodes, whatever their state
     List,
     /// Show one node
@@ -70,10 +78,15 @@ pub enum Command {
 
 impl Command {
     pub async fn run(self, global: &Global) -> anyhow::Result<()> {
+        if let Self::Add(args) = self {
+            return args.run(global);
+        }
         let cluster = &global.connect()?;
         let in_mode =
             |mode: NodeMode| UpdateNodeRequest { mode: Some(mode.into()), ..Default::default() };
         let node = match self {
+            Self::Add(_) => unreachable!("it needs no cluster, and was run above"),
+            Self::Forget { node } => return forget(cluster, &node, global).await,
             Self::List => {
                 let pages = pages(cluster, ListNodesRequest::default()).map_ok(|page| page.nodes);
                 return global.print_list(pages, summary, HEADER, row).await;
@@ -132,6 +145,14 @@ async fn update(
     let id = find(cluster, name).await?.addresses.id;
     cluster.call(UpdateNodeRequest { id, ..change }).await?;
     find(cluster, name).await
+}
+
+async fn forget(cluster: &RpcClient, name: &str, global: &Global) -> anyhow::Result<()> {
+    let id = find(cluster, name).await?.addresses.id;
+    cluster.call(ForgetNodeRequest { id: id.clone() }).await?;
+    global.print(&json!({ "id": id }), |_| {
+        format!("{id} is forgotten. It may join again until `triply cert revoke` shuts it out.")
+    })
 }
 
 async fn refresh(

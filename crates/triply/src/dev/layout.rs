@@ -69,6 +69,7 @@ pub fn write(dir: &Path, options: &Options, ports: &mut Ports) -> anyhow::Result
         let (api, http) = (address(&id, "api_port"), address(&id, "http_port"));
         planned.push(Planned { id, role, config, data_dir, api, http });
     }
+    site.follow_scheme_of(&planned[0].config)?;
     site.write_hadoop_conf(dir)?;
     ports.save()?;
     Ok(planned)

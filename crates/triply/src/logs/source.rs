@@ -26,8 +26,7 @@ pub enum Source {
 impl Source {
     pub fn new(cluster: &RpcClient, node: &NodeAddresses) -> Result<Self, Status> {
         if node.api.is_empty() {
-            let remedy =
-                format!("it is a stock NodeManager; see its pages at http://{}", node.http);
+            let remedy = format!("it is a stock NodeManager; see its pages at {}", node.http);
             return Err(Status::unimplemented(remedy));
         }
         let link = RpcClient::node(&node.api, cluster.tls().clone())

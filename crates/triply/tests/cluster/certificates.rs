@@ -4,7 +4,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
 
-use triply_net::tls::Role;
+use triply_client::rpc::RpcClient;
+use triply_net::tls::{Role, Tls, TlsFiles};
+use triply_proto::v1::{HeartbeatRequest, NodeId, NodeSpec, Resources};
 use triply_testkit::{Daemon, Port, Process, wait_for, wait_until};
 
 use crate::tasks::GatedJob;
@@ -29,6 +31,7 @@ fn the_folders_from_init_make_a_working_cluster() {
     triply(&init).fails(1, "is not empty");
     let mode = |file: &str| dir.join(node).join(file).metadata().unwrap().permissions().mode();
     assert_eq!((mode("rm.key") & 0o77, mode("nm.key") & 0o77), (0, 0));
+    assert_eq!(mode("state.key") & 0o77, 0);
     assert!(!dir.join(node).join("ca.key").exists());
 
     let start = |host: &str, daemon: &str| {
@@ -94,4 +97,69 @@ fn daemons_take_renewed_certificates_without_a_restart() {
     cluster.restart(&leader);
     cluster.run(&["run", "--", "true"]).ok();
     job.finish_undisturbed(&cluster);
+}
+
+#[test]
+fn a_node_may_claim_only_the_hosts_in_its_certificate() {
+    let cluster = cluster().replicas(1).nodes(1).start();
+    let options = ["--role", "node", "--hosts", "127.0.0.3", "--authority", "dev/authority"];
+    cluster.run(&[&["cert", "issue", "127.0.0.2"][..], &options].concat()).ok();
+    let (api, files) =
+        (cluster.api(), TlsFiles::named("nm").relative_to(&cluster.scratch("127.0.0.2")));
+    let claim = |host: &str| {
+        api.runtime.block_on(async {
+            let node = RpcClient::new(&[cluster.daemon("rm1").api], Tls::load(&files).unwrap());
+            let heartbeat = HeartbeatRequest {
+                node: NodeId { host: host.into(), port: 1 },
+                spec: Some(NodeSpec { capacity: Resources::new(1, 1), ..Default::default() }),
+                incarnation: 1,
+                ..Default::default()
+            };
+            node.unwrap().call(heartbeat).await
+        })
+    };
+    claim("127.0.0.2").unwrap();
+    claim("127.0.0.3").unwrap();
+    assert!(claim("127.0.0.4").unwrap_err().message().contains("is for 127.0.0.2, 127.0.0.3"));
+
+    // A real node finds out before it calls.
+    cluster.terminate("nm1");
+    let config = cluster.daemon("nm1").config;
+    for name in ["nm.pem", "nm.key"] {
+        std::fs::copy(cluster.scratch("127.0.0.2").join(name), config.with_file_name(name))
+            .unwrap();
+    }
+    cluster.run(&["nm", "--config", text(&config)]).fails(1, "correct `host`");
+}
+
+#[test]
+fn a_certificate_near_its_end_is_warned_of_until_it_is_renewed() {
+    let cluster = cluster().replicas(1).nodes(1).start();
+    let files = ["dev/client.pem", "dev/rm1/rm.pem", "dev/nm1/nm.pem"];
+    let renew = |time| {
+        let command = ["cert", "renew", "--authority", "dev/authority", "--valid-for", time];
+        cluster.run(&[&command[..], &files].concat()).ok();
+    };
+    let days_left = |daemon: &str| {
+        let metrics = cluster.http(daemon).get("/metrics").body;
+        let gauge = "triply_certificate_expiry_timestamp_seconds ";
+        let expiry = metrics.lines().find_map(|line| line.strip_prefix(gauge)).unwrap();
+        let now = std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs();
+        (expiry.parse::<u64>().unwrap() - now) / (24 * 3600)
+    };
+    renew("252h");
+    for daemon in ["rm1", "nm1"] {
+        assert_eq!(days_left(daemon), 10);
+        cluster.terminate(daemon);
+        cluster.restart(daemon);
+        wait_until("a warning", || cluster.log(daemon).contains(".pem expires in 10 days"));
+    }
+    let members = cluster.run(&["raft", "members"]);
+    assert!(members.stderr.contains("client.pem expires in 10 days"), "{members}");
+    assert!(members.stdout.contains("rm1: its certificate expires in 10 days"), "{members}");
+
+    renew("1year");
+    let members = cluster.run(&["raft", "members"]);
+    assert!(!members.to_string().contains("expires"), "{members}");
+    assert!(days_left("rm1") > 360 && days_left("nm1") > 360);
 }

@@ -12,6 +12,7 @@ use tempfile::TempDir;
 use triply_testkit::{Builder, Cluster, Finished, Process, wait_for, wait_until};
 
 use crate::TRIPLY;
+use crate::operations::encryption::leaks;
 use crate::tasks::GatedJob;
 
 const QUEUES: &str = r#"
@@ -217,6 +218,16 @@ fn a_busy_cluster_is_upgraded_one_daemon_at_a_time() {
         wait_for_the_new_feature_level(&cluster);
         check();
         restart(&cluster, "nm2");
+        check();
+
+        // The one further step, after which nothing that the release wrote is left in the clear.
+        assert!(!leaks(&cluster, &["no longer needed"]).is_empty());
+        let key = cluster.json(&["cert", "state-key", "--authority", "dev/authority"]);
+        for replica in cluster.replicas() {
+            let original = cluster.scratch(key["file"].as_str().unwrap());
+            fs::copy(original, replica.config.with_file_name("state.key")).unwrap();
+        }
+        wait_until("the old files to go", || leaks(&cluster, &["no longer needed"]).is_empty());
         check();
     });
 

@@ -40,8 +40,8 @@ async fn new_application(visitor: Visitor) -> Reply {
 async fn submit(visitor: Visitor, body: Bytes) -> Result<impl IntoResponse, Failure> {
     let request = SubmitApplicationRequest::try_from(parse_body::<Context>(&body)?)?;
     let location = format!(
-        "http://{}/ws/v1/cluster/apps/{}",
-        visitor.web.service.addresses().http,
+        "{}/ws/v1/cluster/apps/{}",
+        triply_hadoop::view::daemon_url(&visitor.web.service.addresses().http),
         request.id
     );
     visitor.call(request).await?;

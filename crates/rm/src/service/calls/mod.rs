@@ -11,5 +11,6 @@ mod queue_access;
 mod submissions;
 mod tokens;
 mod tracker;
+mod trust;
 mod usage;
 mod utilization;

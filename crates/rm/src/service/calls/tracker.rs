@@ -3,11 +3,13 @@
 use triply_leader::{Orders, View};
 use triply_model::time::WallTime;
 use triply_model::{CallError, Capabilities, ContainerId, Exit};
+use triply_net::tls::Holder;
 use triply_proto::v1::{
     Caller, HeartbeatRequest, HeartbeatResponse, Launch, LaunchOrder, Role, StopOrder,
 };
 use triply_state::{Cluster, Container, Node};
 
+use super::trust::{trust_added_host, trust_for_node};
 use crate::service::access::Access;
 use crate::service::call::Call;
 use crate::service::clock::now;
@@ -19,6 +21,17 @@ const LAUNCHES_PER_ANSWER: usize = 8;
 
 impl Call for HeartbeatRequest {
     const ACCESS: Access = Access::Node;
+
+    fn check_certificate(&mut self, holder: &Holder) -> Result<(), CallError> {
+        self.trusted_host = holder.trusted_host;
+        if holder.identity.role != triply_net::tls::Role::Node {
+            return Ok(());
+        }
+        let refuse = |cause| CallError::denied(format!("the node's certificate {cause}"));
+        // The message travels in a header, and quotes the host.
+        triply_state::limits::check_host(&self.node.host)?;
+        holder.require_host(&self.node.host).map_err(refuse)
+    }
 
     async fn dispatch(
         mut self,
@@ -40,6 +53,10 @@ impl Call for HeartbeatRequest {
         service: &Service,
         caller: &Caller,
     ) -> Result<HeartbeatResponse, CallError> {
+        if self.trusted_host {
+            // Boxed, so that other nodes' calls do not each keep the room for this.
+            Box::pin(trust_added_host(service, caller, self)).await?;
+        }
         let respond = |view: &View, node: &Node, orders: Orders| {
             let has_keys = self.key_id == Some(view.keys().newest().id);
             // A stock node's masters are started by its replica, which signs in with the node's keys.
@@ -48,6 +65,7 @@ impl Call for HeartbeatRequest {
             HeartbeatResponse {
                 keys: if needs_keys { tokens::node_keys(view, node) } else { Vec::new() },
                 replicas: service.replica_addresses(),
+                trust: trust_for_node(view, self.trust_version),
                 ..response(view, node, orders)
             }
         };

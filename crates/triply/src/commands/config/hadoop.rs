@@ -38,7 +38,12 @@ impl Args {
         let security = ClientSecurity::of(&kerberos, rules.unwrap_or_default().auth_to_local);
         let replicas: Vec<_> = described
             .into_iter()
-            .map(|ReplicaAddresses { name, hadoop, http, .. }| Replica { name, ipc: hadoop, http })
+            .map(|ReplicaAddresses { name, hadoop, http, https_authorities, .. }| Replica {
+                name,
+                ipc: hadoop,
+                http,
+                https_authorities,
+            })
             .collect();
 
         let dir = std::path::absolute(self.dir)?;

@@ -2,11 +2,12 @@
 
 use std::time::{Duration, SystemTime};
 
-use prost::Message;
 use serde::Serialize;
 use triply_consensus::offline::{Content, LogEntry};
+use triply_consensus::{Keyring, Unreadable};
 use triply_proto::store::command::Kind;
 use triply_proto::store::{Command, Entry};
+use triply_rm::sealing::open_entry;
 
 use super::{StoppedReplica, roster};
 use crate::Global;
@@ -32,8 +33,8 @@ struct Line {
 
 impl Args {
     pub fn run(self, global: &Global) -> anyhow::Result<()> {
-        let folder = self.replica.open()?;
-        let lines = folder.log(self.from).map(|entry| entry.map(Line::from));
+        let (folder, keyring) = (self.replica.open()?, self.replica.keyring()?);
+        let lines = folder.log(self.from).map(|entry| entry.map(|e| Line::of(e, &keyring)));
         global.print(&lines.collect::<Result<Vec<_>, _>>()?, |lines| {
             let mut table = Table::new(["INDEX", "TERM", "TIME", "CONTENTS"]);
             for Line { index, term, time, contents } in lines {
@@ -45,27 +46,29 @@ impl Args {
     }
 }
 
-impl From<LogEntry> for Line {
-    fn from(LogEntry { index, term, content }: LogEntry) -> Self {
+impl Line {
+    fn of(LogEntry { index, term, content }: LogEntry, keyring: &Keyring) -> Self {
         let untimed = |what: &str| (None, vec![what.to_owned()]);
         let (time, contents) = match content {
             Content::NewLeader => untimed("new leader"),
             Content::Checkpoint => untimed("checkpoint"),
             Content::Members(members) => untimed(&format!("members: {}", roster(&members))),
             Content::Unknown => untimed(UNKNOWN),
-            Content::Command(bytes) => match Entry::decode(bytes) {
+            Content::Command(bytes) => match open_entry(bytes, keyring) {
                 Ok(Entry { time_ms, commands, .. }) => {
                     let time = SystemTime::UNIX_EPOCH + Duration::from_millis(time_ms);
                     let time = humantime::format_rfc3339_millis(time).to_string();
                     (Some(time), commands.into_iter().map(describe).collect())
                 }
-                Err(_) => untimed(UNKNOWN),
+                Err(Unreadable::Format(_)) => untimed(UNKNOWN),
+                Err(Unreadable::Key(_)) => untimed(ENCRYPTED),
             },
         };
         Self { index, term, time, contents }
     }
 }
 
+const ENCRYPTED: &str = "(encrypted: name an rm.toml whose `state.key` holds its key)";
 const UNKNOWN: &str = "(unknown to this version)";
 
 fn describe(command: Command) -> String {

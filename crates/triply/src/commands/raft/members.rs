@@ -1,11 +1,13 @@
 //! `raft members` and `raft verify`.
 
 use std::io::IsTerminal;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::ensure;
 use serde_json::{Value, json};
+use triply_consensus::KeyId;
 use triply_consensus::v1::{MemberStatus, Members, Report, Role};
+use triply_net::tls::expiry_notice;
 
 use crate::figures::count;
 use crate::output::{self, Table};
@@ -88,6 +90,8 @@ fn member_as_json(member: &MemberStatus) -> Value {
         "term": report.map(|report| report.term),
         "last_index": report.and_then(|report| report.last_index),
         "applied_index": report.and_then(|report| report.applied_index),
+        "key": report.and_then(|report| report.key_in_use).map(|key| KeyId(key).to_string()),
+        "certificate_expires_ms": report.and_then(|report| report.certificate_expires_ms),
         "lag": member.lag,
         "last_contact_ms": member.last_contact_ms,
         "snapshot": snapshot.map(|snapshot| json!({
@@ -150,7 +154,8 @@ fn in_words(all: &Members) -> String {
     }
     let troubled = all.members.iter().filter(|member| !member.problem.is_empty());
     let problems: String = troubled.map(|m| format!("\n{}: {}", m.name, m.problem)).collect();
-    format!("{table}\n{}{problems}", verdict(all))
+    let reminders: String = reminders(all).iter().map(|line| format!("\n{line}")).collect();
+    format!("{table}\n{}{problems}{reminders}", verdict(all))
 }
 
 /// Answers "may I restart one?".
@@ -167,4 +172,31 @@ fn verdict(all: &Members) -> String {
         (Some(spare), _) => format!("The cluster can lose {spare} more."),
     };
     format!("From {}: {reachable} of {voters} voters are reachable. {outlook}", all.source)
+}
+
+/// What needs doing soon, though every member may be healthy.
+fn reminders(all: &Members) -> Vec<String> {
+    let reports =
+        || all.members.iter().filter_map(|each| Some((&*each.name, each.report.as_ref()?)));
+    let expiring = reports().filter_map(|(name, report)| {
+        let expires =
+            SystemTime::UNIX_EPOCH + Duration::from_millis(report.certificate_expires_ms?);
+        Some(format!("{name}: its certificate {}", expiry_notice(expires)?))
+    });
+    let mut lines: Vec<_> = expiring.collect();
+
+    // The longest file is the newest. Members of an earlier version report no keys.
+    let files = reports().map(|(_, report)| &report.keys);
+    let newest = files.max_by_key(|keys| keys.len()).and_then(|keys| keys.last());
+    let lacks_it = |report: &Report| newest.is_none_or(|key| !report.keys.contains(key));
+    let lacking: Vec<_> =
+        reports().filter(|(_, report)| lacks_it(report)).map(|(name, _)| name).collect();
+    let in_use: Vec<_> = reports().filter_map(|(_, report)| report.key_in_use).collect();
+    if !lacking.is_empty() && newest.is_none_or(|key| !in_use.contains(key)) {
+        let state =
+            if in_use.is_empty() { "The state is not encrypted" } else { "A new key waits" };
+        let lacking = lacking.join(", ");
+        lines.push(format!("{state}: copy the file from `triply cert state-key` to {lacking}."));
+    }
+    lines
 }

@@ -11,7 +11,7 @@ use std::time::SystemTime;
 
 use anyhow::Context;
 use triply_consensus::offline::DataFolder;
-use triply_consensus::{Admin, Member};
+use triply_consensus::{Admin, Keyring, Member};
 use triply_net::tls::Tls;
 
 use crate::Global;
@@ -66,6 +66,14 @@ impl StoppedReplica {
             return Ok(DataFolder::open(&self.replica)?);
         }
         Ok(DataFolder::open(&replica_config(&self.replica)?.data_dir)?)
+    }
+
+    /// A data folder alone does not say where the keys are.
+    fn keyring(&self) -> anyhow::Result<Keyring> {
+        if self.replica.is_dir() {
+            return Ok(Keyring::default());
+        }
+        Ok(Keyring::open(triply_rm::state_key_file(&replica_config(&self.replica)?.tls))?)
     }
 }
 

@@ -4,8 +4,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use serde_json::json;
+use triply_consensus::Keyring;
 use triply_consensus::offline::{self, SnapshotInfo};
-use triply_state::Cluster;
+use triply_proto::store::SnapshotCounts;
+use triply_rm::sealing::{self, ImageSummary};
 
 use super::{next_steps, replica_config, roster, timestamp};
 use crate::figures::facts;
@@ -13,9 +15,9 @@ use crate::{Global, output};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Write a backup that holds everything acknowledged so far, secret keys included
+    /// Write a backup that holds everything acknowledged so far, encrypted with `state.key`
     Save { file: PathBuf },
-    /// Check a backup, and say what it holds; needs no cluster
+    /// Check a backup, and say what it holds; needs no cluster and no key
     Inspect { file: PathBuf },
     /// Fill a stopped replica's empty data folder from a backup, as the only voter of a new cluster
     ///
@@ -40,7 +42,11 @@ impl Command {
             }
             Self::Restore { file, replica } => {
                 let replica = replica_config(&replica)?;
-                let state = state_in(&file, &SnapshotInfo::read(&file)?)?;
+                let backup = SnapshotInfo::read(&file)?;
+                let state = state_in(&file, &backup)?;
+                let keyring = Keyring::open(triply_rm::state_key_file(&replica.tls))?;
+                sealing::open_image(&backup.image, &keyring)
+                    .with_context(|| format!("cannot restore {}", file.display()))?;
                 let snapshot = offline::restore(&file, &replica.data_dir, &replica.name)?;
                 print(&file, &snapshot, &state, global)?;
                 output::note(next_steps(&replica.name, &snapshot.members));
@@ -50,32 +56,34 @@ impl Command {
     }
 }
 
-fn state_in(file: &Path, snapshot: &SnapshotInfo) -> anyhow::Result<Cluster> {
+fn state_in(file: &Path, snapshot: &SnapshotInfo) -> anyhow::Result<ImageSummary> {
     let unreadable = || format!("cannot read {}, from triply {}", file.display(), snapshot.version);
-    Cluster::decode(&snapshot.image).with_context(unreadable)
+    sealing::summarize_image(&snapshot.image).with_context(unreadable)
 }
 
 fn print(
     file: &Path,
     snapshot: &SnapshotInfo,
-    state: &Cluster,
+    state: &ImageSummary,
     global: &Global,
 ) -> anyhow::Result<()> {
     let SnapshotInfo { summary, term, version, members, .. } = snapshot;
     let (created, digest) = (timestamp(snapshot.created), format!("{:08x}", summary.digest));
-    let (applications, live) = (state.applications().count(), state.live_applications().count());
-    let (nodes, containers) = (state.nodes().count(), state.containers().count());
+    let SnapshotCounts { queue_revision, applications, live_applications: live, containers, nodes } =
+        state.counts;
+    let key = state.key.map(|key| key.to_string());
     let as_json = json!({
         "file": file.to_string_lossy(),
         "created": created,
         "version": version,
-        "feature_level": state.feature_level(),
+        "feature_level": state.feature_level,
+        "key": key,
         "size_bytes": summary.size_bytes,
         "index": summary.index,
         "term": term,
         "digest": digest,
         "members": Vec::from_iter(members.iter().map(|member| &member.name)),
-        "queue_revision": state.queue_revision(),
+        "queue_revision": queue_revision,
         "applications": applications,
         "live_applications": live,
         "containers": containers,
@@ -86,9 +94,10 @@ fn print(
             ("File", format!("{} ({} bytes, intact)", file.display(), summary.size_bytes)),
             ("Taken", format!("{created}, by triply {version}")),
             ("Position", format!("index {}, term {term}, digest {digest}", summary.index)),
-            ("Feature level", state.feature_level().to_string()),
+            ("Feature level", state.feature_level.to_string()),
+            ("Encrypted", key.as_ref().map_or("no".into(), |key| format!("with key {key}"))),
             ("Members", roster(members)),
-            ("Queues", format!("revision {}", state.queue_revision())),
+            ("Queues", format!("revision {queue_revision}")),
             ("Applications", format!("{applications}, of which {live} live")),
             ("Containers", containers.to_string()),
             ("Nodes", nodes.to_string()),

@@ -4,9 +4,12 @@
 //! host in a network namespace of its own, along with those that need root.
 
 mod disasters;
+pub mod encryption;
 mod formats;
+mod growth;
 mod members;
 mod privileged;
+mod revocation;
 
 use std::fs;
 

@@ -1,6 +1,7 @@
 //! A replica's HTTP port.
 
 mod console;
+mod https;
 mod monitoring;
 mod proxy;
 mod rest;

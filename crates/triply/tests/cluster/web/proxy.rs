@@ -3,9 +3,11 @@ use std::net::{TcpListener, TcpStream};
 use std::thread;
 
 use triply_proto::v1::FinishMasterRequest;
-use triply_testkit::{wait_for, wait_until};
+use triply_testkit::{Http, wait_for, wait_until};
 
 use super::application_with_page;
+
+const BROWSER: &str = "Mozilla/5.0 (X11; Linux x86_64)";
 
 /// Answers one request with `head`, and with that request's own head as the body.
 fn echo_once(listener: &TcpListener, head: &str) {
@@ -32,7 +34,8 @@ fn the_proxy_serves_a_masters_page_and_then_leads_to_its_history() {
     let answer =
         http.clone().with_header("cookie", "secret=1").get(&format!("/proxy/{id}/jobs/?n=1"));
     assert!(
-        answer.body.starts_with("GET /jobs/?n=1 ") && answer.body.contains("proxy-user=dr.who"),
+        answer.body.starts_with("GET /jobs/?n=1 ")
+            && answer.body.contains(&format!("proxy-user={}", crate::logins::own_account())),
         "{answer:?}"
     );
     assert!(
@@ -107,4 +110,105 @@ fn a_page_that_never_ends_takes_few_connections_and_holds_up_no_other() {
     wait_until("the connections to be given back", || {
         http.get(&format!("/proxy/{slow}/")).body.contains("does not answer")
     });
+}
+
+#[test]
+fn a_browser_gets_a_page_only_from_another_origin_and_its_credentials_stay_behind() {
+    let cluster = crate::cluster().replicas(1).nodes(0).start();
+    let (console, page) = (cluster.http("rm1"), TcpListener::bind("127.0.0.1:0").unwrap());
+    let (id, _) = application_with_page(&cluster.api(), &page.local_addr().unwrap().to_string());
+    let head = "200 OK\r\nContent-Security-Policy: default-src *\r\nSet-Cookie: planted=1\r\n\
+                Service-Worker-Allowed: /\r\nAccess-Control-Allow-Origin: *";
+    thread::spawn(move || (0..2).for_each(|_| echo_once(&page, head)));
+    let path = format!("/proxy/{id}/jobs/?n=1");
+
+    let moved = console.clone().with_header("user-agent", BROWSER).get(&path);
+    let origin = moved.header("location").strip_suffix(&path).unwrap();
+    let address = origin.strip_prefix("http://").unwrap();
+    assert!(address.starts_with("127.0.0.1:") && address != cluster.daemon("rm1").http);
+    let pages = Http::new(address.to_owned()).with_header("user-agent", BROWSER);
+    let answer = pages
+        .clone()
+        .with_header("cookie", "a=secret")
+        .with_header("authorization", "Basic secret")
+        .get(&path);
+    assert!(
+        answer.body.starts_with("GET /jobs/?n=1 ") && !answer.body.contains("secret"),
+        "{answer:?}"
+    );
+    for name in ["set-cookie", "service-worker-allowed", "access-control-allow-origin"] {
+        assert_eq!(answer.header(name), "");
+    }
+
+    // The page's origin holds nothing else, and the console is closed to it.
+    for other in ["/cluster", "/ws/v1/cluster/apps", "/console/data/totals", "/jmx", "/metrics"] {
+        assert_eq!(pages.get(other).status, 404, "{other}");
+        let answer = console.clone().with_header("origin", origin).get(other);
+        assert_eq!(answer.header("access-control-allow-origin"), "");
+        assert_eq!(answer.header("cross-origin-resource-policy"), "same-origin");
+    }
+    let (state, kill) =
+        (format!("/ws/v1/cluster/apps/{id}/state"), serde_json::json!({ "state": "KILLED" }));
+    assert_eq!(
+        console.clone().with_header("origin", origin).send("PUT", &state, &kill).status,
+        403
+    );
+
+    // A script is answered in place, with a page that would run nothing.
+    let answer = console.get(&path);
+    assert!(
+        answer.body.starts_with("GET /jobs/")
+            && answer.header("content-security-policy").starts_with("sandbox;")
+    );
+}
+
+#[test]
+fn with_a_wildcard_name_each_application_has_an_origin_of_its_own() {
+    let port = triply_testkit::Port::free().unwrap();
+    let cluster = crate::cluster()
+        .replicas(1)
+        .nodes(0)
+        .set(&format!("rm.listen.proxy_port={}", port.number()))
+        .set("rm.proxy_url=http://{application}.apps.test")
+        .start();
+    let page = TcpListener::bind("127.0.0.1:0").unwrap();
+    let (id, _) = application_with_page(&cluster.api(), &page.local_addr().unwrap().to_string());
+    thread::spawn(move || echo_once(&page, "200 OK"));
+    let (path, host) = (format!("/proxy/{id}/"), format!("{id}.apps.test").replace('_', "-"));
+    let as_host = |host: &str| {
+        Http::new(format!("127.0.0.1:{}", port.number())).with_header("host", host).get(&path)
+    };
+
+    let moved = cluster.http("rm1").with_header("user-agent", BROWSER).get(&path);
+    assert_eq!(moved.header("location"), format!("http://{host}{path}"));
+    assert_eq!(
+        as_host("application-1-0001.apps.test").header("location"),
+        moved.header("location")
+    );
+    assert_eq!(as_host(&host).status, 200);
+}
+
+#[test]
+fn a_visitor_is_helped_when_there_is_no_page_or_no_leader() {
+    let cluster = crate::cluster().nodes(0).start();
+    let (api, http, page) =
+        (cluster.api(), cluster.http("rm1"), TcpListener::bind("127.0.0.1:0").unwrap());
+    let address = page.local_addr().unwrap().to_string();
+    let [(killed, _), (running, _)] = [(); 2].map(|()| application_with_page(&api, &address));
+    cluster.run(&["app", "kill", &killed.to_string()]).ok();
+    assert_eq!(
+        http.get(&format!("/proxy/{killed}/")).header("location"),
+        format!("/cluster/app/{killed}")
+    );
+
+    let mut unknown = running;
+    unknown.sequence += 1;
+    let answer = http.clone().with_header("user-agent", BROWSER).get(&format!("/proxy/{unknown}/"));
+    assert!(answer.status == 404 && answer.body.contains("<a href=\"/cluster/app/"), "{answer:?}");
+
+    cluster.kill("rm2");
+    cluster.kill("rm3");
+    wait_until("rm1 to be without a leader", || http.get("/readyz").status == 503);
+    thread::spawn(move || echo_once(&page, "200 OK"));
+    assert_eq!(http.get(&format!("/proxy/{running}/")).status, 200);
 }

@@ -1,0 +1,24 @@
+//! The master copy of `state.key`, which lies beside the authority, and the replicas' copies of it.
+
+use std::path::Path;
+
+use triply_consensus::StateKey;
+use triply_net::tls::{Authority, write_private};
+use triply_rm::STATE_KEY_FILE;
+
+/// The keys of the cluster whose authority is in `dir`, writing the first if there is none.
+///
+/// The first is derived from the authority's own key. So two administrators get the same one, and a
+/// copy of the authority from before the cluster was encrypted still opens its backups.
+pub fn of(authority: &Authority, dir: &Path) -> anyhow::Result<Vec<StateKey>> {
+    let mut keys = StateKey::read_all(&dir.join(STATE_KEY_FILE))?;
+    if keys.is_empty() {
+        keys.push(StateKey::new(authority.derive_secret("Triply state key")));
+        copy_to(dir, &keys)?;
+    }
+    Ok(keys)
+}
+
+pub fn copy_to(dir: &Path, keys: &[StateKey]) -> anyhow::Result<()> {
+    Ok(write_private(&dir.join(STATE_KEY_FILE), &StateKey::file_text(keys))?)
+}

@@ -1,0 +1,119 @@
+//! `triply cert revoke`.
+
+use tokio::io::AsyncReadExt;
+use tonic::{Code, Request};
+use triply_net::tls::Role;
+use triply_proto::Method;
+use triply_proto::v1::{GetClusterRequest, ListLogsRequest};
+use triply_testkit::{Api, WAIT_TIMEOUT};
+
+use super::*;
+use crate::logins::log_in;
+
+fn issue(cluster: &Cluster, name: &str, role: &str, dir: &str) {
+    let authority = ["--authority", "dev/authority"];
+    cluster
+        .run(&[&["cert", "issue", name, "--role", role, "--dir", dir][..], &authority].concat())
+        .ok();
+}
+
+/// Gives a running daemon a new key and certificate.
+fn reissue(cluster: &Cluster, id: &str, role: &str, host: &str) {
+    let options = ["--role", role, "--hosts", host, "--dir", "new", "--authority", "dev/authority"];
+    cluster.run(&[&["cert", "issue", id][..], &options].concat()).ok();
+    for extension in ["key", "pem"] {
+        let file = cluster.daemon(id).config.with_extension(extension);
+        fs::rename(cluster.scratch("new").join(file.file_name().unwrap()), file).unwrap();
+    }
+}
+
+fn is_refused_by_node(cluster: &Cluster, api: &Api) -> bool {
+    let answer = api.runtime.block_on(async {
+        let channel = api.failover.tls().channel(&cluster.daemon("nm1").api, Role::Node).unwrap();
+        ListLogsRequest::send(channel, Request::new(ListLogsRequest::default())).await
+    });
+    answer.is_err_and(|refusal| refusal.message().contains("revoked"))
+}
+
+#[test]
+fn a_revoked_person_is_shut_out_everywhere_until_a_new_certificate() {
+    let cluster = crate::cluster().nodes(1).start();
+    issue(&cluster, "ana", "admin", "ana");
+    issue(&cluster, "bo", "user", "bo");
+    let as_holder = |dir: &str, args: &[&str]| {
+        cluster.run(&[&["--config", &format!("{dir}/client.toml")], args].concat())
+    };
+    as_holder("bo", &["cert", "revoke", "ana"]).fails(1, "needs an administrator");
+    as_holder("ana", &["cert", "revoke", "ana"]).fails(1, "shut itself out");
+    let ana = Api::new(&cluster.scratch("ana/client.toml"));
+    assert!(!is_refused_by_node(&cluster, &ana));
+    let (api, login) = (cluster.api(), log_in(&cluster, "ana", &[]));
+    api.call_as(&login, GetClusterRequest::default()).unwrap();
+    let daemons = [cluster.replicas(), cluster.nodes()].concat();
+    let open = daemons.iter().map(|daemon| {
+        let role = if daemon.is_replica() { Role::Replica } else { Role::Node };
+        ana.runtime.block_on(ana.failover.tls().connect(&daemon.api, role)).unwrap()
+    });
+    let open: Vec<_> = open.collect();
+
+    let revoked = cluster.json(&["cert", "revoke", " ana "]);
+    assert_eq!(revoked[0]["name"], "ana");
+    assert_eq!(cluster.json(&["cert", "revocations"]), revoked);
+    for mut connection in open {
+        let closed = async {
+            tokio::time::timeout(WAIT_TIMEOUT, connection.read_to_end(&mut Vec::new())).await
+        };
+        assert!(ana.runtime.block_on(closed).is_ok(), "a connection stayed open");
+    }
+    for replica in cluster.replicas() {
+        let refusal = ana.call_at(&replica.api, GetClusterRequest { stale: true }).unwrap_err();
+        assert_eq!(refusal.code(), Code::Unauthenticated);
+    }
+    assert!(is_refused_by_node(&cluster, &ana));
+    as_holder("ana", &["raft", "snapshot", "save", "stolen"]).fails(1, "revoked");
+    as_holder("bo", &["app", "list"]).ok();
+    let refusal = api.call_as(&login, GetClusterRequest::default()).unwrap_err();
+    assert_eq!(refusal.code(), Code::Unauthenticated);
+
+    cluster.run(&["cert", "renew", "ana/client.pem", "--authority", "dev/authority"]).ok();
+    as_holder("ana", &["app", "list"]).fails(1, "revoked");
+    issue(&cluster, "ana", "admin", "ana2");
+    api.call_as(&log_in(&cluster, "ana2", &[]), GetClusterRequest::default()).unwrap();
+
+    // Each daemon remembers it by itself.
+    cluster.run(&["raft", "verify"]).ok();
+    daemons.iter().for_each(|daemon| cluster.kill(&daemon.id));
+    cluster.restart("rm1");
+    cluster.restart("nm1");
+    let refusal = ana.call_at(&cluster.daemon("rm1").api, GetClusterRequest { stale: true });
+    assert!(refusal.unwrap_err().message().contains("revoked"));
+    assert!(is_refused_by_node(&cluster, &ana));
+}
+
+#[test]
+fn a_revoked_node_or_leader_is_cut_off_and_returns_with_a_new_certificate() {
+    let cluster = crate::cluster().nodes(1).start();
+    cluster.run(&["cert", "revoke", "nm1"]).ok();
+    wait_until("the node to be refused", || cluster.log("nm1").contains("revoked"));
+    let waiting = cluster.submit(&["--", "true"]);
+    reissue(&cluster, "nm1", "node", "127.0.0.1");
+    cluster.wait_for_state(&waiting, "FINISHED");
+
+    let revoked = cluster.leader();
+    cluster.run(&["cert", "revoke", &revoked]).ok();
+    let member = wait_for_member(&cluster, &revoked, "reachable", false);
+    assert!(member["problem"].as_str().unwrap().contains("revoked"), "{member}");
+    let leader = cluster.leader();
+    assert_ne!(leader, revoked);
+    cluster.run(&["cert", "revoke", &leader]).fails(1, "too few voters");
+
+    // It hears nothing of what follows.
+    let applied = |id: &str| cluster.api().describe(&cluster.daemon(id).api).unwrap().applied_index;
+    let before = applied(&leader);
+    cluster.run(&["run", "--", "true"]).ok();
+    assert!(applied(&revoked) <= before);
+
+    reissue(&cluster, &revoked, "replica", "127.0.0.1");
+    wait_for_member(&cluster, &revoked, "health", "ok");
+    cluster.run(&["raft", "verify"]).ok();
+}

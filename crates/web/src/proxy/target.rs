@@ -1,0 +1,71 @@
+//! Where an application's page is, and whether the proxy may go there.
+
+use std::net::{IpAddr, SocketAddr};
+
+use tokio::net::lookup_host;
+use triply_hadoop::view::AttemptView;
+use triply_model::CallError;
+use triply_proto::v1::{ApplicationState, GetApplicationRequest, GetApplicationResponse};
+use url::Url;
+
+use crate::guard::Visitor;
+
+/// `rest` under the URL that the master named. As in YARN, that may lack its scheme.
+pub(super) fn page_of(
+    found: &GetApplicationResponse,
+    rest: &str,
+    query: Option<&str>,
+) -> Option<Url> {
+    // A master names its history only as it finishes. Any other end leaves a dead address.
+    if matches!(found.application.state(), ApplicationState::Killed | ApplicationState::Failed) {
+        return None;
+    }
+    let named = AttemptView::new(&found.application.attempt, "").endpoint?.tracking_url.trim();
+    let mut page = match named {
+        "" | "N/A" => return None,
+        _ if named.contains("://") => Url::parse(named).ok()?,
+        _ => Url::parse(&format!("http://{named}")).ok()?,
+    };
+    if !rest.is_empty() {
+        page.set_path(&format!("{}/{rest}", page.path().trim_end_matches('/')));
+    }
+    if query.is_some() {
+        page.set_query(query);
+    }
+    matches!(page.scheme(), "http" | "https").then_some(page)
+}
+
+/// The application chooses its URL, so the proxy goes only to its nodes, or to its submitter's host.
+pub(super) async fn own_address(
+    visitor: &Visitor,
+    found: &GetApplicationResponse,
+    page: &Url,
+) -> Result<SocketAddr, CallError> {
+    let host = page.host_str().unwrap_or_default();
+    let port = page.port_or_known_default().unwrap_or_default();
+    let candidates = resolve(host).await;
+    let master = found.application.attempt.master_node.as_ref().map(|node| &node.id.host);
+    for own in master.into_iter().chain([&found.submitted_from]) {
+        if let Some(ip) = resolve(own).await.into_iter().find(|ip| candidates.contains(ip)) {
+            return Ok(SocketAddr::new(ip, port));
+        }
+    }
+    // Listing its nodes is costly, and seldom needed. They come with the first page of details.
+    let (id, stale) = (found.application.id, !visitor.web.service.has_leader());
+    let details =
+        GetApplicationRequest { id, stale, detailed: true, page_size: 1, ..Default::default() };
+    let nodes = visitor.call(details).await?.nodes;
+    if nodes.iter().any(|node| node.id.host == host)
+        && let Some(ip) = candidates.first()
+    {
+        return Ok(SocketAddr::new(*ip, port));
+    }
+    Err(CallError::denied(format!(
+        "{id} names {host:?} as its page, but neither runs there nor was submitted from there"
+    )))
+}
+
+async fn resolve(host: &str) -> Vec<IpAddr> {
+    let addresses = lookup_host((host.trim_matches(['[', ']']), 0)).await;
+    addresses.into_iter().flatten().map(|address| address.ip()).collect()
+}
