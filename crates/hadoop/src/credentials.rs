@@ -5,9 +5,11 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use prost::Message;
 use triply_proto::v1::Token;
+use url::Url;
 
 use crate::{
     proto::common,
+    storage_tokens::{Identifier, is_for_storage},
     writable::{
         Malformed, put_bytes, put_token, put_vlong, take_bytes, take_text, take_token, take_vlong,
     },
@@ -16,6 +18,8 @@ use crate::{
 const MAGIC: &[u8] = b"HDTS";
 const WRITABLE_FORMAT: u8 = 0;
 const PROTOBUF_FORMAT: u8 = 1;
+/// With a file system's URL, the alias under which a client notes that file system's key provider.
+const KEY_PROVIDER_ALIAS: &str = "dfs-kms-";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the credentials are not in Hadoop's token storage format, or are cut short")]
@@ -59,6 +63,27 @@ impl Credentials {
 
     pub fn token_of_kind(&self, kind: &str) -> Option<&Token> {
         self.tokens.values().find(|token| token.kind == kind)
+    }
+
+    /// The URI of the key provider that the submitter found for `file_system`.
+    pub fn key_provider_of(&self, file_system: &Url) -> Option<&str> {
+        let (scheme, authority) = (file_system.scheme(), file_system.authority());
+        let noted = self.secrets.get(&format!("{KEY_PROVIDER_ALIAS}{scheme}://{authority}"))?;
+        str::from_utf8(noted).ok()
+    }
+
+    /// Takes in what `other` holds for HDFS and its key servers. Of two tokens for one service, the
+    /// one that was issued later stays.
+    pub fn add_storage_tokens(&mut self, other: Self) {
+        let issued_ms = |token: &Token| Identifier::of(token).map_or(0, |it| it.issued_ms);
+        for token in other.tokens.into_values().filter(is_for_storage) {
+            if self.tokens.get(&token.service).is_none_or(|own| issued_ms(own) <= issued_ms(&token))
+            {
+                self.add(token);
+            }
+        }
+        let notes = other.secrets.into_iter();
+        self.secrets.extend(notes.filter(|(alias, _)| alias.starts_with(KEY_PROVIDER_ALIAS)));
     }
 
     /// In the older format, which every Hadoop reads.
@@ -118,6 +143,28 @@ mod tests {
     fn the_protobuf_format_is_rewritten_in_the_older_one() {
         let read = Credentials::parse(b"HDTS\x01\x08\x12\x06\x0a\x01k\x1a\x01v").unwrap();
         assert_eq!(read.encode(), b"HDTS\0\0\x01\x01k\x01v");
+    }
+
+    #[test]
+    fn of_a_launch_only_the_newest_tokens_for_storage_are_kept() {
+        let launch = |kind: &str, issued_ms: u8| {
+            let identifier = vec![0, 0, 0, 0, issued_ms, 0, 0].into();
+            let token =
+                Token { identifier, kind: kind.into(), service: "nn:1".into(), ..Token::default() };
+            let secrets = [("dfs-kms-hdfs://nn:1", "kms://"), ("shuffle", "secret")];
+            Credentials {
+                tokens: [("any alias".into(), token)].into(),
+                secrets: secrets.map(|(alias, value)| (alias.into(), value.into())).into(),
+            }
+        };
+        let mut kept = Credentials::default();
+        let hdfs = crate::storage_tokens::HDFS_KIND;
+        for (kind, issued_ms) in [(hdfs, 1), (hdfs, 3), (hdfs, 2), ("mapreduce.job", 4)] {
+            kept.add_storage_tokens(launch(kind, issued_ms));
+        }
+        assert_eq!(Vec::from_iter(kept.tokens().map(|token| token.identifier[4])), [3]);
+        assert_eq!(kept.key_provider_of(&"hdfs://nn:1/path".parse().unwrap()), Some("kms://"));
+        assert_eq!(kept.secrets.len(), 1);
     }
 
     proptest! {

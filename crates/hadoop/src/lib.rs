@@ -11,6 +11,7 @@ pub mod records;
 pub mod rest;
 pub mod shuffle;
 pub mod spnego;
+pub mod storage_tokens;
 pub mod tokens;
 pub mod trust;
 mod truststore;

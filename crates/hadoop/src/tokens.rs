@@ -7,7 +7,7 @@ use sha1::Sha1;
 use subtle::ConstantTimeEq;
 pub use triply_auth::TokenError;
 use triply_model::access::Proof;
-use triply_proto::v1::{AttemptId, ContainerId, MasterKey, NodeId, Resources, Token};
+use triply_proto::v1::{AttemptId, ContainerId, LogPatterns, MasterKey, NodeId, Resources, Token};
 
 use crate::proto::yarn::{self, ContainerType};
 
@@ -134,6 +134,7 @@ pub struct ContainerClaims {
     pub expires_ms: u64,
     /// Hadoop's `rmIdentifier`.
     pub cluster_timestamp: u64,
+    pub log_patterns: Option<Box<LogPatterns>>,
     /// Zero when it is granted, and higher with each change of its size.
     pub version: u32,
 }
@@ -162,6 +163,7 @@ impl Claims for ContainerClaims {
             rm_identifier: self.cluster_timestamp as i64,
             priority: self.priority.into(),
             creation_time: self.granted_ms as i64,
+            log_aggregation_context: self.log_patterns.clone().map(|patterns| (*patterns).into()),
             container_type: kind.into(),
             version: (self.version > 0).then_some(self.version as i32),
             allocation_request_id: self.request_id,
@@ -184,6 +186,7 @@ impl Claims for ContainerClaims {
             expires_ms: read.expiry_time_stamp as u64,
             cluster_timestamp: read.rm_identifier as u64,
             version: read.version() as u32,
+            log_patterns: read.log_aggregation_context.map(|context| Box::new(context.into())),
             user: read.app_submitter,
             proof: Proof::from_code(decode::<Extension>(identifier, Self::KIND)?.proof),
         };

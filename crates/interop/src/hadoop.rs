@@ -179,6 +179,11 @@ impl Hdfs {
         self.process.stderr().lines().any(|line| line.contains(&user) && line.contains(&opened))
     }
 
+    /// With its audit log.
+    pub fn log(&self) -> String {
+        self.process.stderr()
+    }
+
     pub fn history_address(&self) -> String {
         self.ports[2].address().to_string()
     }

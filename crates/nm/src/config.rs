@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -156,11 +157,16 @@ pub struct Logs {
     pub retain: Duration,
     /// A container whose logs grow beyond this is ended.
     pub max_size: ByteSize,
-    /// The shared folder, or the `hdfs:` URL, to which finished applications' logs are uploaded.
+    /// The shared folder, or the `hdfs:` URL, to which applications' logs are uploaded.
     pub archive: Option<String>,
     /// How long they stay there; by default for ever.
     #[serde(with = "duration::option", skip_serializing_if = "Option::is_none")]
     pub retain_archived: Option<Duration>,
+    /// How often the logs that a running application's rolled patterns match are moved there.
+    #[serde(with = "duration")]
+    pub roll_interval: Duration,
+    /// How many of those uploads the archive keeps, of one application from this node; by default all.
+    pub max_rolls: Option<NonZeroUsize>,
 }
 
 impl Default for Listen {
@@ -223,6 +229,8 @@ impl Default for Logs {
             max_size: ByteSize::gib(10),
             archive: None,
             retain_archived: None,
+            roll_interval: Duration::from_secs(3600),
+            max_rolls: None,
         }
     }
 }
@@ -328,6 +336,10 @@ impl Config {
             (
                 shortest >= Duration::from_millis(100),
                 "`disks.check_interval`, `health.interval` and `health.timeout` must be 100ms or more",
+            ),
+            (
+                self.logs.roll_interval >= Duration::from_millis(100),
+                "`logs.roll_interval` must be 100ms or more",
             ),
         ];
         if let Some((_, broken)) = rules.iter().find(|(is_met, _)| !is_met) {

@@ -51,8 +51,12 @@ impl ContainerFiles {
             Workspace::make(node, id, user, account)
         };
         let workspace = self.node.blocking(make).await?;
-        let localizer =
-            Localizer { node: &self.node, user: &self.user, account: &workspace.account };
+        let localizer = Localizer {
+            node: &self.node,
+            application: self.id.application(),
+            user: &self.user,
+            account: &workspace.account,
+        };
         let links = localizer.localize(launch, &self.entries_for(launch)).await?;
         Ok((workspace, links))
     }

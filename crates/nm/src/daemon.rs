@@ -61,6 +61,7 @@ pub async fn run(mut config: Config, shutdown: impl Future<Output = ()>) -> Resu
     node.spawn(health::run(node.clone()));
     node.spawn(monitor::run(node.clone()));
     node.spawn(upkeep::run(node.clone()));
+    node.spawn(aggregation::roll_regularly(node.clone()));
     node.spawn(aggregation::sweep_regularly(node.clone()));
     tracing::info!("node {} offers {}", node.id, node.offered);
 

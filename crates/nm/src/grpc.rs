@@ -16,10 +16,8 @@ use triply_proto::v1::{
     StopContainerRequest, TOKEN_METADATA, Token,
 };
 
-use crate::logs::read_at;
 use crate::node::Node;
 
-const READ_BYTES: u64 = 1 << 20;
 const CALLS_PER_CONNECTION: u32 = 64;
 
 struct Endpoint(Arc<Node>);
@@ -87,9 +85,7 @@ impl Containers for Endpoint {
         request: Request<ReadLogRequest>,
     ) -> Result<Response<ReadLogResponse>, Status> {
         let viewer = viewer(&self.0.tls, &request)?;
-        let ReadLogRequest { container, file, offset } = request.into_inner();
-        let file = self.0.open_log(&viewer, container, file).await?;
-        let data = self.0.blocking(move |_| read_at(file, offset, READ_BYTES)).await?;
+        let data = self.0.read_log(&viewer, request.into_inner()).await?;
         Ok(Response::new(ReadLogResponse { data: data.into() }))
     }
 }

@@ -83,6 +83,7 @@ impl Heartbeat {
                     if let Some(lists) = answer.trust.take() {
                         node.blocking(move |node| node.trust.replace(lists)).await;
                     }
+                    node.take_system_tokens(&report, &answer);
                     node.obey(answer, &report.running);
                 }
                 Err(_) => pause().await,
@@ -109,6 +110,7 @@ impl Heartbeat {
         request.spec = Some(self.node.spec());
         request.trust_version = Some(self.node.trust.version());
         self.node.add_usage(&mut request);
+        self.node.list_system_tokens(&mut request);
         request.machine_used = self.node.meter.read();
         // A container may be reported as never started only once the record would refuse it too.
         self.node.saved().await;

@@ -4,14 +4,18 @@ use std::fs::File;
 use std::sync::Arc;
 
 use tonic::Status;
-use triply_proto::v1::{Caller, ContainerId, ContainerLogs, ListLogsRequest, ListLogsResponse};
+use triply_proto::v1::{
+    ApplicationId, Caller, ContainerId, ContainerLogs, ListLogsRequest, ListLogsResponse,
+    ReadLogRequest,
+};
 
-use crate::logs::{Listing, LogFolder, MAX_FILES, missing_folders};
+use crate::logs::{Listing, LogFolder, MAX_FILES, missing_folders, read_at, start_of};
 use crate::node::Node;
 
 /// Of all containers together. With the longest names they take under half of a gRPC message.
 const MAX_FILES_PER_ANSWER: usize = 100_000;
 const MAX_NAMES_PER_REQUEST: usize = 100;
+const READ_BYTES: u64 = 1 << 20;
 
 impl Node {
     pub async fn list_logs(
@@ -37,8 +41,11 @@ impl Node {
             containers
         };
         let containers = self.blocking(list).await;
-        let incomplete = missing_folders(launched.unwrap_or(0), containers.len());
-        Ok(ListLogsResponse { containers, incomplete: incomplete.unwrap_or_default() })
+        // A roll lowers the count before it removes folders.
+        let launched_now = self.read(|ledger| Some(ledger.application(application)?.launched));
+        let incomplete = missing_folders(launched.min(launched_now).unwrap_or(0), containers.len());
+        let (incomplete, last_roll) = (incomplete.unwrap_or_default(), self.last_roll(application));
+        Ok(ListLogsResponse { containers, incomplete, last_roll })
     }
 
     /// One container's files with these `names`, or all if there are none.
@@ -49,8 +56,13 @@ impl Node {
         names: Vec<String>,
     ) -> Result<ContainerLogs, Status> {
         self.check_viewer(viewer, id.application()).await?;
-        let list =
-            move |node: &Self| Ok(node.describe_logs(id, &node.log_folder(id)?, &names, MAX_FILES));
+        let list = move |node: &Self| match node.log_folder(id) {
+            Ok(folder) => Ok(node.describe_logs(id, &folder, &names, MAX_FILES)),
+            Err(_) if node.last_roll(id.application()).is_some() => {
+                Ok(ContainerLogs { id, finished: true, ..ContainerLogs::default() })
+            }
+            Err(missing) => Err(missing),
+        };
         self.blocking(list).await
     }
 
@@ -69,6 +81,33 @@ impl Node {
         self.blocking(open).await
     }
 
+    pub async fn read_log(
+        self: &Arc<Self>,
+        viewer: &Caller,
+        ReadLogRequest { container, file: name, offset }: ReadLogRequest,
+    ) -> Result<Vec<u8>, Status> {
+        let file = self.open_log(viewer, container, name.clone()).await?;
+        let read = move |node: &Self| {
+            let data = read_at(&file, offset, READ_BYTES)?;
+            // Checked afterwards, as a roll may make the hole during the read.
+            if offset < node.start_of_log(container, &file)? {
+                let reason = format!("that part of {name:?} has just been moved to the archive");
+                return Err(Status::not_found(reason));
+            }
+            Ok(data)
+        };
+        self.blocking(read).await
+    }
+
+    /// How much of the file has been moved to the archive.
+    pub fn start_of_log(&self, id: ContainerId, file: &File) -> std::io::Result<u64> {
+        self.last_roll(id.application()).map_or(Ok(0), |_| start_of(file))
+    }
+
+    pub fn last_roll(&self, id: ApplicationId) -> Option<u64> {
+        self.read(|ledger| ledger.application(id)?.archiving.last_roll)
+    }
+
     fn describe_logs(
         &self,
         id: ContainerId,
@@ -79,8 +118,11 @@ impl Node {
         // Asked first, so that the sizes given for a finished container are final.
         let finished =
             self.read(|ledger| ledger.container(id).is_none_or(|known| known.exit.is_some()));
-        let Listing { files, incomplete } =
+        let Listing { mut files, incomplete } =
             if names.is_empty() { folder.list(max_files) } else { folder.look_up(names) };
+        if self.last_roll(id.application()).is_some() {
+            folder.find_starts(&mut files);
+        }
         ContainerLogs { id, finished, files, incomplete: incomplete.unwrap_or_default() }
     }
 

@@ -9,6 +9,7 @@ use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use rustix::io::Errno;
 use triply_proto::v1::{ApplicationId, ContainerId, LogFile};
 use triply_storage::tree;
 use triply_text::ByteSize;
@@ -114,7 +115,15 @@ impl LogFolder {
             return None;
         };
         let modified_ms = file.modified().map_or(0, epoch_ms);
-        Some(LogFile { name: name.to_owned(), size: file.len(), modified_ms })
+        Some(LogFile { name: name.to_owned(), size: file.len(), modified_ms, start: 0 })
+    }
+
+    /// For an application that has had rolls: notes how much of each file has gone to the archive.
+    pub fn find_starts(&self, files: &mut [LogFile]) {
+        for file in files {
+            let start = self.open(&file.name).and_then(|opened| start_of(&opened));
+            file.start = start.unwrap_or(0).min(file.size);
+        }
     }
 
     pub fn open(&self, name: &str) -> io::Result<File> {
@@ -134,8 +143,8 @@ impl LogFolder {
     /// Why the container should be ended for its logs, if it should. The work is bounded.
     pub fn excess(&self, max_size: ByteSize) -> Option<String> {
         let size = tree::measure(&self.0, MAX_ENTRIES as u64);
-        let cause = if size.bytes > max_size.0 {
-            let taken = ByteSize(size.bytes);
+        let cause = if size.stored_bytes > max_size.0 {
+            let taken = ByteSize(size.stored_bytes);
             format!("its logs take {taken}; the node's `logs.max_size` is {max_size}")
         } else if size.entries > MAX_ENTRIES as u64 {
             format!("its log folder has reached {MAX_ENTRIES} files and folders")
@@ -152,7 +161,7 @@ impl LogFolder {
         let files = self.list(MAX_FILES).files.into_iter();
         let candidates = files.filter(|file| file.size > 0 && is_stderr(&file.name));
         let LogFile { name, size, .. } = candidates.max_by_key(|file| file.modified_ms)?;
-        let end = read_at(self.open(&name).ok()?, size.saturating_sub(bytes), bytes).ok()?;
+        let end = read_at(&self.open(&name).ok()?, size.saturating_sub(bytes), bytes).ok()?;
         Some((name, String::from_utf8_lossy(&end).trim_end().to_owned()))
     }
 }
@@ -180,7 +189,16 @@ pub fn missing_folders(launched: u64, found: usize) -> Option<String> {
     })
 }
 
-pub fn read_at(mut file: File, offset: u64, limit: u64) -> io::Result<Vec<u8>> {
+/// The end of the hole with which the file begins.
+pub fn start_of(file: &File) -> io::Result<u64> {
+    let length = file.metadata()?.len();
+    match rustix::fs::seek(file, rustix::fs::SeekFrom::Data(0)) {
+        Err(Errno::NXIO) => Ok(length),
+        found => Ok(found?),
+    }
+}
+
+pub fn read_at(mut file: &File, offset: u64, limit: u64) -> io::Result<Vec<u8>> {
     let mut data = Vec::new();
     file.seek(SeekFrom::Start(offset.min(file.metadata()?.len())))?;
     file.take(limit).read_to_end(&mut data)?;

@@ -10,6 +10,7 @@ pub struct Metrics {
     pub launched: Counter,
     pub refused: Counter,
     pub fetches: Counter,
+    pub log_rolls: Counter,
     pub ended: Family<[(&'static str, &'static str); 1], Counter>,
 }
 

@@ -44,15 +44,14 @@ pub async fn retire(node: Arc<Node>, id: ApplicationId) {
 /// Whether the logs reached the archive, if the node has one.
 async fn clean_up_and_upload(node: &Arc<Node>, id: ApplicationId) -> Option<bool> {
     node.until(|ledger| ledger.live().all(|container| container.id.application() != id)).await;
-    let application = node.read(|ledger| ledger.application(id).cloned())?;
-    let user = application.user.clone();
+    let user = node.read(|ledger| Some(ledger.application(id)?.user.clone()))?;
     node.blocking(move |node| {
         let folders = node.local_disks.all().iter().map(|dir| application_folder(dir, &user, id));
         remove_unless_running(node, id, folders);
         node.cache.drop_prefixed(&format!("{id}-"));
     })
     .await;
-    aggregation::upload(node, &application).await
+    aggregation::upload(node, id).await
 }
 
 pub async fn run(node: Arc<Node>) {

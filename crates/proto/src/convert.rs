@@ -110,9 +110,10 @@ stored_whole! {
     SubmitApplicationRequest { id, submission, launch }
     Submission {
         name, kind, queue, priority, tags, unmanaged, master_size, partition, master_partition,
-        max_attempts, failure_window_ms, keep_containers, lifetime_ms, gang, fail_if_refused
+        max_attempts, failure_window_ms, keep_containers, lifetime_ms, gang, log_patterns, keep_tokens, fail_if_refused
     }
     Gang { count, size }
+    LogPatterns { include, exclude, rolled_include, rolled_exclude, policy, policy_parameters }
     DrainTimeout { ms }
     KillApplicationRequest { id, reason }
     UpdateApplicationRequest { id, queue, priority }

@@ -25,6 +25,8 @@ const HTTP_PORT: u16 = 8088;
 /// That of Hadoop's `WebAppProxyServer`.
 const PROXY_PORT: u16 = 9099;
 
+pub use crate::renewer::TokenSettings;
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Config {
@@ -74,6 +76,8 @@ pub struct Config {
     pub cluster: ClusterSettings,
     #[serde(default)]
     pub raft: Tuning,
+    #[serde(default, skip_serializing_if = "TokenSettings::is_default")]
+    pub tokens: TokenSettings,
     /// Each listed user's groups, the primary one first. Others' come from the operating system.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub groups: BTreeMap<String, Vec<String>>,
@@ -171,6 +175,7 @@ impl Config {
             listen: Listen::default(),
             cluster: ClusterSettings::default(),
             raft: Tuning::default(),
+            tokens: TokenSettings::default(),
             groups: BTreeMap::new(),
         }
     }
@@ -203,6 +208,7 @@ impl Config {
             refresh_from: config.refresh_from.map(|files| folder.join(files)),
             kerberos: config.kerberos.map(|settings| settings.relative_to(&folder)),
             tls: config.tls.relative_to(&folder),
+            tokens: config.tokens.relative_to(&folder),
             https: config.https.relative_to(&folder),
             ..config
         })

@@ -17,6 +17,7 @@ use triply_proto::store::StoredHostLists;
 use triply_proto::v1::{GetSettingsRequest, ReplicaAddresses};
 
 use crate::config::{ClusterSettings, DRAIN_TIMEOUT};
+use crate::renewer::Renewer;
 use crate::service::Setup;
 use crate::site::{Locator, SiteFiles, Topology, read_queues};
 use crate::{Config, Service, grpc, hadoop, stock};
@@ -29,6 +30,8 @@ pub enum Error {
     HostName(nix::Error),
     #[error("`initial_queues`: {0}")]
     Queues(#[from] QueueFileError),
+    #[error("`[tokens]`: {0:#}")]
+    Tokens(anyhow::Error),
     #[error("the racks cannot be found: {0}")]
     Topology(ConfigError),
     #[error(transparent)]
@@ -99,6 +102,9 @@ pub async fn run<W: Future<Output = ()>>(
         https.as_ref().map(|_| config.https.authorities(&config.tls)).transpose()?;
     triply_hadoop::view::set_link_scheme(config.https.scheme());
 
+    let renewer = kerberos.as_ref().map(|kerberos| Renewer::new(config.tokens, kerberos));
+    let renewer = renewer.transpose().map_err(Error::Tokens)?;
+
     let ports = &config.listen;
     let bind = async |key, port| {
         let address = SocketAddr::new(ports.address, port);
@@ -152,6 +158,7 @@ pub async fn run<W: Future<Output = ()>>(
         kerberos,
         files,
         locator,
+        renewer,
     };
     tracing::info!(api = raft.api_address, http = setup.addresses.http, "starting {}", raft.name);
     let (service, background) = Service::open(setup, raft, initial).await?;

@@ -8,6 +8,7 @@ pub mod config;
 mod daemon;
 mod grpc;
 mod hadoop;
+mod renewer;
 pub mod sealing;
 mod service;
 mod site;
@@ -15,6 +16,7 @@ mod stock;
 
 pub use config::Config;
 pub use daemon::{Error, WebPorts, run};
+pub use renewer::IssuerReport;
 pub use sealing::{STATE_KEY_FILE, state_key_file};
 pub use service::{Call, PLANNER_THREAD, Service, timings};
 pub use triply_consensus::v1::{MemberStatus, Members};

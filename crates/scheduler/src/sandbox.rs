@@ -82,7 +82,7 @@ impl Sandbox {
         };
         let launch = Launch { commands: vec!["true".into()], ..Launch::default() };
         let request = SubmitApplicationRequest { id: id.into(), submission, launch };
-        self.run(Kind::Submit(Submit { caller, request })).map(|_| id)
+        self.run(Kind::Submit(Submit { tokens: None, caller, request })).map(|_| id)
     }
 
     /// Calls as the application's master, which registers first and has seen all its grants.

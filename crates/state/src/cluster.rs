@@ -13,8 +13,8 @@ use crate::node_table::NodeTable;
 use crate::recent_writes::RecentWrites;
 use crate::session_load::Loads;
 use crate::{
-    Application, ByLabel, Container, HostLists, Keys, Node, NodeNumber, QueuePath, Queues,
-    Rejection, Session, Trust,
+    Application, ByLabel, Container, HeldTokens, HostLists, Keys, Node, NodeNumber, QueuePath,
+    Queues, Rejection, Session, Trust,
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -33,6 +33,7 @@ pub struct Cluster {
     pub(crate) keys: Arc<Keys>,
     pub(crate) trust: Trust,
     pub(crate) delegations: Delegations,
+    pub(crate) held_tokens: HeldTokens,
     pub(crate) queues: Queues,
     pub(crate) queue_revision: u64,
     pub(crate) last_application: u32,
@@ -136,6 +137,10 @@ impl Cluster {
     /// Whether a certificate, token or session that `name` got at this wall time is revoked.
     pub fn is_revoked(&self, name: &str, issued_ms: u64) -> bool {
         self.trust.revoked().get(name).is_some_and(|revoked_ms| issued_ms <= *revoked_ms)
+    }
+
+    pub fn held_tokens(&self) -> &HeldTokens {
+        &self.held_tokens
     }
 
     pub fn queues(&self) -> &Queues {

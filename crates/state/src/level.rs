@@ -49,6 +49,8 @@ pub(crate) fn level_of(command: &Kind) -> u32 {
         | Kind::ChangeToken(_)
         | Kind::SetHostLists(_)
         | Kind::ForgetNodes(_)
+        | Kind::ReplaceTokens(_)
+        | Kind::ReleaseTokens(_)
         | Kind::ForgetNode(_)
         | Kind::Revoke(_)
         | Kind::TrustHost(_)

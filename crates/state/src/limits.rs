@@ -83,6 +83,8 @@ pub fn check(command: &Kind) -> Result<(), Rejection> {
         | Kind::NewApplication(_)
         | Kind::Leadership(_)
         | Kind::RaftChange(_)
+        | Kind::ReplaceTokens(_)
+        | Kind::ReleaseTokens(_)
         | Kind::Plan(_)
         | Kind::Expire(_)
         | Kind::ForgetNodes(_) => Ok(()),

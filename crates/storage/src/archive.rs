@@ -3,10 +3,11 @@
 use std::io;
 
 use anyhow::{Context, Result, ensure};
-use triply_hadoop::logs::{BUCKETS, UNFINISHED, file_name_of, folder_of, node_of};
+use triply_hadoop::logs::{BUCKETS, UNFINISHED, file_name_of, folder_of, parse_file_name};
 use triply_proto::v1::{ApplicationId, NodeId};
 use url::Url;
 
+use crate::hdfs::Login;
 use crate::store::{Entry, Input, Output, Store};
 
 /// A container's logs hold a file of this name if some were left out or cut. It says why.
@@ -19,54 +20,108 @@ pub struct Archive {
     root: String,
 }
 
+/// What one node uploaded of one application, at one time.
+pub struct NodeFile {
+    pub node: NodeId,
+    /// Orders the files of a node that uploaded while the application ran.
+    pub stamp: Option<u64>,
+    pub path: String,
+    pub modified_ms: u64,
+}
+
+impl NodeFile {
+    /// Whether it is from a roll, and so holds what the node no longer does.
+    pub fn is_roll_up_to(&self, last_roll: u64) -> bool {
+        self.stamp.is_some_and(|stamp| stamp <= last_roll)
+    }
+}
+
 impl Archive {
-    pub fn open(url: &Url, hdfs_user: Option<&str>) -> Result<Self> {
-        let (store, root) = Store::open(url, hdfs_user)?;
+    pub fn open(url: &Url, login: Login) -> Result<Self> {
+        let (store, root) = Store::open(url, login)?;
         Ok(Self { store, root: root.trim_end_matches('/').to_owned() })
+    }
+
+    pub fn is_kerberized(&self) -> bool {
+        self.store.is_kerberized()
+    }
+
+    pub fn exists(&self) -> Result<bool> {
+        Ok(self.store.find(&self.path(""))?.is_some())
     }
 
     /// Makes the archive's own folder, unless an operator or another node has.
     pub fn prepare(&self) -> Result<()> {
-        if self.store.find(&self.path(""))?.is_none() {
+        if !self.exists()? {
             self.store.make_common_folder(&self.root).context("cannot make the folder")?;
         }
         Ok(())
     }
 
-    /// Writes a node's file. It appears whole or not at all, in place of any earlier one.
+    /// Writes a node's file. It appears whole or not at all, in place of any with its stamp.
     pub fn publish(
         &self,
         user: &str,
         application: ApplicationId,
         node: &NodeId,
+        stamp: Option<u64>,
         write: impl FnOnce(&mut Output) -> io::Result<()>,
     ) -> Result<()> {
         // The HDFS client leaves a silent NameNode only for a read, as a write may have been made.
-        self.store.find(&self.path(""))?;
+        ensure!(self.exists()?, "the folder is gone");
         let mut folder = self.root.clone();
         for name in below_root(user, application)?.split('/') {
             folder = format!("{folder}/{name}");
             self.store.make_own_folder(&folder).with_context(|| format!("cannot use {folder}"))?;
         }
-        let path = format!("{folder}/{}", file_name_of(node));
-        let unfinished = format!("{path}{UNFINISHED}");
+        let path = format!("{folder}/{}", file_name_of(node, stamp));
+        // Without the stamp, so that failed uploads leave one file at most.
+        let unfinished = format!("{folder}/{}{UNFINISHED}", file_name_of(node, None));
         let mut output = self.store.create(&unfinished, 0o640)?;
         write(&mut output)?;
         output.close()?;
         self.store.rename(&unfinished, &path)
     }
 
-    /// An application's finished files, each with the node that wrote it.
-    pub fn files(&self, user: &str, application: ApplicationId) -> Result<Vec<(NodeId, String)>> {
+    /// An application's finished files, by node, and each node's oldest first.
+    pub fn files(&self, user: &str, application: ApplicationId) -> Result<Vec<NodeFile>> {
         let folder = self.path(&below_root(user, application)?);
-        let mut entries = self.store.list(&folder)?;
-        entries.sort_by(|a, b| a.name.cmp(&b.name));
-        let file = |Entry { name, .. }| Some((node_of(&name)?, format!("{folder}/{name}")));
-        Ok(entries.into_iter().filter_map(file).collect())
+        let file = |Entry { name, modified_ms, .. }| {
+            let (node, stamp) = parse_file_name(&name)?;
+            Some(NodeFile { node, stamp, path: format!("{folder}/{name}"), modified_ms })
+        };
+        let mut files: Vec<_> = self.store.list(&folder)?.into_iter().filter_map(file).collect();
+        files.sort_by(|a, b| (&a.node, a.stamp).cmp(&(&b.node, b.stamp)));
+        Ok(files)
     }
 
-    pub fn read(&self, file: &str) -> Result<Box<dyn Input>> {
-        self.store.read(file)
+    /// For a node that has just uploaded: removes all but `max_files` of its own files, and those of
+    /// any node from before a cutoff, which follows from the time of its upload by the archive's clock.
+    ///
+    /// A sweep cannot do this, as it would have to look into every application's folder.
+    pub fn prune(
+        &self,
+        user: &str,
+        application: ApplicationId,
+        node: &NodeId,
+        max_files: Option<usize>,
+        cutoff_ms: impl FnOnce(u64) -> u64,
+    ) -> Result<()> {
+        let files = self.files(user, application)?;
+        let own: Vec<_> = files.iter().filter(|file| file.node == *node).collect();
+        let Some(newest) = own.last() else { return Ok(()) };
+        let cutoff_ms = cutoff_ms(newest.modified_ms);
+        let surplus = own[..max_files.map_or(0, |max| own.len().saturating_sub(max))].iter();
+        let expired = files.iter().filter(|file| file.modified_ms < cutoff_ms);
+        expired.chain(surplus.copied()).try_for_each(|file| self.store.remove(&file.path))
+    }
+
+    /// `None` if it has expired since it was listed.
+    pub fn read(&self, file: &NodeFile) -> Result<Option<Box<dyn Input>>> {
+        match self.store.read(&file.path) {
+            Err(_) if matches!(self.store.find(&file.path), Ok(None)) => Ok(None),
+            opened => opened.map(Some),
+        }
     }
 
     pub fn users(&self) -> Result<Vec<String>> {
@@ -141,7 +196,8 @@ mod tests {
 
     fn archive() -> (TempDir, Archive) {
         let parent = tempfile::tempdir().unwrap();
-        let archive = Archive::open(&crate::locate("logs", parent.path()).unwrap(), None).unwrap();
+        let archive =
+            Archive::open(&crate::locate("logs", parent.path()).unwrap(), Login::Process).unwrap();
         archive.prepare().unwrap();
         (parent, archive)
     }
@@ -152,7 +208,7 @@ mod tests {
 
     fn publish(archive: &Archive, user: &str, sequence: u32, text: Option<&str>) -> Result<()> {
         let node = "host:8041".parse()?;
-        archive.publish(user, application(sequence), &node, |output| {
+        archive.publish(user, application(sequence), &node, None, |output| {
             output.write_all(text.ok_or(io::ErrorKind::BrokenPipe)?.as_bytes())
         })
     }
@@ -169,6 +225,23 @@ mod tests {
         assert_eq!(fs::read_to_string(folder.join("host_8041")).unwrap(), "again");
         assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
         assert_eq!(folder.metadata().unwrap().mode() & 0o007, 0, "others can read it");
+    }
+
+    #[test]
+    fn a_running_application_loses_its_oldest_files() {
+        let (_parent, archive) = archive();
+        let (id, [own, other]) =
+            (application(1), ["own:1", "other:1"].map(|it| it.parse().unwrap()));
+        let stamps = [70_000, 80_000, 900_000].map(|stamp| (&own, stamp));
+        for (node, stamp) in [(&other, 66_000), (&other, 77_000)].into_iter().chain(stamps) {
+            archive.publish("ann", id, node, Some(stamp), |_| Ok(())).unwrap();
+        }
+        let files = archive.files("ann", id).unwrap();
+        File::open(&files[0].path).unwrap().set_modified(UNIX_EPOCH).unwrap();
+
+        archive.prune("ann", id, &own, Some(2), |newest_ms| newest_ms - 60_000).unwrap();
+        let left = archive.files("ann", id).unwrap().into_iter().filter_map(|file| file.stamp);
+        assert_eq!(Vec::from_iter(left), [77_000, 80_000, 900_000]);
     }
 
     #[test]

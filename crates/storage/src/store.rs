@@ -7,12 +7,12 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use hdfs_native::client::FileStatus;
-use hdfs_native::sync::{Client, FileWriter};
+use hdfs_native::sync::FileWriter;
 use hdfs_native::{HdfsError, WriteOptions};
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use crate::hdfs::{brief, connect};
+use crate::hdfs::{Hdfs, Login, brief, connect};
 use crate::tree;
 
 /// What is made in such a folder takes the folder's group, as everything does in HDFS.
@@ -36,9 +36,10 @@ pub fn locate(text: &str, base: &Path) -> Result<Url> {
     }
 }
 
+#[allow(clippy::large_enum_variant, reason = "a process has one or two")]
 pub enum Store {
     Local,
-    Hdfs(Client),
+    Hdfs(Hdfs),
 }
 
 pub struct Entry {
@@ -47,6 +48,7 @@ pub struct Entry {
     /// A name on HDFS, and a uid on a local file system.
     pub owner: String,
     pub modified_ms: u64,
+    pub mode: u32,
 }
 
 pub trait Input: Read + Seek {}
@@ -60,13 +62,17 @@ pub enum Output {
 
 impl Store {
     /// The store that `url` names, and the path there. Name services come from `HADOOP_CONF_DIR`.
-    /// Without `user`, HDFS is told `HADOOP_USER_NAME` or the name of the process's account.
-    pub fn open(url: &Url, user: Option<&str>) -> Result<(Self, String)> {
+    pub fn open(url: &Url, login: Login) -> Result<(Self, String)> {
         let path = percent_decode_str(url.path()).decode_utf8()?.into_owned();
         if url.scheme() == "file" {
             return Ok((Self::Local, path));
         }
-        Ok((Self::Hdfs(connect(url, user)?), path))
+        Ok((Self::Hdfs(connect(url, login)?), path))
+    }
+
+    /// Whether it asks for proof, so that nobody can act for a user by giving that user's name.
+    pub fn is_kerberized(&self) -> bool {
+        matches!(self, Self::Hdfs(Hdfs { is_kerberized: true, .. }))
     }
 
     pub fn find(&self, path: &str) -> Result<Option<Entry>> {
@@ -75,7 +81,7 @@ impl Store {
                 Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
                 found => Ok(Some(Entry::local(Path::new(path), &found?))),
             },
-            Self::Hdfs(client) => match client.get_file_info(path) {
+            Self::Hdfs(Hdfs { client, .. }) => match client.get_file_info(path) {
                 Err(HdfsError::FileNotFound(_)) => Ok(None),
                 found => Ok(Some(found.map_err(brief)?.into())),
             },
@@ -96,7 +102,7 @@ impl Store {
                         .collect::<io::Result<_>>()?)
                 }
             },
-            Self::Hdfs(client) => match client.list_status(folder, false) {
+            Self::Hdfs(Hdfs { client, .. }) => match client.list_status(folder, false) {
                 Err(HdfsError::FileNotFound(_)) => Ok(Vec::new()),
                 entries => Ok(entries.map_err(brief)?.into_iter().map(Entry::from).collect()),
             },
@@ -106,7 +112,7 @@ impl Store {
     pub fn read(&self, path: &str) -> Result<Box<dyn Input>> {
         Ok(match self {
             Self::Local => Box::new(File::open(path)?),
-            Self::Hdfs(client) => Box::new(client.read(path).map_err(brief)?),
+            Self::Hdfs(Hdfs { client, .. }) => Box::new(client.read(path).map_err(brief)?),
         })
     }
 
@@ -118,7 +124,7 @@ impl Store {
                 fs::remove_file(path).ok();
                 Output::Local(File::options().write(true).create_new(true).mode(mode).open(path)?)
             }
-            Self::Hdfs(client) => {
+            Self::Hdfs(Hdfs { client, .. }) => {
                 let options = WriteOptions::default().permission(mode).overwrite(true);
                 Output::Hdfs(client.create(path, options).map_err(brief)?.into())
             }
@@ -128,7 +134,7 @@ impl Store {
     pub(crate) fn rename(&self, from: &str, to: &str) -> Result<()> {
         match self {
             Self::Local => Ok(fs::rename(from, to)?),
-            Self::Hdfs(client) => client.rename(from, to, true).map_err(brief),
+            Self::Hdfs(Hdfs { client, .. }) => client.rename(from, to, true).map_err(brief),
         }
     }
 
@@ -136,7 +142,7 @@ impl Store {
     pub(crate) fn remove(&self, path: &str) -> Result<()> {
         match self {
             Self::Local => Ok(tree::remove(Path::new(path))?),
-            Self::Hdfs(client) => client.delete(path, true).map(drop).map_err(brief),
+            Self::Hdfs(Hdfs { client, .. }) => client.delete(path, true).map(drop).map_err(brief),
         }
     }
 
@@ -147,7 +153,7 @@ impl Store {
                 fs::create_dir_all(path)?;
                 Ok(fs::set_permissions(path, Permissions::from_mode(0o1777 | PASSES_GROUP_ON))?)
             }
-            Self::Hdfs(client) => {
+            Self::Hdfs(Hdfs { client, .. }) => {
                 // `mkdirs` drops the sticky bit.
                 client.mkdirs(path, 0o777, true).map_err(brief)?;
                 client.set_permission(path, 0o1777).map_err(brief)
@@ -166,7 +172,7 @@ impl Store {
                 ensure!(is_own, "it belongs to another account, which could read the logs");
                 Ok(())
             }
-            Self::Hdfs(client) => client.mkdirs(path, 0o770, true).map_err(brief),
+            Self::Hdfs(Hdfs { client, .. }) => client.mkdirs(path, 0o770, true).map_err(brief),
         }
     }
 }
@@ -179,6 +185,7 @@ impl Entry {
             is_folder: metadata.is_dir(),
             owner: metadata.uid().to_string(),
             modified_ms: modified_ms.try_into().unwrap_or(0),
+            mode: metadata.mode(),
         }
     }
 }
@@ -191,6 +198,7 @@ impl From<FileStatus> for Entry {
             is_folder: status.isdir,
             owner: status.owner,
             modified_ms: status.modification_time,
+            mode: status.permission.into(),
         }
     }
 }

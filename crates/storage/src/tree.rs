@@ -23,6 +23,8 @@ const FOLDER: OFlags = NO_LINK.union(OFlags::DIRECTORY);
 pub struct Size {
     /// The lengths of its plain files, holes included.
     pub bytes: u64,
+    /// The same, without the holes.
+    pub stored_bytes: u64,
     /// Of every kind, with the root.
     pub entries: u64,
 }
@@ -99,7 +101,10 @@ impl Visitor for Measurer {
     fn visit(&mut self, _: BorrowedFd, _: &CStr, stat: &Stat) -> Result<(), Errno> {
         self.size.entries += 1;
         if FileType::from_raw_mode(stat.st_mode) == FileType::RegularFile {
-            self.size.bytes = self.size.bytes.saturating_add(stat.st_size.unsigned_abs());
+            let length = stat.st_size.unsigned_abs();
+            let stored = length.min(stat.st_blocks.unsigned_abs().saturating_mul(512));
+            self.size.bytes = self.size.bytes.saturating_add(length);
+            self.size.stored_bytes = self.size.stored_bytes.saturating_add(stored);
         }
         Ok(())
     }
@@ -241,7 +246,10 @@ mod tests {
         File::from(file).set_len(5).unwrap();
 
         let root = parent.path().join("d");
-        assert_eq!(measure(&root, u64::MAX), Size { bytes: 5, entries: DEPTH + 1 });
+        assert_eq!(
+            measure(&root, u64::MAX),
+            Size { bytes: 5, stored_bytes: 5, entries: DEPTH + 1 }
+        );
         assert_eq!(measure(&root, 10).entries, 11);
         remove(&root).unwrap();
         assert!(!root.exists());
@@ -262,7 +270,7 @@ mod tests {
         nix::unistd::mkfifo(&root.join("pipe"), nix::sys::stat::Mode::S_IRWXU).unwrap();
         UnixListener::bind(root.join("socket")).unwrap();
 
-        assert_eq!(measure(&root, u64::MAX), Size { bytes: 4, entries: 6 });
+        assert_eq!(measure(&root, u64::MAX), Size { bytes: 4, stored_bytes: 4, entries: 6 });
         assert!(open_file(&outside, &[], "kept").is_ok());
         assert!(open_file(&link, &[], "kept").is_err());
         assert!(open_file(&root, &["soft"], "kept").is_err());

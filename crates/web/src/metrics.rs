@@ -18,7 +18,7 @@ use triply_proto::store::ApplicationCounts;
 use triply_proto::v1::{
     GetClusterRequest, GetClusterResponse, GetQueuesRequest, QueueReport, Resources,
 };
-use triply_rm::{MemberStatus, Members, timings};
+use triply_rm::{IssuerReport, MemberStatus, Members, timings};
 
 use crate::context::{Routes, Web};
 
@@ -51,6 +51,7 @@ async fn scrape(
             .iter()
             .map(|each| (each.path.clone(), service.ended_in(&each.path)))
             .collect(),
+        issuers: service.token_issuers(),
         queues,
         preempted_by_queue: service.preempted_by_queue(),
         queues_withheld: withheld.len() as u64,
@@ -72,6 +73,7 @@ struct Reading {
     unproven_callers: u64,
     members: Members,
     cluster: GetClusterResponse,
+    issuers: Vec<IssuerReport>,
     queues: Vec<QueueReport>,
     ended_by_queue: Vec<(String, ApplicationCounts)>,
     preempted_by_queue: Vec<(String, u64)>,
@@ -102,6 +104,7 @@ impl Collector for Reading {
             [(vec![], self.unproven_callers)],
         )?;
         self.work(&mut out)?;
+        self.job_tokens(&mut out)?;
         self.queues(&mut out)?;
         self.work_by_queue(&mut out)?;
         durations(&mut out)
@@ -179,6 +182,25 @@ impl Reading {
             per_resource(vec![], &self.cluster.capacity),
         )?;
         out.gauge("allocated", "Held by containers", per_resource(vec![], &self.cluster.allocated))
+    }
+
+    fn job_tokens(&self, out: &mut Writer) -> std::fmt::Result {
+        let issuers = || self.issuers.iter().map(|each| (vec![("issuer", &*each.url)], each));
+        out.gauge(
+            "job_tokens",
+            "Jobs' tokens that this replica, as leader, keeps alive",
+            issuers().map(|(labels, each)| (labels, each.tokens)),
+        )?;
+        out.gauge(
+            "job_token_expiry_seconds",
+            "Until the first of those tokens expires",
+            issuers().filter_map(|(labels, each)| Some((labels, each.time_left?.as_secs()))),
+        )?;
+        let failures = self.issuers.iter().flat_map(|each| {
+            each.failures
+                .map(|(name, count)| (vec![("issuer", &*each.url), ("operation", name)], count))
+        });
+        out.counter("job_token_failures", "Failed calls to the issuers of jobs' tokens", failures)
     }
 
     fn queues(&self, out: &mut Writer) -> std::fmt::Result {

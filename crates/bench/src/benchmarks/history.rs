@@ -89,7 +89,7 @@ impl Log {
         let submission =
             Submission { name: "nightly".into(), unmanaged: true, ..Default::default() };
         let request = SubmitApplicationRequest { id: id.into(), submission, ..Default::default() };
-        self.append(vec![Kind::Submit(Submit { caller: caller.clone(), request })])?;
+        self.append(vec![Kind::Submit(Submit { tokens: None, caller: caller.clone(), request })])?;
         let attempt = id.attempt(1).into();
         self.append(vec![Kind::Register(Register { attempt, ..Register::default() })])?;
         (0..waves).try_for_each(|_| self.run_wave(id))?;

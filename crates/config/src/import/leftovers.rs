@@ -32,8 +32,6 @@ const GROUPS: &[(Fate, &str, &str)] = &[
         NM.remote-app-log-dir-suffix=logs  yarn.log-aggregation.file-formats=tfile
         yarn.log-aggregation.file-controller.TFile.class=*.logaggregationtfilecontroller
         NM.log-aggregation.compression-type=none
-        NM.log-aggregation.roll-monitoring-interval-seconds=-1
-        NM.log-aggregation.roll-monitoring-interval-seconds=0
         NM.log-aggregation.policy.class=*.allcontainerlogaggregationpolicy
         NM.aux-services=mapreduce_shuffle  NM.aux-services.mapreduce_shuffle.class=*.mapred.shufflehandler
         hadoop.security.authentication=simple  hadoop.http.authentication.type=simple
@@ -49,7 +47,7 @@ const GROUPS: &[(Fate, &str, &str)] = &[
         RM.reservation-system.enable=false  RM.resource-profiles.enabled=false
         RM.placement-constraints.handler=disabled  RM.opportunistic-container-allocation.enabled=false
         RM.application-tag-based-placement.enable=false  RM.submission-preprocessor.enabled=false
-        RM.auto-update.containers=false  RM.proxy-user-privileges.enabled=false
+        RM.auto-update.containers=false
         NM.amrmproxy.enabled=false  NM.distributed-scheduling.enabled=false
         NM.numa-awareness.enabled=false  NM.elastic-memory-control.enabled=false
         NM.pluggable-device-framework.enabled=false  NM.aux-services.manifest.enabled=false
@@ -97,9 +95,8 @@ const GROUPS: &[(Fate, &str, &str)] = &[
     (Unsupported, "only simple authentication and Kerberos are carried over, and Kerberos's keys only if it is on", "
         hadoop.security.authentication  hadoop.http.authentication.*  hadoop.security.auth_to_local*
         hadoop.security.kerberos.*  hadoop.security.service.user.name.key  yarn.*keytab*  yarn.*principal*"),
-    (Unsupported, "Triply neither issues nor renews delegation tokens", "
-        RM.delegation*  RM.delayed.delegation-token.*  RM.webapp.delegation-token-auth-filter.enabled
-        RM.proxy-user-privileges.enabled"),
+    (Unsupported, "Triply's own tokens and its renewer have other settings; see docs/tokens.md", "
+        RM.delegation*  RM.delayed.delegation-token.*  RM.webapp.delegation-token-auth-filter.enabled"),
     (Unsupported, "tokens use DIGEST-MD5 and HmacSHA1, and IPC is signed or encrypted only with Kerberos", "
         hadoop.rpc.protection  hadoop.security.sasl*  hadoop.security.secret-manager.*"),
     (Unsupported, "access is decided by `cluster.proxy_users`, `cluster.service_acls` and the ACLs alone", "
@@ -141,7 +138,7 @@ const GROUPS: &[(Fate, &str, &str)] = &[
         fs.defaultFS=s3*  fs.defaultFS=abfs*  fs.defaultFS=wasb*  fs.defaultFS=adl*  fs.defaultFS=gs:*
         fs.defaultFS=o*fs:*  fs.defaultFS=oss:*  fs.defaultFS=obs:*  fs.defaultFS=*webhdfs:*
         hadoop.socks.server"),
-    (Unsupported, "fetching from, and archiving logs in, HDFS's encryption zones is untested", "
+    (Unsupported, "replicas and nodes read it in the site's own core-site.xml; see docs/tokens.md", "
         hadoop.security.key.provider.path  dfs.encryption.key.provider.uri"),
 
     // What Triply does in a way of its own.
@@ -177,7 +174,9 @@ const GROUPS: &[(Fate, &str, &str)] = &[
         yarn.node-labels.*  RM.node-labels.*  NM.node-labels.*  yarn.fs-store.*"),
     (Unsupported, "memory and vcores are rounded to `cluster.minimum_allocation`; other resources are plain counts", "
         yarn.scheduler.increment-allocation-*  yarn.resource-types.*"),
-    (Unsupported, "all logs are uploaded once, when the application ends, uncompressed and in Hadoop's default layout", "
+    (Unsupported, "a job's rolled logs are uploaded every `logs.roll_interval`, an hour by default", "
+        NM.log-aggregation.roll-monitoring-interval-seconds*"),
+    (Unsupported, "every container's logs are uploaded, uncompressed and in Hadoop's default layout", "
         NM.remote-app-log-dir*  yarn.log-aggregation*  NM.log-aggregation.*
         RM.max-log-aggregation-diagnostics-in-memory"),
     (Unsupported, "a container's files go when it ends, and its logs by `logs.retain` and `logs.max_size`", "

@@ -37,6 +37,8 @@ const DIRECT: &[(&str, &str, Form)] = &[
     ("resource-types.vcores.maximum-allocation", "rm.cluster.maximum_allocation.vcores", count),
     ("resource-types.memory-mb.minimum-allocation", "rm.cluster.minimum_allocation.memory", memory),
     ("resource-types.vcores.minimum-allocation", "rm.cluster.minimum_allocation.vcores", count),
+    ("resourcemanager.proxy-user-privileges.enabled", "rm.tokens.proxy_user", switch),
+    ("resourcemanager.system-credentials.valid-time-remaining", "rm.tokens.replace_before", millis),
     ("nodemanager.address", "nm.listen.hadoop_port", port),
     ("nodemanager.disk-health-checker.interval-ms", "nm.disks.check_interval", millis),
     ("nodemanager.disk-health-checker.max-disk-utilization-per-disk-percentage", "nm.disks.max_used_percent", number),
@@ -395,6 +397,19 @@ impl Settings {
         self.carry(keys, RETAIN, "nm.logs.retain_archived", seconds)?;
         self.set("rm.stock_log_archive", url.clone());
         settle_all(keys, Used, &self.set("nm.logs.archive", url));
+        self.log_rolls(keys)
+    }
+
+    fn log_rolls(&mut self, keys: &mut Keys) -> Result<(), XmlError> {
+        const INTERVAL: &str = "yarn.nodemanager.log-aggregation.roll-monitoring-interval-seconds";
+        const KEPT: &str = "yarn.nodemanager.log-aggregation.num-log-files-per-app";
+        let whole = |text: &str| values::whole::<i64>(text.trim());
+        if keys.get(INTERVAL, whole)?.is_none_or(|seconds| seconds <= 0) {
+            return Ok(());
+        }
+        self.carry(keys, INTERVAL, "nm.logs.roll_interval", seconds)?;
+        let kept = keys.get(KEPT, whole)?.filter(|kept| *kept > 0);
+        keys.used(KEPT, &self.set("nm.logs.max_rolls", kept.unwrap_or(30)));
         Ok(())
     }
 }

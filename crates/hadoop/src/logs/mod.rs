@@ -1,11 +1,13 @@
-//! Aggregated logs, as `yarn logs` reads them: one file for each application and node.
+//! Aggregated logs, as `yarn logs` reads them: files for each application and node.
 
+mod patterns;
 mod tfile;
 
 use std::io::{self, Read, Seek, Write};
 
 use triply_proto::v1::{Acl, ApplicationId, ContainerId, NodeId};
 
+pub use self::patterns::{LogFilter, PatternError};
 use self::tfile::damaged;
 use crate::records::acl_entries;
 
@@ -19,17 +21,23 @@ pub fn folder_of(application: ApplicationId) -> String {
     format!("{BUCKETS}/{:04}/{application}", application.sequence % 10_000)
 }
 
-pub fn file_name_of(node: &NodeId) -> String {
-    node.to_string().replace(':', "_")
+/// A node that uploads while the application runs stamps each file with a time, in milliseconds.
+pub fn file_name_of(node: &NodeId, stamp: Option<u64>) -> String {
+    let name = node.to_string().replace(':', "_");
+    stamp.map_or(name.clone(), |stamp| format!("{name}_{stamp}"))
 }
 
-/// The node that wrote a file. One that uploads as the application runs adds the time to the name.
-pub fn node_of(file_name: &str) -> Option<NodeId> {
-    let (rest, last) = file_name.rsplit_once('_')?;
-    match last.parse::<u16>() {
-        Ok(port) => Some(NodeId { host: rest.into(), port: port.into() }),
-        Err(_) => last.parse::<u64>().ok().and_then(|_| node_of(rest)),
+/// The node that wrote a file, and its stamp.
+pub fn parse_file_name(name: &str) -> Option<(NodeId, Option<u64>)> {
+    let node = |text: &str| {
+        let (host, port) = text.rsplit_once('_')?;
+        Some(NodeId { host: host.into(), port: port.parse::<u16>().ok()?.into() })
+    };
+    if let Some(node) = node(name) {
+        return Some((node, None));
     }
+    let (rest, stamp) = name.rsplit_once('_')?;
+    Some((node(rest)?, Some(stamp.parse().ok()?)))
 }
 
 /// One file of one container.
@@ -184,8 +192,10 @@ mod tests {
     #[test]
     fn a_files_name_gives_its_node() {
         let node: NodeId = "rack_1.example:8041".parse().unwrap();
-        assert_eq!(node_of(&file_name_of(&node)), Some(node.clone()));
-        assert_eq!(node_of("rack_1.example_8041_1700000000000"), Some(node));
-        assert_eq!(node_of("rack_1.example_8041.tmp"), None);
+        for stamp in [None, Some(1_700_000_000_000)] {
+            assert_eq!(parse_file_name(&file_name_of(&node, stamp)), Some((node.clone(), stamp)));
+        }
+        assert_eq!(file_name_of(&node, Some(99_999)), "rack_1.example_8041_99999");
+        assert_eq!(parse_file_name("rack_1.example_8041.tmp"), None);
     }
 }

@@ -112,6 +112,7 @@ impl Story {
         let submission = Submission { unmanaged: true, lifetime_ms, ..Submission::default() };
         let request = SubmitApplicationRequest { id: id.into(), submission, ..Default::default() };
         self.command(Kind::Submit(Submit {
+            tokens: None,
             caller: Caller::default().into(),
             request: request.into(),
         }));

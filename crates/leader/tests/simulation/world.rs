@@ -321,7 +321,11 @@ impl World {
                 let mut request = actors::submission(id, queue, user.is_multiple_of(2));
                 // Longer than any run, but shorter than most steps of a wall clock.
                 request.submission.lifetime_ms = Some(DEADLINE_MS);
-                Kind::Submit(Submit { caller: caller.into(), request: request.into() })
+                Kind::Submit(Submit {
+                    tokens: None,
+                    caller: caller.into(),
+                    request: request.into(),
+                })
             }
             Operation::Kill(id) => {
                 self.history.record(Fact::Condemned(Subject::Application(id)));

@@ -3,7 +3,6 @@
 use std::fs::File;
 use std::io::{Cursor, Seek, SeekFrom};
 use std::sync::Arc;
-use std::time::{Duration, UNIX_EPOCH};
 
 use axum::body::Body;
 use axum::extract::{Path, Query, State};
@@ -22,6 +21,7 @@ use triply_proto::v1::{Caller, ContainerId, ContainerLogs, LogFile};
 use triply_storage::INCOMPLETE;
 
 use super::extract::{Shared, Viewer};
+use crate::aggregation::reading::{self, Banner, time_text};
 use crate::clock::now_ms;
 use crate::node::Node;
 
@@ -52,7 +52,7 @@ async fn all_logs(
     let mut logs = node.container_logs(viewer, id, Vec::new()).await?;
     if !logs.incomplete.is_empty() {
         let size = logs.incomplete.len() as u64;
-        logs.files.push(LogFile { name: INCOMPLETE.into(), size, modified_ms: now_ms() });
+        logs.files.push(LogFile { name: INCOMPLETE.into(), size, modified_ms: now_ms(), start: 0 });
     }
     Ok(logs)
 }
@@ -63,13 +63,21 @@ async fn list(
     Path(id): Path<String>,
 ) -> Result<Json<Value>, Failure> {
     let logs = all_logs(&node, &viewer, parse_id(&id)?).await?;
-    let describe = |file: &LogFile| json!({ "fileName": file.name, "fileSize": file.size.to_string(), "lastModifiedTime": modified(file) });
-    Ok(Json(json!({ "containerLogsInfo": [{
-        "containerId": logs.id,
-        "nodeId": node.id,
-        "logAggregationType": "LOCAL",
-        "containerLogInfo": logs.files.iter().map(describe).collect::<Vec<_>>(),
-    }]})))
+    let describe = |name: &str, size: u64, modified_ms| json!({ "fileName": name, "fileSize": size.to_string(), "lastModifiedTime": time_text(modified_ms) });
+    let place = |place: &str, files: Vec<Value>| json!({ "containerId": logs.id, "nodeId": node.id, "logAggregationType": place, "containerLogInfo": files });
+    let local = logs.files.iter().map(|it| describe(&it.name, it.size - it.start, it.modified_ms));
+    let mut places = vec![place("LOCAL", local.collect())];
+    let moved = match reading::list(&node, logs.id).await {
+        Ok(files) => files.iter().map(|it| describe(&it.name, it.size, it.modified_ms)).collect(),
+        // Asking for this file gives the reason.
+        Err(_) => vec![describe(INCOMPLETE, 0, now_ms())],
+    };
+    if !moved.is_empty() {
+        places.push(place("AGGREGATED", moved));
+    }
+    // As in Hadoop, a list of one is written as its item.
+    let places = if places.len() == 1 { places.remove(0) } else { places.into() };
+    Ok(Json(json!({ "containerLogsInfo": places })))
 }
 
 /// `yarn logs` prints this as it comes, so it has the lines that scripts look for around a log.
@@ -85,24 +93,27 @@ async fn with_banner(
     } else {
         node.container_logs(&viewer, id, vec![name.clone()]).await?
     };
-    let missing = || Status::not_found(format!("{id} has no log {name:?}"));
-    let file = logs.files.iter().find(|file| file.name == name).ok_or_else(missing)?;
-    let title = format!("Container: {id} on {}", node.id);
-    let head = format!(
-        "{title}\nLogAggregationType: LOCAL\n{}\nLogType:{name}\nLogLastModifiedTime:{}\nLogLength:{}\nLogContents:\n",
-        "=".repeat(title.len()),
-        modified(file),
-        file.size
-    );
-    let caveat =
-        format!("This log file belongs to a running container ({id}) and so may not be complete.");
-    let end = format!("End of LogType:{name}.{}", if logs.finished { "" } else { &caveat });
-    let foot = format!("\n{end}\n{}\n\n", "*".repeat(end.len()));
-    if name == INCOMPLETE && !logs.incomplete.is_empty() {
-        return Ok(text(Cursor::new([head, logs.incomplete, foot].concat())));
+    let file = logs.files.iter().find(|file| file.name == name);
+    if file.is_none() && node.last_roll(id.application()).is_none() {
+        return Err(Status::not_found(format!("{id} has no log {name:?}")).into());
     }
-    let content = part.of(node.open_log(&viewer, id, name).await?)?;
-    Ok(text(Cursor::new(head).chain(content).chain(Cursor::new(foot))))
+    let moved = reading::print(&node, id, name.clone(), part.size);
+    let Some(file) = file else { return Ok(text(moved)) };
+    let banner = Banner {
+        container: id,
+        node: &node.id,
+        place: "LOCAL",
+        name: &name,
+        size: file.size - file.start,
+        modified_ms: file.modified_ms,
+        is_finished: logs.finished,
+    };
+    let (head, foot) = (banner.head(), banner.foot());
+    if name == INCOMPLETE && !logs.incomplete.is_empty() {
+        return Ok(text(moved.chain(Cursor::new([head, logs.incomplete, foot].concat()))));
+    }
+    let content = part.of(file.start, node.open_log(&viewer, id, name).await?)?;
+    Ok(text(moved.chain(Cursor::new(head)).chain(content).chain(Cursor::new(foot))))
 }
 
 async fn plain(
@@ -111,7 +122,9 @@ async fn plain(
     Path((id, _, name)): Path<(String, String, String)>,
     Query(part): Query<Part>,
 ) -> Result<Response, Failure> {
-    Ok(text(part.of(node.open_log(&viewer, parse_id(&id)?, name).await?)?))
+    let id = parse_id(&id)?;
+    let file = node.open_log(&viewer, id, name).await?;
+    Ok(text(part.of(node.start_of_log(id, &file)?, file)?))
 }
 
 async fn index(
@@ -120,7 +133,8 @@ async fn index(
     Path((id, user)): Path<(String, String)>,
 ) -> Result<Html<String>, Failure> {
     let id: ContainerId = parse_id(&id)?;
-    let item = |LogFile { name, size, .. }: LogFile| {
+    let item = |LogFile { name, size, start, .. }: LogFile| {
+        let size = size - start;
         let [user, file] = [&user, &name].map(|part| utf8_percent_encode(part, NON_ALPHANUMERIC));
         let name = escaped(&name);
         format!(
@@ -143,12 +157,14 @@ fn escaped(text: &str) -> String {
 }
 
 impl Part {
-    fn of(&self, mut file: File) -> std::io::Result<impl AsyncRead + use<>> {
+    /// The bytes before `first` are no longer in the file.
+    fn of(&self, first: u64, mut file: File) -> std::io::Result<impl AsyncRead + use<>> {
         let length = file.metadata()?.len();
         let start = match self.size.filter(|size| *size < 0).or(self.start).unwrap_or(0) {
-            from_end @ ..0 => length.saturating_add_signed(from_end),
-            from_start => length.min(from_start.unsigned_abs()),
+            from_end @ ..0 => length.saturating_add_signed(from_end).max(first),
+            from_start => first.saturating_add(from_start.unsigned_abs()),
         };
+        let start = start.min(length);
         file.seek(SeekFrom::Start(start))?;
         let size = self.size.map_or(u64::MAX, i64::unsigned_abs);
         Ok(tokio::fs::File::from_std(file).take(size.min(length - start)))
@@ -158,10 +174,4 @@ impl Part {
 fn text(content: impl AsyncRead + Send + 'static) -> Response {
     let body = Body::from_stream(ReaderStream::with_capacity(content, 64 << 10));
     ([(header::CONTENT_TYPE, "text/plain; charset=utf-8")], body).into_response()
-}
-
-fn modified(file: &LogFile) -> String {
-    // A container can give its files any time at all, and this format ends with the year 9999.
-    let time = UNIX_EPOCH + Duration::from_millis(file.modified_ms.min(now_ms()));
-    humantime::format_rfc3339_seconds(time).to_string()
 }

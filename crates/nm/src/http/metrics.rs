@@ -19,7 +19,7 @@ pub async fn prometheus(State(node): Shared) -> Result<impl IntoResponse, Failur
 }
 
 fn render(node: &Node) -> Result<String, std::fmt::Error> {
-    let Metrics { launched, refused, fetches, ended } = &node.metrics;
+    let Metrics { launched, refused, fetches, log_rolls, ended } = &node.metrics;
     let mut all = Registry::with_prefix("triply");
     let expiry = node.tls.expiry_timestamp(node.https.as_ref().map(|https| https.expires()));
     all.register(
@@ -32,6 +32,7 @@ fn render(node: &Node) -> Result<String, std::fmt::Error> {
     registry.register("containers_refused", "Starts refused", refused.clone());
     registry.register("containers_ended", "Containers ended", ended.clone());
     registry.register("fetches", "Resources fetched into the cache", fetches.clone());
+    registry.register("log_rolls", "Uploads of running applications' logs", log_rolls.clone());
 
     let (live, allocated) = node.read(|ledger| (ledger.live().count(), ledger.allocated()));
     let used_mb: u64 = node.tasks.lock().values().map(|task| task.used.memory_mb).sum();

@@ -11,6 +11,8 @@ use triply_proto::v1::{
     Token,
 };
 
+use super::archiving::Archiving;
+
 /// Who the node is, and what it last heard from the cluster.
 #[derive(Clone, PartialEq, Message)]
 pub struct Membership {
@@ -65,9 +67,11 @@ pub struct Application {
     /// a new timestamp, and may bring the application back.
     #[prost(uint64, tag = "9")]
     pub finished_by: u64,
-    /// How many of its containers the node has launched, and so how many log folders it should have.
+    /// How many log folders it should have: one for each container launched, until a roll removes it.
     #[prost(uint64, tag = "10")]
     pub launched: u64,
+    #[prost(message, required, tag = "45")]
+    pub archiving: Archiving,
     /// The code of its owner's [`Proof`], from the first launch on this node.
     #[prost(uint32, tag = "30")]
     pub proof: u32,

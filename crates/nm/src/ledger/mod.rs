@@ -1,5 +1,6 @@
 //! What the node holds, and the rules for changing it. No clock, disk or process is touched here.
 
+mod archiving;
 mod entries;
 mod phase;
 mod runs;
@@ -18,6 +19,7 @@ use triply_proto::v1::{
     HeartbeatResponse, LogUpload, NodeApplication, NodeId, Resources,
 };
 
+use self::archiving::Archiving;
 pub use self::entries::{
     AddedResource, Application, Container, Membership, Order, Runs, Stage, cache_owner,
 };
@@ -179,6 +181,9 @@ impl Ledger {
             application.upload = None;
             application.retired_uptime_ms = None;
         }
+        application
+            .archiving
+            .note_launch(claims.log_patterns.as_deref(), &order.launch.credentials);
         application.service_data.extend(order.launch.service_data.clone());
         let (size, order) = (size.clone(), Some(order));
         let container = Container {
@@ -377,8 +382,24 @@ impl Ledger {
         self.change_application(id, |application| {
             application.set_stage(Stage::Retired);
             application.service_data.clear();
+            application.archiving.forget_tokens();
             (application.upload, application.retired_ms) = (upload, now_ms);
         });
+    }
+
+    pub fn change_archiving<T>(
+        &mut self,
+        id: ApplicationId,
+        change: impl FnOnce(&mut Archiving) -> T,
+    ) -> Option<T> {
+        let mut result = None;
+        self.change_application(id, |it| result = Some(change(&mut it.archiving)));
+        result
+    }
+
+    /// These many of its log folders are about to be removed on purpose.
+    pub fn forget_log_folders(&mut self, id: ApplicationId, count: u64) {
+        self.change_application(id, |it| it.launched = it.launched.saturating_sub(count));
     }
 
     pub fn acknowledge_upload(&mut self, id: ApplicationId) {

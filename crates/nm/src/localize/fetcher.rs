@@ -18,6 +18,7 @@ use tokio::runtime::Runtime;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 use triply_proto::v1::LocalResource;
 use triply_proto::v1::local_resource::{Kind, Source, Visibility};
+use triply_storage::Keytab;
 use triply_text::ByteSize;
 use url::Url;
 use walkdir::WalkDir;
@@ -25,6 +26,7 @@ use walkdir::WalkDir;
 use super::hdfs;
 use super::unpack::{Budget, Format};
 use crate::account::Account;
+use crate::hdfs_login::{OpenKeytab, explain_missing_token, use_tokens};
 
 const WEB_TIMEOUT: Duration = Duration::from_secs(60);
 /// An archive's headers are read into memory, and may claim any size.
@@ -36,6 +38,10 @@ pub struct Job {
     /// What the result is called in the helper's folder.
     pub file_name: String,
     pub max_size: ByteSize,
+    /// The job's credentials file, for a resource on HDFS that is not public.
+    pub tokens: Vec<u8>,
+    /// The node's own login, for one that is.
+    pub keytab: Option<Keytab>,
 }
 
 impl Job {
@@ -49,7 +55,10 @@ pub fn fetch(folder: &Path) -> Result<()> {
     let (mut line, mut rest) = (String::new(), Vec::new());
     io::stdin().lock().read_line(&mut line)?;
     io::stdin().read_to_end(&mut rest)?;
-    let job: Job = serde_json::from_str(&line)?;
+    let mut job: Job = serde_json::from_str(&line)?;
+    use_tokens(&job.tokens)?;
+    let copy = job.keytab.as_ref().map(OpenKeytab::new).transpose()?;
+    job.keytab = copy.as_ref().map(|copy| copy.keytab.clone());
     job.account.assume()?;
     prctl::set_pdeathsig(Signal::SIGKILL)?;
     // This fails only where the limit is lower already.
@@ -62,7 +71,7 @@ fn materialize(job: &Job, resource: &LocalResource, folder: &Path) -> Result<()>
     let mut budget = Budget::new(job.max_size);
     match resource.source.as_ref().context("it has no source")? {
         Source::Content(content) => budget.write_file(&**content, &target)?,
-        Source::Url(url) => download(url, resource, &mut budget, &target)?,
+        Source::Url(url) => download(url, resource, job, &mut budget, &target)?,
     }
     let format = Format::of(&job.file_name).filter(|_| resource.kind() != Kind::File);
     if let Some(format) = format.filter(|_| target.is_file()) {
@@ -88,7 +97,13 @@ fn whole_match(pattern: &str) -> Result<Regex> {
     Regex::new(&format!("^(?:{pattern})$")).context("its pattern is not a regular expression")
 }
 
-fn download(url: &str, resource: &LocalResource, budget: &mut Budget, target: &Path) -> Result<()> {
+fn download(
+    url: &str,
+    resource: &LocalResource,
+    job: &Job,
+    budget: &mut Budget,
+    target: &Path,
+) -> Result<()> {
     let url = Url::parse(url).context("that is not a URL")?;
     match url.scheme() {
         "file" => {
@@ -100,7 +115,12 @@ fn download(url: &str, resource: &LocalResource, budget: &mut Budget, target: &P
         "http" | "https" => download_from_web(url, budget, target),
         "hdfs" | "viewfs" => {
             let check = |modified_ms| check_unchanged(resource, modified_ms);
-            hdfs::download(&url, check, budget, target)
+            match &job.keytab {
+                None => {
+                    hdfs::download(&url, None, check, budget, target).map_err(explain_missing_token)
+                }
+                keytab => hdfs::download(&url, keytab.as_ref(), check, budget, target),
+            }
         }
         other => bail!("this node cannot fetch {other}: URLs"),
     }
@@ -156,6 +176,8 @@ mod tests {
             account: Account::own(),
             file_name: file_name.into(),
             max_size: ByteSize::mib(1),
+            tokens: Vec::new(),
+            keytab: None,
         };
         materialize(&job, &resource, folder.path())?;
         let all = WalkDir::new(&folder).sort_by_file_name().into_iter().map(Result::unwrap);

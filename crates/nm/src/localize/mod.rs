@@ -6,6 +6,7 @@ mod fetcher;
 mod hdfs;
 mod unpack;
 
+use std::ffi::OsStr;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -33,6 +34,8 @@ const FETCHES_PER_CONTAINER: usize = 4;
 static FETCHES: Semaphore = Semaphore::const_new(32);
 /// A fetch that takes longer goes on without its permit, so that a slow source delays no other.
 const PERMIT_TIME: Duration = Duration::from_secs(3);
+const FOR_THE_WEB: [&str; 5] =
+    ["http_proxy", "https_proxy", "no_proxy", "SSL_CERT_FILE", "SSL_CERT_DIR"];
 
 /// The names in the cache of a launch's resources, in their order.
 pub fn cache_names(launch: &Launch, application: ApplicationId, user: &str) -> Vec<String> {
@@ -59,6 +62,11 @@ fn sharing(resource: &LocalResource) -> Visibility {
     }
 }
 
+fn is_on_hdfs(resource: &LocalResource) -> bool {
+    let Some(Source::Url(url)) = &resource.source else { return false };
+    url::Url::parse(url).is_ok_and(|url| ["hdfs", "viewfs"].contains(&url.scheme()))
+}
+
 /// The source's own name, whose suffix tells how an archive is packed.
 fn file_name(link: &str, resource: &LocalResource) -> String {
     let url = if let Some(Source::Url(url)) = &resource.source { url.parse().ok() } else { None };
@@ -70,6 +78,7 @@ fn file_name(link: &str, resource: &LocalResource) -> String {
 /// Fetches for one container.
 pub struct Localizer<'a> {
     pub node: &'a Node,
+    pub application: ApplicationId,
     pub user: &'a str,
     pub account: &'a Account,
 }
@@ -82,19 +91,21 @@ impl Localizer<'_> {
         held: &[(String, Arc<Entry>)],
     ) -> Result<Vec<(String, PathBuf)>> {
         let wanted = launch.resources.iter().zip(held);
-        let fetches: Vec<_> =
-            wanted.map(|((link, resource), held)| self.link(link, resource, held)).collect();
+        let fetches: Vec<_> = wanted
+            .map(|((link, resource), held)| self.link(launch, link, resource, held))
+            .collect();
         stream::iter(fetches).buffer_unordered(FETCHES_PER_CONTAINER).try_collect().await
     }
 
     async fn link(
         &self,
+        launch: &Launch,
         link: &str,
         resource: &LocalResource,
         (name, entry): &(String, Arc<Entry>),
     ) -> Result<(String, PathBuf)> {
         let file_name = file_name(link, resource);
-        let fill = |folder| self.fill(folder, resource, file_name.clone());
+        let fill = |folder| self.fill(folder, &launch.credentials, resource, file_name.clone());
         let folder =
             entry.folder(name, &self.node.local_disks, fill).await.with_context(
                 || match &resource.source {
@@ -108,27 +119,36 @@ impl Localizer<'_> {
     async fn fill(
         &self,
         folder: PathBuf,
+        credentials: &[u8],
         resource: &LocalResource,
         file_name: String,
     ) -> Result<()> {
+        let (is_public, is_on_hdfs) =
+            (sharing(resource) == Visibility::Public, is_on_hdfs(resource));
+        let mut tokens = Vec::new();
+        if is_on_hdfs && !is_public {
+            tokens = self.node.tokens_for_fetch(self.application, credentials).await;
+        }
+        let keytab = self.node.keytab().filter(|_| is_on_hdfs && is_public);
         let permit = FETCHES.acquire().await?;
         let config = &self.node.config;
-        let is_public = sharing(resource) == Visibility::Public;
         let account =
             if is_public { Account::public(&config.containers) } else { self.account.clone() };
         account.make_private_folder(&folder)?;
 
         let mut command = Helper::Fetcher.command(&folder);
-        let for_the_web =
-            ["http_proxy", "https_proxy", "no_proxy", "SSL_CERT_FILE", "SSL_CERT_DIR"];
-        command.envs(
-            std::env::vars_os()
-                .filter(|(name, _)| for_the_web.iter().any(|n| name.eq_ignore_ascii_case(n))),
-        );
-        // What all users share must be something that all may read.
-        let hdfs_user = if is_public { "nobody" } else { self.user };
-        command.envs(&self.node.inherited).env("HADOOP_USER_NAME", hdfs_user);
-        let job = Job { account, file_name, max_size: config.disks.max_resource_size };
+        if is_on_hdfs {
+            self.node.prepare_for_hdfs(&mut command);
+            // What all users share must be something that all may read.
+            command.env("HADOOP_USER_NAME", if is_public { "nobody" } else { self.user });
+        } else {
+            let is_for_the_web =
+                |name: &OsStr| FOR_THE_WEB.iter().any(|it| name.eq_ignore_ascii_case(it));
+            command.envs(std::env::vars_os().filter(|(name, _)| is_for_the_web(name)));
+            command.envs(&self.node.inherited);
+        }
+        let job =
+            Job { account, file_name, max_size: config.disks.max_resource_size, tokens, keytab };
         let input = job.with(resource)?;
         let mut fetch = pin!(complete(command, &input));
         let finished_early = tokio::time::timeout(PERMIT_TIME, &mut fetch).await;

@@ -237,10 +237,13 @@ fn attempt_of(found: &v1::GetApplicationResponse, id: v1::AttemptId) -> Answer<&
 
 fn submission(context: yarn::ApplicationSubmissionContext) -> v1::Submission {
     // MapReduce gives its master's size as an ask, which takes precedence over the plain field.
+    let keep_tokens = !context.cancel_tokens_when_complete();
     let ask =
         context.am_container_resource_request.into_iter().find(|ask| ask.resource_name == "*");
     let size = ask.as_ref().map(|ask| &ask.capability).or(context.resource.as_ref());
     v1::Submission {
+        keep_tokens,
+        log_patterns: context.log_aggregation_context.map(Into::into),
         name: context.application_name,
         kind: context.application_type,
         queue: context.queue,

@@ -6,7 +6,7 @@ use std::time::{Instant, SystemTime};
 use triply_leader::Now;
 use triply_model::time::{SteadyTime, WallTime};
 
-pub(super) fn now() -> Now {
+pub(crate) fn now() -> Now {
     static START: LazyLock<Instant> = LazyLock::new(Instant::now);
     let wall = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     Now {

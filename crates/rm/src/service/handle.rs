@@ -26,6 +26,7 @@ use super::proposer::Proposer;
 use super::queue_figures::RecentCapacities;
 use super::router::Router;
 use super::shares::Shares;
+use crate::renewer::Renewer;
 use crate::site::{Locator, SiteFiles};
 
 /// Of one caller. The planner's thread takes everybody's reports in order, one between two plans.
@@ -48,6 +49,8 @@ pub struct Parts {
     pub(super) proposer: Proposer,
     pub(super) tls: Tls,
     pub(super) router: Router,
+    /// Present with Kerberos.
+    pub(super) renewer: Option<Arc<Renewer>>,
     pub(super) calls: Calls<RaftHost>,
     /// By caller: its reports that the planner has yet to make.
     pub(super) report_turns: Shares<String>,

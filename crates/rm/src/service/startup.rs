@@ -29,6 +29,7 @@ use super::proposer::Proposer;
 use super::router::Router;
 use super::shares::Shares;
 use super::{raft_events, upkeep};
+use crate::renewer::Renewer;
 use crate::site::{Locator, SiteFiles};
 
 /// The one thread that recovers from a panic. On any other, the process should stop.
@@ -45,6 +46,7 @@ pub(crate) struct Setup {
     pub kerberos: Option<Kerberos>,
     pub files: SiteFiles,
     pub locator: Locator,
+    pub renewer: Option<Renewer>,
 }
 
 /// The service's own tasks, which stop when this is dropped.
@@ -69,7 +71,7 @@ impl Service {
         let replica = Replica::open(raft, machine).await?;
         let (proposer, batching) =
             Proposer::new(replica.clone(), subscriptions.views.clone(), sealer);
-        let views = subscriptions.views.clone();
+        let (views, renewers_views) = (subscriptions.views.clone(), subscriptions.views.clone());
         let host = RaftHost { replica: replica.clone(), proposer: proposer.clone() };
         let (calls, Tasks { planner, monitor, notifier }) = Calls::new(host.clone(), subscriptions);
         let service = Self(Arc::new(Parts {
@@ -83,6 +85,7 @@ impl Service {
             kerberos: setup.kerberos,
             tls: setup.tls.clone(),
             router: Router::new(setup.tls),
+            renewer: setup.renewer.map(Arc::new),
             replica,
             proposer,
             calls,
@@ -91,6 +94,9 @@ impl Service {
         }));
 
         let mut tasks = JoinSet::new();
+        if let Some(renewer) = service.renewer.clone() {
+            tasks.spawn(renewer.run(host.clone(), renewers_views));
+        }
         tasks.spawn(batching);
         tasks.spawn(notifier.run());
         tasks.spawn(run_planner(planner, host.clone()));

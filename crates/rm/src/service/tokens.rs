@@ -61,6 +61,7 @@ fn container_claims(
         granted_ms: container.granted_ms,
         expires_ms: token_expiry_ms(cluster, signed),
         cluster_timestamp: cluster.timestamp(),
+        log_patterns: application.submission.log_patterns.as_ref().map(|it| Box::new(it.into())),
         version: 0,
     }
 }

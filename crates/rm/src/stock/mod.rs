@@ -171,7 +171,7 @@ impl Endpoint {
         request: yarn::NodeHeartbeatRequest,
     ) -> Answer<yarn::NodeHeartbeatResponse> {
         let held_key = request.last_known_container_token_master_key.as_ref().map(|key| key.key_id);
-        let cursor = request.node_status.response_id;
+        let (cursor, held_tokens) = (request.node_status.response_id, request.token_sequence_no);
         let mut request =
             HeartbeatRequest { sequence, key_id: held_key, ..report::heartbeat(request) };
         let node = request.node.clone();
@@ -206,7 +206,14 @@ impl Endpoint {
                 ..Default::default()
             });
         }
-        Ok(yarn::NodeHeartbeatResponse { response_id, ..self.obey(&node, held_key, answer) })
+        let (token_sequence_no, system_credentials_for_apps) =
+            self.service.stock_system_tokens(held_tokens);
+        Ok(yarn::NodeHeartbeatResponse {
+            response_id,
+            token_sequence_no,
+            system_credentials_for_apps,
+            ..self.obey(&node, held_key, answer)
+        })
     }
 
     /// Whether the host lists bar the node, and it has drained. If so it is recorded as gone, for

@@ -163,7 +163,7 @@ impl Step<'_> {
             Kind::ActivateKey(key) => Arc::make_mut(&mut self.cluster.keys).activate(key.id, clock),
             Kind::ApplyQueues(request) => return self.apply_queues(request),
             Kind::NewApplication(_) => return self.issue_id().map(Answer::Issued),
-            Kind::Submit(submit) => self.submit(&submit.caller, submit.request)?,
+            Kind::Submit(submit) => self.submit(submit)?,
             Kind::Kill(kill) => self.kill(&kill.caller, &kill.request)?,
             Kind::Update(update) => self.update(&update.caller, &update.request)?,
             Kind::SetDeadline(request) => self.set_deadline(&request)?,
@@ -187,6 +187,8 @@ impl Step<'_> {
             Kind::ForgetNode(request) => self.forget_node(&(&request.id).into())?,
             Kind::Revoke(revoke) => self.revoke(revoke)?,
             Kind::TrustHost(request) => self.trust_host(request)?,
+            Kind::ReplaceTokens(replace) => self.cluster.held_tokens.replace(replace),
+            Kind::ReleaseTokens(release) => self.cluster.held_tokens.release_all(release),
             Kind::Plan(plan) => self.carry_out(plan),
             Kind::Expire(expire) => expire.what.into_iter().for_each(|what| self.expire(what)),
         }

@@ -10,7 +10,7 @@ use triply_model::{ApplicationId, Reason, Resources};
 use triply_proto::store::local_resource::Source;
 use triply_proto::store::{
     Accrued, ApplicationState, AttemptState, Caller, FinalStatus, KillApplicationRequest, Launch,
-    Submission, SubmitApplicationRequest,
+    Submission, Submit, SubmitApplicationRequest,
 };
 
 use super::Step;
@@ -95,11 +95,8 @@ impl Step<'_> {
         Ok(ApplicationId { cluster_timestamp, sequence })
     }
 
-    pub(super) fn submit(
-        &mut self,
-        caller: &Caller,
-        request: SubmitApplicationRequest,
-    ) -> Result<(), Rejection> {
+    pub(super) fn submit(&mut self, submit: Submit) -> Result<(), Rejection> {
+        let Submit { ref caller, request, tokens } = submit;
         let (cluster, id) = (&*self.cluster, ApplicationId::from(request.id));
         match cluster.application(id) {
             Some(repeated) if cluster.is_submitter(caller, repeated) => return Ok(()),
@@ -164,6 +161,7 @@ impl Step<'_> {
         self.cluster.applications.insert(id, Arc::new(application));
         self.cluster.unused_ids.remove(&id.sequence);
         self.cluster.enlist(id);
+        tokens.into_iter().for_each(|tokens| self.cluster.held_tokens.hold(tokens));
         self.edit(id);
         self.record_submission(id);
         if let Some(reason) = refusal {

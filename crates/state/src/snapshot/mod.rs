@@ -47,6 +47,7 @@ impl Cluster {
             delegation_tokens: self.delegations.stored(),
             past: self.past.stored(),
             trust: (self.trust.changes() > 0).then(|| (*self.trust.0).clone()),
+            job_tokens: self.held_tokens.jobs().cloned().collect(),
             applications: Vec::new(),
             containers: Vec::new(),
         };
@@ -91,6 +92,7 @@ impl Cluster {
             delegations: Delegations::restored(snapshot.delegation_tokens),
             past: Arc::new(History::restored(snapshot.past.unwrap_or_default())?),
             trust: crate::Trust(Arc::new(snapshot.trust.unwrap_or_default())),
+            held_tokens: snapshot.job_tokens.into_iter().collect(),
             ..Self::default()
         };
         for node in snapshot.nodes {

@@ -101,7 +101,11 @@ impl Author<'_> {
             ..Submission::default()
         };
         let id = ApplicationId { cluster_timestamp, sequence: last + u32::from(!self.rarely()) };
-        Kind::Submit(Submit { caller: user("owner"), request: world::submission(id, submission) })
+        Kind::Submit(Submit {
+            tokens: None,
+            caller: user("owner"),
+            request: world::submission(id, submission),
+        })
     }
 
     fn allocate(&mut self) -> Kind {

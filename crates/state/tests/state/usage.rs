@@ -74,6 +74,7 @@ impl Site {
         let described =
             Submission { name: name.into(), master_size: size.into(), ..Default::default() };
         self.apply(Kind::Submit(Submit {
+            tokens: None,
             caller: user(owner),
             request: submission(id, described),
         }));

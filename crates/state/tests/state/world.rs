@@ -146,7 +146,8 @@ impl World {
         let mut request =
             submission(id, Submission { master_size: gib(1).into(), ..Submission::default() });
         edit(&mut request.submission);
-        self.apply(Kind::Submit(Submit { caller: user("owner"), request })).map(|_| id)
+        self.apply(Kind::Submit(Submit { tokens: None, caller: user("owner"), request }))
+            .map(|_| id)
     }
 
     pub fn submit(&mut self) -> ApplicationId {

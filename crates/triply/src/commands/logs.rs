@@ -58,7 +58,7 @@ impl Args {
 
         let mut followed = logs::follow(&cluster, id, &selection, offsets, &mut printer).await?;
         // A last listing finds what is missing, and takes what it can of that from the archive.
-        let mut listing = Listing::find(&cluster, id, &selection).await?;
+        let mut listing = Listing::find_rest(&cluster, id, &selection).await?;
         listing.show(&mut followed.offsets, None, &mut printer).await?;
         listing.check_complete(followed.rewritten)
     }

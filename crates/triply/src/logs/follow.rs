@@ -34,7 +34,7 @@ pub struct Followed {
     pub offsets: Offsets,
     /// Each node whose logs could not be read to their end, and why.
     pub unread: BTreeMap<NodeId, String>,
-    /// A sentence for each log that was truncated or replaced.
+    /// A sentence for each log that was truncated, replaced, or moved before it was read.
     pub rewritten: BTreeSet<String>,
 }
 
@@ -188,10 +188,17 @@ impl<V: Viewer> Follower<'_, V> {
             if tail.is_done() {
                 continue;
             }
+            if tail.skip_to(log.start) {
+                self.note_rewritten(
+                    &log,
+                    "lost unread lines to the archive",
+                    "going on after them",
+                );
+            }
             let advanced = tail.advance(&node.source, &log, last_time, &self.viewer).await;
             if advanced.as_ref().is_err_and(anyhow::Error::is::<Rewritten>) {
                 *tail = Tail::default();
-                self.note_rewritten(&log);
+                self.note_rewritten(&log, &Rewritten.to_string(), "reading it from its start");
             }
             self.result.lock().offsets.insert(log.key(), tail.offset());
             match advanced {
@@ -203,9 +210,9 @@ impl<V: Viewer> Follower<'_, V> {
         Ok(())
     }
 
-    fn note_rewritten(&self, log: &Log) {
-        let sentence = format!("{} of {} {Rewritten}", log.name, log.container);
-        self.viewer.lock().note(&format!("warning: {sentence}; reading it from its start"));
+    fn note_rewritten(&self, log: &Log, what: &str, next: &str) {
+        let sentence = format!("{} of {} {what}", log.name, log.container);
+        self.viewer.lock().note(&format!("warning: {sentence}; {next}"));
         self.result.lock().rewritten.insert(sentence);
     }
 

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{bail, ensure};
 use futures::{StreamExt, stream};
 use tonic::{Code, Status};
+use triply_auth::SHARED_ACCOUNT;
 use triply_client::rpc::RpcClient;
 use triply_proto::v1::{
     ApplicationId, ContainerId, ContainerReport, ContainerState, GetApplicationResponse,
@@ -20,10 +21,14 @@ use crate::{output, pages};
 const NODES_AT_ONCE: usize = 64;
 const NO_LOGS: &str = "it was granted containers, but has no logs of them: the logs have expired \
     or were lost with its disk, unless none of the containers ever started";
+const MOVED_MEANWHILE: &str = "some were moved to the archive while they were being followed, and \
+    may have had more lines; without --follow they are read there";
 
 pub struct Listing {
     selection: Selection,
     found: BTreeMap<NodeId, (Source, Contents)>,
+    /// What the nodes in `found` have moved to the archive. It comes before what they still hold.
+    moved: BTreeMap<NodeId, (Source, Contents)>,
     /// Each node that gave nothing, and why.
     unread: BTreeMap<NodeId, String>,
     /// Why an archive, or a file in it, could not be read.
@@ -34,11 +39,19 @@ pub struct Listing {
     pub is_over: bool,
 }
 
+/// One log, as one source has it.
+#[derive(Clone, Copy)]
+struct Part<'a> {
+    source: &'a Source,
+    log: &'a Log,
+}
+
 impl Listing {
     fn new(selection: &Selection, is_over: bool) -> Self {
         Self {
             selection: selection.clone(),
             found: BTreeMap::new(),
+            moved: BTreeMap::new(),
             unread: BTreeMap::new(),
             archive_faults: Vec::new(),
             gaps: Vec::new(),
@@ -51,6 +64,24 @@ impl Listing {
         cluster: &RpcClient,
         id: ApplicationId,
         selection: &Selection,
+    ) -> anyhow::Result<Self> {
+        Self::gather(cluster, id, selection, true).await
+    }
+
+    /// The same, for one who has followed the logs, and so has seen what the nodes have moved.
+    pub async fn find_rest(
+        cluster: &RpcClient,
+        id: ApplicationId,
+        selection: &Selection,
+    ) -> anyhow::Result<Self> {
+        Self::gather(cluster, id, selection, false).await
+    }
+
+    async fn gather(
+        cluster: &RpcClient,
+        id: ApplicationId,
+        selection: &Selection,
+        with_moved: bool,
     ) -> anyhow::Result<Self> {
         let answer = match pages::details(cluster, id).await {
             Err(status) if status.code() == Code::NotFound => {
@@ -66,9 +97,7 @@ impl Listing {
         );
         let mut listing = Self::new(selection, answer.application.state().is_final());
         listing.ask_nodes(cluster, &answer).await;
-        if listing.is_over {
-            listing.ask_archives(&answer).await;
-        }
+        listing.ask_archives(&answer, with_moved).await;
         listing.check_against(&answer);
         Ok(listing)
     }
@@ -80,8 +109,10 @@ impl Listing {
         selection: &Selection,
     ) -> anyhow::Result<Self> {
         let mut listing = Self::new(selection, true);
-        let (selection, except) = (selection.clone(), BTreeSet::new());
-        listing.add(Search { archive, application: id, owner: None, selection, except }).await?;
+        let (selection, at_hand) = (selection.clone(), BTreeMap::new());
+        listing
+            .add(Search { archive, application: id, owners: Vec::new(), selection, at_hand }, true)
+            .await?;
         ensure!(
             !listing.found.is_empty() || !listing.unread.is_empty(),
             "the archive has no logs of {id} that you may read"
@@ -100,7 +131,9 @@ impl Listing {
         let unused = unused_nodes(answer);
         for (node, listed) in answer.nodes.iter().zip(listings) {
             let why = match listed {
-                Ok((source, contents)) if !contents.containers.is_empty() => {
+                Ok((source, contents))
+                    if !contents.containers.is_empty() || contents.last_roll.is_some() =>
+                {
                     self.found.insert(node.id.clone(), (source, contents));
                     continue;
                 }
@@ -112,25 +145,35 @@ impl Listing {
         }
     }
 
-    async fn ask_archives(&mut self, answer: &GetApplicationResponse) {
+    async fn ask_archives(&mut self, answer: &GetApplicationResponse, with_moved: bool) {
+        let last_roll = |(node, (_, contents)): (&NodeId, &(_, Contents))| {
+            (node.clone(), contents.last_roll.filter(|_| with_moved))
+        };
+        let at_hand: BTreeMap<_, _> = self.found.iter().map(last_roll).collect();
+        let needs_moved = at_hand.values().any(Option::is_some);
+        let aggregation = answer.application.log_aggregation();
+        let mut owners = vec![answer.application.user.clone()];
+        // Nodes may have filed those of a claimed name under their shared account.
+        owners.extend(answer.application.unproven.then(|| SHARED_ACCOUNT.to_owned()));
         for archive in &answer.log_archives {
-            if !self.needs_unread_nodes() {
+            if !needs_moved && !self.needs_unread_nodes() {
                 return;
             }
             let search = Search {
                 archive: archive.clone(),
                 application: answer.application.id,
                 // The logs of an unproven name may be filed under the shared account.
-                owner: (!answer.application.unproven).then(|| answer.application.user.clone()),
+                owners: owners.clone(),
                 selection: self.selection.clone(),
-                except: self.found.keys().cloned().collect(),
+                at_hand: at_hand.clone(),
             };
-            if let Err(error) = self.add(search).await {
-                self.archive_faults.push(output::describe(&error));
+            if let Err(error) = self.add(search, aggregation == LogAggregation::Succeeded).await {
+                let faults = if needs_moved { &mut self.gaps } else { &mut self.archive_faults };
+                faults.push(output::describe(&error));
             }
         }
-        if !answer.log_archives.is_empty() {
-            let remark = match answer.application.log_aggregation() {
+        if self.is_over && !answer.log_archives.is_empty() {
+            let remark = match aggregation {
                 LogAggregation::Running => "the upload to the archive is not finished",
                 _ => "the archive has no readable copy",
             };
@@ -138,15 +181,24 @@ impl Listing {
         }
     }
 
-    async fn add(&mut self, search: Search) -> anyhow::Result<()> {
+    /// `is_complete` says that every node has made its last upload, which no file's name shows.
+    async fn add(&mut self, search: Search, is_complete: bool) -> anyhow::Result<()> {
+        let at_hand: BTreeSet<_> = search.at_hand.keys().cloned().collect();
         for (node, unpacked) in search.run().await? {
-            match unpacked {
-                Ok(unpacked) => {
-                    self.unread.remove(&node);
-                    let contents = unpacked.contents.clone();
-                    self.found.insert(node, (Source::Archive(unpacked), contents));
+            let unpacked = unpacked.map(|it| (it.contents.clone(), Source::Archive(it)));
+            match (unpacked, at_hand.contains(&node)) {
+                (Ok((contents, source)), true) => _ = self.moved.insert(node, (source, contents)),
+                (Err(error), true) => self.gaps.push(output::describe(&error)),
+                (Ok((contents, source)), false) => {
+                    let why = self.unread.remove(&node);
+                    if let Some(why) = why.filter(|_| contents.last_roll.is_some() && !is_complete)
+                    {
+                        self.gaps
+                            .push(format!("{node}: {why}; the archive may lack its newest logs"));
+                    }
+                    self.found.insert(node, (source, contents));
                 }
-                Err(error) => _ = self.unread.insert(node, output::describe(&error)),
+                (Err(error), false) => _ = self.unread.insert(node, output::describe(&error)),
             }
         }
         Ok(())
@@ -156,7 +208,10 @@ impl Listing {
     fn check_against(&mut self, answer: &GetApplicationResponse) {
         for container in answer.containers.iter().filter(|container| has_run(container)) {
             let ContainerReport { id, node, .. } = container;
-            let lacks = |(_, contents): &(_, Contents)| !contents.containers.contains_key(id);
+            // What has been moved may have expired since.
+            let lacks = |(_, contents): &(_, Contents)| {
+                !contents.containers.contains_key(id) && contents.last_roll.is_none()
+            };
             if self.selection.includes_container(*id) && self.found.get(&node.id).is_some_and(lacks)
             {
                 self.gaps.push(format!("{id} ran on {}, which has no logs of it", node.id));
@@ -184,20 +239,31 @@ impl Listing {
         tail: Option<u64>,
         viewer: &mut impl Viewer,
     ) -> anyhow::Result<()> {
-        let mut logs: BTreeMap<LogKey, (&NodeId, &Source, &Log)> = BTreeMap::new();
-        for (node, (source, contents)) in &self.found {
-            logs.extend(contents.logs.iter().map(|log| (log.key(), (node, source, log))));
+        let mut logs: BTreeMap<LogKey, [Option<Part>; 2]> = BTreeMap::new();
+        for (place, sources) in [&self.moved, &self.found].into_iter().enumerate() {
+            for (source, contents) in sources.values() {
+                for log in &contents.logs {
+                    logs.entry(log.key()).or_default()[place] = Some(Part { source, log });
+                }
+            }
         }
-        for (container, name) in offsets.keys().filter(|key| !logs.contains_key(*key)) {
-            self.gaps.push(format!("{name} of {container} went away while it was being followed"));
+        let mut vanished = offsets.keys().filter(|key| !logs.contains_key(*key));
+        if self.found.values().all(|(_, contents)| contents.last_roll.is_none()) {
+            for (container, name) in vanished {
+                self.gaps
+                    .push(format!("{name} of {container} went away while it was being followed"));
+            }
+        } else if vanished.next().is_some() {
+            self.gaps.push(MOVED_MEANWHILE.to_owned());
         }
         let mut failed_nodes = BTreeSet::new();
-        for (key, (node, source, log)) in logs {
+        for [moved, held] in logs.into_values() {
+            let Some(Part { log, .. }) = held.or(moved) else { continue };
+            let node = &log.node;
             if failed_nodes.contains(node) {
                 continue;
             }
-            let offset = offsets.entry(key).or_default();
-            let Err(error) = show_log(source, log, offset, tail, viewer).await else { continue };
+            let Err(error) = show_log(moved, held, offsets, tail, viewer).await else { continue };
             let status = error.downcast::<Status>()?;
             if status.code() == Code::Unavailable {
                 // Each of its other logs would wait out the same timeout.
@@ -217,7 +283,7 @@ impl Listing {
             gaps.extend(self.unread.iter().map(|(node, why)| format!("{node}: {why}")));
             gaps.extend(self.archive_faults.iter().cloned());
         }
-        for (node, (_, contents)) in &self.found {
+        for (node, (_, contents)) in self.found.iter().chain(&self.moved) {
             if let Some(why) = contents.omission.as_ref().filter(|_| !self.has_chosen_containers())
             {
                 gaps.push(format!("{node}: {why}"));
@@ -246,20 +312,44 @@ impl Listing {
     }
 
     fn logs(&self) -> impl Iterator<Item = &Log> {
-        self.found.values().flat_map(|(_, contents)| &contents.logs)
+        self.found.values().chain(self.moved.values()).flat_map(|(_, contents)| &contents.logs)
     }
 }
 
+/// Shows what has been `moved` of a log, and then what is still `held`, to which `offsets` apply.
 async fn show_log(
-    source: &Source,
-    log: &Log,
-    offset: &mut u64,
+    moved: Option<Part<'_>>,
+    held: Option<Part<'_>>,
+    offsets: &mut Offsets,
     tail: Option<u64>,
     viewer: &mut impl Viewer,
 ) -> anyhow::Result<()> {
-    if let Some(lines) = tail {
-        *offset = source.tail_offset(log, lines).await?;
+    let mut starts = [held, moved].map(|part| part.map_or(0, |part| part.log.start));
+    if let Some(mut lines) = tail {
+        // A newline at the very end begins no line.
+        let mut last_byte = 1;
+        for (part, start) in [held, moved].into_iter().zip(&mut starts) {
+            let Some(Part { source, log }) = part.filter(|it| it.log.start < it.log.size) else {
+                continue;
+            };
+            *start = source.tail_offset(log, log.size - last_byte, &mut lines).await?;
+            last_byte = 0;
+        }
     }
+    let [held_start, mut moved_start] = starts;
+    if let Some(part) = moved {
+        show_part(part, &mut moved_start, viewer).await?;
+    }
+    let Some(part) = held else { return Ok(()) };
+    let offset = offsets.entry(part.log.key()).or_insert(held_start);
+    show_part(part, offset, viewer).await
+}
+
+async fn show_part(
+    Part { source, log }: Part<'_>,
+    offset: &mut u64,
+    viewer: &mut impl Viewer,
+) -> anyhow::Result<()> {
     while *offset < log.size {
         let data = source.read(log, *offset..log.size).await?;
         if data.is_empty() {

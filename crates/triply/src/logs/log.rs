@@ -10,6 +10,8 @@ pub struct Log {
     pub container: ContainerId,
     pub name: String,
     pub node: NodeId,
+    /// The bytes before this have been moved to the archive.
+    pub start: u64,
     pub size: u64,
     pub modified_ms: u64,
     /// It will not grow again.
@@ -36,6 +38,8 @@ pub struct Contents {
     pub containers: BTreeMap<ContainerId, Option<String>>,
     /// Why whole containers are left out, if any are.
     pub omission: Option<String>,
+    /// The stamp of the node's latest upload, if it has uploaded while the application ran.
+    pub last_roll: Option<u64>,
 }
 
 /// An empty list chooses everything.

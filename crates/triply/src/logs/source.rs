@@ -51,7 +51,11 @@ impl Source {
             listed => listed?,
         };
         let reason = |text: String| Some(text).filter(|text| !text.is_empty());
-        let mut contents = Contents { omission: reason(listed.incomplete), ..Contents::default() };
+        let mut contents = Contents {
+            omission: reason(listed.incomplete),
+            last_roll: listed.last_roll,
+            ..Contents::default()
+        };
         for ContainerLogs { id, finished, files, incomplete } in listed.containers {
             contents.containers.insert(id, reason(incomplete));
             let is_chosen = |file: &LogFile| {
@@ -61,6 +65,7 @@ impl Source {
                 container: id,
                 name: file.name,
                 node: node.clone(),
+                start: file.start,
                 size: file.size,
                 modified_ms: file.modified_ms,
                 finished,
@@ -85,24 +90,28 @@ impl Source {
         Ok(data)
     }
 
-    /// Where the last `lines` lines begin.
-    pub async fn tail_offset(&self, log: &Log, mut lines: u64) -> Result<u64, Status> {
-        if lines == 0 {
+    /// Where the last `lines` lines before `end` begin. It counts off those that it has passed, and
+    /// gives the start of the log if there are not enough.
+    pub async fn tail_offset(
+        &self,
+        log: &Log,
+        mut end: u64,
+        lines: &mut u64,
+    ) -> Result<u64, Status> {
+        if *lines == 0 {
             return Ok(log.size);
         }
-        // A newline at the very end begins no line.
-        let mut end = log.size.saturating_sub(1);
-        while end > 0 {
-            let start = end.saturating_sub(TAIL_STEP);
+        while end > log.start {
+            let start = end.saturating_sub(TAIL_STEP).max(log.start);
             let data = self.read(log, start..end).await?;
             for (position, _) in data.iter().enumerate().rev().filter(|(_, byte)| **byte == b'\n') {
-                lines -= 1;
-                if lines == 0 {
+                *lines -= 1;
+                if *lines == 0 {
                     return Ok(start + position as u64 + 1);
                 }
             }
             end = start;
         }
-        Ok(0)
+        Ok(log.start)
     }
 }

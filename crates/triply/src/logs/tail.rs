@@ -37,6 +37,15 @@ impl Tail {
         self.offset
     }
 
+    /// Passes over what the node has moved to the archive. Says whether any of that was unread.
+    pub fn skip_to(&mut self, start: u64) -> bool {
+        let readable = self.offset.saturating_sub(start).min(self.overlap.len() as u64);
+        self.overlap.drain(..self.overlap.len() - readable as usize);
+        let was_unread = self.offset < start;
+        self.offset = self.offset.max(start);
+        was_unread
+    }
+
     /// Whether the viewer has had all that it will ever take.
     pub fn is_done(&self) -> bool {
         self.done

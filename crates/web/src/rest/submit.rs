@@ -16,8 +16,8 @@ use triply_hadoop::rest::Failure;
 use triply_model::CallError;
 use triply_proto::v1::local_resource::{Kind, Source, Visibility};
 use triply_proto::v1::{
-    ApplicationId, Launch, LocalResource, NewApplicationRequest, Resources, Submission,
-    SubmitApplicationRequest,
+    ApplicationId, Launch, LocalResource, LogPatterns, NewApplicationRequest, Resources,
+    Submission, SubmitApplicationRequest,
 };
 
 use super::params::parse_body;
@@ -66,6 +66,31 @@ struct Context {
     resource: Size,
     app_node_label_expression: Option<String>,
     am_container_node_label_expression: Option<String>,
+    log_aggregation_context: Option<LogContext>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+struct LogContext {
+    log_include_pattern: Option<String>,
+    log_exclude_pattern: Option<String>,
+    rolled_log_include_pattern: Option<String>,
+    rolled_log_exclude_pattern: Option<String>,
+    log_aggregation_policy_class_name: Option<String>,
+    log_aggregation_policy_parameters: Option<String>,
+}
+
+impl From<LogContext> for LogPatterns {
+    fn from(context: LogContext) -> Self {
+        Self {
+            include: context.log_include_pattern.unwrap_or_default(),
+            exclude: context.log_exclude_pattern.unwrap_or_default(),
+            rolled_include: context.rolled_log_include_pattern.unwrap_or_default(),
+            rolled_exclude: context.rolled_log_exclude_pattern.unwrap_or_default(),
+            policy: context.log_aggregation_policy_class_name.unwrap_or_default(),
+            policy_parameters: context.log_aggregation_policy_parameters.unwrap_or_default(),
+        }
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -150,6 +175,7 @@ impl TryFrom<Context> for SubmitApplicationRequest {
             max_attempts: context.max_app_attempts,
             failure_window_ms: context.attempt_failures_validity_interval.try_into().unwrap_or(0),
             keep_containers: context.keep_containers_across_application_attempts,
+            log_patterns: context.log_aggregation_context.map(Into::into),
             ..Submission::default()
         };
         Ok(Self {

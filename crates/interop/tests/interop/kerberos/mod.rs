@@ -1,6 +1,7 @@
 //! Unmodified frameworks and tools on a site with Kerberos, under `privacy`.
 
 mod frameworks;
+mod tokens;
 mod tools;
 
 use triply_interop::hadoop::{self, Hdfs, USER};

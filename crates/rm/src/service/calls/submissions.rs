@@ -1,6 +1,7 @@
 //! Calls that start, change and end applications.
 
 use prost::Message;
+use triply_hadoop::logs::LogFilter;
 use triply_model::CallError;
 use triply_model::limits::{self, REMARK_BYTES};
 use triply_proto::store::command::Kind;
@@ -44,6 +45,9 @@ impl Call for SubmitApplicationRequest {
     const NEEDS_GROUPS: bool = true;
 
     fn validate(&mut self) -> Result<(), CallError> {
+        if let Some(patterns) = &self.submission.log_patterns {
+            LogFilter::new(patterns).map_err(|fault| CallError::invalid(fault.to_string()))?;
+        }
         Cluster::check_submission(&(&*self).into()).map_err(CallError::from)
     }
 
@@ -57,6 +61,8 @@ impl Call for SubmitApplicationRequest {
         }
         // A repeat must not be told that it was shed.
         let is_new = service.view().application(self.id.into()).is_none();
+        // First, so that a slow NameNode keeps no room in the backlog.
+        let tokens = if is_new { service.admit_tokens(caller, self).await? } else { None };
         let admit = || service.proposer.backlog.admit_new_work(&caller.name, self.encoded_len());
         let _admitted = is_new.then(admit).transpose()?;
         let mut request = store::SubmitApplicationRequest::from(self);
@@ -65,7 +71,7 @@ impl Call for SubmitApplicationRequest {
         }
         // `apply` knows only ASCII's letters, so that it needs no Unicode tables.
         request.submission.tags.iter_mut().for_each(|tag| *tag = tag.to_lowercase());
-        let submit = Submit { caller: caller.into(), request };
+        let submit = Submit { caller: caller.into(), request, tokens };
         service.proposer.propose(caller, Kind::Submit(submit)).await?;
         Ok(Done {})
     }

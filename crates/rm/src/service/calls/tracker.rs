@@ -14,6 +14,7 @@ use crate::service::access::Access;
 use crate::service::call::Call;
 use crate::service::clock::now;
 use crate::service::handle::Service;
+use crate::service::job_tokens::missing_system_tokens;
 use crate::service::tokens;
 
 /// Their launch contexts may be megabytes each. The rest follow in the next answer.
@@ -65,6 +66,7 @@ impl Call for HeartbeatRequest {
             HeartbeatResponse {
                 keys: if needs_keys { tokens::node_keys(view, node) } else { Vec::new() },
                 replicas: service.replica_addresses(),
+                system_tokens: missing_system_tokens(view, node, self),
                 trust: trust_for_node(view, self.trust_version),
                 ..response(view, node, orders)
             }

@@ -10,6 +10,7 @@ mod launch;
 mod leftovers;
 mod limits;
 mod restarts;
+mod rolling;
 mod shuffle;
 
 use std::fs;

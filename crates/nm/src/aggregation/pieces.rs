@@ -1,0 +1,172 @@
+//! Writing pieces of a running application's logs, and then taking them off the node.
+//!
+//! The older part of an open file becomes a hole. Its writer notices nothing, and every later byte
+//! keeps its offset. The hole is also the only record of how much has left.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Seek, SeekFrom, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{DirEntryExt, FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use rustix::fs::{FallocateFlags, fallocate};
+use triply_hadoop::logs::{Log, Writer};
+
+use super::job::Piece;
+use crate::logs::LogFolder;
+
+/// Far beyond the end of any log, where punching a hole only shows whether it can be done.
+const PROBE_OFFSET: u64 = 1 << 40;
+const MARK_BYTES: u64 = 256;
+
+pub struct OpenPiece {
+    piece: Piece,
+    file: File,
+    /// Its last bytes, by which to tell that the file has not been rewritten since.
+    mark: Vec<u8>,
+}
+
+/// Leaves out the pieces that cannot be moved, and fails if that is all of them.
+pub fn open(pieces: Vec<Piece>) -> Result<Vec<OpenPiece>> {
+    let (mut opened, mut fault) = (Vec::new(), Ok(()));
+    for piece in pieces {
+        let path = piece.folder.join(&piece.name);
+        match OpenPiece::new(piece) {
+            Ok(piece) => opened.push(piece),
+            // It has been rotated, and the next roll will find it.
+            Err(cause) if cause.kind() == ErrorKind::NotFound => {}
+            Err(cause) => fault = Err(cause).with_context(|| format!("cannot move {path:?}")),
+        }
+    }
+    if opened.is_empty() {
+        fault?;
+    }
+    Ok(opened)
+}
+
+pub fn write(pieces: &[OpenPiece], writer: &mut Writer<impl Write>) -> io::Result<()> {
+    for of_container in pieces.chunk_by(|a, b| a.piece.container == b.piece.container) {
+        writer.add_container(
+            of_container[0].piece.container,
+            of_container.iter().map(OpenPiece::log),
+        )?;
+    }
+    Ok(())
+}
+
+/// Takes uploaded pieces off the node. One that stays is uploaded again, so it goes on past a fault.
+pub fn release(pieces: &[OpenPiece]) -> io::Result<()> {
+    let mut first_fault = Ok(());
+    for of_container in pieces.chunk_by(|a, b| a.piece.folder == b.piece.folder) {
+        let mut names = HashMap::new();
+        for piece in of_container {
+            first_fault = first_fault.and(piece.release(&mut names));
+        }
+    }
+    first_fault
+}
+
+impl OpenPiece {
+    fn new(piece: Piece) -> io::Result<Self> {
+        let file = LogFolder(piece.folder.clone()).open(&piece.name)?;
+        if file.metadata()?.ino() != piece.inode {
+            return Err(ErrorKind::NotFound.into());
+        }
+        if !piece.is_last {
+            punch_hole(&file, PROBE_OFFSET.max(piece.range.end.saturating_mul(2)), 1)?;
+        }
+        let mark = mark_of(&file, &piece)?;
+        Ok(Self { piece, file, mark })
+    }
+
+    fn log(&self) -> io::Result<Log<&File>> {
+        let Piece { name, range, .. } = &self.piece;
+        (&self.file).seek(SeekFrom::Start(range.start))?;
+        Ok(Log { name: name.clone(), size: range.end - range.start, content: &self.file })
+    }
+
+    /// `names` caches the paths in its folder, by inode.
+    fn release(&self, names: &mut HashMap<u64, PathBuf>) -> io::Result<()> {
+        let Self { piece, file, mark } = self;
+        let metadata = file.metadata()?;
+        if metadata.nlink() == 0 || mark_of(file, piece).ok().as_ref() != Some(mark) {
+            return Ok(());
+        }
+        if !piece.is_last || metadata.len() > piece.range.end {
+            let end = piece.range.end - piece.range.end % metadata.blksize().max(1);
+            return if end == 0 { Ok(()) } else { punch_hole(file, 0, end) };
+        }
+        let is_this = |path: &Path| path.symlink_metadata().is_ok_and(|it| it.ino() == piece.inode);
+        let path = piece.folder.join(&piece.name);
+        if is_this(&path) {
+            return fs::remove_file(path);
+        }
+        // A rotation has renamed it during the upload.
+        if names.is_empty() {
+            names.extend(fs::read_dir(&piece.folder)?.flatten().map(|it| (it.ino(), it.path())));
+        }
+        names.get(&piece.inode).filter(|path| is_this(path)).map_or(Ok(()), fs::remove_file)
+    }
+}
+
+fn mark_of(file: &File, piece: &Piece) -> io::Result<Vec<u8>> {
+    let length = MARK_BYTES.min(piece.range.end - piece.range.start);
+    let mut mark = vec![0; length as usize];
+    file.read_exact_at(&mut mark, piece.range.end - length)?;
+    Ok(mark)
+}
+
+fn punch_hole(file: &File, offset: u64, length: u64) -> io::Result<()> {
+    let writable =
+        File::options().write(true).open(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
+    Ok(fallocate(writable, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, offset, length)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LENGTH: usize = 1 << 17;
+
+    /// Moves the whole of `log`, with `meanwhile` during the upload. Gives each file's start and size.
+    fn left_after(is_last: bool, meanwhile: impl FnOnce(&Path)) -> Vec<(String, u64, u64)> {
+        let root = tempfile::tempdir().unwrap();
+        let (folder, path) = (LogFolder(root.path().into()), root.path().join("log"));
+        fs::write(&path, vec![b'x'; LENGTH]).unwrap();
+        let piece = Piece {
+            container: Default::default(),
+            folder: folder.0.clone(),
+            name: "log".into(),
+            inode: path.metadata().unwrap().ino(),
+            range: 0..LENGTH as u64,
+            is_last,
+        };
+        let pieces = open(vec![piece]).unwrap();
+        meanwhile(&path);
+        release(&pieces).unwrap();
+        let mut files = folder.list(9).files;
+        folder.find_starts(&mut files);
+        files.into_iter().map(|file| (file.name, file.start, file.size)).collect()
+    }
+
+    #[test]
+    fn nothing_leaves_the_node_that_was_not_uploaded() {
+        let (length, log) = (LENGTH as u64, || "log".to_owned());
+        let append = |path: &Path| {
+            File::options().append(true).open(path).unwrap().write_all(b"more").unwrap();
+        };
+        let rewrite = |path: &Path| fs::write(path, vec![b'y'; LENGTH]).unwrap();
+        let rotate = |path: &Path| {
+            fs::rename(path, path.with_extension("1")).unwrap();
+            fs::write(path, "new").unwrap();
+        };
+        assert_eq!(left_after(true, |_| ()), []);
+        assert_eq!(left_after(true, rotate), [(log(), 0, 3)]);
+        for is_last in [true, false] {
+            assert_eq!(left_after(is_last, append), [(log(), length, length + 4)]);
+            assert_eq!(left_after(is_last, rewrite), [(log(), 0, length)]);
+        }
+    }
+}
