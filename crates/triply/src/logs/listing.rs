@@ -162,7 +162,6 @@ impl Listing {
             let search = Search {
                 archive: archive.clone(),
                 application: answer.application.id,
-                // The logs of an unproven name may be filed under the shared account.
                 owners: owners.clone(),
                 selection: self.selection.clone(),
                 at_hand: at_hand.clone(),
