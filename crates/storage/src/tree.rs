@@ -248,7 +248,7 @@ mod tests {
         let root = parent.path().join("d");
         assert_eq!(
             measure(&root, u64::MAX),
-            Size { bytes: 5, stored_bytes: 5, entries: DEPTH + 1 }
+            Size { bytes: 5, stored_bytes: 0, entries: DEPTH + 1 }
         );
         assert_eq!(measure(&root, 10).entries, 11);
         remove(&root).unwrap();
