@@ -121,11 +121,13 @@ impl Hdfs {
             "dfs.datanode.http.address",
         ];
         site.extend(listeners.map(|name| (name, "127.0.0.1:0")));
-        fs::write(folder.path().join("hdfs-site.xml"), document(site)).unwrap();
         let security = kdc.map(|_| secure::for_clients()).unwrap_or_default();
         let own = kdc.map(secure::for_storage).unwrap_or_default();
-        let core_site = [security.clone(), own, secure::properties(more)].concat();
-        fs::write(folder.path().join("core-site.xml"), document(core_site)).unwrap();
+        let site = [secure::properties(&site), security.clone(), own, secure::properties(more)];
+        // HDFS's defaults override core-site.xml, and the login reads no other file.
+        for file in ["core-site.xml", "hdfs-site.xml"] {
+            fs::write(folder.path().join(file), document(site.concat())).unwrap();
+        }
         let history = [
             ("mapreduce.jobhistory.address", history.as_str()),
             ("mapreduce.jobhistory.admin.address", "127.0.0.1:0"),
