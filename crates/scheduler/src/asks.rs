@@ -89,6 +89,11 @@ impl PendingAsk {
         }
     }
 
+    /// The size of the last container of [`Self::batch`].
+    pub fn last_size(&self) -> &Resources {
+        self.gang_members().map_or(&self.size, |(size, _)| size)
+    }
+
     /// The size and count of a gang's tasks.
     pub fn gang_members(&self) -> Option<(&Resources, u32)> {
         let following = self.gang_to_follow.as_ref().map(|(size, count)| (size, *count));

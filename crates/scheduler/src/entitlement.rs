@@ -25,14 +25,14 @@ pub struct Entitlement {
     /// Its part of the partition's memory when every queue is busy.
     pub steady: f64,
     pub weight_ppm: u64,
-    pub master_limit: Option<Resources>,
+    /// What the user limit factor allows a user of weight 1.
     pub user_limit: Option<Resources>,
 }
 
 /// What each declared queue gets of a busy cluster, in millionths. Absolute amounts need a real
 /// cluster, so a guarantee that depends on one is `None`.
 pub fn steady_shares(queues: &Queues) -> BTreeMap<String, Option<u64>> {
-    let tree = Tree::new(queues);
+    let tree = Tree::new(queues, Resources::default());
     let all = compute(&tree, queues, "", &Resources::default(), |_| true);
     let absolute = |id: &QueueId| !tree[*id].settings.share.guaranteed.absolute.is_empty();
     let above_absolutes: BTreeSet<_> =
@@ -94,30 +94,22 @@ pub fn compute(
     all
 }
 
-/// Rounds one resource of a queue's shares, and derives the limits that are multiples of them.
+/// Rounds one resource of a queue's shares, and derives the user limit from its guarantee.
 fn assign(tree: &Tree, id: QueueId, to: &mut Entitlement, resource: &str, least: f64, due: f64) {
-    let (queue, most) = (&tree[id], to.maximum.get(resource) as f64);
-    let is_memory = resource == Resources::MEMORY;
     to.guaranteed.set(resource, least.round() as u64);
     to.due.set(resource, due.round() as u64);
 
-    let factor = queue.settings.user_limit_factor_ppm.map(from_ppm);
-    let master_base = match tree.policy {
-        SchedulingPolicy::Fair => due,
-        _ => (least * factor.unwrap_or(1.0).max(1.0)).min(most),
-    };
-    let limit = |base: f64, factor: f64| match is_memory {
-        true => (base * factor).round() as u64,
+    // Memory comes first. As in Hadoop, only its maximum limits the users of a queue without any.
+    let applies = tree.policy == SchedulingPolicy::Capacity && to.guaranteed.memory_mb > 0;
+    let Some(factor) = tree[id].settings.user_limit_factor_ppm.filter(|_| applies) else { return };
+    let allowed = least.max(tree.step.get(resource) as f64) * from_ppm(factor);
+    let limit = match resource {
+        Resources::MEMORY => allowed.round() as u64,
         // A share that says nothing of a resource does not limit it.
-        false if base == 0.0 || queue.measure == Measure::Memory => u64::MAX,
-        false => (base * factor - 1e-6).ceil() as u64,
+        _ if least == 0.0 || tree[id].measure == Measure::Memory => u64::MAX,
+        _ => (allowed - 1e-6).ceil() as u64,
     };
-    if let Some(factor) = factor.filter(|_| tree.policy == SchedulingPolicy::Capacity) {
-        to.user_limit.get_or_insert_default().set(resource, limit(least, factor));
-    }
-    if let Some(share) = queue.settings.master_share_ppm.map(from_ppm) {
-        to.master_limit.get_or_insert_default().set(resource, limit(master_base, share));
-    }
+    to.user_limit.get_or_insert_default().set(resource, tree.round_up(resource, limit));
 }
 
 /// Divides one resource down the tree. Results are unrounded, and by queue id.

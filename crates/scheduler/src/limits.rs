@@ -1,12 +1,15 @@
 //! The limits that can keep an ask waiting although there is room for it.
+//!
+//! Under Capacity the arithmetic is that of Hadoop's `AbstractLeafQueue` and `UsersManager`.
 
 use triply_model::Resources;
-use triply_proto::store::SchedulingPolicy;
+use triply_proto::store::{QueueOrdering, SchedulingPolicy};
 use triply_state::Queues;
 use triply_state::queues::{WHOLE, portion, stays_within};
 
 use crate::asks::PendingAsk;
-use crate::entitlement::Entitlement;
+use crate::entitlement::{Entitlement, to_ppm};
+use crate::measure::Measure;
 use crate::partition::{AskRef, Partition, Unblock};
 use crate::reservations::AppSlot;
 use crate::shape::UNCOMMON;
@@ -19,6 +22,8 @@ pub enum Limit {
     Running(QueueId, u32),
     UserRunning(u32),
     MasterShare(Resources),
+    /// The user's masters hold its part of the leaf's share.
+    UserMasterShare(Resources),
     Maximum(QueueId, Resources),
     /// The user holds the multiple of the leaf's guarantee that the user limit factor allows.
     UserFactor(Resources),
@@ -43,7 +48,15 @@ pub fn block(partition: &mut Partition, tree: &Tree, at: AskRef, limit: &Limit) 
     match limit {
         _ if shape == UNCOMMON => return false,
         Limit::Running(queue, _) => partition.block_queue(tree, *queue, shape),
-        Limit::MasterShare(_) => partition.block_queue(tree, leaf, shape),
+        Limit::MasterShare(_) => {
+            partition.block_queue(tree, leaf, shape);
+            if let Some(idle_mb) = idle_room_needed_mb(partition, tree, at) {
+                partition.await_idle_room(leaf, idle_mb);
+            }
+        }
+        Limit::UserMasterShare(_) => {
+            partition.block_user(tree, user, shape, Some(Unblock::Leaf(leaf)))
+        }
         Limit::UserRunning(_) => {
             let name = partition.user(user).name.clone();
             partition.block_user(tree, user, shape, Some(Unblock::User(name)));
@@ -55,6 +68,22 @@ pub fn block(partition: &mut Partition, tree: &Tree, at: AskRef, limit: &Limit) 
         Limit::UserPart(_) => partition.block_user(tree, user, shape, Some(Unblock::Leaf(leaf))),
     }
     true
+}
+
+/// Whether a leaf's share for masters is of all that it could hold now, not just its guarantee.
+fn is_elastic(partition: &Partition, tree: &Tree) -> bool {
+    tree.policy == SchedulingPolicy::Capacity && partition.label().is_empty()
+}
+
+/// With less memory idle than this, the share for masters cannot grow enough for the one at `at`.
+fn idle_room_needed_mb(partition: &Partition, tree: &Tree, at: AskRef) -> Option<u64> {
+    let leaf = partition.app(at.app).queue;
+    let share_ppm = tree[leaf].settings.master_share_ppm.filter(|_| is_elastic(partition, tree))?;
+    let usage = &partition.queue(leaf).usage;
+    let wanted_mb = usage.masters.memory_mb + partition.ask(at).size.memory_mb;
+    let unrounded_mb = wanted_mb.saturating_sub(tree.step.memory_mb + 1);
+    let base_mb = unrounded_mb.saturating_mul(WHOLE).checked_div(share_ppm)?;
+    Some(base_mb.saturating_sub(usage.used.memory_mb))
 }
 
 impl<'a> Limits<'a> {
@@ -104,69 +133,179 @@ impl<'a> Limits<'a> {
             config.max_running_by_user.get(name).copied().or(config.max_running_per_user);
         let of_user = user_limit.filter(|limit| tree.running_of(name) >= *limit);
 
+        let exceeded = |masters: &Resources, limit: Option<Resources>| {
+            limit.filter(|limit| !stays_within(masters, size, limit, tree.vcores))
+        };
         let masters = &self.partition.queue(self.user.queue).usage.masters;
-        let is_first = masters.is_zero() && !self.partition.is_crowded_by_masters(tree);
-        let share = self.entitlements[self.user.queue].master_limit.as_ref();
-        let share =
-            share.filter(|limit| !is_first && !stays_within(masters, size, limit, tree.vcores));
-        of_queues
-            .chain(of_user.map(Limit::UserRunning))
-            .chain(share.cloned().map(Limit::MasterShare))
+        let share = exceeded(masters, self.master_limit()).map(Limit::MasterShare).or_else(|| {
+            exceeded(&self.user.usage.masters, self.user_master_limit()).map(Limit::UserMasterShare)
+        });
+        let share = share.filter(|_| !(masters.is_zero() && self.admits_any_first_master()));
+        of_queues.chain(of_user.map(Limit::UserRunning)).chain(share)
     }
 
+    /// A leaf's first master starts whatever its size. Where users can have leaves made, that alone
+    /// could fill the cluster with masters, so there it stops at half.
+    fn admits_any_first_master(&self) -> bool {
+        let is_declared = self.queues.is_declared(self.tree[self.user.queue].path.as_str());
+        (self.is_capacity() && is_declared) || !self.partition.is_crowded_by_masters(self.tree)
+    }
+
+    fn is_capacity(&self) -> bool {
+        self.tree.policy == SchedulingPolicy::Capacity
+    }
+
+    /// What the leaf's masters may hold together.
+    pub fn master_limit(&self) -> Option<Resources> {
+        let leaf = self.user.queue;
+        let share_ppm = self.tree[leaf].settings.master_share_ppm?;
+        let due = &self.entitlements[leaf].due;
+        if !is_elastic(self.partition, self.tree) {
+            return Some(self.masters_part(due, share_ppm));
+        }
+        let reach = self.tree.round_down(&(&self.partition.queue(leaf).usage.used + &self.room()));
+        Some(self.masters_part(&reach.combine(due, u64::max), share_ppm))
+    }
+
+    /// What the user's masters may hold, unless the leaf's limit is lower.
+    pub fn user_master_limit(&self) -> Option<Resources> {
+        let (leaf, settings) = (self.user.queue, &self.tree[self.user.queue].settings);
+        let share_ppm = settings.master_share_ppm.filter(|_| self.is_capacity())?;
+        let share_ppm = match settings.user_limit_factor_ppm {
+            None => share_ppm,
+            Some(factor_ppm) => {
+                let even_ppm = WHOLE / self.partition.queue(leaf).active.count.max(1);
+                let part_ppm = even_ppm.max(settings.minimum_user_limit_ppm.unwrap_or(WHOLE));
+                let part_ppm = portion(part_ppm, self.user.weight_ppm).min(WHOLE);
+                portion(portion(share_ppm, factor_ppm), part_ppm)
+            }
+        };
+        Some(self.masters_part(&self.entitlements[leaf].guaranteed, share_ppm))
+    }
+
+    fn masters_part(&self, base: &Resources, ppm: u64) -> Resources {
+        let by_memory = self.tree[self.user.queue].measure == Measure::Memory;
+        let mut part = Resources::default();
+        for (resource, _) in self.partition.total().iter() {
+            let amount = match (resource, base.get(resource)) {
+                (Resources::MEMORY, base) => portion(base, ppm),
+                // A share that says nothing of a resource does not limit it.
+                (_, base) if base == 0 || by_memory => u64::MAX,
+                (_, base) => base.saturating_mul(ppm).div_ceil(WHOLE),
+            };
+            let rounded = self.tree.round_up(resource, amount);
+            part.set(resource, if self.is_capacity() { rounded } else { amount });
+        }
+        part
+    }
+
+    /// A user who is not above a limit is granted one more container, and so may pass it.
     fn limit_of_user(&self, ask: &PendingAsk, size: &Resources) -> Option<Limit> {
         let usage = &self.user.usage;
         // However small the limit, a user may run one master and one task, and so gets on.
         let is_first =
             if ask.is_master() { usage.used.is_zero() } else { usage.used == usage.masters };
-        if is_first && !ask.involves_gang() {
+        if !self.is_capacity() || (is_first && !ask.involves_gang()) {
             return None;
         }
-        if let Some(limit) =
-            self.user_limit().filter(|l| !stays_within(&usage.used, size, l, self.tree.vcores))
-        {
-            return Some(Limit::UserFactor(limit));
-        }
-        let part = self.user_part(size)?;
-        let load = self.tree[self.user.queue].measure.load(&usage.used, &part);
-        (load >= Some(1.0)).then_some(Limit::UserPart(part))
+        let is_above = |limit: &Resources| {
+            !stays_within(&usage.used, size, &(limit + ask.last_size()), self.tree.vcores)
+        };
+        let of_factor = self.factor_limit().filter(is_above).map(Limit::UserFactor);
+        of_factor.or_else(|| {
+            // With the whole leaf as its part, a user is never above it.
+            self.least_part_ppm().filter(|ppm| portion(*ppm, self.user.weight_ppm) < WHOLE)?;
+            self.user_part(&(size - ask.last_size())).filter(is_above).map(Limit::UserPart)
+        })
     }
 
-    fn user_limit(&self) -> Option<Resources> {
-        let limit = self.entitlements[self.user.queue].user_limit.as_ref()?;
+    /// The lower of the user's two limits.
+    pub fn user_limit(&self) -> Option<Resources> {
+        let both = self.factor_limit().into_iter().chain(self.user_part(&Resources::default()));
+        both.reduce(|one, other| one.combine(&other, u64::min))
+    }
+
+    fn factor_limit(&self) -> Option<Resources> {
+        self.entitlements[self.user.queue].user_limit.as_ref().map(|limit| self.weighted(limit))
+    }
+
+    fn weighted(&self, limit: &Resources) -> Resources {
         let weighted = |amount| {
             if amount == u64::MAX { amount } else { portion(amount, self.user.weight_ppm) }
         };
-        Some(limit.map(weighted))
+        self.tree.round_down(&limit.map(weighted))
     }
 
-    /// An even split, among the users who compete, of the leaf's guarantee or of all that it would
-    /// hold, whichever is more. A user who is below its part may go past it by one container.
-    fn user_part(&self, size: &Resources) -> Option<Resources> {
-        let (leaf, weight) = (self.user.queue, self.user.weight_ppm);
-        let capacity = self.tree.policy == SchedulingPolicy::Capacity;
-        let least = self.tree[leaf].settings.minimum_user_limit_ppm.filter(|_| capacity)?;
-        let queue = &self.partition.queue(leaf);
-        let all = queue.active_weight_ppm
-            + if self.user.active_applications == 0 { weight.into() } else { 0 };
-        let even = (u128::from(weight) * u128::from(WHOLE)).div_ceil(all.max(1)) as u64;
-        let whole =
-            self.entitlements[leaf].guaranteed.combine(&(&queue.usage.used + size), u64::max);
-        Some(whole.map(|amount| portion(amount, even.max(portion(least, weight))).max(1)))
+    /// Hadoop's default is all of the leaf. A leaf with neither setting has no user limit at all.
+    fn least_part_ppm(&self) -> Option<u64> {
+        let settings = &self.tree[self.user.queue].settings;
+        let default = settings.user_limit_factor_ppm.map(|_| WHOLE);
+        settings.minimum_user_limit_ppm.or(default).filter(|_| self.is_capacity())
+    }
+
+    /// What the active users hold on average, or the minimum user limit's part of the leaf,
+    /// whichever is more, once the user holds `more`.
+    fn user_part(&self, more: &Resources) -> Option<Resources> {
+        let (tree, leaf, least_ppm) = (self.tree, self.user.queue, self.least_part_ppm()?);
+        let queue = self.partition.queue(leaf);
+        let (mut active_used, mut weights_ppm) =
+            (&queue.active.used + more, queue.active.weight_ppm);
+        if !self.user.is_active() {
+            active_used += &self.user.usage.used;
+            weights_ppm += u128::from(self.user.weight_ppm);
+        }
+        let split = |amount: u64| {
+            let each = (u128::from(amount) * u128::from(WHOLE)).div_ceil(weights_ppm.max(1));
+            u64::try_from(each).unwrap_or(u64::MAX)
+        };
+        let mut part = Resources::default();
+        for (resource, _) in self.partition.total().iter() {
+            let step = tree.step.get(resource).max(1);
+            let guaranteed = self.entitlements[leaf].guaranteed.get(resource).max(step);
+            let used = queue.usage.used.get(resource) + more.get(resource);
+            let current = if used < guaranteed { guaranteed } else { used + step };
+            let shared = match tree[leaf].measure {
+                Measure::Memory if resource != Resources::MEMORY => u64::MAX,
+                Measure::Memory => split(active_used.get(resource) + step),
+                // Users who lead in different resources would all be above the average, and so
+                // would hold each other up in a leaf that is idle.
+                Measure::Dominant { .. } => split(guaranteed.max(active_used.get(resource) + step)),
+            };
+            part.set(resource, tree.round_up(resource, shared.max(portion(current, least_ppm))));
+        }
+        Some(self.weighted(&part))
+    }
+
+    /// How much more the leaf could hold now, given what the other queues do.
+    fn room(&self) -> Resources {
+        let left =
+            |id: QueueId| &self.entitlements[id].maximum - &self.partition.queue(id).usage.used;
+        let each = self.tree.lineage(self.user.queue).map(left);
+        each.reduce(|room, left| room.combine(&left, u64::min)).unwrap_or_default()
     }
 
     /// How much more the user could be granted in the leaf now.
     pub fn headroom(&self) -> Resources {
-        let least = |room: Resources, left: Resources| room.combine(&left, u64::min);
-        let of_queues = self.tree.lineage(self.user.queue).filter_map(|id| {
-            Some(self.entitlements[id].ceiling.as_ref()? - &self.partition.queue(id).usage.used)
-        });
-        let mut free = self.partition.nodes().free().clone();
-        if !self.tree.vcores {
-            free.vcores = self.partition.total().vcores;
+        let (tree, leaf) = (self.tree, self.user.queue);
+        let mut room = self.room().combine(self.partition.nodes().free(), u64::min);
+        if !tree.vcores {
+            room.vcores = self.partition.total().vcores;
         }
-        let room = of_queues.fold(free, least);
-        let of_user = self.user_limit().into_iter().chain(self.user_part(&room));
-        of_user.map(|limit| &limit - &self.user.usage.used).fold(room, least)
+        if tree.policy == SchedulingPolicy::Fair {
+            // Hadoop's `FSAppAttempt` offers no more than is left of the leaf's fair share. An idle
+            // leaf has none yet, but would get at least its steady one.
+            let (own, usage) = (&self.entitlements[leaf], &self.partition.queue(leaf).usage);
+            let left = match usage.applications {
+                0 => self.partition.total().map(|all| portion(all, to_ppm(own.steady))),
+                _ => &own.due - &usage.used,
+            };
+            room.memory_mb = room.memory_mb.min(left.memory_mb);
+            if tree.vcores && tree[leaf].settings.ordering() == QueueOrdering::Drf {
+                room.vcores = room.vcores.min(left.vcores);
+            }
+            return room;
+        }
+        let left = self.user_limit().map(|limit| &limit - &self.user.usage.used);
+        tree.round_down(&left.map_or(room.clone(), |left| room.combine(&left, u64::min)))
     }
 }

@@ -80,7 +80,7 @@ impl Member {
 
 impl Mirror {
     pub fn new(cluster: &Cluster, bounds: Bounds) -> Self {
-        let tree = Tree::new(cluster.queues());
+        let tree = Tree::of(cluster);
         let mut mirror = Self {
             partitions: Slab::from_iter([(UNLABELLED, Partition::new(Label::NONE, &tree))]),
             tree,
@@ -307,7 +307,7 @@ impl Mirror {
                 Some(_) => {}
             }
         }
-        if may_differ && !self.tree.is_of(cluster.queues()) {
+        if may_differ && !self.tree.is_of(cluster) {
             return self.replace_tree(cluster);
         }
         // All leave before any joins: an automatic leaf can give way to a parent of its name.
@@ -403,7 +403,7 @@ impl Mirror {
     /// Moves every application to a new tree. No ask is read again, and no reservation is lost.
     fn replace_tree(&mut self, cluster: &Cluster) {
         let counted_vcores = self.tree.vcores;
-        self.tree = Tree::new(cluster.queues());
+        self.tree = Tree::of(cluster);
         self.partitions.iter_mut().for_each(|(_, partition)| partition.replace_tree(&self.tree));
         for app in cluster.live_applications() {
             let Some(member) = self.members.get_mut(&app.id) else { continue };

@@ -3,14 +3,17 @@
 use std::collections::BTreeMap;
 
 use triply_model::Resources;
-use triply_proto::store::{LabelAccess, QueueOrdering, SchedulingPolicy};
+use triply_proto::store::{LabelAccess, QueueOrdering, QueueSettings, SchedulingPolicy};
 use triply_state::Cluster;
 use triply_state::queues::{WHOLE, may_use};
 
 use crate::entitlement::to_ppm;
+use crate::limits::Limits;
 use crate::mirror::{Mirror, UNLABELLED};
+use crate::partition::Partition;
 use crate::reservations::Purpose;
 use crate::tree::QueueId;
+use crate::usage::UserUsage;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct QueueReport {
@@ -34,6 +37,8 @@ pub struct QueueReport {
     /// The part of `allocated` that ApplicationMasters hold.
     pub masters: Resources,
     pub master_limit: Option<Resources>,
+    /// The same for one user of weight 1.
+    pub user_master_limit: Option<Resources>,
     /// Its share of the cluster when every queue is busy.
     pub guaranteed_ppm: u64,
     /// The same, of its parent's share: Hadoop's `capacity`.
@@ -56,6 +61,8 @@ pub struct QueueReport {
     pub users: Vec<QueueUser>,
     /// For each label that it may use and that some node has.
     pub by_label: BTreeMap<String, QueueLabelReport>,
+    /// With what it inherits, but without its ACLs and the weights of its users.
+    pub settings: QueueSettings,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -71,7 +78,16 @@ pub enum QueueState {
 pub struct QueueUser {
     pub name: String,
     pub applications: u32,
+    /// Those of them that wait for their master's container.
+    pub waiting_applications: u32,
     pub allocated: Resources,
+    pub masters: Resources,
+    /// These two are for the nodes without a label.
+    pub limit: Option<Resources>,
+    pub master_limit: Option<Resources>,
+    pub weight_ppm: u64,
+    /// It asks for tasks.
+    pub active: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -80,6 +96,8 @@ pub struct QueueLabelReport {
     pub maximum: Resources,
     pub allocated: Resources,
     pub pending: Resources,
+    pub masters: Resources,
+    pub master_limit: Option<Resources>,
 }
 
 pub fn queue_reports(mirror: &Mirror, cluster: &Cluster) -> Vec<QueueReport> {
@@ -89,10 +107,16 @@ pub fn queue_reports(mirror: &Mirror, cluster: &Cluster) -> Vec<QueueReport> {
     order.iter().for_each(|id| reports[*id] = report(mirror, cluster, *id));
 
     for app in cluster.live_applications() {
-        let lineage = mirror.member(app.id).into_iter().flat_map(|m| tree.lineage(m.queue));
-        for id in lineage {
+        let Some(member) = mirror.member(app.id) else { continue };
+        for id in tree.lineage(member.queue) {
             reports[id].containers += app.containers.len() as u32;
             reports[id].waiting_applications += u32::from(app.wants_master());
+        }
+        let users = &mut reports[member.queue].users;
+        if app.wants_master()
+            && let Ok(index) = users.binary_search_by_key(&&app.user, |user| &user.name)
+        {
+            users[index].waiting_applications += 1;
         }
     }
     for (_, partition) in mirror.partitions() {
@@ -124,7 +148,7 @@ fn report(mirror: &Mirror, cluster: &Cluster, id: QueueId) -> QueueReport {
         (true, _) => QueueState::Draining,
     };
     let is_fair = tree.policy == SchedulingPolicy::Fair;
-    let shown = |limit: &Resources| limit.combine(&own.maximum, u64::min);
+    let anyone = limits_of(mirror, cluster, plain, &UserUsage::new(tree, id, "".into()));
     QueueReport {
         path: path.to_owned(),
         children: queue.children.iter().map(|child| tree[*child].path.to_string()).collect(),
@@ -138,7 +162,8 @@ fn report(mirror: &Mirror, cluster: &Cluster, id: QueueId) -> QueueReport {
         allocated: usage.used.clone(),
         pending: usage.pending.clone(),
         masters: usage.masters.clone(),
-        master_limit: own.master_limit.as_ref().map(shown),
+        master_limit: anyone.of_all_masters,
+        user_master_limit: anyone.of_masters,
         guaranteed_ppm: to_ppm(own.steady),
         capacity_ppm: if above > 0.0 { to_ppm(own.steady / above) } else { 0 },
         maximum_ppm: match plain.total().memory_mb {
@@ -155,18 +180,61 @@ fn report(mirror: &Mirror, cluster: &Cluster, id: QueueId) -> QueueReport {
         preemptable: queues.config().preemption.is_some() && settings.preemptable == Some(true),
         users: users(mirror, cluster, id),
         by_label: by_label(mirror, cluster, id),
+        settings: QueueSettings {
+            submit: None,
+            administer: None,
+            user_weights_ppm: BTreeMap::new(),
+            ..settings.clone()
+        },
         ..QueueReport::default()
     }
 }
 
+/// One user's limits in one partition, each within the queue's maximum.
+struct ShownLimits {
+    of_all_masters: Option<Resources>,
+    of_masters: Option<Resources>,
+    of_user: Option<Resources>,
+}
+
+fn limits_of(
+    mirror: &Mirror,
+    cluster: &Cluster,
+    partition: &Partition,
+    user: &UserUsage,
+) -> ShownLimits {
+    let limits = Limits::new(mirror.tree(), cluster.queues(), partition, user);
+    let maximum = &partition.entitlements(mirror.tree(), cluster.queues())[user.queue].maximum;
+    let within = |limit: Option<Resources>, most: &Resources| Some(limit?.combine(most, u64::min));
+    let of_all_masters = within(limits.master_limit(), maximum);
+    ShownLimits {
+        of_masters: within(limits.user_master_limit(), of_all_masters.as_ref().unwrap_or(maximum)),
+        of_user: within(limits.user_limit(), maximum),
+        of_all_masters,
+    }
+}
+
+/// In the order of their names.
 fn users(mirror: &Mirror, cluster: &Cluster, id: QueueId) -> Vec<QueueUser> {
-    let users = cluster.queues().users(mirror.tree()[id].path.as_str());
+    let (tree, plain) = (mirror.tree(), mirror.partition(UNLABELLED));
     let user = |(name, applications): (&str, u32)| {
-        let each = mirror.partitions().filter_map(|(_, partition)| partition.user_named(id, name));
-        let used = each.map(|user| &user.usage.used);
-        QueueUser { name: name.to_owned(), applications, allocated: used.sum() }
+        let each = || mirror.partitions().filter_map(|(_, each)| each.user_named(id, name));
+        let newcomer = UserUsage::new(tree, id, name.into());
+        let own = plain.user_named(id, name).unwrap_or(&newcomer);
+        let limits = limits_of(mirror, cluster, plain, own);
+        QueueUser {
+            name: name.to_owned(),
+            applications,
+            waiting_applications: 0,
+            allocated: each().map(|user| &user.usage.used).sum(),
+            masters: each().map(|user| &user.usage.masters).sum(),
+            limit: limits.of_user,
+            master_limit: limits.of_masters,
+            weight_ppm: own.weight_ppm,
+            active: each().any(UserUsage::is_active),
+        }
     };
-    users.map(user).collect()
+    cluster.queues().users(tree[id].path.as_str()).map(user).collect()
 }
 
 fn by_label(mirror: &Mirror, cluster: &Cluster, id: QueueId) -> BTreeMap<String, QueueLabelReport> {
@@ -176,6 +244,7 @@ fn by_label(mirror: &Mirror, cluster: &Cluster, id: QueueId) -> BTreeMap<String,
         .map(|(_, each)| each);
     let usable =
         labelled.filter(|partition| may_use(&mirror.tree()[id].settings, partition.label()));
+    let anyone = UserUsage::new(mirror.tree(), id, "".into());
     let each = usable.map(|partition| {
         let own = &partition.entitlements(mirror.tree(), cluster.queues())[id];
         let usage = &partition.queue(id).usage;
@@ -184,6 +253,8 @@ fn by_label(mirror: &Mirror, cluster: &Cluster, id: QueueId) -> BTreeMap<String,
             maximum: own.maximum.clone(),
             allocated: usage.used.clone(),
             pending: usage.pending.clone(),
+            masters: usage.masters.clone(),
+            master_limit: limits_of(mirror, cluster, partition, &anyone).of_all_masters,
         };
         (partition.label().to_string(), report)
     });

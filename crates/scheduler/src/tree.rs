@@ -5,8 +5,9 @@ use std::iter::successors;
 use std::ops::Index;
 
 use slab::Slab;
+use triply_model::Resources;
 use triply_proto::store::{QueueOrdering, QueueSettings, SchedulingPolicy};
-use triply_state::{QueuePath, Queues};
+use triply_state::{Cluster, QueuePath, Queues};
 
 use crate::measure::Measure;
 use crate::node_index::Score;
@@ -20,6 +21,8 @@ pub struct Tree {
     /// Whether vcores count.
     pub vcores: bool,
     pub score: Score,
+    /// The minimum allocation, to which Capacity rounds its limits.
+    pub step: Resources,
     /// What it was made from.
     source: Queues,
     queues: Slab<Queue>,
@@ -49,11 +52,12 @@ impl Index<QueueId> for Tree {
 }
 
 impl Tree {
-    pub fn new(queues: &Queues) -> Self {
+    pub fn new(queues: &Queues, step: Resources) -> Self {
         let mut tree = Self {
             policy: queues.config().policy(),
             vcores: queues.counts_vcores(),
             score: if queues.config().pack { Score::Pack } else { Score::Spread },
+            step,
             source: queues.clone(),
             queues: Slab::new(),
             ids: BTreeMap::new(),
@@ -65,9 +69,27 @@ impl Tree {
         tree
     }
 
+    pub fn of(cluster: &Cluster) -> Self {
+        Self::new(cluster.queues(), (&cluster.settings().minimum_allocation).into())
+    }
+
     /// Whether it was made from the same configuration.
-    pub fn is_of(&self, queues: &Queues) -> bool {
-        self.source.config() == queues.config()
+    pub fn is_of(&self, cluster: &Cluster) -> bool {
+        self.source.config() == cluster.queues().config()
+            && self.step == (&cluster.settings().minimum_allocation).into()
+    }
+
+    /// One resource's `amount`, rounded up to the minimum allocation.
+    pub fn round_up(&self, resource: &str, amount: u64) -> u64 {
+        amount.checked_next_multiple_of(self.step.get(resource)).unwrap_or(amount)
+    }
+
+    /// Rounds down to the minimum allocation, but leaves what is unlimited so.
+    pub fn round_down(&self, amounts: &Resources) -> Resources {
+        amounts.combine(&self.step, |amount, step| match amount {
+            u64::MAX => amount,
+            _ => amount - amount.checked_rem(step).unwrap_or(0),
+        })
     }
 
     pub fn id(&self, path: &str) -> Option<QueueId> {

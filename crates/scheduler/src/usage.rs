@@ -38,11 +38,20 @@ pub struct Usage {
 pub struct QueueUsage {
     pub usage: Usage,
     pub users: BTreeMap<Arc<str>, UserSlot>,
-    /// The sum of the weights of its active users.
-    pub active_weight_ppm: u128,
+    pub active: ActiveUsers,
     /// Its guarantee and weight when it was last ranked.
     pub ranked_guarantee: Resources,
     pub ranked_weight_ppm: u64,
+}
+
+/// The users who compete for a leaf (Hadoop's `UsersManager`).
+#[derive(Clone, Debug, Default)]
+pub struct ActiveUsers {
+    /// The sum of the weights of those who ask for tasks, and of what they hold.
+    pub weight_ppm: u128,
+    pub used: Resources,
+    /// How many they are, with those who hold nothing and wait for a master.
+    pub count: u64,
 }
 
 #[derive(Clone, Debug)]
@@ -115,9 +124,30 @@ impl UserUsage {
         }
     }
 
-    /// What it adds to its leaf's `active_weight_ppm`.
-    pub fn active_weight_ppm(&self) -> u128 {
-        if self.active_applications > 0 { self.weight_ppm.into() } else { 0 }
+    pub fn is_active(&self) -> bool {
+        self.active_applications > 0
+    }
+
+    fn competes_for_masters(&self) -> bool {
+        self.is_active() || (self.usage.used.is_zero() && !self.usage.pending.is_zero())
+    }
+}
+
+impl ActiveUsers {
+    pub fn add(&mut self, user: &UserUsage) {
+        self.count += u64::from(user.competes_for_masters());
+        if user.is_active() {
+            self.weight_ppm += u128::from(user.weight_ppm);
+            self.used += &user.usage.used;
+        }
+    }
+
+    pub fn subtract(&mut self, user: &UserUsage) {
+        self.count -= u64::from(user.competes_for_masters());
+        if user.is_active() {
+            self.weight_ppm -= u128::from(user.weight_ppm);
+            self.used -= &user.usage.used;
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use triply_model::{Label, NodeState, Resources};
 use triply_proto::store::SchedulingPolicy;
-use triply_state::queues::{Factor, Percent};
+use triply_state::queues::{Factor, Percent, WHOLE};
 use triply_state::{Application, Cluster, Constraints, Infeasible, MAX_GANG, Node, feasible};
 
 use crate::asks::PendingAsk;
@@ -200,6 +200,14 @@ impl Inquiry<'_> {
                 self.setting("master_share", "maximum-am-resource-percent", "maxAMShare"),
                 Percent(leaf.settings.master_share_ppm.unwrap_or(0))
             ),
+            Limit::UserMasterShare(limit) => format!(
+                "the ApplicationMasters of user {name} are at their limit in {}, using {} ({}: {}, \
+                 of the guarantee and within the user limit)",
+                leaf.path,
+                self.figures(&user.usage.masters, limit),
+                self.setting("master_share", "maximum-am-resource-percent", "maxAMShare"),
+                Percent(leaf.settings.master_share_ppm.unwrap_or(0))
+            ),
             Limit::Maximum(queue, limit) => format!(
                 "{} is at its maximum, using {} ({})",
                 tree[*queue].path,
@@ -216,7 +224,7 @@ impl Inquiry<'_> {
                 "other users compete for {}, and {name} is using {} (minimum-user-limit-percent: {})",
                 leaf.path,
                 self.figures(&user.usage.used, part),
-                Percent(leaf.settings.minimum_user_limit_ppm.unwrap_or(0))
+                Percent(leaf.settings.minimum_user_limit_ppm.unwrap_or(WHOLE))
             ),
         }
     }

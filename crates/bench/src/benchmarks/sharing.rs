@@ -12,8 +12,8 @@ use crate::{Bench, Figure};
 pub const BENCHMARK: Benchmark =
     Benchmark { name: "sharing", about: "a small job behind a large one, under each policy", run };
 
-const CAPACITY: &str = "[[queue]]\npath = 'large'\nguaranteed = '75%'\nuser_limit_factor = 1\n\
-                        [[queue]]\npath = 'small'\nguaranteed = '25%'\nuser_limit_factor = 1";
+const CAPACITY: &str = "[[queue]]\npath = 'large'\nguaranteed = '75%'\nmaximum = '75%'\n\
+                        [[queue]]\npath = 'small'\nguaranteed = '25%'\nmaximum = '25%'";
 const FAIR: &str = "policy = 'fair'\n[[queue]]\npath = 'root'\nordering = 'drf'\n\
                     [[queue]]\npath = 'large'\n[[queue]]\npath = 'small'";
 const MOST_SECONDS: u64 = 300;

@@ -135,10 +135,16 @@ pub(super) fn queue(queue: scheduler::QueueReport) -> QueueReport {
         scheduler::QueueState::Draining => QueueState::Draining,
         scheduler::QueueState::Stopped => QueueState::Stopped,
     };
-    let user = |scheduler::QueueUser { name, applications, allocated }| QueueUser {
-        name,
-        applications,
-        allocated: allocated.into(),
+    let user = |user: scheduler::QueueUser| QueueUser {
+        name: user.name,
+        applications: user.applications,
+        waiting_applications: user.waiting_applications,
+        allocated: user.allocated.into(),
+        masters: user.masters.into(),
+        limit: user.limit.map(Into::into),
+        master_limit: user.master_limit.map(Into::into),
+        weight_ppm: user.weight_ppm,
+        active: user.active,
     };
     let of_label = |(label, amounts): (String, scheduler::QueueLabelReport)| {
         let report = QueueLabelReport {
@@ -146,6 +152,8 @@ pub(super) fn queue(queue: scheduler::QueueReport) -> QueueReport {
             maximum: amounts.maximum.into(),
             allocated: amounts.allocated.into(),
             pending: amounts.pending.into(),
+            masters: amounts.masters.into(),
+            master_limit: amounts.master_limit.map(Into::into),
         };
         (label, report)
     };
@@ -163,6 +171,8 @@ pub(super) fn queue(queue: scheduler::QueueReport) -> QueueReport {
         reserved: queue.reserved.into(),
         masters: queue.masters.into(),
         master_limit: queue.master_limit.map(Into::into),
+        user_master_limit: queue.user_master_limit.map(Into::into),
+        settings: queue.settings.into(),
         guaranteed_ppm: queue.guaranteed_ppm,
         capacity_ppm: queue.capacity_ppm,
         maximum_ppm: queue.maximum_ppm,

@@ -200,13 +200,13 @@ impl Partition {
     }
 
     fn recount(&mut self, tree: &Tree, slot: UserSlot, old: &Contribution, new: &Contribution) {
+        let leaf = self.users[slot].queue;
+        self.queues[leaf].active.subtract(&self.users[slot]);
         self.each_usage(tree, slot, |usage| usage.exchange(old, new));
         let user = &mut self.users[slot];
-        let leaf = &mut self.queues[user.queue];
-        leaf.active_weight_ppm -= user.active_weight_ppm();
         user.active_applications += u32::from(new.is_active);
         user.active_applications -= u32::from(old.is_active);
-        leaf.active_weight_ppm += user.active_weight_ppm();
+        self.queues[leaf].active.add(user);
     }
 
     /// As [`Self::recount`], for a change that may have lifted a limit.
@@ -225,6 +225,7 @@ impl Partition {
             self.entitlements.take();
         }
         self.unblock_users(tree, &Unblock::Leaf(self.users[user].queue));
+        self.unblock_for_idle_room(tree);
     }
 
     fn each_usage(&mut self, tree: &Tree, user: UserSlot, change: impl Fn(&mut Usage)) {

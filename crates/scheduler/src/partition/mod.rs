@@ -41,6 +41,8 @@ pub struct Partition {
     ranked_total: Resources,
     /// Blocked users who may go on when something happens outside their own usage.
     blocked_users: BTreeMap<Unblock, BTreeSet<UserSlot>>,
+    /// Leaves whose masters' share grows with idle room, each by the memory that must be idle first.
+    awaiting_idle_room: BTreeSet<(u64, QueueId)>,
     parking: Parking<AskRef>,
     /// When the first delay of a parked ask ends.
     delay_ends_ms: Option<u64>,
@@ -196,6 +198,7 @@ impl Partition {
         self.queues.clear();
         self.users.clear();
         self.blocked_users.clear();
+        self.awaiting_idle_room.clear();
         self.round.suspended_users.clear();
         self.ranked_entitlements = Arc::default();
         for (_, app) in &mut self.apps {

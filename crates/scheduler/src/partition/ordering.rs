@@ -46,6 +46,25 @@ impl Partition {
         self.reorder_lineage(tree, queue);
     }
 
+    /// Lifts the leaf's blocks once the partition has this much memory idle.
+    pub fn await_idle_room(&mut self, leaf: QueueId, idle_mb: u64) {
+        // Rounded down to a power of two, so that a leaf has few entries however often it waits.
+        self.awaiting_idle_room.insert((idle_mb.checked_ilog2().map_or(0, |bits| 1 << bits), leaf));
+    }
+
+    pub(super) fn unblock_for_idle_room(&mut self, tree: &Tree) {
+        let idle_mb = self.total.memory_mb.saturating_sub(self.root().used.memory_mb);
+        while let Some(&(needed_mb, leaf)) = self.awaiting_idle_room.first()
+            && needed_mb <= idle_mb
+        {
+            self.awaiting_idle_room.pop_first();
+            // An automatic leaf may have gone since.
+            if !self.queues[leaf].users.is_empty() {
+                self.unblock_lineage(tree, leaf);
+            }
+        }
+    }
+
     /// Passes over this user's `shape`, until something of the user's changes, or until `event`.
     pub fn block_user(
         &mut self,

@@ -189,9 +189,15 @@ fn settle_down(sandbox: &mut Sandbox) {
         for (before, after) in before.iter().zip(&after) {
             let factor = sandbox.cluster.queues().settings(&after.path).user_limit_factor_ppm;
             let capacity = sandbox.cluster.queues().config().policy() == SchedulingPolicy::Capacity;
-            if let Some(ppm) = factor.filter(|_| capacity && after.by_label.is_empty()) {
-                let limit_mb = portion(after.guaranteed.memory_mb + 1, ppm);
-                for (was, is) in before.users.iter().zip(&after.users).filter(|(was, is)| was != is)
+            let applies = capacity && after.by_label.is_empty() && after.guaranteed.memory_mb > 0;
+            if let Some(ppm) = factor.filter(|_| applies) {
+                // One container may pass it.
+                let limit_mb = portion(after.guaranteed.memory_mb + 1, ppm) + 4096;
+                for (was, is) in before
+                    .users
+                    .iter()
+                    .zip(&after.users)
+                    .filter(|(was, is)| was.allocated != is.allocated)
                 {
                     let had_a_task = sandbox.cluster.live_applications().any(|app| {
                         let own = app.user == is.name && app.queue.as_str() == after.path;
@@ -203,7 +209,7 @@ fn settle_down(sandbox: &mut Sandbox) {
             if after.running_applications > before.running_applications {
                 assert!(after.max_running.is_none_or(|most| after.running_applications <= most));
             }
-            if let Some(limit) = after.master_limit.as_ref().filter(|_| after.leaf) {
+            if let Some(limit) = before.master_limit.as_ref().filter(|_| after.leaf) {
                 let grew = after.masters != before.masters && !before.masters.is_zero();
                 assert!(!grew || after.masters.memory_mb <= limit.memory_mb, "{after:?}");
             }

@@ -10,7 +10,8 @@
 //! | `fail APP status=` | Its master exits, with 127 by default |
 //! | `finish APP count= on=`, `kill APP`, `move APP queue= by=`, `priority APP to=` | |
 //! | `schedule`, `wait 5s` | Plans until quiet, and shows what happened; `why` adds what waits |
-//! | `failover`, `queues`, `status APP` | |
+//! | `minimum memory=` | Sets the minimum allocation |
+//! | `failover`, `queues`, `limits`, `status APP` | |
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -18,11 +19,11 @@ use std::fs;
 use std::path::Path;
 
 use triply_config::Memory;
-use triply_model::{ApplicationId, ContainerId, NodeId};
+use triply_model::{ApplicationId, ContainerId, NodeId, Resources};
 use triply_proto::store::command::Kind;
 use triply_proto::store::{
     AllocateRequest, Ask, Caller, Gang, Kill, KillApplicationRequest, NodeNews, NodeSpec, Role,
-    Submission, Update, UpdateApplicationRequest,
+    Settings, Submission, Update, UpdateApplicationRequest,
 };
 use triply_scheduler::sandbox::Sandbox;
 use triply_state::queues::Percent;
@@ -143,7 +144,13 @@ impl Story {
             }
             "why" => self.why(),
             "failover" => fail_over(&mut self.sandbox),
+            "minimum" => {
+                let minimum_allocation = words.resources(1).into();
+                let settings = self.sandbox.cluster.settings().clone();
+                self.sandbox.run(Kind::Configure(Settings { minimum_allocation, ..settings }))?;
+            }
             "queues" => self.queues(),
+            "limits" => self.limits(),
             "status" => self.status(words.name),
             other => panic!("unknown verb {other}"),
         }
@@ -153,7 +160,7 @@ impl Story {
     fn submit(&mut self, words: &mut Words) -> Result<ApplicationId, Rejection> {
         let name = words.take("user").unwrap_or("ann".into());
         let caller = Caller { name, groups: words.list("groups"), ..Caller::default() };
-        let size = |memory: Memory| triply_model::Resources::new(memory.0, 1);
+        let size = |memory: Memory| Resources::new(memory.0, 1);
         let master = words.take("master").map(size);
         let gang = words.take::<String>("gang").filter(|_| words.verb == "app").map(|gang| {
             let (count, memory) = gang.split_once('x').unwrap();
@@ -312,6 +319,21 @@ impl Story {
                 shown.map(|(name, all)| format!(", {name} {}", Memory(all.memory_mb))).collect();
             let state = format!("{:?}", queue.state).to_ascii_uppercase();
             self.say(format!("{} {state} {}{shown}", queue.path, Percent(queue.guaranteed_ppm)));
+        }
+    }
+
+    fn limits(&mut self) {
+        let shown = |limit: &Option<Resources>| {
+            limit.as_ref().map_or("any".to_owned(), |limit| Memory(limit.memory_mb).to_string())
+        };
+        for queue in self.sandbox.scheduler.queue_reports(&self.sandbox.cluster) {
+            if queue.leaf {
+                let (all, each) = (shown(&queue.master_limit), shown(&queue.user_master_limit));
+                self.say(format!("{}: masters {all}, one user's {each}", queue.path));
+            }
+            for user in &queue.users {
+                self.say(format!("  {}: limit {}", user.name, shown(&user.limit)));
+            }
         }
     }
 

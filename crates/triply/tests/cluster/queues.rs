@@ -71,8 +71,8 @@ fn under_fifo_a_small_job_waits_for_a_large_one() {
 #[test]
 fn under_capacity_a_small_job_starts_in_its_own_queue() {
     let cluster = cluster_with(
-        "[[queue]]\npath = 'etl'\nguaranteed = '75%'\nuser_limit_factor = 1\n\
-         [[queue]]\npath = 'adhoc'\nguaranteed = '25%'",
+        "[[queue]]\npath = 'etl'\nguaranteed = '62.5%'\nuser_limit_factor = 1\n\
+         [[queue]]\npath = 'adhoc'\nguaranteed = '37.5%'",
     );
     let large = sleeper(&cluster, &["-n", "20", "--queue", "etl"]);
     wait_for_containers(&cluster, &large, 6);
