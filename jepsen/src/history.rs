@@ -63,6 +63,11 @@ pub enum Fact {
         memory_mb: u64,
         master: bool,
     },
+    /// A node holds a running container to another size.
+    Resized {
+        container: ContainerId,
+        memory_mb: u64,
+    },
     /// A node was ordered to stop a container that was running.
     Stopped {
         container: ContainerId,

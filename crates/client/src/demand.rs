@@ -57,6 +57,7 @@ impl Demand {
             strict: false,
             partition: self.label.clone(),
             gang: self.gang,
+            placement: None,
         })
     }
 }

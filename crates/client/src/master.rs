@@ -65,7 +65,7 @@ impl Registration {
     /// Makes the application `Running`.
     pub async fn register(self) -> Result<Master, Error> {
         let Self { replicas, token, endpoint } = self;
-        let request = RegisterMasterRequest { endpoint, stock: false };
+        let request = RegisterMasterRequest { endpoint, ..Default::default() };
         let response = replicas.call_as(&token, request).await.map_err(Error::from_status)?;
         Ok(Master {
             replicas,

@@ -1,11 +1,11 @@
 //! A node's heartbeat, compared with the state: what is news, and what the node must do.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use triply_model::exit_status::{ABORTED, STOPPED_BY_RESOURCE_MANAGER};
 use triply_model::limits::{self, REMARK_BYTES};
 use triply_model::{ApplicationId, Capabilities, ContainerId, ContainerState, Exit, Reason};
-use triply_proto::store::{FinishedContainer, LogAggregation, NodeNews};
+use triply_proto::store::{Attributes, ConfirmedSize, FinishedContainer, LogAggregation, NodeNews};
 use triply_proto::v1::{self, HeartbeatRequest};
 use triply_state::{CallOrder, Cluster, Container, Node};
 
@@ -26,6 +26,8 @@ pub struct Orders<'a> {
     /// Masters' containers.
     pub launches: Vec<&'a Container>,
     pub stops: Vec<(ContainerId, Exit)>,
+    /// Containers that are to have another size, those that shrink first.
+    pub updates: Vec<&'a Container>,
     pub acknowledged: Vec<ContainerId>,
     pub finished_applications: Vec<ApplicationId>,
     pub acknowledged_uploads: Vec<ApplicationId>,
@@ -84,6 +86,7 @@ pub fn orders<'a>(cluster: &'a Cluster, node: &'a Node, request: &HeartbeatReque
             orders.launches.push(container);
         }
     }
+    orders.updates = updates(cluster, node, request);
     let is_unknown = |id: &ContainerId| !node.containers.contains(*id);
     let orphaned = |id| (id, Exit::new(STOPPED_BY_RESOURCE_MANAGER, Reason::Orphaned));
     orders.stops.extend(running.filter(is_unknown).map(orphaned));
@@ -97,6 +100,38 @@ pub fn orders<'a>(cluster: &'a Cluster, node: &'a Node, request: &HeartbeatReque
         request.log_uploads.iter().filter(|upload| !is_unrecorded(cluster, node, upload));
     orders.acknowledged_uploads = recorded.map(|upload| upload.application.into()).collect();
     orders
+}
+
+/// A stock node hears of growth from the master alone, whose call would fail if it came second.
+fn updates<'a>(
+    cluster: &'a Cluster,
+    node: &Node,
+    request: &HeartbeatRequest,
+) -> Vec<&'a Container> {
+    let grew = |container: &Container| container.resized().is_some_and(|resized| resized.grew);
+    let is_due = |container: &&Container| {
+        request.takes_updates
+            && container.stopping.is_none()
+            && (node.can(Capabilities::INCARNATIONS) || !grew(container))
+            && request.running.contains(&container.id.into())
+    };
+    let mut updates: Vec<_> = cluster.unconfirmed_on(node.number).filter(is_due).collect();
+    updates.sort_by_key(|container| grew(container));
+    updates
+}
+
+/// The node's own attributes, if they differ from those that the state has.
+fn new_attributes(
+    cluster: &Cluster,
+    node: Option<&Node>,
+    request: &HeartbeatRequest,
+) -> Option<Attributes> {
+    let is_told =
+        cluster.is_at_level(2) && (request.spec.is_some() || request.attributes.is_some());
+    let none = BTreeMap::new();
+    let told = request.attributes.as_ref().map_or(&none, |attributes| &attributes.values);
+    let known = node.map_or(&none, |node| &node.attributes.values);
+    (is_told && told != known).then(|| Attributes { values: told.clone() })
 }
 
 fn news_in(
@@ -116,6 +151,7 @@ fn news_in(
         has_orphans: alive.clone().any(|id| node.is_none_or(|node| !node.containers.contains(id))),
         leaving: request.leaving,
         addresses: request.addresses.clone(),
+        attributes: new_attributes(cluster, node, request),
         ..NodeNews::default()
     };
     news.unhealthy.iter_mut().for_each(|report| limits::cut(report, REMARK_BYTES));
@@ -145,6 +181,17 @@ fn news_in(
             news.finished.push(FinishedContainer { id: id.into(), exit: exit.into() });
         }
     }
+    for reported in &request.resized {
+        let container =
+            cluster.container(reported.id.into()).filter(|each| each.node == node.number);
+        if container
+            .and_then(Container::resized)
+            .is_some_and(|last| last.is_confirmed_by(reported.version))
+        {
+            news.confirmed_sizes
+                .push(ConfirmedSize { id: reported.id.into(), version: reported.version });
+        }
+    }
     let share = REMARK_BYTES.min(DIAGNOSTICS_BUDGET / news.finished.len().max(1));
     news.finished.iter_mut().for_each(|each| limits::cut(&mut each.exit.diagnostics, share));
     let uploads = request.log_uploads.iter().filter(|upload| is_unrecorded(cluster, node, upload));
@@ -158,6 +205,7 @@ fn is_known(node: &Node, news: &NodeNews) -> bool {
         && node.is_as_told(news)
         && !news.leaving
         && news.started.is_empty()
+        && news.confirmed_sizes.is_empty()
         && news.finished.is_empty()
         && news.log_uploads.is_empty()
 }

@@ -14,6 +14,7 @@ mod reason;
 mod resources;
 mod states;
 pub mod time;
+pub mod units;
 
 pub use capabilities::{Capabilities, NATIVE_KIND};
 pub use error::{CallError, ErrorKind};

@@ -26,6 +26,9 @@ pub struct Config {
     pub rack: Option<String>,
     /// The node's label, until an administrator sets another.
     pub partition: Option<String>,
+    /// For placement constraints, which know each as `nm.yarn.io/NAME`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub attributes: BTreeMap<String, String>,
     #[serde(default)]
     pub on_stop: OnStop,
     /// Hosts and networks, besides loopback, that may use the HTTP port without a ticket.
@@ -244,6 +247,7 @@ impl Config {
             host: None,
             rack: None,
             partition: None,
+            attributes: BTreeMap::new(),
             on_stop: OnStop::default(),
             trusted_hosts: Vec::new(),
             unproven_names: UnprovenNames::default(),

@@ -11,8 +11,8 @@ use triply_hadoop::tokens::{Claims, ContainerClaims};
 use triply_proto::exit_status::{ABORTED, INVALID};
 use triply_proto::limits::SEQUENCE_MODULUS;
 use triply_proto::v1::{
-    ContainerId, Exit, HeartbeatRequest, HeartbeatResponse, LaunchOrder, NodeSpec, SignalOrder,
-    Token, Usage,
+    Attributes, ContainerId, Exit, HeartbeatRequest, HeartbeatResponse, LaunchOrder, NodeSpec,
+    SignalOrder, Token, Usage,
 };
 
 use crate::ledger::Order;
@@ -109,6 +109,7 @@ impl Heartbeat {
         (request.sequence, request.wait_ms) = (self.sequence, wait_ms);
         request.spec = Some(self.node.spec());
         request.trust_version = Some(self.node.trust.version());
+        request.attributes = self.node.attributes();
         self.node.add_usage(&mut request);
         self.node.list_system_tokens(&mut request);
         request.machine_used = self.node.meter.read();
@@ -148,6 +149,12 @@ fn add_to(total: &mut Usage, more: &Usage) {
 }
 
 impl Node {
+    fn attributes(&self) -> Option<Attributes> {
+        let own = &self.config.attributes;
+        let named = own.iter().map(|(name, value)| (format!("nm.yarn.io/{name}"), value.clone()));
+        (!own.is_empty()).then(|| Attributes { values: named.collect() })
+    }
+
     fn spec(&self) -> NodeSpec {
         let config = &self.config;
         NodeSpec {

@@ -4,10 +4,12 @@ use heck::ToSnakeCase;
 use prost_types::{FileDescriptorSet, MethodDescriptorProto};
 
 /// The changes that a late copy could undo. A client gives all tries of such a call one request id.
-const WITH_REQUEST_ID: [&str; 11] = [
+const WITH_REQUEST_ID: [&str; 13] = [
     "ApplyQueues",
     "ApplySettings",
     "RefreshAccess",
+    "ChangeAttributes",
+    "ChangeLabels",
     "RefreshNodeResources",
     "RefreshNodes",
     "RefreshQueues",

@@ -110,7 +110,8 @@ stored_whole! {
     SubmitApplicationRequest { id, submission, launch }
     Submission {
         name, kind, queue, priority, tags, unmanaged, master_size, partition, master_partition,
-        max_attempts, failure_window_ms, keep_containers, lifetime_ms, gang, log_patterns, keep_tokens, fail_if_refused
+        max_attempts, failure_window_ms, keep_containers, lifetime_ms, gang, log_patterns, keep_tokens, fail_if_refused,
+        master_locations
     }
     Gang { count, size }
     LogPatterns { include, exclude, rolled_include, rolled_exclude, policy, policy_parameters }
@@ -121,12 +122,13 @@ stored_whole! {
     ApplicationCounts { accepted, running, finished, failed, killed }
     UpdateNodeRequest { id, mode, partition, capacity }
     ApplyQueuesRequest { config, expected_revision, dry_run }
-    RegisterMasterRequest { endpoint, stock }
-    Ask { priority, request_id, size, count, location, strict, partition, gang }
+    RegisterMasterRequest { endpoint, stock, placements }
+    Ask { priority, request_id, size, count, location, strict, partition, gang, placement }
     FinishMasterRequest { final_status, diagnostics, tracking_url }
     QueueConfig {
         policy, queues, count_vcores, rules, preemption, node_delay_ms, rack_delay_ms, max_priority,
-        max_running_per_user, max_running_by_user, pack
+        max_running_per_user, max_running_by_user, pack,
+        reject_unplaceable, resource_units
     }
     QueueSpec { path, settings, template }
     QueueSettings {
@@ -134,13 +136,25 @@ stored_whole! {
         user_limit_factor_ppm, minimum_user_limit_ppm, user_weights_ppm, master_share_ppm,
         max_applications, max_applications_per_user, max_running, max_allocation, default_priority,
         max_lifetime_ms, default_lifetime_ms, submit, administer, preemptable, guarantee_timeout_ms,
-        fair_share_timeout_ms, fair_share_threshold_ppm
+        fair_share_timeout_ms, fair_share_threshold_ppm,
+        preemptable_within
     }
     QueueShare { guaranteed, maximum, weight_ppm }
     Amount { absolute, resource_ppm, ppm }
     LabelAccess { all, names }
     PlacementRule { users, groups, applications, queue, create, create_parent, fallback }
-    PreemptionSettings { grace_ms, tolerance_ppm, utilization_threshold_ppm }
+    PreemptionSettings { grace_ms, tolerance_ppm, utilization_threshold_ppm, within_leaves }
+    LeafPreemption { threshold_ppm, limit_ppm, priority_first }
+    PlacementSpec { tags, constraint }
+    Constraint { cardinalities, attributes, alternatives }
+    Cardinality { tags, namespace, by_rack, min, max }
+    AttributeTest { name, values, negated }
+    Alternatives { any }
+    Attributes { values }
+    NodeLabel { node, label }
+    ChangeLabelsRequest { add, remove, nodes, known_nodes_only }
+    ChangeAttributesRequest { operation, hosts, known_nodes_only }
+    Resize { id, version, size }
     NodeSpec {
         api_address, http_address, rack, capacity, version, record_id, partition, log_archive
     }
@@ -189,12 +203,13 @@ one_way!(v1::AllocateRequest => store::AllocateRequest, |request| {
         releases,
         blacklist_additions,
         blacklist_removals,
+        resizes,
         // Only the leader keeps this, and only the replica that holds the call needs that.
         progress: _,
         wait_ms: _,
     } = request;
-    let (asks, releases) = (asks.convert(), releases.convert());
-    Self { cursor, sequence, asks, releases, blacklist_additions, blacklist_removals }
+    let (asks, releases, resizes) = (asks.convert(), releases.convert(), resizes.convert());
+    Self { cursor, sequence, asks, releases, blacklist_additions, blacklist_removals, resizes }
 });
 
 one_way!(v1::local_resource::Source => store::local_resource::Source, |source| match source {
@@ -273,6 +288,7 @@ macro_rules! same_variants {
 same_variants! { v1, store:
     ApplicationState { Accepted, Running, Finished, Failed, Killed }
     AttemptState { Scheduled, Allocated, Launched, Running, Finishing, Finished, Failed, Killed }
+    AttributeChange { Replace, Add, Remove }
     NodeMode { Serve, Drain, Evict }
     SchedulingPolicy { Capacity, Fair, Fifo }
     QueueOrdering { Unspecified, Fifo, Fair, Drf }

@@ -23,6 +23,8 @@ pub struct PendingAsk {
     pub count: u32,
     /// It prefers or needs certain hosts or racks.
     pub has_locality: bool,
+    /// It has tags or a placement constraint, or is for a container to grow.
+    pub has_placement: bool,
     /// All of `count` at once, or none.
     pub gang: bool,
     /// For a master: the size and count of the gang that must fit beside it. A master that starts
@@ -41,7 +43,8 @@ impl PendingAsk {
             key: None,
             size: app.master_size.clone(),
             count: 1,
-            has_locality: false,
+            has_locality: app.master_demand.is_some(),
+            has_placement: false,
             gang: false,
             gang_to_follow: gang.map(|gang| ((&gang.size).into(), gang.count)),
         })
@@ -53,6 +56,7 @@ impl PendingAsk {
             size: demand.size.clone(),
             count: demand.count(),
             has_locality: demand.has_locality(),
+            has_placement: demand.placement.is_some() || demand.growth.is_some(),
             gang: demand.gang,
             gang_to_follow: None,
         }

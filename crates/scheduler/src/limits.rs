@@ -120,7 +120,9 @@ impl<'a> Limits<'a> {
             let stays = stays_within(&usage.used, &size, ceiling, self.tree.vcores);
             (!stays).then(|| Limit::Maximum(id, ceiling.clone()))
         });
-        of_master.into_iter().flatten().chain(maximums).chain(of_user)
+        // As in Hadoop, what a queue borrows of another label is beyond its limits for its own.
+        let of_own = (!self.partition.is_lent()).then(|| maximums.chain(of_user));
+        of_master.into_iter().flatten().chain(of_own.into_iter().flatten())
     }
 
     fn master_limits(&self, size: &Resources) -> impl Iterator<Item = Limit> {

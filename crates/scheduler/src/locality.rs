@@ -24,7 +24,6 @@ pub enum Miss {
 pub struct Search<'a> {
     /// Less what this pass has granted, so that it is what `apply` will see.
     demand: Demand,
-    constraints: Constraints<'a>,
     hosts: Places<'a>,
     racks: Places<'a>,
     names_a_node: bool,
@@ -61,12 +60,7 @@ impl<'a> Places<'a> {
 }
 
 impl<'a> Search<'a> {
-    pub fn new(
-        demand: &'a Demand,
-        constraints: Constraints<'a>,
-        nodes: &Nodes,
-        work: &Work,
-    ) -> Self {
+    pub fn new(demand: &'a Demand, constraints: &Constraints, nodes: &Nodes, work: &Work) -> Self {
         // Going through the shorter list keeps an ask of any length within a look at each node.
         let mut named: Vec<_> = if demand.places.len() <= nodes.count() {
             demand.places.iter().collect()
@@ -91,20 +85,21 @@ impl<'a> Search<'a> {
                 places.untried.push_back(place.as_str());
             }
         }
-        Self { demand: demand.clone(), constraints, hosts, racks, names_a_node }
+        Self { demand: demand.clone(), hosts, racks, names_a_node }
     }
 
+    /// `best_in` gives the best node in a scope, of those with room that meet the constraints.
     pub fn find(
         &mut self,
-        nodes: &Nodes,
+        constraints: &Constraints,
         config: &QueueConfig,
         waited_ms: u64,
         work: &Work,
+        best_in: impl Fn(Scope, &Constraints) -> Option<NodeNumber>,
     ) -> Result<NodeNumber, Miss> {
         let demand = &self.demand;
-        let constraints = Constraints { locality: Some(demand), ..self.constraints };
-        let find =
-            |scope| nodes.find(scope, &demand.size, false, work, |node| node.meets(&constraints));
+        let constraints = Constraints { locality: Some(demand), ..*constraints };
+        let find = |scope| best_in(scope, &constraints);
         if let Some(number) = self.hosts.find(demand, work, |host| find(Scope::Host(host))) {
             return Ok(number);
         }
@@ -127,8 +122,8 @@ impl<'a> Search<'a> {
         }
     }
 
-    pub fn allows(&self, node: &SchedulerNode) -> bool {
-        node.meets(&Constraints { locality: Some(&self.demand), ..self.constraints })
+    pub fn allows(&self, node: &SchedulerNode, constraints: &Constraints) -> bool {
+        node.meets(&Constraints { locality: Some(&self.demand), ..*constraints })
     }
 
     pub fn serve(&mut self, node: &SchedulerNode) {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use triply_model::{Capabilities, Label, Resources};
+use triply_proto::store::Attributes;
 use triply_state::{Constraints, Node, NodeNumber, NodeTraits, feasible};
 
 use crate::budget::Work;
@@ -35,6 +36,7 @@ pub struct SchedulerNode {
     pub rack: Arc<str>,
     label: Label,
     capabilities: Capabilities,
+    attributes: Arc<Attributes>,
     pub capacity: Resources,
     /// Without vcores unless they count.
     pub free: Resources,
@@ -56,6 +58,8 @@ pub enum Scope<'a> {
 impl SchedulerNode {
     pub fn traits(&self) -> NodeTraits<'_> {
         NodeTraits {
+            number: self.number,
+            attributes: &self.attributes,
             host: &self.host,
             rack: &self.rack,
             label: &self.label,
@@ -65,6 +69,12 @@ impl SchedulerNode {
 
     pub fn meets(&self, constraints: &Constraints) -> bool {
         feasible(constraints, &self.traits()).is_ok()
+    }
+
+    /// As [`Self::meets`], in a search that pays for what the constraints cost.
+    pub fn meets_counting(&self, constraints: &Constraints, work: &Work) -> bool {
+        work.add(constraints.cost());
+        self.meets(constraints)
     }
 }
 
@@ -158,14 +168,29 @@ impl Nodes {
         index.find(size, self.counts_vcores, self.score, suits)
     }
 
+    /// The best open node that has room for a task of `size`, and meets the constraints.
+    pub fn find_meeting(
+        &self,
+        size: &Resources,
+        constraints: &Constraints,
+        work: &Work,
+    ) -> Option<NodeNumber> {
+        let scope = match constraints.only_node {
+            Some(number) => Scope::Host(&self.get(number)?.host),
+            None => Scope::Anywhere,
+        };
+        self.find(scope, size, false, work, |node| node.meets_counting(constraints, work))
+    }
+
     pub fn add(&mut self, node: &Node) {
-        let NodeTraits { host, rack, label, capabilities } = node.traits();
+        let NodeTraits { host, rack, label, capabilities, .. } = node.traits();
         let added = SchedulerNode {
             number: node.number,
             host: host.into(),
             rack: rack.into(),
             label: label.clone(),
             capabilities,
+            attributes: node.attributes.clone(),
             capacity: node.capacity().clone(),
             free: self.counted(node.free()),
         };
@@ -241,6 +266,10 @@ impl Nodes {
 
     pub fn is_closed(&self, number: NodeNumber, how: Closed) -> bool {
         self.closed.contains_key(&(number, how))
+    }
+
+    pub fn reserved(&self) -> impl Iterator<Item = NodeNumber> {
+        self.closed.keys().map(|(number, _)| *number)
     }
 
     pub fn reserved_count(&self) -> usize {
@@ -353,14 +382,15 @@ impl Nodes {
         })
     }
 
-    fn close(&mut self, number: NodeNumber, how: Closed) {
+    /// Keeps searches off the node, until as many calls of [`Self::reopen`].
+    pub fn close(&mut self, number: NodeNumber, how: Closed) {
         if how == Closed::ToAll {
             self.each_index(number, NodeIndex::remove);
         }
         *self.closed.entry((number, how)).or_default() += 1;
     }
 
-    fn reopen(&mut self, number: NodeNumber, how: Closed) {
+    pub fn reopen(&mut self, number: NodeNumber, how: Closed) {
         match self.closed.get_mut(&(number, how)) {
             Some(reservations @ 2..) => *reservations -= 1,
             _ => drop(self.closed.remove(&(number, how))),

@@ -103,6 +103,9 @@ impl Scheduler {
         self.has_news = true;
         let ids: Vec<_> = edited.keys().copied().collect();
         self.mirror.read_queues(cluster, &ids, is_configured);
+        if is_configured {
+            self.mirror.read_lent_labels(cluster);
+        }
         nodes.sort_unstable();
         nodes.dedup();
         for number in nodes {
@@ -202,7 +205,11 @@ impl Scheduler {
             Some(user) => user,
             None => &UserUsage::new(tree, member.queue, app.user.as_str().into()),
         };
-        Limits::new(tree, cluster.queues(), partition, user).headroom()
+        let own = Limits::new(tree, cluster.queues(), partition, user).headroom();
+        match self.mirror.lent_partition().filter(|_| app.partition.is_empty()) {
+            Some(lent) => &own + self.mirror.partition(lent).nodes().free(),
+            None => own,
+        }
     }
 
     /// Every queue, each followed by its descendants.

@@ -19,10 +19,12 @@ pub struct Summary {
 }
 
 impl Summary {
-    pub fn read(cluster: &Cluster, app: &Application, label: &Label) -> Self {
-        let held = app.held.get(label).cloned().unwrap_or_default();
-        let holds_elsewhere = app.held.iter().any(|(other, _)| other != label);
-        let is_here = |number| cluster.node(number).is_some_and(|node| node.partition() == label);
+    /// `is_ours` tells the labels of the partition's nodes.
+    pub fn read(cluster: &Cluster, app: &Application, is_ours: impl Fn(&Label) -> bool) -> Self {
+        let held = app.held.iter().filter(|(label, _)| is_ours(label)).map(|(_, held)| held);
+        let held: Resources = held.sum();
+        let holds_elsewhere = app.held.iter().any(|(label, _)| !is_ours(label));
+        let is_here = |number| cluster.node(number).is_some_and(|node| is_ours(node.partition()));
         let master = app.attempt.master.filter(|(_, node)| !holds_elsewhere || is_here(*node));
         let master = master.and_then(|(id, _)| cluster.container(id));
         let session = app.session.as_ref();

@@ -10,7 +10,7 @@ use crate::bounds::Bound;
 use crate::budget::Work;
 use crate::failures::{self, AVOIDANCE_TIMEOUT_MS, NodeFailures, Suspicion};
 use crate::limits::{Limit, Limits};
-use crate::mirror::Mirror;
+use crate::mirror::{Mirror, PartitionId};
 use crate::nodes::{SchedulerNode, Scope};
 use crate::partition::{AskRef, Partition};
 use crate::reservations::Owner;
@@ -18,6 +18,8 @@ use crate::tree::{QueueId, Tree};
 
 /// An application may have thousands of asks; those that are served first say enough.
 const ASKS_EXPLAINED: usize = 8;
+/// The same for those with placement constraints, each of which costs far more on every node.
+const CONSTRAINED_ASKS_EXPLAINED: usize = 2;
 
 pub fn explain(
     cluster: &Cluster,
@@ -28,16 +30,25 @@ pub fn explain(
     let master = PendingAsk::of_master(app).map(|ask| (ask, None));
     let tasks =
         app.demands().map(|(key, demand)| (PendingAsk::of_demand(key, demand), Some(demand)));
-    let mut reasons = Vec::new();
+    let (mut reasons, mut constrained) = (Vec::new(), 0);
     for (ask, demand) in master.into_iter().chain(tasks).take(ASKS_EXPLAINED) {
         let constraints = cluster.constraints(app, demand);
-        let inquiry = mirror.partition_labelled(constraints.label).and_then(|id| {
-            let partition = Some(mirror.partition(id)).filter(|each| each.nodes().count() > 0)?;
+        constrained += usize::from(constraints.cost() > 0);
+        if constraints.cost() > 0 && constrained > CONSTRAINED_ASKS_EXPLAINED {
+            continue;
+        }
+        let has_nodes = |id: &PartitionId| mirror.partition(*id).nodes().count() > 0;
+        let own = mirror.partition_labelled(constraints.label).filter(has_nodes);
+        let lent =
+            mirror.lent_partition().filter(|_| constraints.label.is_empty()).filter(has_nodes);
+        let inquire = |id: PartitionId| {
+            let partition = mirror.partition(id);
             let slot = mirror.member(app.id)?.slot_in(id)?;
             let at = AskRef { app: slot, ask: partition.app(slot).asks.slot_of(&ask.key)? };
             let (tree, bound) = (mirror.tree(), mirror.bound(id, at));
             Some(Inquiry {
                 cluster,
+                mirror,
                 tree,
                 partition,
                 failures,
@@ -47,12 +58,20 @@ pub fn explain(
                 constraints,
                 bound,
             })
-        });
-        let causes = match inquiry {
+        };
+        let mut causes = match own.or(lent).and_then(inquire) {
             Some(inquiry) => inquiry.causes(),
             None => vec![no_nodes(cluster, constraints.label)],
         };
-        for reason in causes.iter().map(|cause| format!("{}: {cause}", subject(&ask))) {
+        if own.is_some() && !ask.is_master() {
+            let lack = lent.and_then(inquire).and_then(|inquiry| inquiry.lack_of_room());
+            causes.extend(lack.map(|lack| format!("on the labels that are not exclusive, {lack}")));
+        }
+        let subject = match demand.and_then(|demand| demand.growth.as_ref()) {
+            Some(growth) => format!("{} waits to grow to {}", growth.container, growth.target),
+            None => subject(&ask),
+        };
+        for reason in causes.iter().map(|cause| format!("{subject}: {cause}")) {
             if !reasons.contains(&reason) {
                 reasons.push(reason);
             }
@@ -103,6 +122,7 @@ fn no_nodes(cluster: &Cluster, label: &Label) -> String {
 /// The question of why one ask waits.
 struct Inquiry<'a> {
     cluster: &'a Cluster,
+    mirror: &'a Mirror,
     tree: &'a Tree,
     partition: &'a Partition,
     failures: &'a NodeFailures,
@@ -232,6 +252,8 @@ impl Inquiry<'_> {
     /// Whether a node that `accepts` has room for one container.
     fn has_room(&self, accepts: impl Fn(&SchedulerNode) -> bool) -> bool {
         let (nodes, ask) = (self.partition.nodes(), self.ask);
+        let is_withheld = |number| self.partition.is_lent() && self.mirror.is_reserved(number);
+        let accepts = |node: &SchedulerNode| !is_withheld(node.number) && accepts(node);
         nodes.find(Scope::Anywhere, &ask.size, ask.is_master(), &Work::default(), accepts).is_some()
     }
 
@@ -253,6 +275,19 @@ impl Inquiry<'_> {
         }
         if self.has_room(|node| node.meets(&self.constraints)) {
             None
+        } else if let Some(number) = self.constraints.only_node {
+            let node = self.cluster.node(number)?;
+            Some(match nodes.get(number) {
+                Some(_) => format!(
+                    "that takes {} more, and {} has {} free",
+                    ask.size,
+                    node.id,
+                    node.free()
+                ),
+                None => format!("{} takes no work with this label now", node.id),
+            })
+        } else if self.constraints.cost() > 0 {
+            Some(self.unmet_placement())
         } else if !nodes.iter().any(|node| nodes.fits(&ask.size, &node.capacity)) {
             let largest = nodes.iter().map(|node| &node.capacity).max()?;
             Some(format!("no usable node is that large; the largest has {largest}"))
@@ -278,6 +313,18 @@ impl Inquiry<'_> {
                 self.partition.queue(queue).usage.used
             ))
         }
+    }
+
+    fn unmet_placement(&self) -> String {
+        let nodes = self.partition.nodes();
+        let rules = Vec::from_iter(self.constraints.placements().map(ToString::to_string));
+        let allowed = nodes.iter().filter(|node| node.meets(&self.constraints)).count();
+        format!(
+            "its placement constraint ({}) allows {allowed} of {} nodes{}",
+            rules.join(" and "),
+            nodes.count(),
+            if allowed > 0 { ", and none of those has room" } else { "" }
+        )
     }
 
     fn reserved_nodes(&self) -> String {

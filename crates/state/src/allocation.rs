@@ -106,8 +106,9 @@ impl Cluster {
         Ok(size)
     }
 
-    /// Refuses a label that no known node has, unless the queue's settings name it: its nodes may
-    /// then be started on demand. Until a node has joined, any label may yet come.
+    /// Refuses a label that no known node has, unless it was declared or the queue's settings name
+    /// it: its nodes may then be started on demand.
+    /// Until a node has joined, any label may yet come.
     pub(crate) fn check_label_exists(
         &self,
         label: &str,
@@ -117,7 +118,8 @@ impl Cluster {
             return Ok(());
         }
         let settings = self.queues.settings(queue.as_str());
-        let is_named = settings.label_shares.contains_key(label)
+        let is_named = self.labels.declared.contains_key(label)
+            || settings.label_shares.contains_key(label)
             || settings.default_label.as_deref() == Some(label)
             || settings.labels.iter().flat_map(|access| &access.names).any(|name| name == label);
         let has_no_nodes = self.nodes().next().is_none();

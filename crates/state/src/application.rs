@@ -1,6 +1,6 @@
 //! An application, its attempts, and what its present master has asked for.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use imbl::OrdSet;
@@ -13,8 +13,8 @@ use triply_proto::store::{
 };
 
 use crate::{
-    ByLabel, Containers, Demand, Demands, Ended, Mailbox, NodeNumber, QueuePath, RanNodes, Totals,
-    sequence,
+    ByLabel, Containers, Demand, Demands, Ended, Mailbox, NodeNumber, QueuePath, RanNodes, Tags,
+    TaskPlacement, Totals, sequence,
 };
 
 /// An application gets an `outcome`, then loses its `session`, and is retired to the history once
@@ -38,6 +38,8 @@ pub struct Application {
     pub partition: Label,
     /// That of its master.
     pub master_partition: Label,
+    /// The submission's `master_locations`, in the form in which they are searched.
+    pub master_demand: Option<Arc<Demand>>,
     pub submitted_ms: u64,
     /// The same moment, on the cluster's clock.
     pub submitted: ClusterTime,
@@ -102,6 +104,8 @@ pub struct Session {
     /// For Hadoop's client: the key that signed when it registered. The key of its own clients' tokens
     /// derives from this copy, and so outlives any roll.
     pub registered_key: Option<Arc<MasterKey>>,
+    /// The constraints with which it registered, by the tags of the asks to which they apply.
+    pub placements: Option<Arc<BTreeMap<Tags, Arc<TaskPlacement>>>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -243,6 +247,11 @@ impl Attempt {
 }
 
 impl Session {
+    /// The constraint with which the master registered for asks with these tags.
+    pub fn registered_for(&self, tags: &Tags) -> Option<&TaskPlacement> {
+        self.placements.as_ref()?.get(tags).map(Arc::as_ref)
+    }
+
     /// Whether a call comes after every call that has been logged.
     pub fn is_newer(&self, sequence: u32, cursor: u64) -> bool {
         cursor >= self.mailbox.acknowledged()

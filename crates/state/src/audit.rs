@@ -13,6 +13,9 @@ impl Cluster {
             let id = container.id;
             let node = self.node(container.node).filter(|node| node.is_present());
             ensure(node.is_some(), || format!("{id} is on a node that has gone"))?;
+            ensure(container.granted_size().fits_in(&container.size, true), || {
+                format!("{id} is counted for less than it was granted")
+            })?;
             let over =
                 self.application(id.application()).is_none_or(|owner| owner.session.is_none());
             ensure(!over || container.stopping.is_some(), || {
@@ -29,6 +32,11 @@ impl Cluster {
                 |lost: &_| self.container(*lost).is_some_and(|each| each.stopping.is_some());
             ensure(application.reported_lost.iter().all(is_stopping), || {
                 format!("{id} was told of the loss of a container that is not stopping")
+            })?;
+            let mut growths = application.demands().filter_map(|(_, each)| each.growth.as_ref());
+            let may_grow = |id| self.container(id).is_some_and(|each| each.stopping.is_none());
+            ensure(growths.all(|growth| may_grow(growth.container)), || {
+                format!("{id} waits to enlarge a container that is over")
             })?;
             let open = application.session.is_some() || application.outcome.is_some();
             ensure(open, || format!("{id} has neither an attempt nor an outcome"))?;

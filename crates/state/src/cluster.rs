@@ -8,10 +8,13 @@ use triply_model::{ApplicationId, AttemptId, ContainerId, Label, NodeId, Resourc
 use triply_proto::store::{ApplicationCounts, Settings};
 
 use crate::delegation::Delegations;
+use crate::extras_index::ExtrasIndex;
 use crate::history::History;
+use crate::labels::Labels;
 use crate::node_table::NodeTable;
 use crate::recent_writes::RecentWrites;
 use crate::session_load::Loads;
+use crate::tags::TagCounts;
 use crate::{
     Application, ByLabel, Container, HeldTokens, HostLists, Keys, Node, NodeNumber, QueuePath,
     Queues, Rejection, Session, Trust,
@@ -29,6 +32,7 @@ pub struct Cluster {
     /// Zero below feature level 2.
     pub(crate) settings_revision: u64,
     pub(crate) host_lists: Arc<HostLists>,
+    pub(crate) labels: Arc<Labels>,
     pub(crate) recent_writes: RecentWrites,
     pub(crate) keys: Arc<Keys>,
     pub(crate) trust: Trust,
@@ -72,6 +76,7 @@ pub struct Cluster {
     /// Invariant: the encoded size of the launch contexts of the applications that have a session.
     pub(crate) launch_bytes: usize,
     pub(crate) loads: Loads,
+    pub(crate) extras: ExtrasIndex,
 }
 
 impl Cluster {
@@ -114,6 +119,19 @@ impl Cluster {
 
     pub fn host_lists(&self) -> &HostLists {
         &self.host_lists
+    }
+
+    pub fn labels(&self) -> &Labels {
+        &self.labels
+    }
+
+    pub fn tags(&self) -> &TagCounts {
+        &self.extras.tags
+    }
+
+    /// The containers on a node whose last change of size it has yet to confirm.
+    pub fn unconfirmed_on(&self, node: NodeNumber) -> impl Iterator<Item = &Container> {
+        self.extras.unconfirmed_on(node).filter_map(|id| self.container(id))
     }
 
     /// The cluster's clock at the latest entry, once any entry has carried it.

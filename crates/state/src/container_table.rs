@@ -141,6 +141,7 @@ mod tests {
             started: false,
             stopping: None,
             warned_ms: None,
+            extras: None,
         }
     }
 

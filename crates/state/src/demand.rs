@@ -1,8 +1,14 @@
 //! What an ApplicationMaster still wants.
 
+use std::sync::Arc;
+
 use imbl::OrdMap;
-use triply_model::{Label, Resources};
-use triply_proto::store::{DemandKey, LocationRequest};
+use triply_model::{ContainerId, Label, Resources};
+use triply_proto::store::{DemandKey, LocationRequest, Submission};
+
+use crate::NodeNumber;
+use crate::constraint::TaskPlacement;
+use crate::container::Container;
 
 /// The location that stands for any node.
 pub const ANYWHERE: &str = "*";
@@ -26,9 +32,44 @@ pub struct Demand {
     pub places: OrdMap<String, LocationRequest>,
     pub partition: Label,
     pub gang: bool,
+    pub placement: Option<Arc<TaskPlacement>>,
+    /// It is not for a new container, but for what one lacks of a larger size.
+    pub growth: Option<Arc<Growth>>,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Growth {
+    pub container: ContainerId,
+    pub node: NodeNumber,
+    pub target: Resources,
+}
+
+/// Growth goes before the new containers of the same priority, as in Hadoop. Its keys have no size,
+/// and request ids below this.
+const GROWTH_IDS_END: i64 = i64::MIN / 2;
+
+pub(crate) fn growth_key(container: &Container) -> DemandKey {
+    let id = container.id;
+    let unique = (u64::from(id.attempt.number) << 40 | id.serial()) % (1 << 62);
+    let request_id = i64::MIN + unique as i64;
+    DemandKey { priority: container.priority, request_id, ..DemandKey::default() }
+}
+
+pub(crate) fn is_growth_key(key: &DemandKey) -> bool {
+    key.request_id < GROWTH_IDS_END && key.size == Default::default()
 }
 
 impl Demand {
+    /// Where the master would best run, if the submission says.
+    pub(crate) fn of_master(submission: &Submission) -> Option<Arc<Self>> {
+        let mut demand = Self { size: (&submission.master_size).into(), ..Self::default() };
+        demand.anywhere.count = 1;
+        for (location, &strict) in &submission.master_locations {
+            demand.set(location, LocationRequest { count: 1, strict });
+        }
+        demand.has_locality().then(|| Arc::new(demand))
+    }
+
     pub fn count(&self) -> u32 {
         self.anywhere.count
     }
@@ -84,18 +125,21 @@ struct Totals {
     /// One for each demand, and one for each place that it names.
     asks: usize,
     containers: u64,
+    growing: usize,
     resources: Resources,
 }
 
 impl Totals {
     fn add(&mut self, demand: &Demand) {
         self.asks += 1 + demand.places.len();
+        self.growing += usize::from(demand.growth.is_some());
         self.containers += u64::from(demand.count());
         self.resources += &pending_amount(&demand.size, demand.count());
     }
 
     fn subtract(&mut self, demand: &Demand) {
         self.asks -= 1 + demand.places.len();
+        self.growing -= usize::from(demand.growth.is_some());
         self.containers -= u64::from(demand.count());
         self.resources -= &pending_amount(&demand.size, demand.count());
     }
@@ -117,6 +161,11 @@ impl Demands {
     /// How many asks it would take to state them all again.
     pub fn asks(&self) -> usize {
         self.totals.asks
+    }
+
+    /// How many containers wait to grow.
+    pub fn growing(&self) -> usize {
+        self.totals.growing
     }
 
     pub fn pending_containers(&self) -> u64 {
@@ -142,6 +191,10 @@ impl Demands {
         } else {
             self.totals.add(demand);
         }
+    }
+
+    pub(crate) fn remove(&mut self, key: &DemandKey) {
+        self.edit(key, |demand| *demand = Demand::default());
     }
 
     pub(crate) fn clear(&mut self) {

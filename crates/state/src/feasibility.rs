@@ -4,10 +4,13 @@
 //! it, and `triply app why` words its verdicts.
 
 use imbl::OrdSet;
-use triply_model::{Capabilities, Label};
+use triply_model::{ApplicationId, Capabilities, Label};
+use triply_proto::store::Attributes;
 
+use crate::constraint::{Site, TaskPlacement};
+use crate::labels::Labels;
 use crate::queues::may_use;
-use crate::{Application, Cluster, Demand, Node};
+use crate::{Application, Cluster, Demand, Node, NodeNumber, TagCounts};
 
 /// What an ask requires of a node.
 #[derive(Clone, Copy, Debug)]
@@ -19,15 +22,58 @@ pub struct Constraints<'a> {
     pub blacklist: Option<&'a OrdSet<String>>,
     /// The demand whose hosts and racks it must keep to, where they are strict.
     pub locality: Option<&'a Demand>,
+    /// A container that is to grow can only do so where it is.
+    pub only_node: Option<NodeNumber>,
+    pub placement: Option<PlacementCheck<'a>>,
+    pub labels: &'a Labels,
+}
+
+/// An ask's placement constraints, and the tags that they count.
+#[derive(Clone, Copy, Debug)]
+pub struct PlacementCheck<'a> {
+    pub own: &'a TaskPlacement,
+    /// What its master registered for its tags.
+    pub registered: Option<&'a TaskPlacement>,
+    pub application: ApplicationId,
+    pub tags: &'a TagCounts,
+}
+
+impl<'a> Constraints<'a> {
+    /// The same, after grants that the cluster does not have yet.
+    #[must_use]
+    pub fn counting(self, tags: &'a TagCounts) -> Self {
+        Self { placement: self.placement.map(|check| PlacementCheck { tags, ..check }), ..self }
+    }
+
+    /// Its placement constraints that say anything.
+    pub fn placements(&self) -> impl Iterator<Item = &'a TaskPlacement> + use<'a> {
+        let both = self.placement.into_iter().flat_map(|check| [Some(check.own), check.registered]);
+        both.flatten().filter(|placement| placement.terms > 0)
+    }
+
+    /// How many look-ups one check may take, beyond the usual.
+    pub fn cost(&self) -> u64 {
+        self.placements().map(|placement| placement.terms as u64).sum()
+    }
+
+    fn placement_allows(&self, node: &NodeTraits) -> bool {
+        let Some(PlacementCheck { application, tags, .. }) = self.placement else { return true };
+        let NodeTraits { number, host, rack, label, attributes, .. } = *node;
+        let labels = self.labels;
+        let site = Site { application, tags, labels, number, host, rack, label, attributes };
+        self.placements().all(|placement| placement.holds(&site))
+    }
 }
 
 /// What the rules look at in a node.
 #[derive(Clone, Copy, Debug)]
 pub struct NodeTraits<'a> {
+    pub number: NodeNumber,
     pub host: &'a str,
     pub rack: &'a str,
     pub label: &'a Label,
     pub capabilities: Capabilities,
+    pub attributes: &'a Attributes,
 }
 
 /// The first rule that keeps an ask off a node.
@@ -38,12 +84,15 @@ pub enum Infeasible {
     MissingCapability,
     Blacklisted,
     Locality,
+    OtherNode,
+    Placement,
 }
 
 pub fn feasible(ask: &Constraints, node: &NodeTraits) -> Result<(), Infeasible> {
     let is_listed =
         |places: &OrdSet<String>| places.contains(node.host) || places.contains(node.rack);
-    if ask.label != node.label {
+    let is_lent = || ask.label.is_empty() && ask.labels.is_lent(node.label);
+    if ask.label != node.label && !is_lent() {
         Err(Infeasible::OtherLabel)
     } else if !ask.may_use_label {
         Err(Infeasible::LabelDenied)
@@ -53,6 +102,10 @@ pub fn feasible(ask: &Constraints, node: &NodeTraits) -> Result<(), Infeasible> 
         Err(Infeasible::Blacklisted)
     } else if ask.locality.is_some_and(|demand| !locality_allows(demand, node)) {
         Err(Infeasible::Locality)
+    } else if ask.only_node.is_some_and(|only| only != node.number) {
+        Err(Infeasible::OtherNode)
+    } else if !ask.placement_allows(node) {
+        Err(Infeasible::Placement)
     } else {
         Ok(())
     }
@@ -68,18 +121,27 @@ fn locality_allows(demand: &Demand, node: &NodeTraits) -> bool {
 impl Cluster {
     /// What a demand of `application` requires of a node, or without one, what its master does.
     pub fn constraints<'a>(
-        &self,
+        &'a self,
         application: &'a Application,
         demand: Option<&'a Demand>,
     ) -> Constraints<'a> {
         let label = demand.map_or(&application.master_partition, |demand| &demand.partition);
+        let only_node = demand.and_then(|demand| Some(demand.growth.as_ref()?.node));
+        let session = application.session.as_ref();
+        let placement = demand.and_then(|demand| demand.placement.as_deref()).map(|own| {
+            let registered = session.and_then(|session| session.registered_for(&own.tags));
+            PlacementCheck { own, registered, application: application.id, tags: self.tags() }
+        });
         Constraints {
             label,
             may_use_label: label.is_empty()
                 || may_use(self.queues.settings(application.queue.as_str()), label),
             needs: application.needs(),
-            blacklist: application.session.as_ref().map(|session| &session.blacklist),
-            locality: demand,
+            blacklist: session.filter(|_| only_node.is_none()).map(|session| &session.blacklist),
+            locality: demand.or(application.master_demand.as_deref()),
+            only_node,
+            placement,
+            labels: self.labels(),
         }
     }
 }
@@ -94,6 +156,8 @@ impl Application {
 impl Node {
     pub fn traits(&self) -> NodeTraits<'_> {
         NodeTraits {
+            number: self.number,
+            attributes: &self.attributes,
             host: &self.id.host,
             rack: &self.spec.rack,
             label: self.partition(),

@@ -34,7 +34,14 @@ pub fn entry(time_ms: u64, commands: Vec<Command>) -> Entry {
 
 /// The level that a replica must support to store all of `config`.
 pub fn level_of_queues(config: &QueueConfig) -> u32 {
-    if config.pack { 2 } else { 1 }
+    let mut settings =
+        config.queues.iter().flat_map(|spec| spec.template.iter().chain([&spec.settings]));
+    let is_new = config.pack
+        || config.reject_unplaceable
+        || !config.resource_units.is_empty()
+        || config.preemption.is_some_and(|preemption| preemption.within_leaves.is_some())
+        || settings.any(|settings| settings.preemptable_within.is_some());
+    if is_new { 2 } else { 1 }
 }
 
 /// The level that a replica must support to apply `command`.
@@ -59,6 +66,8 @@ pub(crate) fn level_of(command: &Kind) -> u32 {
         | Kind::SetDeadline(_)
         | Kind::FailAttempt(_)
         | Kind::SetTrackingUrl(_)
+        | Kind::ChangeLabels(_)
+        | Kind::ChangeAttributes(_)
         | Kind::Expire(Expire { what: Some(What::UnhealthyNode(_) | What::Drain(_)) }) => 2,
         Kind::Configure(_)
         | Kind::IntroduceKey(_)

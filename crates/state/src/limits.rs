@@ -9,10 +9,11 @@ use triply_model::Resources;
 use triply_model::limits::{DIAGNOSTICS_BYTES, REMARK_BYTES};
 use triply_proto::store::command::Kind;
 use triply_proto::store::{
-    self, AllocateRequest, Caller, NodeNews, Settings, StoredHostLists, SubmitApplicationRequest,
-    UpdateNodeRequest,
+    self, AllocateRequest, Attributes, Caller, ChangeAttributesRequest, ChangeLabelsRequest,
+    NodeNews, Settings, StoredHostLists, SubmitApplicationRequest, UpdateNodeRequest,
 };
 
+use crate::labels::{HOST_PREFIX, NODE_PREFIX};
 use crate::{Cluster, Rejection};
 
 /// A host, a rack, a label, a tag, an application's type, or the name of a resource.
@@ -50,6 +51,8 @@ pub fn check(command: &Kind) -> Result<(), Rejection> {
             check_text("in bytes, the tracking URL", &request.url, REMARK_BYTES)
         }
         Kind::Register(register) => {
+            let (what, size) = ("in bytes, the registration", register.request.encoded_len());
+            Rejection::unless_within(what, size, SETTINGS_BYTES, "use fewer constraints")?;
             let size = register.request.endpoint.encoded_len();
             let what = "in bytes, the master's host and URL";
             Rejection::unless_within(what, size, REMARK_BYTES, "shorten them")
@@ -65,6 +68,8 @@ pub fn check(command: &Kind) -> Result<(), Rejection> {
             request.capacity.iter().try_for_each(check_resources)?;
             check_node_update(request)
         }
+        Kind::ChangeLabels(request) => check_labels(request),
+        Kind::ChangeAttributes(request) => check_host_attributes(request),
         Kind::ApplySettings(request) => check_settings(&request.settings),
         Kind::Revoke(request) => check_text("in bytes, the name", &request.name, NAME_BYTES),
         Kind::TrustHost(request) => check_host(&request.host),
@@ -151,7 +156,57 @@ pub fn check_rack(rack: &str) -> Result<(), Rejection> {
 /// `apply` shares this check.
 pub(crate) fn check_node_update(request: &UpdateNodeRequest) -> Result<(), Rejection> {
     request.capacity.iter().try_for_each(check_capacity)?;
-    let label = request.partition.as_deref().unwrap_or_default();
+    check_label(request.partition.as_deref().unwrap_or_default())
+}
+
+fn check_labels(request: &ChangeLabelsRequest) -> Result<(), Rejection> {
+    let (what, size) = ("in bytes, the change of labels", request.encoded_len());
+    Rejection::unless_within(what, size, HOST_LISTS_BYTES, "split it")?;
+    for label in request.add.keys().chain(&request.remove) {
+        check_label(label)?;
+        if !label.starts_with(|c: char| c.is_ascii_alphanumeric()) {
+            let problem = format!("the label {label:?} must start with a letter or a digit");
+            return Err(Rejection::Malformed(problem));
+        }
+    }
+    request
+        .nodes
+        .iter()
+        .try_for_each(|each| check_host(&each.node.host).and(check_label(&each.label)))
+}
+
+fn check_host_attributes(request: &ChangeAttributesRequest) -> Result<(), Rejection> {
+    let (what, size) = ("in bytes, the change of attributes", request.encoded_len());
+    Rejection::unless_within(what, size, HOST_LISTS_BYTES, "split it")?;
+    let mut hosts = request.hosts.iter();
+    hosts.try_for_each(|(host, all)| check_host(host).and(check_attributes(all, HOST_PREFIX)))
+}
+
+/// Names and values are as Hadoop's `NodeLabelUtil` wants them.
+fn check_attributes(attributes: &Attributes, prefix: &str) -> Result<(), Rejection> {
+    let (what, size) = ("in bytes, the node's attributes", attributes.encoded_len());
+    Rejection::unless_within(what, size, REMARK_BYTES, "use fewer")?;
+    let is_plain = |text: &str| {
+        text.len() <= NAME_BYTES
+            && text.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+    };
+    for (name, value) in &attributes.values {
+        let problem = match name.strip_prefix(prefix) {
+            None => format!("Prefix should be {}", prefix.trim_end_matches('/')),
+            Some(short) if is_plain(short) && (value.is_empty() || is_plain(value)) => continue,
+            Some(_) => {
+                "its name and value must be at most 255 letters, digits, `-`, `_` and `.`".into()
+            }
+        };
+        return Err(Rejection::Malformed(format!(
+            "the attribute {name:.100} is not valid. {problem}"
+        )));
+    }
+    Ok(())
+}
+
+fn check_label(label: &str) -> Result<(), Rejection> {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
     if label.len() > 255 || !label.chars().all(is_plain) {
         let label: String = label.chars().take(40).collect();
@@ -183,12 +238,17 @@ fn check_submission(request: &SubmitApplicationRequest) -> Result<(), Rejection>
     for label in submission.partition.iter().chain(&submission.master_partition) {
         check_text("in bytes, a node label", label, NAME_BYTES)?;
     }
+    if submission.gang.is_some() && !submission.master_locations.is_empty() {
+        let problem = "the master of a gang cannot ask for hosts or racks";
+        return Err(Rejection::Malformed(problem.to_owned()));
+    }
     submission.gang.iter().try_for_each(|gang| check_resources(&gang.size))?;
     check_resources(&submission.master_size)
 }
 
 fn check_allocate(request: &AllocateRequest) -> Result<(), Rejection> {
     Cluster::check_allocate(request)?;
+    request.resizes.iter().try_for_each(|resize| check_resources(&resize.size))?;
     request.asks.iter().try_for_each(|ask| check_resources(&ask.size))
 }
 
@@ -203,6 +263,7 @@ fn check_news(news: &NodeNews) -> Result<(), Rejection> {
         REMARK_BYTES,
         "check its name",
     )?;
+    news.attributes.iter().try_for_each(|all| check_attributes(all, NODE_PREFIX))?;
     let Some(spec) = &news.spec else { return Ok(()) };
     check_rack(&spec.rack)?;
     check_text("in bytes, the node's label", &spec.partition, NAME_BYTES)?;

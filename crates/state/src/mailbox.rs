@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use imbl::OrdMap;
 use triply_model::{ContainerId, Exit, Reason};
-use triply_proto::store::DemandKey;
+use triply_proto::store::{Ask, DemandKey};
 
 use crate::{Container, NodeNumber};
 
@@ -25,6 +25,10 @@ pub enum Event {
     Granted(Arc<Container>, DemandKey),
     Completed(ContainerId, Exit),
     NodeUpdated(NodeNumber),
+    /// The container as it was with its new size.
+    Resized(Arc<Container>),
+    /// What was left of a demand that no node could serve.
+    Rejected(Arc<Ask>),
 }
 
 impl Event {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use triply_model::time::ClusterTime;
 use triply_model::{Capabilities, Label, NodeId, NodeState, Resources};
-use triply_proto::store::{self, NodeMode, NodeNews, NodeSpec, Presence};
+use triply_proto::store::{self, Attributes, NodeMode, NodeNews, NodeSpec, Presence};
 
 use crate::{NodeContainers, NodeNumber, RunningApplications, sequence};
 
@@ -34,6 +34,8 @@ pub struct NodeProfile {
     pub spec: Arc<NodeSpec>,
     /// The IP addresses of its host, if they have been looked up.
     pub addresses: Arc<[String]>,
+    /// Those that it says it has. Its host may have more.
+    pub attributes: Arc<Attributes>,
     pub incarnation: u64,
     pub presence: Presence,
     /// Invariant, from feature level 2: it is set exactly while the node is not present.
@@ -150,6 +152,7 @@ impl Node {
     pub fn is_as_told(&self, news: &NodeNews) -> bool {
         self.is_present()
             && news.spec.as_ref().is_none_or(|spec| *spec == *self.spec)
+            && news.attributes.as_ref().is_none_or(|told| *told == *self.attributes)
             && (news.addresses.is_empty() || *news.addresses == *self.addresses)
             && (self.incarnation, self.has_orphans) == (news.incarnation, news.has_orphans)
             && (&*self.owner, &self.unhealthy) == (&*news.owner, &news.unhealthy)

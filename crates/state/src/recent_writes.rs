@@ -15,6 +15,9 @@ const WRITES_KEPT: usize = 10_000;
 // Subjects are stored, so their wording is fixed.
 const HOST_LISTS: &str = "the list of excluded nodes";
 const NODE_PREFIX: &str = "node ";
+const LABELS: &str = "the table of labels";
+const ATTRIBUTES: &str = "the table of attributes";
+const HOST_ATTRIBUTES_PREFIX: &str = "the list of attributes of ";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct RecentWrites {
@@ -51,16 +54,33 @@ pub(crate) fn subject_of(command: &Kind) -> Option<String> {
         Kind::ApplyQueues(request) if !request.dry_run => Some("the queue tree".to_owned()),
         Kind::ApplySettings(_) => Some("the table of settings".to_owned()),
         Kind::Revoke(revoke) => Some(format!("the revocation of {}", revoke.name)),
+        // Nodes that label themselves as they start must not get in each other's way.
+        Kind::ChangeLabels(request) => Some(match &request.nodes[..] {
+            [only] if request.add.is_empty() && request.remove.is_empty() => {
+                format!("{NODE_PREFIX}{}", only.node)
+            }
+            _ => LABELS.to_owned(),
+        }),
+        Kind::ChangeAttributes(request) => Some(match request.hosts.first_key_value() {
+            Some((host, _)) if request.hosts.len() == 1 => {
+                format!("{HOST_ATTRIBUTES_PREFIX}{host}")
+            }
+            _ => ATTRIBUTES.to_owned(),
+        }),
         Kind::SetHostLists(_) => Some(HOST_LISTS.to_owned()),
         _ => None,
     }
 }
 
-/// The host lists set the mode of every node, so a change to either can undo one to the other.
+/// A change to a table can undo one to any of its rows, and the other way round. The host lists set
+/// the mode of every node.
 fn overlap(one: &str, other: &str) -> bool {
-    let lists_and_node =
-        |lists: &str, node: &str| lists == HOST_LISTS && node.starts_with(NODE_PREFIX);
-    one == other || lists_and_node(one, other) || lists_and_node(other, one)
+    let tables =
+        [(HOST_LISTS, NODE_PREFIX), (LABELS, NODE_PREFIX), (ATTRIBUTES, HOST_ATTRIBUTES_PREFIX)];
+    let covers = |table: &str, row: &str| {
+        tables.iter().any(|(name, prefix)| table == *name && row.starts_with(prefix))
+    };
+    one == other || covers(one, other) || covers(other, one)
 }
 
 impl RecentWrites {

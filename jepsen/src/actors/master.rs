@@ -1,7 +1,7 @@
-//! A master that raises its asks while grants are on their way, releases some of its containers,
-//! and finishes only once it has been told of every grant and every completion.
+//! A master that raises its asks while grants are on their way, releases and resizes some of its
+//! containers, and finishes only once it has been told of every grant and every completion.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rand::prelude::*;
 use triply_proto::v1::*;
@@ -10,7 +10,9 @@ use super::node::Node;
 use crate::history::{Fact, History, Subject};
 
 /// One request for each size.
-const TASK_MB: [u64; 2] = [1, 3];
+const TASK_MB: [u64; 3] = [1, 3, 1];
+/// The request whose containers must each have a node to themselves.
+pub const APART: i64 = 2;
 const RAISES: u32 = 4;
 
 #[derive(Clone, Debug)]
@@ -37,7 +39,8 @@ pub(super) struct Master {
     sequence: u32,
     raises_left: u32,
     requests: [Request; TASK_MB.len()],
-    held: BTreeSet<ContainerId>,
+    /// Each with its version.
+    held: BTreeMap<ContainerId, u32>,
     /// Sent with every call until one is answered.
     releases: BTreeSet<ContainerId>,
 }
@@ -60,7 +63,7 @@ impl Master {
             sequence: 0,
             raises_left: RAISES,
             requests: Default::default(),
-            held: BTreeSet::new(),
+            held: BTreeMap::new(),
             releases: BTreeSet::new(),
         }
     }
@@ -79,14 +82,18 @@ impl Master {
         if self.raises_left > 0 && rng.random_bool(0.6) {
             self.raise(rng);
         }
-        if let Some(&container) = self.held.iter().choose(rng).filter(|_| rng.random_bool(0.1)) {
+        if let Some(&container) = self.held.keys().choose(rng).filter(|_| rng.random_bool(0.1)) {
             self.release(container);
         }
+        let resized = self.held.iter().choose(rng).filter(|_| rng.random_bool(0.3));
+        let size = Resources::new(rng.random_range(1..=3), 1);
+        let resizes = Vec::from_iter(resized.map(|(&id, &version)| Resize { id, version, size }));
         self.sequence += 1;
         MasterCall::Allocate(AllocateRequest {
             cursor: self.cursor,
             sequence: self.sequence,
             asks: self.asks(),
+            resizes,
             releases: self.releases.iter().copied().collect(),
             ..AllocateRequest::default()
         })
@@ -100,11 +107,19 @@ impl Master {
             let (container, node) = (grant.id, super::node_number(&grant.node.id));
             self.history.record(Fact::Granted { container, node, request: grant.request_id });
             self.requests[grant.request_id as usize].granted += 1;
-            self.held.insert(container);
+            self.held.insert(container, 0);
             if rng.random_bool(0.15) {
                 self.release(container);
             } else {
                 nodes[node].start(container, grant.size.memory_mb, false);
+            }
+        }
+        for Resized { container: Grant { id, version, .. }, .. } in &response.resized {
+            let known = self.held.insert(*id, *version);
+            if known.map(|known| known + 1) != Some(*version) {
+                self.history.record(Fact::Surprise(format!(
+                    "version {version} of {id} came after {known:?}"
+                )));
             }
         }
         for Completion { id, exit } in &response.completed {
@@ -143,9 +158,19 @@ impl Master {
             request_id: number as i64,
             size: super::size(TASK_MB[number]),
             count: request.outstanding(),
+            placement: (number as i64 == APART).then(apart),
             ..Ask::default()
         };
         changed.map(ask).collect()
+    }
+}
+
+fn apart() -> PlacementSpec {
+    let tags = vec!["apart".to_owned()];
+    let none = Cardinality { tags: tags.clone(), max: Some(0), ..Cardinality::default() };
+    PlacementSpec {
+        tags,
+        constraint: Constraint { cardinalities: vec![none], ..Default::default() },
     }
 }
 

@@ -10,7 +10,7 @@ use rand::prelude::*;
 use triply_proto::v1::*;
 
 use self::master::Master;
-pub use self::master::{MasterAnswer, MasterCall};
+pub use self::master::{APART, MasterAnswer, MasterCall};
 use self::node::Node;
 use crate::history::{Fact, History, Subject};
 
@@ -70,10 +70,14 @@ impl Actors {
         self.nodes[node].heartbeat()
     }
 
-    /// Takes the answer to the node's latest heartbeat. The caller carries out its launches.
+    /// Takes the answer to the node's latest heartbeat. The caller carries out its updates and launches.
     pub fn obey(&mut self, node: usize, response: &HeartbeatResponse) {
         self.nodes[node].obey(response, &mut self.rng);
         self.forget_ended_masters();
+    }
+
+    pub fn resize(&mut self, node: usize, order: &Resize) {
+        self.nodes[node].resize(order);
     }
 
     /// Returns whether this began a master, whose calls the caller must now carry.

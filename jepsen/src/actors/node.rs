@@ -29,7 +29,7 @@ pub(super) struct Node {
 }
 
 enum Phase {
-    Running { master: bool },
+    Running { master: bool, version: u32 },
     Stopping(Exit),
     Finished(Exit),
 }
@@ -66,12 +66,18 @@ impl Node {
             incarnation: if self.stock { 0 } else { self.incarnation },
             sequence: self.sequence,
             key_id: self.key_id,
+            takes_updates: true,
             applications: self.applications.iter().map(application).collect(),
             ..HeartbeatRequest::default()
         };
         for (&id, phase) in &self.containers {
             match phase {
-                Phase::Running { .. } => request.running.push(id),
+                &Phase::Running { version, .. } => {
+                    request.running.push(id);
+                    request
+                        .resized
+                        .extend((version > 0).then_some(ContainerVersion { id, version }));
+                }
                 Phase::Stopping(_) => request.stopping.push(id),
                 Phase::Finished(exit) => {
                     request.finished.push(FinishedContainer { id, exit: exit.clone() })
@@ -99,11 +105,21 @@ impl Node {
     pub fn start(&mut self, container: ContainerId, memory_mb: u64, master: bool) -> bool {
         let fresh = self.spent.insert(container);
         if fresh {
-            self.containers.insert(container, Phase::Running { master });
+            self.containers.insert(container, Phase::Running { master, version: 0 });
             self.applications.insert(container.application());
             self.history.record(Fact::Started { container, node: self.number, memory_mb, master });
         }
         fresh
+    }
+
+    pub fn resize(&mut self, order: &Resize) {
+        if let Some(Phase::Running { version, .. }) = self.containers.get_mut(&order.id)
+            && *version < order.version
+        {
+            *version = order.version;
+            self.history
+                .record(Fact::Resized { container: order.id, memory_mb: order.size.memory_mb });
+        }
     }
 
     pub fn end(&mut self, container: ContainerId, exit: Exit) {
@@ -140,7 +156,7 @@ impl Node {
 
     fn let_time_pass(&mut self, rng: &mut impl Rng) {
         let ending = self.containers.iter().filter_map(|(&id, phase)| match phase {
-            Phase::Running { master: false } if rng.random_bool(TASK_ENDS) => {
+            Phase::Running { master: false, .. } if rng.random_bool(TASK_ENDS) => {
                 Some((id, Exit::default()))
             }
             Phase::Stopping(exit) => Some((id, exit.clone())),

@@ -1,10 +1,12 @@
 //! Promises to masters and nodes.
 
 use std::collections::{HashMap, HashSet};
+use std::mem::replace;
 
 use triply_proto::v1::{AttemptId, ContainerId};
 
 use super::{Verdict, facts};
+use crate::actors::APART;
 use crate::history::{Fact, Record, Subject};
 
 /// The promise leaves out a stock node, which cannot refuse a late start, and a node that was lost.
@@ -25,10 +27,42 @@ pub(super) fn no_node_is_over_committed(history: &[Record]) -> Verdict {
                     format!("{container} took node {node} {} MB over", -*free)
                 });
             }
+            Fact::Resized { container, memory_mb } => {
+                let Some((node, held_mb)) = running.get_mut(&container) else { continue };
+                let Some(free) = free_mb.get_mut(&*node) else { continue };
+                *free -= memory_mb as i64 - replace(held_mb, memory_mb as i64);
+                verdict.require(*free >= 0, || {
+                    format!("{container} grew {} MB over node {node}", -*free)
+                });
+            }
             Fact::Ended(container) => {
                 let Some((node, memory_mb)) = running.remove(&container) else { continue };
                 free_mb.entry(node).and_modify(|free| *free += memory_mb);
             }
+            _ => {}
+        }
+    }
+    verdict
+}
+
+/// It leaves out the same nodes.
+pub(super) fn constraints_hold(history: &[Record]) -> Verdict {
+    let mut verdict = Verdict::on("Containers that must keep apart do", "starts");
+    let (mut sound, mut apart, mut running) = (HashSet::new(), HashSet::new(), HashMap::new());
+    for fact in facts(history) {
+        match *fact {
+            Fact::Joined { node, stock: false, .. } => _ = sound.insert(node),
+            Fact::Condemned(Subject::Node(node)) => _ = sound.remove(&node),
+            Fact::Granted { container, request: APART, .. } => _ = apart.insert(container),
+            Fact::Started { container, node, .. }
+                if apart.contains(&container) && sound.contains(&node) =>
+            {
+                let earlier = running.insert((container.application(), node), container);
+                verdict.require(earlier.is_none_or(|earlier| !apart.contains(&earlier)), || {
+                    format!("{container} joined {earlier:?} on node {node}")
+                });
+            }
+            Fact::Ended(container) => _ = apart.remove(&container),
             _ => {}
         }
     }

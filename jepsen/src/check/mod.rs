@@ -13,10 +13,11 @@ use crate::history::{Fact, Operation, Outcome, Record};
 type Checker = fn(&[Record]) -> Verdict;
 
 /// These need only the order of the facts, so they also suit a simulation.
-const OF_WORK: [Checker; 8] = [
+const OF_WORK: [Checker; 9] = [
     service::nothing_acknowledged_is_lost,
     service::no_id_is_issued_twice,
     containers::no_node_is_over_committed,
+    containers::constraints_hold,
     containers::events_arrive_exactly_once,
     containers::no_more_is_granted_than_asked,
     containers::no_healthy_container_dies,

@@ -148,3 +148,25 @@ fn a_run_in_which_nothing_succeeds_fails() {
     assert!(!judge(service::enough_succeeds, &facts).passed());
     assert!(all(&[]).iter().all(|verdict| !verdict.passed()));
 }
+
+fn started(serial: u64) -> Fact {
+    Fact::Started { container: container(serial), node: 0, memory_mb: 1, master: false }
+}
+
+#[test]
+fn growth_counts_against_the_node() {
+    let resized = |serial, memory_mb| Fact::Resized { container: container(serial), memory_mb };
+    let joined = Fact::Joined { node: 0, memory_mb: 4, stock: false };
+    let sound = [joined, started(2), resized(2, 4), resized(2, 3), started(3)];
+    catches(containers::no_node_is_over_committed, &sound, resized(3, 2));
+}
+
+#[test]
+fn containers_that_must_keep_apart_may_follow_each_other() {
+    let request = crate::actors::APART;
+    let apart = |serial| Fact::Granted { container: container(serial), node: 0, request };
+    let joined = Fact::Joined { node: 0, memory_mb: 4, stock: false };
+    let sound =
+        [joined, apart(2), started(2), Fact::Ended(container(2)), apart(3), started(3), apart(4)];
+    catches(containers::constraints_hold, &sound, started(4));
+}

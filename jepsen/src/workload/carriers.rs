@@ -24,6 +24,14 @@ pub(super) async fn node(shared: Arc<Shared>, mut link: Link, number: usize) {
             continue;
         };
         shared.actors.lock().obey(number, &response);
+        for token in &response.updates {
+            match ContainerClaims::read(&token.identifier) {
+                Ok((ContainerClaims { id, version, size, .. }, _)) => {
+                    shared.actors.lock().resize(number, &Resize { id, version, size })
+                }
+                Err(error) => link.history.record(Fact::Surprise(format!("an update: {error}"))),
+            }
+        }
         for LaunchOrder { container_token, master_token, .. } in response.launches {
             match ContainerClaims::read(&container_token.identifier) {
                 Ok((claims, _)) if shared.actors.lock().launch(number, claims.id) => {

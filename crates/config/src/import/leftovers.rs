@@ -118,12 +118,15 @@ const GROUPS: &[(Fate, &str, &str)] = &[
         container-executor.gpu.*  container-executor.fpga.*  container-executor.devices.*"),
     (Unsupported, "Triply has no federation", "
         yarn.federation.*  yarn.router.*  NM.amrmproxy.*  NM.least-load-policy-selector.*  RM.epoch*"),
-    (Unsupported, "Triply has no opportunistic containers, and resizes none", "
+    (Unsupported, "Triply has no opportunistic containers, and always tells its own nodes of a new size", "
         yarn.*opportunistic*  NM.distributed-scheduling.*  RM.nm-container-queuing.*
         RM.auto-update.containers  RM.scheduler.autocorrect.*"),
-    (Unsupported, "Triply has no reservation system, placement constraints or node attributes", "
-        RM.reservation-system.*  yarn.acl.reservation-enable  RM.placement-constraints.*
-        NM.node-attributes.*  yarn.node-attribute.*"),
+    (Unsupported, "Triply has no reservation system", "
+        RM.reservation-system.*  yarn.acl.reservation-enable"),
+    (Unneeded, "the scheduler itself places by constraints, and the cluster keeps the attributes", "
+        RM.placement-constraints.*  yarn.node-attribute.*"),
+    (Unsupported, "a node's own attributes come from `[attributes]` in nm.toml", "
+        NM.node-attributes.*"),
     (Unsupported, "Triply has no shared cache or resource profiles", "
         yarn.sharedcache.*  RM.resource-profiles.*"),
     (Unsupported, "Triply loads no Java classes; stock NodeManagers can join for a node's services", "
@@ -170,7 +173,7 @@ const GROUPS: &[(Fate, &str, &str)] = &[
         NM.linux-container-executor.*  NM.container-executor.os.sched.*  container-executor.cgroups.*"),
     (Unsupported, "a node's health has one script without arguments, and `disks.max_used_percent`", "
         NM.health-checker.*  NM.disk-health-checker.*  NM.disk-validator"),
-    (Unsupported, "a label is exclusive, and comes from `partition` in nm.toml or from `triply node labels`", "
+    (Unsupported, "a label comes from `partition` in nm.toml or from `triply node labels`", "
         yarn.node-labels.*  RM.node-labels.*  NM.node-labels.*  yarn.fs-store.*"),
     (Unsupported, "memory and vcores are rounded to `cluster.minimum_allocation`; other resources are plain counts", "
         yarn.scheduler.increment-allocation-*  yarn.resource-types.*"),

@@ -4,12 +4,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use triply_proto::v1::{
-    Acl, Amount, PreemptionSettings, QueueOrdering, QueueSettings, QueueShare, QueueSpec, Resources,
+    Acl, Amount, LeafPreemption, PreemptionSettings, QueueOrdering, QueueSettings, QueueShare,
+    QueueSpec, Resources,
 };
 use triply_state::queues::{QueuePath, Queues, Setting, WHOLE, path_fault, portion};
 use triply_text::xml::{Origin, XmlError};
 
-use crate::queues::draft::Draft;
+use crate::queues::draft::{Draft, LEAF_LIMIT_PPM, LEAF_THRESHOLD_PPM};
 use crate::queues::keys::{CAPACITY_PREFIX as PREFIX, Keys};
 use crate::queues::mappings;
 use crate::values::{self, Parsed, unless_negative};
@@ -177,6 +178,9 @@ impl<'a> Scope<'a> {
             submit: self.get("acl_submit_applications", values::acl)?,
             administer: self.get("acl_administer_queue", values::acl)?,
             preemptable: self.get("disable_preemption", values::boolean)?.map(|off| !off),
+            preemptable_within: self
+                .get("intra-queue-preemption.disable_preemption", values::boolean)?
+                .map(|off| !off),
             ..QueueSettings::default()
         };
         self.shares(&mut settings, defaults.weight)?;
@@ -355,7 +359,7 @@ fn read_scheduler(keys: &mut Keys, creates_parents: bool) -> Result<(), XmlError
         keys.draft.warn(&origin, format!("with this {calculator_key}, {effect}"));
     }
     let (rules, preemption) = (mappings::read(keys, creates_parents)?, read_preemption(keys)?);
-    let max_priority = keys.max_priority()?;
+    keys.read_common()?;
 
     let config = &mut keys.draft.config;
     config.count_vcores = count_vcores;
@@ -363,12 +367,13 @@ fn read_scheduler(keys: &mut Keys, creates_parents: bool) -> Result<(), XmlError
     config.rack_delay_ms = u64::from(waits_for_node && waits_for_rack) * Queues::DEFAULT_DELAY_MS;
     config.max_running_per_user = max_running_per_user;
     config.max_running_by_user = max_running_by_user;
-    (config.rules, config.preemption, config.max_priority) = (rules, preemption, max_priority);
+    (config.rules, config.preemption) = (rules, preemption);
     Ok(())
 }
 
 fn read_preemption(keys: &mut Keys) -> Result<Option<PreemptionSettings>, XmlError> {
     let enabled = keys.get("yarn.resourcemanager.scheduler.monitor.enable", values::boolean)?;
+    let within_leaves = read_leaf_preemption(keys)?;
     let mut scope = Scope::new(keys, "", &[PREEMPTION.to_owned()]);
     let settings = PreemptionSettings {
         grace_ms: scope.get("max_wait_before_kill", values::whole)?.unwrap_or(15_000),
@@ -376,9 +381,24 @@ fn read_preemption(keys: &mut Keys) -> Result<Option<PreemptionSettings>, XmlErr
             .get("max_ignored_over_capacity", values::factor)?
             .unwrap_or(WHOLE / 10),
         utilization_threshold_ppm: 0,
+        within_leaves,
     };
     let only_observes = scope.get("observe_only", values::boolean)? == Some(true);
     Ok((enabled == Some(true) && !only_observes).then_some(settings))
+}
+
+fn read_leaf_preemption(keys: &mut Keys) -> Result<Option<LeafPreemption>, XmlError> {
+    let mut scope = Scope::new(keys, "", &[format!("{PREEMPTION}intra-queue-preemption.")]);
+    let orders = [("userlimit_first", false), ("priority_first", true)];
+    let order = scope.get("preemption-order-policy", |text| values::choice(text, &orders))?;
+    let settings = LeafPreemption {
+        threshold_ppm: scope
+            .get("minimum-threshold", values::factor)?
+            .unwrap_or(LEAF_THRESHOLD_PPM),
+        limit_ppm: scope.get("max-allowable-limit", values::factor)?.unwrap_or(LEAF_LIMIT_PPM),
+        priority_first: order.unwrap_or(false),
+    };
+    Ok((scope.get("enabled", values::boolean)? == Some(true)).then_some(settings))
 }
 
 /// Why the key `name` had no effect.

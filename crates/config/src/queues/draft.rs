@@ -10,6 +10,9 @@ use triply_text::xml::{Origin, XmlError};
 
 use crate::queues::outcome::{Account, Ignored, QueueFile, QueueFileError};
 
+/// Hadoop's defaults for preemption within a leaf.
+pub const LEAF_THRESHOLD_PPM: u64 = 500_000;
+pub const LEAF_LIMIT_PPM: u64 = 200_000;
 /// An error quotes no more lines than this.
 const MAX_QUOTED_LINES: usize = 20;
 

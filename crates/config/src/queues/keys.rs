@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use triply_proto::v1::Resources;
 use triply_state::queues::Setting;
 use triply_text::xml::{Configuration, Element, Origin, XmlError};
 
@@ -10,6 +11,8 @@ use crate::queues::draft::Draft;
 use crate::values::{self, Parsed};
 
 pub const CAPACITY_PREFIX: &str = "yarn.scheduler.capacity.";
+const TYPES_FILE: &str = "resource-types.xml";
+const TYPES_PREFIX: &str = "yarn.resource-types.";
 
 /// The queue file's properties, laid over those of `yarn-site.xml`.
 #[derive(Default)]
@@ -30,6 +33,12 @@ impl Keys {
             part.add(root)?;
             keys.all.add(root)?;
             keys.draft.account.files.extend(root.files());
+        }
+        let types = site.or(own).map(|root| root.origin.file.with_file_name(TYPES_FILE));
+        if let Some(path) = types.filter(|path| path.exists()) {
+            let root = Element::read(&path)?;
+            keys.site.add(&root)?;
+            keys.all.add(&root)?;
         }
         Ok(keys)
     }
@@ -66,8 +75,21 @@ impl Keys {
         Ok(Some(parsed))
     }
 
-    pub fn max_priority(&mut self) -> Result<Option<i32>, XmlError> {
-        self.get("yarn.cluster.max-application-priority", values::whole)
+    /// Reads the site's settings that hold under every policy.
+    pub fn read_common(&mut self) -> Result<(), XmlError> {
+        let handlers = [("disabled", false), ("scheduler", false), ("placement-processor", true)];
+        let handler = "yarn.resourcemanager.placement-constraints.handler";
+        let rejects = self.get(handler, |text| values::choice(text, &handlers))?;
+        self.draft.config.reject_unplaceable = rejects.unwrap_or(false);
+        self.draft.config.max_priority =
+            self.get("yarn.cluster.max-application-priority", values::whole)?;
+        for name in self.between(TYPES_PREFIX, ".units") {
+            if ![Resources::MEMORY, Resources::VCORES].contains(&name.as_str()) {
+                let unit = self.get(&format!("{TYPES_PREFIX}{name}.units"), values::text)?;
+                self.draft.config.resource_units.extend(unit.map(|unit| (name, unit)));
+            }
+        }
+        Ok(())
     }
 
     /// Has the property quoted if `setting` of `queue` proves wrong.

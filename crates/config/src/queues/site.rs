@@ -73,9 +73,9 @@ fn one_queue(policy: SchedulingPolicy, mut keys: Keys) -> Result<Draft, XmlError
     keys.draft.config = QueueConfig {
         policy: policy.into(),
         count_vcores: false,
-        max_priority: keys.max_priority()?,
         ..Queues::default().config().into()
     };
+    keys.read_common()?;
     Ok(keys.finish(&[], |_| String::new()))
 }
 

@@ -1,9 +1,13 @@
 //! Conversions between the records that Hadoop's protocols share and Triply's own.
 
 mod launch;
+mod placement;
+mod units;
 
 pub use launch::{InlineResource, acl_entries, parse_acl};
+pub use placement::{attribute_list, attribute_map, required_label};
 use triply_proto::{exit_status, v1};
+pub use units::Units;
 
 use crate::proto::{common, yarn};
 
@@ -97,7 +101,7 @@ impl From<&v1::Resources> for yarn::Resource {
         let named = ours.named.iter().map(|(name, amount)| yarn::ResourceInformation {
             key: name.clone(),
             value: long(*amount),
-            units: String::new(),
+            units: None,
         });
         Self {
             memory: long(ours.memory_mb),

@@ -143,6 +143,10 @@ public final class Scenarios {
     Script.expectRefusal(ApplicationAttemptNotFoundException.class, "", tagged::heartbeat);
   }
 
+  static void placement() throws Exception {
+    new Placement(yarn).play();
+  }
+
   static void keptContainers() throws Exception {
     var context = yarn.createApplication().getApplicationSubmissionContext();
     context.setResource(Resource.newInstance(Master.CONTAINER_MB, 1));

@@ -60,3 +60,11 @@ fn a_second_attempt_inherits_running_containers() {
     let cluster = cluster().replicas(1).nodes(1).start();
     Scenario::start(&cluster.hadoop_conf(), "keptContainers").finish();
 }
+
+#[test]
+fn a_master_places_by_tags_and_attributes_and_resizes() {
+    let queues = "reject_unplaceable = true\n[[queue]]\npath = 'default'";
+    let builder = cluster().replicas(1).node_resources("memory=4G,vcores=4");
+    let cluster = builder.set("nm2.attributes.os=arm").queues("queues.toml", queues).start();
+    Scenario::start(&cluster.hadoop_conf(), "placement").finish();
+}

@@ -22,8 +22,17 @@ const GENERATED_CLASSES: [&str; 8] = [
 ];
 
 /// The rest are for Hadoop's daemons, which its client jars do not describe.
-const CLIENT_FILES: [&str; 8] =
-    ["admin", "client", "containers", "delegation", "ipc", "master", "records", "security"];
+const CLIENT_FILES: [&str; 9] = [
+    "admin",
+    "client",
+    "containers",
+    "delegation",
+    "ipc",
+    "master",
+    "placement",
+    "records",
+    "security",
+];
 
 #[test]
 fn every_field_and_value_is_as_hadoop_declares_it() {

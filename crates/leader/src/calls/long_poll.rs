@@ -106,7 +106,10 @@ impl LongPoll for AllocateRequest {
     }
 
     fn may_keep_ms(&self, answer: &AllocateResponse) -> u64 {
-        if answer.cursor != self.cursor || answer.master_token.is_some() {
+        if answer.cursor != self.cursor
+            || answer.master_token.is_some()
+            || !answer.refused_resizes.is_empty()
+        {
             0
         } else if answer.preemption_warnings.is_empty() {
             u64::MAX
@@ -144,6 +147,7 @@ impl LongPoll for HeartbeatRequest {
             && answer.register_above.is_none()
             && answer.launches.is_empty()
             && answer.stops.is_empty()
+            && answer.updates.is_empty()
             && answer.acknowledged.is_empty()
             && answer.finished_applications.is_empty()
             && answer.acknowledged_uploads.is_empty()

@@ -5,8 +5,13 @@ use std::sync::Arc;
 use triply_model::{AttemptId, CallError, Resources};
 use triply_proto::store::command::Kind;
 use triply_proto::store::{Allocate, Register};
-use triply_proto::v1::{AllocateRequest, AllocateResponse, Completion, RegisterMasterRequest};
-use triply_state::{Container, Event, NodeNumber, Rejection, Session};
+use triply_proto::v1::{
+    AllocateRequest, AllocateResponse, Completion, RefusedResize, RegisterMasterRequest, Resize,
+    ResizeRefusal,
+};
+use triply_state::{
+    Application, Cluster, Container, Event, NodeNumber, Rejection, ResizeVerdict, Session,
+};
 
 use super::handle::Calls;
 use crate::host::Host;
@@ -18,7 +23,17 @@ pub struct Delivery {
     pub view: Arc<View>,
     pub response: AllocateResponse,
     pub granted: Vec<Arc<Container>>,
+    pub resized: Vec<Arc<Container>>,
     pub updated_nodes: Vec<NodeNumber>,
+}
+
+/// Which events one answer holds.
+#[derive(Clone, Copy)]
+struct Window {
+    cursor: u64,
+    max_events: usize,
+    /// It ends before any later event that tells of growth.
+    no_growth_after: Option<u64>,
 }
 
 /// What an `allocate` needs from the log.
@@ -27,7 +42,7 @@ enum Write {
     Nothing,
     /// It only acknowledges events. The answer need not wait, since a later call repeats this.
     Acknowledgement,
-    /// It carries asks, releases or a blacklist, so the answer waits until they are applied.
+    /// It carries asks, releases, resizes or a blacklist, so the answer waits until they are applied.
     Body,
 }
 
@@ -37,6 +52,9 @@ impl<H: Host> Calls<H> {
         attempt: AttemptId,
         request: RegisterMasterRequest,
     ) -> Result<(), CallError> {
+        if !request.placements.is_empty() {
+            self.read_or_refuse(|view| view.require_level(2, "a placement constraint")).await?;
+        }
         // Before it is applied, since registering shortens the time for which it may be silent.
         self.liveness.hear_master(&self.view(), attempt, 0.0);
         self.host
@@ -54,20 +72,24 @@ impl<H: Host> Calls<H> {
     ) -> Result<Delivery, CallError> {
         let review = |view: Arc<View>| {
             self.liveness.hear_master(&view, attempt, request.progress);
-            let (_, session) = view.conversation(attempt, request.cursor)?;
-            let has_mail = session.mailbox.end() > request.cursor;
-            Ok((write_for(request, session), has_mail, view.version))
+            let (application, session) = view.conversation(attempt, request.cursor)?;
+            if !request.resizes.is_empty() || request.asks.iter().any(|ask| ask.placement.is_some())
+            {
+                view.require_level(2, "a placement constraint or a resize")?;
+            }
+            let refused = refused_resizes(&view, application, session, request);
+            Ok((write_for(request, session), session.mailbox.end(), refused, view.version))
         };
         let command =
             || Kind::Allocate(Allocate { attempt: attempt.into(), request: request.into() });
-        let (write, has_mail, mut version) = self.read_or_refuse(review).await?;
+        let (write, last_event, refused, mut version) = self.read_or_refuse(review).await?;
         match write {
             Write::Nothing => {}
             Write::Acknowledgement => self.host.post(command()).await?,
             Write::Body => version = self.host.propose(command()).await?.version,
         }
 
-        let is_quiet = !has_mail && !matches!(write, Write::Body);
+        let is_quiet = last_event <= request.cursor && !matches!(write, Write::Body);
         let recent =
             is_quiet.then(|| self.planner.recent_headroom(&self.host, attempt.application));
         let headroom = if let Some(recent) = recent.flatten() {
@@ -77,17 +99,43 @@ impl<H: Host> Calls<H> {
         } else {
             self.planner.headroom(&self.host, attempt.application, version).await
         };
-        self.read_or_refuse(|view| {
-            deliver(view, attempt, request.cursor, max_events, headroom.as_ref())
-        })
-        .await
+        // As in Hadoop, a master hears of growth only after the call in which it asked for it.
+        let no_growth_after = (!request.resizes.is_empty()).then_some(last_event);
+        let window = Window { cursor: request.cursor, max_events, no_growth_after };
+        let mut delivery =
+            self.read_or_refuse(|view| deliver(view, attempt, window, headroom.as_ref())).await?;
+        delivery.response.refused_resizes = refused;
+        Ok(delivery)
     }
+}
+
+fn refused_resizes(
+    cluster: &Cluster,
+    application: &Application,
+    session: &Session,
+    request: &AllocateRequest,
+) -> Vec<RefusedResize> {
+    let resizes: Vec<_> = request.resizes.iter().map(Into::into).collect();
+    let verdicts = cluster.judge_resizes(application, session, request.cursor, &resizes);
+    let refusal = |(index, (verdict, resize)): (u32, (ResizeVerdict, &Resize))| {
+        let reason = match verdict {
+            ResizeVerdict::Accepted(_) | ResizeVerdict::Repeat => return None,
+            ResizeVerdict::UnknownContainer => ResizeRefusal::UnknownContainer,
+            ResizeVerdict::WrongVersion => ResizeRefusal::WrongVersion,
+            ResizeVerdict::Outstanding => ResizeRefusal::Outstanding,
+            ResizeVerdict::OutOfRange => ResizeRefusal::OutOfRange,
+        };
+        let version = cluster.container(resize.id.into()).map(Container::version);
+        Some(RefusedResize { index, reason: reason.into(), version })
+    };
+    (0..).zip(verdicts.into_iter().zip(&request.resizes)).filter_map(refusal).collect()
 }
 
 fn write_for(request: &AllocateRequest, session: &Session) -> Write {
     let AllocateRequest { asks, releases, blacklist_additions, blacklist_removals, .. } = request;
     // Logged even if it changes nothing: its sequence number shuts out an earlier call that is late.
-    if asks.len() + releases.len() + blacklist_additions.len() + blacklist_removals.len() > 0 {
+    let listed = blacklist_additions.len() + blacklist_removals.len();
+    if asks.len() + releases.len() + listed + request.resizes.len() > 0 {
         Write::Body
     } else if request.cursor > session.mailbox.acknowledged() {
         Write::Acknowledgement
@@ -99,8 +147,7 @@ fn write_for(request: &AllocateRequest, session: &Session) -> Write {
 fn deliver(
     view: Arc<View>,
     attempt: AttemptId,
-    cursor: u64,
-    max_events: usize,
+    Window { cursor, max_events, no_growth_after }: Window,
     headroom: Option<&Resources>,
 ) -> Result<Delivery, Rejection> {
     let (application, session) = view.session(attempt)?;
@@ -115,8 +162,14 @@ fn deliver(
         priority: application.priority,
         ..AllocateResponse::default()
     };
-    let (mut granted, mut updated_nodes) = (Vec::new(), Vec::new());
+    let (mut granted, mut resized, mut updated_nodes) = (Vec::new(), Vec::new(), Vec::new());
     for event in session.mailbox.beyond(cursor).take(max_events) {
+        if let Event::Resized(container) = event
+            && container.resized().is_some_and(|resized| resized.grew)
+            && no_growth_after.is_some_and(|last| response.cursor >= last)
+        {
+            break;
+        }
         response.cursor += 1;
         match event {
             Event::Granted(container, _) => granted.push(container.clone()),
@@ -124,7 +177,9 @@ fn deliver(
                 response.completed.push(Completion { id: id.into(), exit: exit.into() })
             }
             Event::NodeUpdated(number) => updated_nodes.push(*number),
+            Event::Resized(container) => resized.push(container.clone()),
+            Event::Rejected(ask) => response.rejected.push(ask.as_ref().into()),
         }
     }
-    Ok(Delivery { view, response, granted, updated_nodes })
+    Ok(Delivery { view, response, granted, resized, updated_nodes })
 }

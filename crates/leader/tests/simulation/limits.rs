@@ -2,8 +2,8 @@
 
 use rand::prelude::*;
 use triply_proto::v1::*;
-use triply_state::Cluster;
 use triply_state::queues::WHOLE;
+use triply_state::{Cluster, Container};
 
 pub const QUEUES: [&str; 2] = ["root.a", "root.b"];
 
@@ -41,7 +41,10 @@ pub fn with_new_maximums(mut config: QueueConfig, rng: &mut impl Rng) -> QueueCo
 
 /// A limit may be lowered beneath what is held, but no grant may leave it exceeded.
 pub fn check(before: &Cluster, cluster: &Cluster) -> Result<(), String> {
-    for granted in cluster.containers().filter(|each| before.container(each.id).is_none()) {
+    let has_more = |now: &&Container| {
+        before.container(now.id).is_none_or(|then| then.size.memory_mb < now.size.memory_mb)
+    };
+    for granted in cluster.containers().filter(has_more) {
         let (id, node) = (granted.id, cluster.node(granted.node).expect("it has a node"));
         let on_node = cluster.containers().filter(|container| container.node == granted.node);
         if on_node.map(|container| container.size.memory_mb).sum::<u64>()

@@ -151,6 +151,11 @@ pub fn launched(order: &LaunchOrder) -> ContainerId {
     ContainerId::decode(&order.container_token.identifier[..]).unwrap()
 }
 
+/// The size that an update gives.
+pub fn updated(token: &Token) -> Resize {
+    Resize::decode(&token.identifier[..]).unwrap()
+}
+
 async fn heartbeat(
     leader: Rc<Calls<VirtualHost>>,
     request: Arc<HeartbeatRequest>,
@@ -171,7 +176,13 @@ fn response(orders: Orders) -> HeartbeatResponse {
         exit: exit.into(),
         refuse_until_ms: 0,
     };
+    let update = |container: &Container| {
+        let (id, size) = (container.id.into(), container.granted_size().into());
+        let order = Resize { id, version: container.version(), size };
+        Token { identifier: order.encode_to_vec().into(), ..Token::default() }
+    };
     HeartbeatResponse {
+        updates: orders.updates.into_iter().map(update).collect(),
         launches: orders.launches.into_iter().map(launch).collect(),
         stops: orders.stops.into_iter().map(stop).collect(),
         acknowledged: orders.acknowledged.into_iter().map(Into::into).collect(),
@@ -185,7 +196,7 @@ async fn allocate(
     attempt: AttemptId,
     request: Arc<AllocateRequest>,
 ) -> Result<AllocateResponse, CallError> {
-    let Delivery { view, response, granted, .. } =
+    let Delivery { view, response, granted, resized, .. } =
         leader.allocate(attempt.into(), &request, EVENTS_PER_ANSWER).await?;
     let grant = |container: &Arc<Container>| Grant {
         id: container.id.into(),
@@ -193,9 +204,12 @@ async fn allocate(
             id: (&view.node(container.node).expect("nodes are remembered").id).into(),
             ..NodeAddresses::default()
         },
-        size: container.size.clone().into(),
+        size: container.granted_size().into(),
+        version: container.version(),
         request_id: container.request_id,
         ..Grant::default()
     };
-    Ok(AllocateResponse { granted: granted.iter().map(grant).collect(), ..response })
+    let resized =
+        resized.iter().map(|each| Resized { container: grant(each), grew: false }).collect();
+    Ok(AllocateResponse { granted: granted.iter().map(grant).collect(), resized, ..response })
 }

@@ -18,7 +18,7 @@ use triply_state::Answer;
 use crate::host::COUNT;
 use crate::limits;
 use crate::replicas::Replicas;
-use crate::service::{Call, Reply, launched};
+use crate::service::{Call, Reply, launched, updated};
 
 pub const NODES: usize = 4;
 pub const NODE_WITH_LATE_HEARTBEATS: usize = 3;
@@ -343,6 +343,7 @@ impl World {
         match (caller, reply) {
             (Caller::Node(node), Reply::Orders(response)) => {
                 self.actors.obey(node, &response);
+                response.updates.iter().for_each(|token| self.actors.resize(node, &updated(token)));
                 for container in response.launches.iter().map(launched) {
                     if self.actors.launch(node, container) {
                         self.give_turn(Caller::Master(container.attempt), 0..200);

@@ -48,9 +48,8 @@ impl Session<'_> {
             "getGroupsForUser" => call.answer(|request| self.groups(request)).await,
             "checkForDecommissioningNodes" => call.answer(|()| self.draining_nodes()).await,
             "updateNodeResource" => call.answer(|request| self.resize_nodes(request)).await,
-            "addToClusterNodeLabels" => {
-                call.answer(|request| std::future::ready(add_labels(&request))).await
-            }
+            "mapAttributesToNodes" => call.answer(|request| self.map_attributes(request)).await,
+            "addToClusterNodeLabels" => call.answer(|request| self.add_labels(request)).await,
             "removeFromClusterNodeLabels" => {
                 call.answer(|request| self.remove_labels(request)).await
             }
@@ -121,13 +120,14 @@ impl Session<'_> {
         let nodes = self.list_nodes().await?;
         let active = nodes.iter().filter(|node| node.state() <= NodeState::Decommissioning);
         let active: BTreeMap<_, _> = active.map(|node| (&node.addresses.id, node)).collect();
+        let units = self.units();
         // All are checked before any is changed.
         let update = |change: yarn::NodeResourceMap| {
             let (id, option) = (NodeId::from(change.node_id), change.resource_option);
             let node = active.get(&id).ok_or_else(|| {
                 Exception::yarn(format!("nothing changed, because of an unrecognized node: {id}"))
             })?;
-            let capacity = v1::Resources::from(&option.resource);
+            let capacity = option.resource.counted_in(&units)?;
             let must_evict = option.over_commit_timeout.is_some_and(|timeout| timeout >= 0);
             if must_evict && !node.allocated.fits_in(&capacity, true) {
                 return Err(Exception::yarn(format!(
@@ -140,53 +140,11 @@ impl Session<'_> {
         self.update_nodes(updates.collect::<Answer<_>>()?).await
     }
 
-    async fn remove_labels(&self, request: yarn::RemoveFromClusterNodeLabelsRequest) -> Answer<()> {
-        let mut nodes = self.list_nodes().await?;
-        nodes.retain(|node| request.node_labels.contains(&node.partition));
-        let updates = nodes.into_iter().map(|node| relabel(node.addresses.id, String::new()));
-        self.update_nodes(updates.collect()).await
-    }
-
-    async fn replace_labels(&self, request: yarn::ReplaceLabelsOnNodeRequest) -> Answer<()> {
-        let nodes = self.list_nodes().await?;
-        let mut changes = BTreeMap::new();
-        for yarn::NodeIdToLabels { node_id, node_labels } in request.node_to_labels {
-            let named = NodeId::from(node_id);
-            // Port 0 stands for every node of the host.
-            let is_named =
-                |id: &&NodeId| id.host == named.host && [0, id.port].contains(&named.port);
-            let ids: Vec<_> =
-                nodes.iter().map(|node| &node.addresses.id).filter(is_named).collect();
-            if ids.is_empty() || node_labels.len() > 1 {
-                return Err(Exception::yarn(format!(
-                    "{named} must be a registered node, and have at most one label"
-                )));
-            }
-            changes.extend(ids.into_iter().map(|id| (id.clone(), node_labels.concat())));
-        }
-        self.update_nodes(changes.into_iter().map(|(id, label)| relabel(id, label)).collect()).await
-    }
-
     async fn update_nodes(&self, updates: Vec<UpdateNodeRequest>) -> Answer<()> {
         for batch in updates.chunks(NODES_AT_ONCE) {
             let calls: Vec<_> = batch.iter().map(|update| self.ask(update.clone())).collect();
             try_join_all(calls).await?;
         }
         Ok(())
-    }
-}
-
-fn relabel(id: NodeId, label: String) -> UpdateNodeRequest {
-    UpdateNodeRequest { id, partition: Some(label), ..Default::default() }
-}
-
-/// A label needs no declaring: it exists while a node has it.
-fn add_labels(request: &yarn::AddToClusterNodeLabelsRequest) -> Answer<()> {
-    match request.node_labels.iter().find(|label| !label.is_exclusive) {
-        Some(label) => Err(Exception::yarn(format!(
-            "Triply's labels are exclusive, so {:?} must be too",
-            label.name
-        ))),
-        None => Ok(()),
     }
 }

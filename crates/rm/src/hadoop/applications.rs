@@ -2,7 +2,7 @@
 
 use triply_hadoop::ipc::Exception;
 use triply_hadoop::proto::yarn::{self, ApplicationsRequestScope, YarnApplicationState};
-use triply_hadoop::records::unsigned;
+use triply_hadoop::records::{Units, unsigned};
 use triply_model::ErrorKind;
 use triply_proto::v1::{self, ApplicationId, ApplicationState, ContainerState};
 
@@ -28,7 +28,7 @@ impl Session<'_> {
         let id = context.application_id.into();
         self.ask_about_application(v1::SubmitApplicationRequest {
             id,
-            submission: submission(context),
+            submission: submission(context, &self.units())?,
             launch,
         })
         .await
@@ -235,13 +235,19 @@ fn attempt_of(found: &v1::GetApplicationResponse, id: v1::AttemptId) -> Answer<&
     })
 }
 
-fn submission(context: yarn::ApplicationSubmissionContext) -> v1::Submission {
-    // MapReduce gives its master's size as an ask, which takes precedence over the plain field.
+fn submission(
+    context: yarn::ApplicationSubmissionContext,
+    units: &Units,
+) -> Answer<v1::Submission> {
     let keep_tokens = !context.cancel_tokens_when_complete();
-    let ask =
-        context.am_container_resource_request.into_iter().find(|ask| ask.resource_name == "*");
+    let asks = context.am_container_resource_request;
+    let places = asks.iter().filter(|ask| ask.resource_name != "*" || !ask.relax_locality);
+    let master_locations =
+        places.map(|ask| (ask.resource_name.clone(), !ask.relax_locality)).collect();
+    // MapReduce gives its master's size as an ask, which takes precedence over the plain field.
+    let ask = asks.into_iter().find(|ask| ask.resource_name == "*");
     let size = ask.as_ref().map(|ask| &ask.capability).or(context.resource.as_ref());
-    v1::Submission {
+    Ok(v1::Submission {
         keep_tokens,
         log_patterns: context.log_aggregation_context.map(Into::into),
         name: context.application_name,
@@ -252,7 +258,8 @@ fn submission(context: yarn::ApplicationSubmissionContext) -> v1::Submission {
         unmanaged: context.unmanaged_am,
         gang: None,
         fail_if_refused: true,
-        master_size: size.map(Into::into).unwrap_or_default(),
+        master_size: size.map(|size| size.counted_in(units)).transpose()?.unwrap_or_default(),
+        master_locations,
         partition: context.node_label_expression,
         master_partition: ask.and_then(|ask| ask.node_label_expression),
         max_attempts: unsigned(context.max_app_attempts),
@@ -260,7 +267,7 @@ fn submission(context: yarn::ApplicationSubmissionContext) -> v1::Submission {
         keep_containers: context.keep_containers_across_application_attempts,
         lifetime_ms: (context.application_timeouts.first())
             .map(|lifetime| unsigned::<u64>(lifetime.timeout).saturating_mul(1000)),
-    }
+    })
 }
 
 /// `None` if nothing can match, which an empty list of states would not say.

@@ -1,7 +1,5 @@
 //! A client's calls about the cluster and its nodes.
 
-use std::collections::BTreeSet;
-
 use triply_hadoop::proto::yarn;
 use triply_hadoop::records::int;
 use triply_hadoop::view::{ClusterView, resource_units};
@@ -30,13 +28,20 @@ impl Session<'_> {
     }
 
     pub(super) async fn resource_types(&self) -> Answer<yarn::GetAllResourceTypeInfoResponse> {
-        let capacity = self.overview().await?.capacity;
-        let types = capacity.iter().map(|(name, _)| yarn::ResourceTypeInfo {
+        let resource_type_info = self.types_of(&self.overview().await?.capacity);
+        Ok(yarn::GetAllResourceTypeInfoResponse { resource_type_info })
+    }
+
+    /// Each resource that `amounts` names, or that has a unit.
+    pub(super) fn types_of(&self, amounts: &v1::Resources) -> Vec<yarn::ResourceTypeInfo> {
+        let (units, mut all) = (self.units(), amounts.clone());
+        units.keys().for_each(|name| all.set(name, 1));
+        let types = all.iter().map(|(name, _)| yarn::ResourceTypeInfo {
             name: name.into(),
-            units: resource_units(name).into(),
+            units: units.get(name).map_or(resource_units(name), String::as_str).into(),
             r#type: yarn::ResourceTypes::Countable.into(),
         });
-        Ok(yarn::GetAllResourceTypeInfoResponse { resource_type_info: types.collect() })
+        types.collect()
     }
 
     pub(super) async fn nodes(
@@ -48,24 +53,6 @@ impl Session<'_> {
             request.node_states.is_empty() || request.node_states.contains(&node.node_state)
         });
         Ok(yarn::GetClusterNodesResponse { node_reports })
-    }
-
-    pub(super) async fn labels(&self) -> Answer<yarn::GetClusterNodeLabelsResponse> {
-        let names: BTreeSet<_> =
-            self.all_nodes().await?.into_iter().flat_map(|node| node.node_labels).collect();
-        let node_labels =
-            names.into_iter().map(|name| yarn::NodeLabel { name, is_exclusive: true }).collect();
-        Ok(yarn::GetClusterNodeLabelsResponse { node_labels })
-    }
-
-    pub(super) async fn labels_by_node(&self) -> Answer<yarn::GetNodesToLabelsResponse> {
-        let labelled =
-            self.all_nodes().await?.into_iter().filter(|node| !node.node_labels.is_empty());
-        let pairs = labelled.map(|node| yarn::NodeIdToLabels {
-            node_id: node.node_id,
-            node_labels: node.node_labels,
-        });
-        Ok(yarn::GetNodesToLabelsResponse { node_to_labels: pairs.collect() })
     }
 
     pub(super) async fn list_nodes(&self) -> Answer<Vec<v1::NodeReport>> {

@@ -6,13 +6,13 @@ use triply_hadoop::ipc::Exception;
 use triply_hadoop::proto::yarn::{
     self, FinalApplicationStatus, NodeUpdateType, SchedulerResourceTypes,
 };
-use triply_hadoop::records::{acl_entries, each, int, unsigned};
+use triply_hadoop::records::{Units, acl_entries, each, int, required_label, unsigned};
 use triply_hadoop::tokens::{Claims, MasterClaims};
-use triply_hadoop::view::resource_units;
 use triply_model::{ErrorKind, Resources};
 use triply_proto::v1::{self, FinalStatus, NodeState};
 use triply_state::Rejection;
 
+use super::updates::Updates;
 use super::{Answer, Session, exception, reports};
 
 impl Session<'_> {
@@ -24,24 +24,32 @@ impl Session<'_> {
         let rpc_port = request.rpc_port.try_into().ok();
         let endpoint =
             v1::MasterEndpoint { host: request.host, rpc_port, tracking_url: request.tracking_url };
+        let spec = |entry: yarn::PlacementConstraintMapEntry| {
+            let constraint = entry.placement_constraint.try_into()?;
+            Ok(v1::PlacementSpec { tags: entry.allocation_tags, constraint })
+        };
+        let placements =
+            request.placement_constraints.into_iter().map(spec).collect::<Answer<_>>()?;
         let ours = self
             .ask_as_master(
-                v1::RegisterMasterRequest { endpoint, stock: true },
+                v1::RegisterMasterRequest { endpoint, stock: true, placements },
                 Exception::INVALID_MASTER_REQUEST,
             )
             .await?;
         let client_to_am_token_master_key = self.own_client_key().await?;
         self.connection.registered.store(true, Ordering::Relaxed);
+        let units = self.units();
+        let inherited = ours.inherited.into_iter().map(|grant| container(grant, &units));
         let counted = [
             Some(SchedulerResourceTypes::Memory),
             ours.counts_vcores.then_some(SchedulerResourceTypes::Cpu),
         ];
         Ok(yarn::RegisterApplicationMasterResponse {
             resource_types: self.types_with(&ours.maximum_allocation),
-            maximum_capability: (&ours.maximum_allocation).into(),
+            maximum_capability: yarn::Resource::with_units(&ours.maximum_allocation, &units),
             client_to_am_token_master_key,
             application_acls: acl_entries(&ours.view_acl, &ours.modify_acl),
-            containers_from_previous_attempts: ours.inherited.into_iter().map(container).collect(),
+            containers_from_previous_attempts: inherited.collect(),
             queue: ours.queue,
             nm_tokens_from_previous_attempts: ours
                 .node_tokens
@@ -75,13 +83,7 @@ impl Session<'_> {
     fn types_with(&self, maximum: &v1::Resources) -> Vec<yarn::ResourceTypeInfo> {
         let capacity: Resources =
             self.service.inspect(|cluster| cluster.partitions().map(|(_, total)| total).sum());
-        let all = capacity.combine(&maximum.into(), u64::max);
-        let types = all.iter().map(|(name, _)| yarn::ResourceTypeInfo {
-            name: name.into(),
-            units: resource_units(name).into(),
-            r#type: yarn::ResourceTypes::Countable.into(),
-        });
-        types.collect()
+        self.types_of(&capacity.combine(&maximum.into(), u64::max).into())
     }
 
     /// Hadoop's clients only echo `response_id`, so it can serve as the cursor. A resend has a new
@@ -91,17 +93,21 @@ impl Session<'_> {
         request: yarn::AllocateRequest,
         call_id: u32,
     ) -> Answer<yarn::AllocateResponse> {
-        if !request.scheduling_requests.is_empty() {
-            let message = "Triply does not support SchedulingRequest or placement constraints; use ResourceRequest";
-            return Err(Exception::new(Exception::INVALID_RESOURCE_REQUEST, message));
-        }
+        let units = self.units();
+        let plain = request.ask.into_iter().map(|theirs| ask(theirs, &units));
+        let constrained =
+            request.scheduling_requests.into_iter().map(|theirs| constrained_ask(theirs, &units));
+        let asks = plain.chain(constrained).collect::<Answer<_>>()?;
+        let may_resize = self.service.inspect(|cluster| cluster.is_at_level(2));
+        let (updates, resizes) = Updates::sort(request.update_requests, may_resize, &units)?;
         if let Some(url) = request.tracking_url {
             self.set_tracking_url(url).await?;
         }
         let ours = v1::AllocateRequest {
             cursor: self.cursor(request.response_id).await?,
             sequence: call_id,
-            asks: request.ask.into_iter().map(ask).collect::<Answer<_>>()?,
+            asks,
+            resizes,
             releases: each(request.release),
             blacklist_additions: request.blacklist_request.blacklist_additions,
             blacklist_removals: request.blacklist_request.blacklist_removals,
@@ -109,11 +115,6 @@ impl Session<'_> {
             // Spark keeps its allocator locked during the call.
             wait_ms: 0,
         };
-        let update_errors =
-            request.update_requests.into_iter().map(|update_request| yarn::UpdateContainerError {
-                reason: "Triply does not resize or promote containers".into(),
-                update_request,
-            });
         let answer = self.ask_as_master(ours, Exception::INVALID_RESOURCE_REQUEST).await?;
         // If this answer is lost, so is the connection, and the next one shows which token it holds.
         if let Some(Ok((_, key_id))) =
@@ -121,7 +122,8 @@ impl Session<'_> {
         {
             self.connection.caller.lock().set_key_id(key_id);
         }
-        Ok(yarn::AllocateResponse { update_errors: update_errors.collect(), ..allocation(answer) })
+        let update_errors = updates.errors(&answer.refused_resizes);
+        Ok(yarn::AllocateResponse { update_errors, ..allocation(answer, &units) })
     }
 
     pub(super) async fn finish(
@@ -192,25 +194,74 @@ fn widen(low: u32, near: u64) -> u64 {
     near.checked_add_signed(distance.into()).unwrap_or(low.into())
 }
 
-fn ask(theirs: yarn::ResourceRequest) -> Answer<v1::Ask> {
-    let yarn::Resource { memory, virtual_cores, .. } = theirs.capability;
+fn size(theirs: &yarn::Resource, units: &Units) -> Answer<v1::Resources> {
+    let yarn::Resource { memory, virtual_cores, .. } = *theirs;
     if memory < 0 || virtual_cores < 0 {
         let message = format!("a container cannot have {memory} MiB and {virtual_cores} vcores");
         return Err(Exception::new(Exception::INVALID_RESOURCE_REQUEST, message));
     }
+    theirs.counted_in(units)
+}
+
+fn ask(theirs: yarn::ResourceRequest, units: &Units) -> Answer<v1::Ask> {
     Ok(v1::Ask {
         priority: theirs.priority.priority,
         request_id: theirs.allocation_request_id,
-        size: (&theirs.capability).into(),
+        size: size(&theirs.capability, units)?,
         count: unsigned(theirs.num_containers),
         location: theirs.resource_name,
         strict: !theirs.relax_locality,
         partition: theirs.node_label_expression,
         gang: false,
+        placement: None,
     })
 }
 
-fn allocation(ours: v1::AllocateResponse) -> yarn::AllocateResponse {
+/// Its count replaces the last one, as under Hadoop's handler `scheduler`.
+fn constrained_ask(theirs: yarn::SchedulingRequest, units: &Units) -> Answer<v1::Ask> {
+    let Some(sizing) = theirs.resource_sizing else {
+        return Err(Exception::yarn("No ResourceSizing found in the scheduling request"));
+    };
+    let constraint = theirs.placement_constraint.unwrap_or_default().try_into()?;
+    Ok(v1::Ask {
+        priority: theirs.priority.priority,
+        request_id: theirs.allocation_request_id,
+        size: size(&sizing.resources, units)?,
+        count: unsigned(sizing.num_allocations),
+        partition: required_label(&constraint)?,
+        placement: Some(v1::PlacementSpec { tags: theirs.allocation_tags, constraint }),
+        ..v1::Ask::default()
+    })
+}
+
+fn rejected(ours: v1::Ask, units: &Units) -> yarn::RejectedSchedulingRequest {
+    let v1::PlacementSpec { tags, constraint } = ours.placement.unwrap_or_default();
+    let resources = yarn::Resource::with_units(&ours.size, units);
+    yarn::RejectedSchedulingRequest {
+        reason: yarn::RejectionReason::CouldNotPlaceOnNode.into(),
+        request: yarn::SchedulingRequest {
+            allocation_request_id: ours.request_id,
+            priority: ours.priority.into(),
+            allocation_tags: tags,
+            resource_sizing: Some(yarn::ResourceSizing {
+                num_allocations: int(ours.count),
+                resources,
+            }),
+            placement_constraint: (constraint != Default::default()).then(|| constraint.into()),
+        },
+    }
+}
+
+fn updated(ours: v1::Resized, units: &Units) -> yarn::UpdatedContainer {
+    use yarn::ContainerUpdateType::{DecreaseResource, IncreaseResource};
+    let update_type = if ours.grew { IncreaseResource } else { DecreaseResource };
+    yarn::UpdatedContainer {
+        update_type: update_type.into(),
+        container: container(ours.container, units),
+    }
+}
+
+fn allocation(ours: v1::AllocateResponse, units: &Units) -> yarn::AllocateResponse {
     let completed = ours
         .completed
         .into_iter()
@@ -222,9 +273,15 @@ fn allocation(ours: v1::AllocateResponse) -> yarn::AllocateResponse {
         .collect();
     yarn::AllocateResponse {
         response_id: ours.cursor as i32,
-        allocated_containers: ours.granted.into_iter().map(container).collect(),
+        allocated_containers: ours.granted.into_iter().map(|each| container(each, units)).collect(),
+        updated_containers: ours.resized.into_iter().map(|each| updated(each, units)).collect(),
+        rejected_scheduling_requests: ours
+            .rejected
+            .into_iter()
+            .map(|each| rejected(each, units))
+            .collect(),
         completed_container_statuses: completed.collect(),
-        limit: (&ours.headroom).into(),
+        limit: yarn::Resource::with_units(&ours.headroom, units),
         updated_nodes: ours.updated_nodes.into_iter().map(updated_node).collect(),
         num_cluster_nodes: int(ours.cluster_nodes),
         preempt: (!warned.is_empty()).then_some(yarn::PreemptionMessage {
@@ -237,15 +294,17 @@ fn allocation(ours: v1::AllocateResponse) -> yarn::AllocateResponse {
     }
 }
 
-fn container(grant: v1::Grant) -> yarn::Container {
+fn container(grant: v1::Grant, units: &Units) -> yarn::Container {
     yarn::Container {
         id: grant.id.into(),
         node_id: grant.node.id.into(),
         node_http_address: grant.node.http,
-        resource: (&grant.size).into(),
+        resource: yarn::Resource::with_units(&grant.size, units),
         priority: grant.priority.into(),
         container_token: Some(grant.token.into()),
         allocation_request_id: grant.request_id,
+        version: Some(int(grant.version)),
+        allocation_tags: grant.tags,
     }
 }
 
@@ -269,7 +328,8 @@ mod tests {
     #[test]
     fn a_cursor_survives_the_trip_through_a_response_id() {
         for cursor in [0, 7, (1 << 31) + 3, (1 << 32) - 1, 1 << 32, (5 << 32) + 9] {
-            let sent = allocation(v1::AllocateResponse { cursor, ..Default::default() });
+            let sent =
+                allocation(v1::AllocateResponse { cursor, ..Default::default() }, &Units::new());
             // The state is behind the master as a rule, and ahead of it for a late call.
             for acknowledged in [cursor.saturating_sub(500_000), cursor, cursor + 500_000] {
                 assert_eq!(widen(sent.response_id as u32, acknowledged), cursor);

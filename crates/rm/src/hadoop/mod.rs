@@ -5,11 +5,13 @@ mod access;
 mod admin;
 mod applications;
 mod cluster;
+mod labels;
 mod lifetimes;
 mod master;
 mod queues;
 mod reports;
 mod tokens;
+mod updates;
 
 use std::sync::atomic::AtomicBool;
 
@@ -17,6 +19,7 @@ use parking_lot::Mutex;
 use triply_auth::Principal;
 use triply_auth::kerberos::Kerberos;
 use triply_hadoop::ipc::{Call, Credential, Exception, Handler, Peer, protocol};
+use triply_hadoop::records::Units;
 use triply_model::{CallError, ErrorKind};
 use triply_proto::v1::RequestStamp;
 
@@ -102,7 +105,7 @@ impl Handler for Endpoint {
 /// YARN's clients give each try of a call a new, higher id. So a change yields to any later one that
 /// the same client made to the same thing, by the same method.
 fn stamp_of(call: &Call) -> Option<RequestStamp> {
-    const CHANGES: [&str; 10] = [
+    const CHANGES: [&str; 12] = [
         "moveApplicationAcrossQueues",
         "updateApplicationPriority",
         "updateApplicationTimeouts",
@@ -111,7 +114,9 @@ fn stamp_of(call: &Call) -> Option<RequestStamp> {
         "refreshQueues",
         "refreshNodes",
         "updateNodeResource",
+        "addToClusterNodeLabels",
         "removeFromClusterNodeLabels",
+        "mapAttributesToNodes",
         "replaceLabelsOnNodes",
     ];
     let client_id = call.client_id.filter(|_| CHANGES.contains(&call.method.as_str()))?;
@@ -158,6 +163,10 @@ impl Session<'_> {
             "getDelegationToken" => call.answer(|request| self.get_token(request)).await,
             "renewDelegationToken" => call.answer(|request| self.renew_token(request)).await,
             "cancelDelegationToken" => call.answer(|request| self.cancel_token(request)).await,
+            "getLabelsToNodes" => call.answer(|request| self.nodes_by_label(request)).await,
+            "getClusterNodeAttributes" => call.answer(|()| self.attribute_names()).await,
+            "getAttributesToNodes" => call.answer(|request| self.hosts_by_attribute(request)).await,
+            "getNodesToAttributes" => call.answer(|request| self.attributes_by_host(request)).await,
             "getQueueInfo" => call.answer(|request| self.queue(request)).await,
             "getQueueUserAcls" => call.answer(|()| self.queue_acls()).await,
             _ => Err(absent::refusal(call)),
@@ -171,6 +180,11 @@ impl Session<'_> {
             "finishApplicationMaster" => call.answer(|request| self.finish(request)).await,
             _ => Err(call.unsupported()),
         }
+    }
+
+    /// Those in which the cluster counts its named resources.
+    fn units(&self) -> Units {
+        self.service.inspect(|cluster| cluster.queues().config().resource_units.clone())
     }
 
     async fn ask<R: crate::Call>(&self, request: R) -> Answer<R::Response> {

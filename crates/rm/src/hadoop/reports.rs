@@ -4,7 +4,7 @@ use triply_hadoop::proto::yarn::{
     self, FinalApplicationStatus, LogAggregationStatus, YarnApplicationAttemptState,
     YarnApplicationState,
 };
-use triply_hadoop::records::{int, long};
+use triply_hadoop::records::{attribute_list, int, long};
 use triply_hadoop::view::{AttemptView, ContainerView, NodeView, Ratio, proxy_url};
 use triply_proto::v1::{
     self, ApplicationState, AttemptState, FinalStatus, LogAggregation, Resources,
@@ -208,6 +208,7 @@ pub fn node(ours: v1::NodeReport) -> yarn::NodeReport {
             .drain_timeout
             .map(|timeout| timeout.ms.map_or(-1, |ms| int(ms / 1000)).cast_unsigned()),
         node_update_type: None,
+        node_attributes: attribute_list(ours.attributes),
     }
 }
 

@@ -12,8 +12,9 @@ use std::path::{Path, PathBuf};
 use triply_model::{ApplicationId, AttemptId, CallError, Resources};
 use triply_proto::store::command::Kind;
 use triply_proto::store::{
-    ApplyQueuesRequest, Command, Entry, FinishMasterRequest, KillApplicationRequest,
-    RegisterMasterRequest, SubmitApplicationRequest, UpdateApplicationRequest, UpdateNodeRequest,
+    ApplyQueuesRequest, ChangeAttributesRequest, ChangeLabelsRequest, Command, Entry,
+    FinishMasterRequest, KillApplicationRequest, RegisterMasterRequest, SubmitApplicationRequest,
+    UpdateApplicationRequest, UpdateNodeRequest,
 };
 use triply_proto::v1::Caller;
 
@@ -102,6 +103,8 @@ pub(super) fn records(entry: &Entry) -> Vec<Record> {
             Kind::Register(register) => (register.attempt.to_string(), register.request.change()),
             Kind::Finish(finish) => (finish.attempt.to_string(), finish.request.change()),
             Kind::UpdateNode(request) => (actor(), request.change()),
+            Kind::ChangeLabels(request) => (actor(), request.change()),
+            Kind::ChangeAttributes(request) => (actor(), request.change()),
             Kind::ApplyQueues(request) => (actor(), request.change()),
             Kind::ApplySettings(_) => (actor(), "apply settings".to_owned()),
             Kind::Revoke(revoke) => (actor(), format!("revoke {}", revoke.name)),
@@ -187,5 +190,27 @@ impl Audited for UpdateNodeRequest {
 impl Audited for ApplyQueuesRequest {
     fn change(&self) -> String {
         queues(self.config.queues.len())
+    }
+}
+
+/// A line of the audit log names this many of the things that one call changes.
+const NAMED: usize = 20;
+
+impl Audited for ChangeLabelsRequest {
+    fn change(&self) -> String {
+        let added = self.add.iter().map(|(label, kind)| format!("add {label}(exclusive={kind})"));
+        let removed = self.remove.iter().map(|label| format!("remove {label}"));
+        let given = self.nodes.iter().map(|each| format!("{}={}", each.node, each.label));
+        let named: Vec<_> = added.chain(removed).chain(given).take(NAMED).collect();
+        let count = self.add.len() + self.remove.len() + self.nodes.len();
+        format!("make {count} changes to labels: {}", named.join(", "))
+    }
+}
+
+impl Audited for ChangeAttributesRequest {
+    fn change(&self) -> String {
+        let named = Vec::from_iter(self.hosts.keys().take(NAMED).map(String::as_str)).join(", ");
+        let change = format!("{:?}", self.operation()).to_lowercase();
+        format!("{change} the attributes of {} hosts: {named}", self.hosts.len())
     }
 }

@@ -5,7 +5,7 @@ use triply_model::limits::{self, REMARK_BYTES};
 use triply_model::time::ClusterTime;
 use triply_proto::store::ApplicationState;
 use triply_proto::v1::{
-    ApplicationReport, AttemptReport, ContainerReport, ContainerState, LogAggregation,
+    ApplicationReport, AttemptReport, Attributes, ContainerReport, ContainerState, LogAggregation,
     NodeAddresses, NodeReport, NodeState, QueueLabelReport, QueueReport, QueueState, QueueUser,
 };
 use triply_scheduler as scheduler;
@@ -104,8 +104,14 @@ pub(super) fn ended(cluster: &Cluster, ended: &Ended) -> ContainerReport {
 }
 
 /// Without what only the leader knows.
-pub(super) fn node(node: &Node) -> NodeReport {
+pub(super) fn node(cluster: &Cluster, node: &Node) -> NodeReport {
+    let of_host = cluster.labels().attributes_of(&node.id.host);
+    let attributes =
+        of_host.into_iter().chain([&*node.attributes]).flat_map(|all| all.values.clone());
+    let tags = cluster.tags().on_node(node.number).map(|(tag, count)| (tag.to_owned(), count));
     NodeReport {
+        attributes: Attributes { values: attributes.collect() },
+        tags: tags.collect(),
         addresses: addresses(node),
         state: NodeState::from(node.state()).into(),
         rack: node.spec.rack.clone(),

@@ -54,7 +54,7 @@ fn container_claims(
         node: (&node.id).into(),
         user: application.user.clone(),
         proof: application.proof,
-        size: (&container.size).into(),
+        size: container.granted_size().into(),
         priority: container.priority,
         request_id: container.request_id,
         is_master: container.master,
@@ -62,7 +62,7 @@ fn container_claims(
         expires_ms: token_expiry_ms(cluster, signed),
         cluster_timestamp: cluster.timestamp(),
         log_patterns: application.submission.log_patterns.as_ref().map(|it| Box::new(it.into())),
-        version: 0,
+        version: container.version(),
     }
 }
 
@@ -82,7 +82,7 @@ impl<'a> TokenBatch<'a> {
     /// `None` if its node has been forgotten.
     pub fn grant(&mut self, container: &Container) -> Option<Grant> {
         let (cluster, application) = (self.cluster, self.application);
-        let signed = WallTime(container.granted_ms);
+        let signed = WallTime(container.signed_ms());
         let (node, key) = self.add_node(container.node)?;
         let token = if container.node_record == node.spec.record_id {
             container_claims(cluster, application, container, node, signed).sign(key)
@@ -92,10 +92,12 @@ impl<'a> TokenBatch<'a> {
         Some(Grant {
             id: container.id.into(),
             node: reports::addresses(node),
-            size: (&container.size).into(),
+            size: container.granted_size().into(),
             priority: container.priority,
             request_id: container.request_id,
             token,
+            tags: container.tags().iter().map(ToString::to_string).collect(),
+            version: container.version(),
         })
     }
 

@@ -13,10 +13,11 @@ use triply_auth::kerberos::{Kerberos, Protection};
 use triply_auth::rules;
 use triply_hadoop::ipc::{Call, Credential, Exception, Handler, Peer, protocol};
 use triply_hadoop::proto::yarn::{self, NodeAction};
-use triply_hadoop::records::{each, long};
+use triply_hadoop::records::{each, int, long};
+use triply_hadoop::tokens::{Claims, ContainerClaims};
 use triply_model::{CallError, NodeState};
 use triply_proto::v1::{
-    ApplicationId, HeartbeatRequest, HeartbeatResponse, MasterKey, NodeId, Role,
+    ApplicationId, HeartbeatRequest, HeartbeatResponse, MasterKey, NodeId, Role, Token,
 };
 
 use self::launcher::Launcher;
@@ -132,8 +133,11 @@ impl Endpoint {
         sequence: u32,
         request: yarn::RegisterNodeManagerRequest,
     ) -> Answer<yarn::RegisterNodeManagerResponse> {
-        let request =
-            HeartbeatRequest { sequence, ..report::registration(request, &self.log_archive) };
+        let units =
+            self.service.inspect(|cluster| cluster.queues().config().resource_units.clone());
+        let capacity = request.resource.counted_in(&units)?;
+        let request = report::registration(request, capacity, &self.log_archive);
+        let request = HeartbeatRequest { sequence, ..request };
         let node = request.node.clone();
         let answer = match self.report(origin, request).await.map_err(exception) {
             Err(refused) if refused.class != Exception::STANDBY => {
@@ -160,6 +164,7 @@ impl Endpoint {
             rm_identifier: long(answer.cluster_timestamp),
             rm_version: HADOOP_VERSION.into(),
             are_node_labels_accepted_by_rm: true,
+            are_node_attributes_accepted_by_rm: true,
             ..Default::default()
         })
     }
@@ -172,8 +177,10 @@ impl Endpoint {
     ) -> Answer<yarn::NodeHeartbeatResponse> {
         let held_key = request.last_known_container_token_master_key.as_ref().map(|key| key.key_id);
         let (cursor, held_tokens) = (request.node_status.response_id, request.token_sequence_no);
+        let resized =
+            self.service.inspect(|cluster| report::resized(cluster, &request.node_status));
         let mut request =
-            HeartbeatRequest { sequence, key_id: held_key, ..report::heartbeat(request) };
+            HeartbeatRequest { sequence, key_id: held_key, resized, ..report::heartbeat(request) };
         let node = request.node.clone();
         let (ended, response_id) =
             self.service.inspect(|cluster| report::ended_since(cluster, &node, cursor));
@@ -257,10 +264,13 @@ impl Endpoint {
         if key.is_none() {
             self.launcher.carry_out(node, answer.launches, &answer.keys);
         }
+        let updates = if key.is_none() { answer.updates } else { Vec::new() }.into_iter();
         yarn::NodeHeartbeatResponse {
             container_token_master_key: key.clone(),
             nm_token_master_key: key,
             containers_to_cleanup: answer.stops.iter().map(|stop| stop.id.into()).collect(),
+            containers_to_update: updates.filter_map(update).collect(),
+            are_node_attributes_accepted_by_rm: true,
             applications_to_cleanup: each(answer.finished_applications),
             containers_to_be_removed_from_nm: each(answer.acknowledged),
             ..Default::default()
@@ -281,6 +291,19 @@ impl Endpoint {
 
 fn excluded(node: &NodeId) -> String {
     format!("Disallowed NodeManager {node}: the include or exclude file bars its host.")
+}
+
+/// The node reads the new size from the token.
+fn update(token: Token) -> Option<yarn::Container> {
+    let (claims, _) = ContainerClaims::read(&token.identifier).ok()?;
+    Some(yarn::Container {
+        id: claims.id.into(),
+        node_id: claims.node.into(),
+        resource: (&claims.size).into(),
+        container_token: Some(token.into()),
+        version: Some(int(claims.version)),
+        ..Default::default()
+    })
 }
 
 fn no_tokens() -> Exception {

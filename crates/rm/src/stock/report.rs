@@ -3,24 +3,25 @@
 use std::collections::BTreeSet;
 
 use triply_hadoop::proto::yarn::{self, ContainerState, LogAggregationStatus};
-use triply_hadoop::records::{each, unsigned};
+use triply_hadoop::records::{attribute_map, each, unsigned};
 use triply_proto::v1::{
-    ApplicationId, Exit, FinishedContainer, HeartbeatRequest, LogUpload, NodeApplication, NodeId,
-    NodeSpec, Usage,
+    ApplicationId, ContainerId, ContainerVersion, Exit, FinishedContainer, HeartbeatRequest,
+    LogUpload, NodeApplication, NodeId, NodeSpec, Resources, Usage,
 };
-use triply_state::{Application, Cluster};
+use triply_state::{Application, Cluster, Container};
 
 use crate::site::DEFAULT_RACK;
 
 pub fn registration(
     request: yarn::RegisterNodeManagerRequest,
+    capacity: Resources,
     log_archive: &Option<String>,
 ) -> HeartbeatRequest {
     let label = request.node_labels.node_labels.into_iter().next();
     let spec = NodeSpec {
         http_address: format!("{}:{}", request.node_id.host, request.http_port),
         rack: DEFAULT_RACK.into(),
-        capacity: (&request.resource).into(),
+        capacity,
         version: format!("Hadoop {}", request.nm_version),
         partition: label.map(|label| label.name).unwrap_or_default(),
         log_archive: log_archive.clone(),
@@ -42,6 +43,7 @@ pub fn registration(
     let mut report = heartbeat(yarn::NodeHeartbeatRequest {
         node_status,
         log_aggregation_reports_for_apps: request.log_aggregation_reports_for_apps,
+        node_attributes: request.node_attributes,
         ..Default::default()
     });
     add_applications(&mut report, each(request.running_applications));
@@ -63,11 +65,13 @@ pub fn heartbeat(request: yarn::NodeHeartbeatRequest) -> HeartbeatRequest {
             .map(|health| health.health_report),
         log_uploads: request.log_aggregation_reports_for_apps.iter().filter_map(upload).collect(),
         used: used.unwrap_or_default(),
+        attributes: request.node_attributes.map(|all| attribute_map(all.node_attributes)),
+        takes_updates: true,
         ..HeartbeatRequest::default()
     };
     let mut applications = Vec::new();
     for container in status.containers_statuses {
-        let id = triply_proto::v1::ContainerId::from(container.container_id);
+        let id = ContainerId::from(container.container_id);
         applications.push(id.application());
         if container.state() == ContainerState::Complete {
             let exit = Exit::new(container.exit_status, container.diagnostics);
@@ -78,6 +82,23 @@ pub fn heartbeat(request: yarn::NodeHeartbeatRequest) -> HeartbeatRequest {
     }
     add_applications(&mut report, applications);
     report
+}
+
+/// A stock node reports no versions, but it does report each container's size.
+pub fn resized(cluster: &Cluster, status: &yarn::NodeStatus) -> Vec<ContainerVersion> {
+    let Some(node) = cluster.node_named(&NodeId::from(status.node_id.clone()).into()) else {
+        return Vec::new();
+    };
+    let has_its_size = |container: &&Container| {
+        let (id, size) = (ContainerId::from(container.id), container.granted_size());
+        let own = status.containers_statuses.iter().find(|each| id == each.container_id.into());
+        own.and_then(|own| own.capability.as_ref()).is_some_and(|reported| {
+            (unsigned(reported.memory), unsigned(reported.virtual_cores))
+                == (size.memory_mb, size.vcores)
+        })
+    };
+    let confirmed = cluster.unconfirmed_on(node.number).filter(has_its_size);
+    confirmed.map(|each| ContainerVersion { id: each.id.into(), version: each.version() }).collect()
 }
 
 fn upload(report: &yarn::LogAggregationReport) -> Option<LogUpload> {

@@ -28,6 +28,9 @@ use crate::usage::{QueueUsage, SchedulerApp, Usage, UserSlot, UserUsage};
 #[derive(Clone, Debug, Default)]
 pub struct Partition {
     label: Label,
+    /// Its nodes are those of the labels that are not exclusive, and its asks those without a label.
+    /// Each of them is in another partition too.
+    is_lent: bool,
     total: Resources,
     nodes: Nodes,
     /// By queue id.
@@ -83,6 +86,14 @@ impl Partition {
         new.nodes.configure(tree.vcores, tree.score);
         new.queues_changed(tree);
         new
+    }
+
+    pub fn of_lent_nodes(tree: &Tree) -> Self {
+        Self { is_lent: true, ..Self::new(Label::NONE, tree) }
+    }
+
+    pub fn is_lent(&self) -> bool {
+        self.is_lent
     }
 
     pub fn label(&self) -> &Label {
@@ -147,7 +158,8 @@ impl Partition {
 
     /// Whether the ask depends on more than its size for where it may run.
     pub fn has_constraints(&self, at: AskRef) -> bool {
-        self.ask(at).has_locality || self.apps[at.app].summary.has_blacklist
+        let ask = self.ask(at);
+        ask.has_locality || ask.has_placement || self.apps[at.app].summary.has_blacklist
     }
 
     /// What the ask requires of a node. Most asks need no look at the cluster for that.
@@ -159,18 +171,25 @@ impl Partition {
             needs: app.summary.needs,
             blacklist: None,
             locality: None,
+            only_node: None,
+            placement: None,
+            labels: cluster.labels(),
         })
     }
 
-    /// The constraints as the cluster has them, for an ask with places or a blacklist.
+    /// The constraints as the cluster has them, for an ask that has any.
     pub fn stored_constraints<'a>(
         &self,
         cluster: &'a Cluster,
         at: AskRef,
     ) -> Option<Constraints<'a>> {
-        let key = self.ask(at).key.as_ref().filter(|_| self.has_constraints(at))?;
-        let (app, session) = cluster.session(self.apps[at.app].summary.attempt).ok()?;
-        Some(cluster.constraints(app, Some(session.demands.get(key)?)))
+        let attempt = self.has_constraints(at).then_some(self.apps[at.app].summary.attempt)?;
+        let (app, session) = cluster.session(attempt).ok()?;
+        let demand = match &self.ask(at).key {
+            Some(key) => Some(session.demands.get(key)?),
+            None => None,
+        };
+        Some(cluster.constraints(app, demand))
     }
 
     pub fn entitlements(&self, tree: &Tree, queues: &Queues) -> &Arc<[Entitlement]> {

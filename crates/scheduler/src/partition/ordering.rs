@@ -85,6 +85,14 @@ impl Partition {
         self.reorder_lineage(tree, queue);
     }
 
+    /// Lifts every block that could hide one of the leaf's asks.
+    pub fn unblock_leaf(&mut self, tree: &Tree, leaf: QueueId) {
+        for user in Vec::from_iter(self.queues[leaf].users.values().copied()) {
+            self.unblock_user(tree, user);
+        }
+        self.unblock_lineage(tree, leaf);
+    }
+
     pub fn unblock_users(&mut self, tree: &Tree, event: &Unblock) {
         for user in self.blocked_users.remove(event).unwrap_or_default() {
             self.unblock_user(tree, user);

@@ -1,12 +1,13 @@
 //! One pass of placement in one partition: serve whoever is next, until nobody can be served or the
 //! budget is spent.
 
+mod lending;
 mod placing;
 mod reserving;
 
 use foldhash::{HashMap, HashSet};
-use triply_proto::store::{Plan, PlannedGrant};
-use triply_state::{Cluster, NodeNumber};
+use triply_proto::store::{Plan, PlannedGrant, PlannedRejection};
+use triply_state::{Cluster, Constraints, NodeNumber};
 
 use crate::asks::PendingAsk;
 use crate::bounds::Bound;
@@ -26,6 +27,8 @@ const GRANTS_PER_PASS: usize = 4096;
 const COSTLY_VISIT: u64 = 4 * VISIT;
 /// The rest between passes that only go through a backlog of asks, and grant nothing.
 const BACKLOG_REST_MS: u64 = 10;
+/// Hadoop's placement processor gives up after three tries, which are a heartbeat apart.
+const REJECTION_DELAY_MS: u64 = 3000;
 
 struct Pass<'a> {
     cluster: &'a Cluster,
@@ -46,6 +49,8 @@ struct Pass<'a> {
     searches: HashMap<AskRef, Search<'a>>,
     /// Each ask's place in `plan.grants`.
     granted: HashMap<AskRef, usize>,
+    /// The ask with tags or a constraint that was served last.
+    last_placed: Option<AskRef>,
     /// When another pass is due even if nothing changes.
     next_ms: Option<u64>,
 }
@@ -64,8 +69,11 @@ pub fn run(
     if partition.root().pending.is_zero() && partition.nodes().reservations().is_empty() {
         return None;
     }
-    partition.begin_pass(tree, cluster.queues(), now_ms);
-    let pass = Pass {
+    let is_lent = partition.is_lent();
+    if !is_lent {
+        partition.begin_pass(tree, cluster.queues(), now_ms);
+    }
+    let mut pass = Pass {
         cluster,
         mirror,
         failures,
@@ -79,13 +87,19 @@ pub fn run(
         useless: HashSet::default(),
         searches: HashMap::default(),
         granted: HashMap::default(),
+        last_placed: None,
         next_ms: None,
     };
-    pass.run()
+    if is_lent {
+        pass.run_with_lent_nodes()
+    } else {
+        pass.run()
+    }
+    pass.next_ms
 }
 
 impl Pass<'_> {
-    fn run(mut self) -> Option<u64> {
+    fn run(&mut self) {
         self.review_reservations();
         self.serve_reservations();
         let work_limit = self.work.done() + budget::plan_limit(self.nodes().count());
@@ -95,6 +109,7 @@ impl Pass<'_> {
         {
             self.visit_and_charge(at);
         }
+        self.reserve_against_borrowers();
         let is_unfinished = self.grants < GRANTS_PER_PASS && self.work.done() >= work_limit;
         let has_released = self.review_reservations();
 
@@ -115,7 +130,6 @@ impl Pass<'_> {
         } else if has_backlog || has_woken {
             self.come_back_at(self.now_ms + BACKLOG_REST_MS);
         }
-        self.next_ms
     }
 
     fn partition(&self) -> &Partition {
@@ -132,6 +146,10 @@ impl Pass<'_> {
 
     fn ask(&self, at: AskRef) -> &PendingAsk {
         self.partition().ask(at)
+    }
+
+    fn constraints(&self, at: AskRef) -> Constraints<'_> {
+        self.mirror.constraints(self.cluster, self.id, at)
     }
 
     fn come_back_at(&mut self, at_ms: u64) {
@@ -162,6 +180,9 @@ impl Pass<'_> {
         if let Some(pause_ms) = self.unfinished_pause_ms(at) {
             return self.delay(at, pause_ms);
         }
+        if self.is_master_with_own_nodes(at) {
+            return self.park(at, Until::AnyChange);
+        }
         let (partition, tree) = self.mirror.partition_mut(self.id);
         let limit =
             Limits::of_app(tree, self.cluster.queues(), partition, at.app).first(partition.ask(at));
@@ -177,8 +198,35 @@ impl Pass<'_> {
             Ok(()) => {}
             Err(Miss::NoSuchNode) => self.park(at, Until::NodeJoins),
             Err(Miss::Delayed(delay_ms)) if self.has_room_for(at) => self.delay(at, delay_ms),
+            Err(Miss::NoRoom) if self.is_to_be_rejected(at) => self.reject_in_time(at),
             Err(Miss::Delayed(_) | Miss::NoRoom) => self.note_no_room(at),
         }
+    }
+
+    /// Whether no node meets the ask's placement constraint, and such asks are not left to wait.
+    fn is_to_be_rejected(&self, at: AskRef) -> bool {
+        if !self.cluster.queues().config().reject_unplaceable || self.partition().is_lent() {
+            return false;
+        }
+        let constraints = self.constraints(at);
+        let lent = self.mirror.lent_partition().map(|id| self.mirror.partition(id).nodes());
+        let nodes = || lent.into_iter().chain([self.nodes()]).flat_map(Nodes::iter);
+        // Charged in full, since the order of the nodes is not the same each time.
+        self.work
+            .add(constraints.cost() * (self.nodes().count() + lent.map_or(0, Nodes::count)) as u64);
+        constraints.cost() > 0 && !nodes().any(|node| node.meets(&constraints))
+    }
+
+    fn reject_in_time(&mut self, at: AskRef) {
+        if self.partition().delayed_ms(at, self.now_ms) < REJECTION_DELAY_MS {
+            return self.delay(at, REJECTION_DELAY_MS);
+        }
+        let attempt = self.partition().app(at.app).summary.attempt;
+        let rejection = |demand| PlannedRejection { attempt: attempt.into(), demand };
+        let key = self.ask(at).key.clone();
+        self.plan.rejections.extend(key.clone().map(rejection));
+        self.mirror.mark_application(attempt.application, key);
+        self.park(at, Until::AnyChange);
     }
 
     fn stop_at_bound(&mut self, at: AskRef, bound: Bound) {
@@ -231,6 +279,10 @@ impl Pass<'_> {
 
     /// Records containers whose room has been taken.
     fn grant(&mut self, at: AskRef, nodes: &[NodeNumber]) {
+        // `apply` must count tags in the order in which the plan did.
+        if self.ask(at).has_placement && self.last_placed.replace(at) != Some(at) {
+            self.granted.remove(&at);
+        }
         let place = *self.granted.entry(at).or_insert_with(|| {
             let partition = self.mirror.partition(self.id);
             let (attempt, demand) =

@@ -57,7 +57,7 @@ impl Pass<'_> {
         let is_large = |(_, count): &(_, u32)| *count as usize > nodes.count();
         let Some((size, count)) = ask.gang_members().filter(is_large) else { return true };
         self.work.add(nodes.count() as u64);
-        let constraints = self.partition().constraints(self.cluster, at);
+        let constraints = self.constraints(at);
         let is_open = |node: &SchedulerNode| {
             node.meets(&constraints) && !nodes.is_closed(node.number, Closed::ToAll)
         };
@@ -84,6 +84,7 @@ impl Pass<'_> {
     pub(super) fn occupy(&mut self, at: AskRef, number: NodeNumber, size: &Resources) {
         self.nodes_mut().update(number, |free| free - size);
         self.mirror.mark_node(number);
+        self.mirror.count_tags(self.cluster, (self.id, at), number, self.work);
         if let Some(search) = self.searches.get_mut(&at)
             && let Some(node) = self.mirror.partition(self.id).nodes().get(number)
         {
@@ -100,7 +101,7 @@ impl Pass<'_> {
             && let Constraints { locality: Some(demand), .. } = constraints
         {
             self.searches
-                .insert(at, Search::new(demand, constraints, partition.nodes(), self.work));
+                .insert(at, Search::new(demand, &constraints, partition.nodes(), self.work));
         }
     }
 
@@ -111,22 +112,55 @@ impl Pass<'_> {
         master: bool,
         waited_ms: u64,
     ) -> Result<NodeNumber, Miss> {
+        let app = self.partition().application_if_master(self.cluster, at).filter(|_| master);
+        if self.ask(at).has_locality {
+            return self.find_near(at, size, app, waited_ms);
+        }
+        let constraints = self.constraints(at);
+        match app {
+            Some(app) => self.find_for_master(app, &constraints, waited_ms),
+            None => self.nodes().find_meeting(size, &constraints, self.work).ok_or(Miss::NoRoom),
+        }
+    }
+
+    /// For an ask that names places. Of the nodes that those allow, a master takes one on which it
+    /// will likely fail only if no other has room.
+    fn find_near(
+        &mut self,
+        at: AskRef,
+        size: &Resources,
+        master: Option<&Application>,
+        waited_ms: u64,
+    ) -> Result<NodeNumber, Miss> {
+        let Some(app) = master else { return self.search(at, size, waited_ms, |_| true) };
+        let suspicion_of = self.failures.suspicions(app);
+        match self.search(at, size, waited_ms, |number| !suspicion_of(number).is_worth_waiting()) {
+            Err(Miss::NoRoom) => {
+                self.searches.remove(&at);
+                self.search(at, size, waited_ms, |_| true)
+            }
+            found => found,
+        }
+    }
+
+    fn search(
+        &mut self,
+        at: AskRef,
+        size: &Resources,
+        waited_ms: u64,
+        accepts: impl Fn(NodeNumber) -> bool,
+    ) -> Result<NodeNumber, Miss> {
         self.begin_search(at);
-        let partition = self.mirror.partition(self.id);
-        if let Some(search) = self.searches.get_mut(&at) {
-            return search.find(
-                partition.nodes(),
-                self.cluster.queues().config(),
-                waited_ms,
-                self.work,
-            );
-        }
-        let constraints = partition.constraints(self.cluster, at);
-        if master && let Some(app) = partition.application_if_master(self.cluster, at) {
-            return self.find_for_master(app, &constraints, waited_ms);
-        }
-        let meets = |node: &SchedulerNode| node.meets(&constraints);
-        partition.nodes().find(Scope::Anywhere, size, false, self.work, meets).ok_or(Miss::NoRoom)
+        let (partition, work) = (self.mirror.partition(self.id), self.work);
+        let best_in = |scope: Scope, constraints: &Constraints| {
+            let suits = |node: &SchedulerNode| {
+                accepts(node.number) && node.meets_counting(constraints, work)
+            };
+            partition.nodes().find(scope, size, partition.ask(at).is_master(), work, suits)
+        };
+        let constraints = self.mirror.constraints(self.cluster, self.id, at);
+        let search = self.searches.get_mut(&at).ok_or(Miss::NoRoom)?;
+        search.find(&constraints, self.cluster.queues().config(), waited_ms, work, best_in)
     }
 
     /// A master waits a while for a better node rather than take one on which it will likely fail.

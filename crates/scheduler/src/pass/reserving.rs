@@ -21,6 +21,10 @@ const MANY_CONTAINERS: usize = 64;
 
 impl Pass<'_> {
     pub(super) fn note_overtaken(&mut self, at: AskRef) {
+        // A borrower takes only what is idle.
+        if self.partition().is_lent() {
+            return;
+        }
         if self.ask(at).involves_gang()
             && self.partition().app(at.app).backoff.not_before_ms.is_none()
         {
@@ -93,7 +97,7 @@ impl Pass<'_> {
         if nodes.reservations().contains_key(&Owner::of(at.app, ask)) {
             return false;
         }
-        let constraints = partition.constraints(self.cluster, at);
+        let constraints = self.constraints(at);
         !nodes.fits(&(&ask.batch_size() + &partition.root().masters), partition.total())
             || nodes.how_many_fit(size, |node| node.meets(&constraints).then_some(&node.capacity))
                 < count.into()
@@ -140,7 +144,7 @@ impl Pass<'_> {
     /// Whether the ask may run on the node, and is not a master that would rather wait for another.
     fn is_worth_reserving(&self, at: AskRef, node: &SchedulerNode) -> bool {
         let master = self.partition().application_if_master(self.cluster, at);
-        node.meets(&self.partition().constraints(self.cluster, at))
+        node.meets(&self.constraints(at))
             && !master
                 .is_some_and(|app| self.failures.suspicions(app)(node.number).is_worth_waiting())
     }
@@ -196,10 +200,14 @@ impl Pass<'_> {
             if self.servable(owner).is_none() {
                 break;
             }
-            // Earlier grants may have used up what a strict ask wanted of this host.
+            // Earlier grants may have used up what a strict ask wanted of this host, or added tags.
             self.begin_search(at);
-            let search = self.searches.get(&at).zip(self.nodes().get(number));
-            if search.is_none_or(|(search, node)| search.allows(node)) {
+            let constraints = self.constraints(at);
+            let allows = |node: &SchedulerNode| match self.searches.get(&at) {
+                Some(search) => search.allows(node, &constraints),
+                None => node.meets(&constraints),
+            };
+            if self.nodes().get(number).is_some_and(allows) {
                 self.occupy(at, number, &size);
                 self.grant(at, &[number]);
                 served.push(place);
@@ -217,8 +225,7 @@ impl Pass<'_> {
         let mut has_released = false;
         for owner in self.owners() {
             let mut needed = if self.has_stalled(&owner) { 0 } else { self.nodes_needed(&owner) };
-            let constraints =
-                self.ask_of(&owner).map(|at| self.partition().constraints(self.cluster, at));
+            let constraints = self.ask_of(&owner).map(|at| self.constraints(at));
             let mut surplus = Vec::new();
             for (place, (number, _)) in self.nodes().reservations()[&owner].nodes.iter().enumerate()
             {

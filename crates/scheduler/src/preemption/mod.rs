@@ -1,4 +1,4 @@
-//! Taking containers back for a queue that is below its guarantee.
+//! Taking containers back for a queue that is below its guarantee, or for others in the same leaf.
 //!
 //! Each rehearsal works out afresh which containers would have to go, preferring those that have been
 //! warned already. Newly chosen ones are warned, those chosen throughout the grace period are killed,
@@ -9,6 +9,7 @@
 
 mod rehearsal;
 mod victims;
+mod within;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -82,14 +83,17 @@ impl Preemption {
             let mut chosen = BTreeSet::new();
             if let Some(settings) = &settings {
                 let mut deadlines = BTreeMap::new();
-                for id in mirror.partition_ids() {
+                for id in Vec::from_iter(mirror.partitions().map(|(id, _)| id)) {
                     let short = self.short_leaves(cluster, mirror, id, now_ms, &mut deadlines);
-                    if short.is_empty() || !is_busy_enough(mirror, id, settings) {
+                    let contested = contested_leaves(cluster, mirror, id, settings);
+                    if (short.is_empty() && contested.is_empty())
+                        || !is_busy_enough(mirror, id, settings)
+                    {
                         continue;
                     }
                     let rehearsal = Rehearsal::new(cluster, mirror, id, now_ms, work);
                     for eviction in
-                        rehearsal.run(&short, settings.tolerance_ppm, self.warned_nodes(cluster))
+                        rehearsal.run(&short, &contested, settings, self.warned_nodes(cluster))
                     {
                         chosen.extend(eviction.victims.iter().copied());
                         self.pursue(cluster, mirror.partition_mut(id).0, eviction, now_ms, plan);
@@ -179,6 +183,29 @@ impl Preemption {
             plan.kills.extend(running.iter().map(store::ContainerId::from));
         }
     }
+}
+
+/// The leaves in which one application may be preempted for another.
+fn contested_leaves(
+    cluster: &Cluster,
+    mirror: &Mirror,
+    id: PartitionId,
+    settings: &PreemptionSettings,
+) -> Vec<QueueId> {
+    let Some(within) = settings.within_leaves else { return Vec::new() };
+    let (tree, partition) = (mirror.tree(), mirror.partition(id));
+    let entitlements = partition.entitlements(tree, cluster.queues());
+    let is_contested = |id: &QueueId| {
+        let (queue, usage) = (&tree[*id], &partition.queue(*id).usage);
+        let load = || victims::load(tree, *id, &usage.used, entitlements);
+        queue.children.is_empty()
+            && (queue.settings.preemptable == Some(true))
+            && (queue.settings.preemptable_within != Some(false))
+            && usage.applications > 1
+            && !usage.pending.is_zero()
+            && load() * WHOLE as f64 >= within.threshold_ppm as f64
+    };
+    tree.top_down().into_iter().filter(is_contested).collect()
 }
 
 fn is_busy_enough(mirror: &Mirror, id: PartitionId, settings: &PreemptionSettings) -> bool {

@@ -2,20 +2,22 @@
 //! their due. The mirror is put back afterwards.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::mem::replace;
 use std::sync::Arc;
 
-use triply_model::{ContainerId, Resources};
-use triply_state::queues::WHOLE;
+use triply_model::{ApplicationId, ContainerId, Resources};
+use triply_proto::store::{LeafPreemption, PreemptionSettings};
+use triply_state::queues::{WHOLE, portion};
 use triply_state::{Cluster, Container, NodeNumber};
 
 use super::victims::{self, Choice, VictimSearch};
+use super::within::{Claim, LeafShares};
 use crate::budget::{self, VISIT, Work};
 use crate::entitlement::Entitlement;
 use crate::failures;
 use crate::limits::{self, Limit, Limits};
 use crate::mirror::{Mirror, PartitionId};
-use crate::nodes::Scope;
 use crate::parking::Until;
 use crate::partition::{AskRef, Partition};
 use crate::reservations::Owner;
@@ -53,6 +55,8 @@ pub struct Rehearsal<'a> {
     untried: HashMap<(QueueId, Resources, bool), VecDeque<NodeNumber>>,
     /// Asks that are parked for the length of the rehearsal.
     set_aside: Vec<AskRef>,
+    /// Set while victims are sought in the leaf of the ask itself.
+    within: Option<Claim>,
 }
 
 impl<'a> Rehearsal<'a> {
@@ -80,18 +84,23 @@ impl<'a> Rehearsal<'a> {
             candidates: VecDeque::new(),
             untried: HashMap::new(),
             set_aside: Vec::new(),
+            within: None,
         }
     }
 
-    /// Serves each of the `short` leaves up to its target. Nodes with `warned` containers go first.
+    /// Serves each of the `short` leaves up to its target, and then shares out the `contested` ones.
+    /// Nodes with `warned` containers go first.
     pub fn run(
         mut self,
         short: &[(QueueId, Resources)],
-        tolerance_ppm: u64,
+        contested: &[QueueId],
+        settings: &PreemptionSettings,
         warned: BTreeSet<NodeNumber>,
     ) -> Vec<Eviction> {
-        self.list_lenders(tolerance_ppm);
-        self.list_candidates(warned);
+        if !short.is_empty() {
+            self.list_lenders(settings.tolerance_ppm);
+            self.list_candidates(warned.clone(), &self.borrowers());
+        }
         let reservations = self.mirror.partition_mut(self.id).0.nodes_mut().cancel_all();
 
         let (mut evictions, mut claimed) = (Vec::new(), 0);
@@ -105,27 +114,49 @@ impl<'a> Rehearsal<'a> {
                 && work_left > 0
                 && let Some(at) = self.partition().next(*leaf, shapes)
             {
-                let before = self.work.done();
-                let eviction = self.visit(at, target, &mut shapes);
-                let claims = eviction.as_ref().map_or(0, |eviction| eviction.nodes.len());
-                let unpaid =
-                    (self.work.done() - before).saturating_sub(FREE_PER_CLAIM * claims as u64);
-                let (partition, tree) = self.mirror.partition_mut(self.id);
-                partition.charge(tree, at.app, unpaid);
+                let (eviction, unpaid) =
+                    self.charging(at, |own| own.visit(at, target, &mut shapes));
                 spent += unpaid;
-                claimed += claims;
+                claimed += eviction.as_ref().map_or(0, |eviction| eviction.nodes.len());
                 evictions.extend(eviction);
             }
             work_left = work_left.saturating_sub(spent);
         }
 
-        let (partition, tree) = self.mirror.partition_mut(self.id);
-        self.set_aside.iter().for_each(|at| partition.unpark(tree, *at));
+        if let Some(settings) = &settings.within_leaves {
+            self.take_back_set_aside();
+            evictions.extend(self.share_out(contested, settings, &warned));
+        }
+
+        self.take_back_set_aside();
+        let (partition, _) = self.mirror.partition_mut(self.id);
         for (owner, reservation) in reservations {
             partition.nodes_mut().reinstate(owner, reservation);
         }
         self.mirror.forget_tentative(self.cluster);
         evictions
+    }
+
+    /// Charges an ask's application for the work that its claims do not pay for, and returns that too.
+    fn charging(
+        &mut self,
+        at: AskRef,
+        visit: impl FnOnce(&mut Self) -> Option<Eviction>,
+    ) -> (Option<Eviction>, u64) {
+        let before = self.work.done();
+        let eviction = visit(self);
+        let claims = eviction.as_ref().map_or(0, |eviction| eviction.nodes.len());
+        let unpaid = (self.work.done() - before).saturating_sub(FREE_PER_CLAIM * claims as u64);
+        let (partition, tree) = self.mirror.partition_mut(self.id);
+        partition.charge(tree, at.app, unpaid);
+        (eviction, unpaid)
+    }
+
+    fn take_back_set_aside(&mut self) {
+        let (partition, tree) = self.mirror.partition_mut(self.id);
+        for at in self.set_aside.drain(..) {
+            partition.unpark(tree, at);
+        }
     }
 
     fn partition(&self) -> &Partition {
@@ -148,10 +179,8 @@ impl<'a> Rehearsal<'a> {
         self.lenders = tree.top_down().into_iter().filter(lends).collect();
     }
 
-    /// After those `listed`, the nodes of the newest containers of the newest applications of the
-    /// lenders that are furthest above their due.
-    fn list_candidates(&mut self, mut listed: BTreeSet<NodeNumber>) {
-        self.candidates = listed.iter().copied().collect();
+    /// The lenders' applications: those of the lender furthest above its due first, newest first.
+    fn borrowers(&self) -> Vec<ApplicationId> {
         let borrowers = self.partition().apps().filter(|app| self.lenders.contains(&app.queue));
         let mut borrowers: Vec<_> = borrowers
             .map(|app| {
@@ -160,8 +189,14 @@ impl<'a> Rehearsal<'a> {
             })
             .collect();
         borrowers.sort();
-        let containers =
-            borrowers.iter().flat_map(|(_, _, id)| self.cluster.containers_of(id.0).rev());
+        borrowers.into_iter().map(|(_, _, id)| id.0).collect()
+    }
+
+    /// After those `listed`, the nodes of these applications' newest containers.
+    fn list_candidates(&mut self, mut listed: BTreeSet<NodeNumber>, owners: &[ApplicationId]) {
+        self.candidates = listed.iter().copied().collect();
+        let containers = owners.iter().flat_map(|id| self.cluster.containers_of(*id).rev());
+        let containers = containers.inspect(|_| self.work.add(1));
         let nodes = containers.take(8 * CANDIDATE_NODES).map(|container| container.node);
         self.candidates.extend(nodes.filter(|node| listed.insert(*node)).take(CANDIDATE_NODES));
     }
@@ -172,11 +207,7 @@ impl<'a> Rehearsal<'a> {
         let (tree, partition) = (self.mirror.tree(), self.partition());
         let (leaf, ask, shape) =
             (partition.app(at.app).queue, partition.ask(at), partition.indexed(at).shape);
-        let pause_ms =
-            partition.application_if_master(self.cluster, at).map_or(0, failures::pause_ms);
-        if self.mirror.bound(self.id, at).is_some()
-            || partition.delayed_ms(at, self.now_ms) < pause_ms
-        {
+        if self.is_held_back(at) {
             self.set_aside(at);
             return None;
         }
@@ -205,6 +236,14 @@ impl<'a> Rehearsal<'a> {
             },
         }
         None
+    }
+
+    /// Whether a bound or a pause stops the ask, whatever room it is given.
+    fn is_held_back(&self, at: AskRef) -> bool {
+        let partition = self.partition();
+        let pause_ms =
+            partition.application_if_master(self.cluster, at).map_or(0, failures::pause_ms);
+        self.mirror.bound(self.id, at).is_some() || partition.delayed_ms(at, self.now_ms) < pause_ms
     }
 
     fn set_aside(&mut self, at: AskRef) {
@@ -249,26 +288,28 @@ impl<'a> Rehearsal<'a> {
             lenders: &self.lenders,
             taken: &self.taken,
             leaf: self.partition().app(at.app).queue,
+            claim: self.within.as_ref(),
+            partition_id: self.id,
             size,
             work: self.work,
         }
     }
 
     fn choose(&mut self, at: AskRef, size: &Resources) -> Option<Choice<'a>> {
-        let (nodes, constraints) =
-            (self.partition().nodes(), self.partition().constraints(self.cluster, at));
-        let free =
-            nodes.find(Scope::Anywhere, size, false, self.work, |node| node.meets(&constraints));
-        if let Some(node) = free.filter(|_| self.search(at, size).is_within_maximums()) {
+        let constraints = self.mirror.constraints(self.cluster, self.id, at);
+        let free = self.partition().nodes().find_meeting(size, &constraints, self.work);
+        if let Some(node) = free.filter(|_| self.search(at, size).is_within_limits()) {
             return Some(Choice::free(node));
         }
-        self.cheapest(at, size, false).or_else(|| self.cheapest(at, size, true))
+        let may_take_masters = self.within.is_none();
+        self.cheapest(at, size, false)
+            .or_else(|| may_take_masters.then(|| self.cheapest(at, size, true)).flatten())
     }
 
     fn cheapest(&mut self, at: AskRef, size: &Resources, masters: bool) -> Option<Choice<'a>> {
         let key = (self.partition().app(at.app).queue, size.clone(), masters);
         // A node that an ask with constraints cannot use may suit another of its size.
-        let is_shared = !self.partition().has_constraints(at);
+        let is_shared = !self.partition().has_constraints(at) && self.within.is_none();
         let known = if is_shared { self.untried.remove(&key) } else { None };
         let mut untried = known.unwrap_or_else(|| {
             self.work.add(self.candidates.len() as u64 / VISIT);
@@ -276,7 +317,7 @@ impl<'a> Rehearsal<'a> {
         });
 
         let (search, constraints) =
-            (self.search(at, size), self.partition().constraints(self.cluster, at));
+            (self.search(at, size), self.mirror.constraints(self.cluster, self.id, at));
         let mut choices: Vec<Choice> = Vec::new();
         let work_limit =
             self.work.done() + budget::application_share(self.partition().nodes().count());
@@ -284,7 +325,7 @@ impl<'a> Rehearsal<'a> {
             && self.work.done() < work_limit
             && let Some(number) = untried.pop_front()
         {
-            self.work.add(1);
+            self.work.add(1 + constraints.cost());
             let node = self.partition().nodes().get(number).filter(|node| node.meets(&constraints));
             choices.extend(node.and_then(|node| search.on(node, masters)));
         }
@@ -312,5 +353,93 @@ impl<'a> Rehearsal<'a> {
         partition.nodes_mut().update(node, |free| free - size);
         partition.change_held(tree, at.app, |held| *held += size);
         self.mirror.mark_node(node);
+        self.mirror.count_tags(self.cluster, (self.id, at), node, self.work);
+    }
+}
+
+/// Within a leaf.
+impl Rehearsal<'_> {
+    fn share_out(
+        &mut self,
+        leaves: &[QueueId],
+        settings: &LeafPreemption,
+        warned: &BTreeSet<NodeNumber>,
+    ) -> Vec<Eviction> {
+        // In the order in which they should lose: by priority, the heaviest user's first.
+        let mut by_leaf: BTreeMap<_, _> = leaves.iter().map(|leaf| (*leaf, Vec::new())).collect();
+        for app in self.partition().apps().filter(|app| !app.summary.held.is_zero()) {
+            let of_user = Reverse(self.partition().user(app.user).usage.used.memory_mb);
+            let rank = (app.summary.priority, of_user, Reverse(app.summary.attempt.application));
+            by_leaf.entry(app.queue).and_modify(|apps| apps.push(rank));
+        }
+
+        let mut evictions = Vec::new();
+        let work_end = self.work.done() + budget::plan_limit(self.partition().nodes().count());
+        for (index, (leaf, mut apps)) in by_leaf.into_iter().enumerate() {
+            apps.sort_unstable();
+            let Some(&(lowest_priority, ..)) = apps.first() else { continue };
+            let owners: Vec<_> = apps.into_iter().map(|(_, _, id)| id.0).collect();
+            let (tree, due) = (self.mirror.tree(), (leaf, &self.entitlements[leaf].due));
+            let shares = LeafShares::new(
+                tree,
+                self.partition(),
+                due,
+                settings.priority_first,
+                lowest_priority,
+            );
+            let most_mb = portion(due.1.memory_mb, settings.limit_ppm).max(1);
+            // Each leaf gets its part of what those before it have left.
+            let allowed = work_end.saturating_sub(self.work.done()) / (leaves.len() - index) as u64;
+            let leaf_end = self.work.done() + allowed;
+
+            let (partition, tree) = self.mirror.partition_mut(self.id);
+            partition.unblock_leaf(tree, leaf);
+            let (mut taken_mb, mut is_listed) = (0, false);
+            while taken_mb < most_mb
+                && self.work.done() <= leaf_end
+                && let Some(at) = self.partition().next(leaf, Shapes::MAX)
+            {
+                self.work.add(VISIT);
+                if !shares.has_claim(self.mirror.tree(), self.partition(), at.app) {
+                    let (partition, tree) = self.mirror.partition_mut(self.id);
+                    partition.suspend_app(tree, at.app);
+                    continue;
+                }
+                if !replace(&mut is_listed, true) {
+                    self.lenders = [leaf].into();
+                    self.list_candidates(warned.clone(), &owners);
+                }
+                let (eviction, _) = self.charging(at, |own| own.visit_within(at, &shares));
+                // One that needs no victims will be granted as it is.
+                if let Some(eviction) = eviction.filter(|eviction| !eviction.victims.is_empty()) {
+                    let victims =
+                        eviction.victims.iter().filter_map(|id| self.cluster.container(*id));
+                    taken_mb += victims.map(|victim| victim.size.memory_mb).sum::<u64>();
+                    evictions.push(eviction);
+                }
+            }
+        }
+        evictions
+    }
+
+    /// As [`Self::visit`], at the cost of the leaf's other applications.
+    fn visit_within(&mut self, at: AskRef, shares: &LeafShares) -> Option<Eviction> {
+        let (tree, partition) = (self.mirror.tree(), self.partition());
+        let ask = partition.ask(at);
+        let (mut is_stopped, mut user_limit) = (ask.involves_gang() || self.is_held_back(at), None);
+        // The victims can make up for a maximum, and the user's own for a user limit.
+        for limit in Limits::of_app(tree, self.cluster.queues(), partition, at.app).all(ask) {
+            match limit {
+                Limit::Maximum(..) => {}
+                Limit::UserFactor(limit) | Limit::UserPart(limit) => user_limit = Some(limit),
+                _ => is_stopped = true,
+            }
+        }
+        self.within = Some(Claim { shares: shares.clone(), app: at.app, user_limit });
+        let eviction = if is_stopped { None } else { self.claim(at) };
+        if eviction.is_none() {
+            self.set_aside(at);
+        }
+        eviction
     }
 }

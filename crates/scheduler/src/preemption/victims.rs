@@ -7,11 +7,13 @@ use triply_model::{ContainerId, Resources};
 use triply_state::queues::stays_within;
 use triply_state::{Cluster, Container, NodeNumber};
 
+use super::within::Claim;
 use crate::budget::Work;
 use crate::entitlement::Entitlement;
-use crate::mirror::Mirror;
+use crate::mirror::{Mirror, PartitionId};
 use crate::nodes::SchedulerNode;
 use crate::partition::Partition;
+use crate::reservations::AppSlot;
 use crate::tree::{QueueId, Tree};
 
 /// The search for one container that a leaf is due.
@@ -25,6 +27,9 @@ pub struct VictimSearch<'a, 'b> {
     /// The victims of earlier searches.
     pub taken: &'b BTreeSet<ContainerId>,
     pub leaf: QueueId,
+    /// Set if the victims are to come from that same leaf.
+    pub claim: Option<&'b Claim>,
+    pub partition_id: PartitionId,
     pub size: &'b Resources,
     pub work: &'b Work,
 }
@@ -50,10 +55,17 @@ pub struct Cost {
 struct Losses {
     total: Resources,
     by_leaf: Vec<(QueueId, Resources)>,
+    /// Only within a leaf.
+    by_application: Vec<(AppSlot, Resources)>,
 }
 
-/// A container, and its leaf.
-type Victim<'a> = (&'a Container, QueueId);
+#[derive(Clone, Copy)]
+struct Victim<'a> {
+    container: &'a Container,
+    leaf: QueueId,
+    /// Only within a leaf.
+    app: Option<AppSlot>,
+}
 
 impl Choice<'_> {
     pub fn free(node: NodeNumber) -> Self {
@@ -62,18 +74,25 @@ impl Choice<'_> {
 }
 
 impl Losses {
-    fn add(&mut self, (container, leaf): Victim) {
-        self.total += &container.size;
-        match self.by_leaf.iter_mut().find(|(each, _)| *each == leaf) {
-            Some((_, loss)) => *loss += &container.size,
-            None => self.by_leaf.push((leaf, container.size.clone())),
-        }
+    fn add(&mut self, victim: Victim) {
+        self.change(victim, |loss| *loss += &victim.container.size);
     }
 
-    fn subtract(&mut self, (container, leaf): Victim) {
-        self.total -= &container.size;
-        if let Some((_, loss)) = self.by_leaf.iter_mut().find(|(each, _)| *each == leaf) {
-            *loss -= &container.size;
+    fn subtract(&mut self, victim: Victim) {
+        self.change(victim, |loss| *loss -= &victim.container.size);
+    }
+
+    fn change(&mut self, victim: Victim, change: impl Fn(&mut Resources)) {
+        change(&mut self.total);
+        for (losses, key) in
+            [(&mut self.by_leaf, Some(victim.leaf)), (&mut self.by_application, victim.app)]
+        {
+            let Some(key) = key else { continue };
+            let place = losses.iter().position(|(each, _)| *each == key).unwrap_or_else(|| {
+                losses.push((key, Resources::default()));
+                losses.len() - 1
+            });
+            change(&mut losses[place].1);
         }
     }
 
@@ -98,12 +117,12 @@ impl<'a> VictimSearch<'a, '_> {
     pub fn on(&self, node: &SchedulerNode, masters: bool) -> Option<Choice<'a>> {
         let suffice = |losses: &Losses| {
             self.partition.nodes().fits(self.size, &(&node.free + &losses.total))
-                && self.maximums_allow(losses)
+                && self.limits_allow(losses)
         };
         let (mut chosen, mut losses) = (Vec::new(), Losses::default());
         let mut lent = self.lent_on(node.number, masters)?.into_iter();
         while !suffice(&losses) {
-            let victim = lent.find(|(_, leaf)| self.may_lose(*leaf, &losses))?;
+            let victim = lent.find(|victim| self.may_take(*victim, &losses))?;
             losses.add(victim);
             chosen.push(victim);
         }
@@ -118,8 +137,8 @@ impl<'a> VictimSearch<'a, '_> {
         }
         victims.reverse();
 
-        let excess = Reverse(victims.first().map_or(0, |(_, leaf)| self.excess(*leaf)));
-        let victims: Vec<_> = victims.into_iter().map(|(container, _)| container).collect();
+        let excess = Reverse(victims.first().map_or(0, |victim| self.excess(victim.leaf)));
+        let victims: Vec<_> = victims.into_iter().map(|victim| victim.container).collect();
         let fresh = || victims.iter().filter(|container| !is_doomed(container));
         let cost = Cost {
             masters: fresh().filter(|container| container.master).count(),
@@ -130,9 +149,24 @@ impl<'a> VictimSearch<'a, '_> {
         Some(Choice { node: node.number, victims, cost })
     }
 
-    /// Whether the leaf and the queues above it may have the container with nobody preempted.
-    pub fn is_within_maximums(&self) -> bool {
-        self.maximums_allow(&Losses::default())
+    /// Whether the limits allow the container with nobody preempted.
+    pub fn is_within_limits(&self) -> bool {
+        self.limits_allow(&Losses::default())
+    }
+
+    fn limits_allow(&self, losses: &Losses) -> bool {
+        let (tree, lost) = (self.mirror.tree(), &losses.by_application);
+        self.maximums_allow(losses)
+            && self.claim.is_none_or(|claim| claim.is_within_user_limit(tree, self.partition, lost))
+    }
+
+    fn may_take(&self, victim: Victim, losses: &Losses) -> bool {
+        let Some((claim, app)) = self.claim.zip(victim.app) else {
+            return self.may_lose(victim.leaf, losses);
+        };
+        let (loss, lost) = ((app, &victim.container.size), &losses.by_application);
+        self.work.add(lost.len() as u64);
+        claim.may_take(self.mirror.tree(), self.partition, loss, self.size, lost)
     }
 
     /// What a queue would hold after the losses.
@@ -151,17 +185,19 @@ impl<'a> VictimSearch<'a, '_> {
         let containers = &self.cluster.node(node)?.containers;
         self.work.add(containers.len() as u64);
         let lent = containers.ids().filter(|id| !self.taken.contains(id)).filter_map(|id| {
-            let leaf = Some(self.mirror.member(id.application())?.queue)
-                .filter(|leaf| self.lenders.contains(leaf))?;
-            Some((self.cluster.container(id)?, leaf))
+            let member = self.mirror.member(id.application());
+            let member = member.filter(|member| self.lenders.contains(&member.queue))?;
+            let app = self.claim.and_then(|_| member.slot_in(self.partition_id));
+            Some(Victim { container: self.cluster.container(id)?, leaf: member.queue, app })
         });
-        let mut lent: Vec<_> = lent.filter(|(container, _)| masters || !container.master).collect();
-        lent.sort_by_cached_key(|(container, leaf)| {
+        let mut lent: Vec<_> = lent.filter(|victim| masters || !victim.container.master).collect();
+        lent.sort_by_cached_key(|Victim { container, leaf, app }| {
+            let priority = app.map(|app| self.partition.app(app).summary.priority);
             // Of those that are large enough alone, the smallest; then the least work lost.
             let spare_mb = container.size.memory_mb.saturating_sub(self.size.memory_mb);
             let newest = Reverse((container.granted_ms, container.id));
             let state = (container.stopping.is_none(), !is_doomed(container));
-            (container.master, state, spare_mb, Reverse(self.excess(*leaf)), newest)
+            (container.master, state, priority, spare_mb, Reverse(self.excess(*leaf)), newest)
         });
         Some(lent)
     }

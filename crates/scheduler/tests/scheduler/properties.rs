@@ -6,16 +6,25 @@ use proptest::test_runner::RngSeed;
 use triply_model::{ApplicationId, Resources};
 use triply_proto::store::command::Kind;
 use triply_proto::store::{
-    AllocateRequest, Ask, Caller, Gang, Kill, KillApplicationRequest, NodeSpec, QueueConfig, Role,
-    SchedulingPolicy, Submission, Update, UpdateApplicationRequest,
+    AllocateRequest, Ask, Caller, ChangeLabelsRequest, Gang, Kill, KillApplicationRequest,
+    NodeSpec, QueueConfig, Role, SchedulingPolicy, Submission, Update, UpdateApplicationRequest,
 };
 use triply_scheduler::sandbox::Sandbox;
 use triply_state::Container;
 use triply_state::queues::portion;
 
-use crate::checked::{audit, confirm_stops, end, fail_over, plan_once};
+use crate::checked::{audit, confirm_sizes, confirm_stops, end, fail_over, plan_once, resize};
+use crate::words::Words;
 
 const LEAVES: [&str; 4] = ["a.x", "a.y", "b", "users.%"];
+
+const PLACEMENTS: [&str; 5] = [
+    "ask tags=a apart=a of=all",
+    "ask tags=a most=a:1 rack",
+    "ask tags=b near=a of=all",
+    "ask tags=a,b near=b apart=a any of=not-self rack",
+    "ask tags=b",
+];
 
 fn settings() -> ProptestConfig {
     let seed = std::env::var("TRIPLY_SEED").map_or(1, |seed| seed.parse().unwrap());
@@ -56,6 +65,8 @@ fn queue_file() -> impl Strategy<Value = String> {
         optional("placement", &["'pack'"]),
         optional("max_running_per_user", &["2"]),
         optional("preemption.grace", &["'1s'"]),
+        optional("preemption.within_leaves.priority_first", &["true", "false"]),
+        optional("reject_unplaceable", &["true"]),
     ];
     (top, vec(common(), 5)).prop_map(|(top, queues)| {
         let heads = ["'a'", "'a.x'", "'a.y'", "'b'", "'users'\n[queue.automatic]"];
@@ -69,12 +80,42 @@ fn queue_file() -> impl Strategy<Value = String> {
 
 #[derive(Clone, Debug)]
 enum Step {
-    Node { number: u8, size: Resources, labelled: bool, healthy: bool },
-    Submit { leaf: usize, user: u8, master: Option<Resources>, gang: bool, labelled: bool },
-    Ask { app: usize, size: Resources, count: u32, host: Option<u8>, strict: bool, gang: bool },
+    Node {
+        number: u8,
+        size: Resources,
+        labelled: bool,
+        healthy: bool,
+    },
+    Submit {
+        leaf: usize,
+        user: u8,
+        master: Option<Resources>,
+        gang: bool,
+        labelled: bool,
+    },
+    Ask {
+        app: usize,
+        size: Resources,
+        count: u32,
+        host: Option<u8>,
+        strict: bool,
+        gang: bool,
+    },
+    /// With a constraint, as a scenario writes it.
+    Place {
+        app: usize,
+        count: u32,
+        words: &'static str,
+    },
+    Resize(usize, Resources),
+    Lend(bool),
     End(usize),
     Kill(usize),
-    Update { app: usize, leaf: usize, priority: i32 },
+    Update {
+        app: usize,
+        leaf: usize,
+        priority: i32,
+    },
     Configure(String),
     Wait(u64),
     LosePlan,
@@ -98,6 +139,10 @@ fn step() -> impl Strategy<Value = Step> {
             .prop_map(|(leaf, user, master, gang, labelled)| Step::Submit { leaf, user, master, gang, labelled }),
         10 => (index(), size(4), 0..8u32, prop::option::weighted(0.2, 0..6u8), rarely(), rarely())
             .prop_map(|(app, size, count, host, strict, gang)| Step::Ask { app, size, count, host, strict, gang }),
+        4 => (index(), 0..4u32, prop::sample::select(&PLACEMENTS[..]))
+            .prop_map(|(app, count, words)| Step::Place { app, count, words }),
+        4 => (index(), 1..=4u64).prop_map(|(task, gib)| Step::Resize(task, Resources::new(gib * 1024, gib))),
+        1 => any::<bool>().prop_map(Step::Lend),
         10 => index().prop_map(Step::End),
         2 => index().prop_map(Step::Kill),
         2 => (index(), index(), 0..3).prop_map(|(app, leaf, priority)| Step::Update { app, leaf, priority }),
@@ -151,6 +196,30 @@ fn take(sandbox: &mut Sandbox, step: Step) -> Option<()> {
             let asks = near.into_iter().chain([anywhere]).collect();
             sandbox.allocate(app(index)?, AllocateRequest { asks, ..Default::default() }).ok()?;
         }
+        Step::Place { app: index, count, words } => {
+            let (size, placement) = (Resources::new(1024, 1).into(), Words::of(words).placement());
+            let asks = vec![Ask {
+                request_id: words.len() as i64,
+                size,
+                count,
+                placement,
+                ..Ask::default()
+            }];
+            sandbox.allocate(app(index)?, AllocateRequest { asks, ..Default::default() }).ok()?;
+        }
+        Step::Resize(index, size) => {
+            let tasks = sandbox.cluster.containers().filter(|each| !each.master);
+            resize(sandbox, pick(tasks.map(|each| each.id), index)?, size).ok()?;
+        }
+        Step::Lend(lends) => {
+            let (add, remove) = match lends {
+                true => ([("ssd".to_owned(), false)].into(), Vec::new()),
+                false => (Default::default(), vec!["ssd".to_owned()]),
+            };
+            sandbox
+                .run(Kind::ChangeLabels(ChangeLabelsRequest { add, remove, ..Default::default() }))
+                .ok()?;
+        }
         Step::End(index) => {
             end(sandbox, pick(sandbox.cluster.containers().map(|each| each.id), index))
         }
@@ -166,6 +235,7 @@ fn take(sandbox: &mut Sandbox, step: Step) -> Option<()> {
         Step::Configure(file) => sandbox.configure(parse(&file)).ok()?,
         Step::Wait(ms) => {
             confirm_stops(sandbox);
+            confirm_sizes(sandbox);
             sandbox.now_ms += ms;
         }
         Step::LosePlan => unreachable!("it goes with the next step"),

@@ -5,8 +5,11 @@
 //! | `queue PATH key=value…`, `drop PATH`, `set key=value…` | Edits `capacity-scheduler.xml`, or `yarn-site.xml` for `yarn.*` keys |
 //! | `\| text` | A line of a `fair-scheduler.xml` or a TOML file |
 //! | `node NAME memory= vcores= gpu= disk= rack= label= unhealthy= stock` | Adds or changes a node |
-//! | `app NAME queue= user= groups= priority= label= lifetime= master= gang= kind= attempts=` | Submits; unmanaged without `master` |
-//! | `ask APP count= memory= vcores= gpu= rank= on= strict gang blacklist=` | Asks, once its master runs; submits if need be |
+//! | `app NAME queue= user= groups= priority= label= lifetime= master= gang= kind= attempts= master_on= strict` | Submits; unmanaged without `master` |
+//! | `ask APP count= memory= vcores= gpu= rank= id= on= strict gang blacklist=` | Asks, once its master runs; submits if need be |
+//! | `ask APP tags= …`, `register APP tags= …` | With a constraint: see `Words::placement` |
+//! | `label NAME exclusive=`, `attributes HOST NAME=VALUE…` | As an administrator |
+//! | `resize APP memory=`, `confirm` | Its oldest task; the nodes confirm all new sizes |
 //! | `fail APP status=` | Its master exits, with 127 by default |
 //! | `finish APP count= on=`, `kill APP`, `move APP queue= by=`, `priority APP to=` | |
 //! | `schedule`, `wait 5s` | Plans until quiet, and shows what happened; `why` adds what waits |
@@ -16,20 +19,22 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::fs;
+use std::iter::repeat;
 use std::path::Path;
 
 use triply_config::Memory;
 use triply_model::{ApplicationId, ContainerId, NodeId, Resources};
 use triply_proto::store::command::Kind;
 use triply_proto::store::{
-    AllocateRequest, Ask, Caller, Gang, Kill, KillApplicationRequest, NodeNews, NodeSpec, Role,
+    AllocateRequest, Ask, Attributes, Caller, ChangeAttributesRequest, ChangeLabelsRequest, Gang,
+    Kill, KillApplicationRequest, NodeNews, NodeSpec, Register, RegisterMasterRequest, Role,
     Settings, Submission, Update, UpdateApplicationRequest,
 };
 use triply_scheduler::sandbox::Sandbox;
 use triply_state::queues::Percent;
 use triply_state::{Container, Rejection};
 
-use crate::checked::{audit, confirm_stops, end, fail_over, plan_once};
+use crate::checked::{audit, confirm_sizes, confirm_stops, end, fail_over, plan_once, resize};
 use crate::queue_files::QueueFiles;
 use crate::words::Words;
 
@@ -81,6 +86,8 @@ impl Story {
         let mut line = line.as_ref().replace(", 1 vcore)", ")").replace(", 1 vcore each", " each");
         for (name, id) in &self.apps {
             line = line.replace(&id.to_string(), name);
+            let prefix = id.to_string().replace("application", "container");
+            line = line.replace(&prefix, &format!("container_{name}"));
         }
         writeln!(self.output, "{line}").unwrap();
     }
@@ -130,6 +137,31 @@ impl Story {
             }
             "app" => _ = self.submit(words)?,
             "ask" => self.ask(words)?,
+            "register" => {
+                let (id, placements) = (self.submit(words)?, Vec::from_iter(words.placement()));
+                let request = RegisterMasterRequest { placements, ..Default::default() };
+                self.sandbox
+                    .run(Kind::Register(Register { attempt: id.attempt(1).into(), request }))?;
+            }
+            "label" => {
+                let add = [(words.name.to_owned(), words.take("exclusive").unwrap_or(true))].into();
+                self.sandbox
+                    .run(Kind::ChangeLabels(ChangeLabelsRequest { add, ..Default::default() }))?;
+            }
+            "attributes" => {
+                let pairs = std::mem::take(&mut words.pairs).into_iter();
+                let values = pairs.map(|(name, value)| (name.into(), value.into())).collect();
+                let hosts = [(words.name.to_owned(), Attributes { values })].into();
+                let request = ChangeAttributesRequest { hosts, ..Default::default() };
+                self.sandbox.run(Kind::ChangeAttributes(request))?;
+            }
+            "resize" => {
+                let mut own = self.sandbox.cluster.containers_of(self.apps[words.name]);
+                let task = own.find(|each| !each.master).unwrap().id;
+                drop(own);
+                resize(&mut self.sandbox, task, words.resources(1))?;
+            }
+            "confirm" => confirm_sizes(&mut self.sandbox),
             "finish" => self.finish(words),
             "fail" => self.fail(words)?,
             "kill" | "move" | "priority" => self.change(words)?,
@@ -166,7 +198,13 @@ impl Story {
             let (count, memory) = gang.split_once('x').unwrap();
             Gang { count: count.parse().unwrap(), size: size(memory.parse().unwrap()).into() }
         });
+        let mut master_locations: BTreeMap<_, _> =
+            words.list("master_on").into_iter().zip(repeat(false)).collect();
+        if !master_locations.is_empty() {
+            master_locations.insert("*".to_owned(), words.take("strict").unwrap_or(false));
+        }
         let submission = Submission {
+            master_locations,
             name: words.name.into(),
             kind: words.take("kind").unwrap_or_default(),
             queue: words.take("queue").unwrap_or_default(),
@@ -194,6 +232,8 @@ impl Story {
             count: words.take("count").unwrap_or(1),
             strict: words.take("strict").unwrap_or(false),
             gang,
+            request_id: words.take("id").unwrap_or(0),
+            placement: words.placement(),
             ..Ask::default()
         };
         let place = |location| Ask { location, strict: false, ..anywhere.clone() };
@@ -260,7 +300,19 @@ impl Story {
     }
 
     fn schedule(&mut self, when: &str) {
+        let versions = |sandbox: &Sandbox| {
+            BTreeMap::from_iter(sandbox.cluster.containers().map(|each| (each.id, each.version())))
+        };
+        let mut before = versions(&self.sandbox);
         while let Some((plan, granted)) = plan_once(&mut self.sandbox) {
+            let has_grown =
+                |each: &&Container| before.get(&each.id).is_some_and(|old| *old < each.version());
+            let grown = self.sandbox.cluster.containers().filter(has_grown).cloned().collect();
+            self.tell(&format!("{when}enlarged"), grown);
+            before = versions(&self.sandbox);
+            for rejection in &plan.rejections {
+                self.say(format!("{when}rejected an ask of {}", rejection.attempt.application));
+            }
             for (verb, ids) in [
                 ("warned", &plan.warnings),
                 ("reprieved", &plan.reprieves),

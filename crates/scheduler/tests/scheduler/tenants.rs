@@ -13,6 +13,7 @@ use triply_scheduler::{Bounds, Scheduler};
 
 use crate::checked::{audit, end, fail_over, plan_once};
 use crate::properties::parse;
+use crate::words::Words;
 
 /// The work of trying one ask.
 const VISIT: u64 = 16;
@@ -311,4 +312,25 @@ fn a_label_that_no_node_has_is_forgotten() {
         format!("{:#?}", sandbox.scheduler).matches("Partition {").count()
     };
     assert_eq!((footprint(1), footprint(30)), (2, 2));
+}
+
+#[test]
+fn constraints_that_no_node_meets_take_only_their_share_of_a_plan() {
+    const NODES: u64 = 200;
+    let mut sandbox = cluster(NODES as usize);
+    let hog = submit(&mut sandbox, "ann");
+    let mut costly = Words::of("ask tags=a near=b of=all any").placement().unwrap();
+    let any = &mut costly.constraint.alternatives[0].any;
+    *any = vec![any[0].clone(); 16];
+    let asks = (0..200).map(|id| Ask { placement: Some(costly.clone()), ..tiny(id, 1) });
+    ask(&mut sandbox, hog, asks);
+    // Its share, and the one search that takes it past that.
+    let most = 1100 * VISIT + (2 + 17) * NODES;
+    assert!(work_of_a_small_job(&mut sandbox, "bob") < most);
+    assert!(rest(&mut sandbox) < most);
+
+    let any = &mut costly.constraint.alternatives[0].any;
+    any.push(any[0].clone());
+    let asks = vec![Ask { placement: Some(costly), ..tiny(0, 1) }];
+    assert!(sandbox.allocate(hog, AllocateRequest { asks, ..Default::default() }).is_err());
 }

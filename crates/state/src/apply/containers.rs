@@ -58,6 +58,7 @@ impl Step<'_> {
         {
             return self.free(id, exit.clone());
         }
+        self.withdraw_growth(id);
         let exit = self.cluster.storable_exit(exit.clone());
         self.cluster.edit_container(id, |container| container.stopping = Some(Box::new(exit)));
         self.changes.push(Change::Orders(node));
@@ -79,6 +80,7 @@ impl Step<'_> {
     /// Returns the container's resources, and tells whoever waits for it.
     pub(super) fn free(&mut self, id: ContainerId, exit: Exit) {
         let exit = self.cluster.storable_exit(exit);
+        self.withdraw_growth(id);
         // The end of a master may have freed its other containers before their turn came.
         let Some((container, application)) = self.cluster.take_container(id) else { return };
         let held = &application.allocated() + &container.size;

@@ -7,11 +7,12 @@ use std::sync::Arc;
 
 use triply_model::exit_status::PREEMPTED;
 use triply_model::{AttemptId, Capabilities, ContainerId, Exit, Label, Reason, Resources};
-use triply_proto::store::{AttemptState, Plan, PlannedGrant};
+use triply_proto::store::{Ask, AttemptState, DemandKey, Plan, PlannedGrant};
 
 use super::{Step, ledger};
 use crate::{
-    Change, Cluster, Constraints, Container, Event, Holding, Node, NodeNumber, always, feasible,
+    Change, Cluster, Constraints, Container, Event, Extras, Growth, Holding, Node, NodeNumber,
+    always, feasible,
 };
 
 /// The part of a planned grant that may still be made.
@@ -20,6 +21,9 @@ struct Approved {
     partition: Label,
     /// One container on each.
     nodes: Vec<NodeNumber>,
+    extras: Option<Arc<Extras>>,
+    /// Takes the place of a new container.
+    growth: Option<Arc<Growth>>,
 }
 
 impl Cluster {
@@ -48,23 +52,34 @@ impl Cluster {
         let partition = constraints.label;
         let holding = Holding { queue: &application.queue, partition, size };
         let most = wanted.min(planned.nodes.len() as u32);
-        let most = self.queues.room_for(&holding, most, self.partitions.get(partition)?);
+        // The queue's maximum for its own partition does not limit what it borrows of another.
+        let total = self.partitions.get(partition);
+        let mut room = total.map_or(0, |total| self.queues.room_for(&holding, most, total));
 
-        // Each container counts against the places that it serves, and so narrows the next one's.
+        // Each container counts against the places that it serves, and its tags count too, so it
+        // narrows the next one's choice.
         let mut locality = constraints.locality.filter(|demand| demand.has_locality()).cloned();
+        let mut tags = constraints.placement.map(|check| (&check.own.tags, check.tags.clone()));
         let mut earlier = BTreeMap::<NodeNumber, u64>::new();
         let mut nodes = Vec::with_capacity(most as usize);
         for node in planned.nodes.iter().filter_map(|number| self.node(NodeNumber(*number))) {
-            if nodes.len() == most as usize {
-                break;
+            let is_own = node.partition() == partition;
+            if nodes.len() == most as usize || (is_own && room == 0) {
+                continue;
             }
             let earlier_here = earlier.entry(node.number).or_default();
             let constraints = Constraints { locality: locality.as_ref(), ..constraints };
+            let constraints =
+                tags.as_ref().map_or(constraints, |(_, all)| constraints.counting(all));
             if self.may_place(&constraints, &size.times(*earlier_here + 1), node) {
                 *earlier_here += 1;
+                room -= u32::from(is_own);
                 nodes.push(node.number);
                 if let Some(demand) = &mut locality {
                     demand.serve(&node.id.host, &node.spec.rack);
+                }
+                if let Some((own, all)) = &mut tags {
+                    all.add(&application.tagged(own, node.number, &node.spec.rack));
                 }
             }
         }
@@ -73,6 +88,10 @@ impl Cluster {
             size: size.clone(),
             partition: partition.clone(),
             nodes,
+            extras: tags
+                .filter(|(own, _)| !own.is_empty())
+                .map(|(own, _)| Arc::new(Extras { tags: own.clone(), resized: None })),
+            growth: demand.and_then(|demand| demand.growth.clone()),
         })
     }
 
@@ -86,12 +105,21 @@ impl Cluster {
 impl Step<'_> {
     pub(super) fn carry_out(&mut self, plan: Plan) {
         for planned in &plan.grants {
-            if let Some(approved) = self.cluster.approve(planned) {
-                let granted = self.grant(planned, &approved);
-                always!(granted.is_some(), "what was approved has gone: {planned:?}");
+            match self.cluster.approve(planned) {
+                Some(Approved { growth: Some(growth), .. }) => {
+                    self.set_size(growth.container, growth.target.clone());
+                }
+                Some(approved) => {
+                    let granted = self.grant(planned, &approved);
+                    always!(granted.is_some(), "what was approved has gone: {planned:?}");
+                }
+                None => {}
             }
         }
         self.record_warnings(&plan.warnings);
+        for rejection in plan.rejections {
+            self.reject(rejection.attempt.into(), rejection.demand);
+        }
         for id in plan.warnings {
             self.set_warning(id.into(), Some(self.now_ms));
         }
@@ -107,13 +135,14 @@ impl Step<'_> {
 
     /// Makes the approved containers. The application and its queue are looked up once for all.
     fn grant(&mut self, planned: &PlannedGrant, approved: &Approved) -> Option<()> {
-        let Cluster { applications, nodes, queues, loads, container_epoch, .. } =
+        let Cluster { applications, nodes, queues, loads, extras, container_epoch, .. } =
             &mut *self.cluster;
         let attempt = AttemptId::from(planned.attempt);
         let id = attempt.application;
         let application = Arc::make_mut(applications.get_mut(&id)?);
         application.accrue(self.clock);
         let load = application.session.as_ref()?.load();
+        let mut in_own_partition = 0;
         for &number in &approved.nodes {
             let (session, node) = (application.session.as_mut()?, nodes.get_mut(number)?);
             session.last_serial += 1;
@@ -130,6 +159,7 @@ impl Step<'_> {
                 started: false,
                 stopping: None,
                 warned_ms: None,
+                extras: approved.extras.clone(),
             });
             if let Some(key) = &planned.demand {
                 session.demands.edit(key, |demand| demand.serve(&node.id.host, &node.spec.rack));
@@ -142,16 +172,46 @@ impl Step<'_> {
             if application.nodes.add(number) {
                 node.applications.insert(id);
             }
+            if *node.partition() == approved.partition {
+                in_own_partition += 1;
+            } else {
+                let (partition, size) = (node.partition(), &approved.size);
+                queues.charge(&Holding { queue: &application.queue, partition, size });
+            }
+            extras.add(&container, application, node);
             ledger::place(container.clone(), application, node);
             self.changes.push(Change::Granted(container));
         }
         loads.recount(&application.user, load, application.session.as_ref()?.load());
-        let size = &approved.size.times(approved.nodes.len() as u64);
-        queues.charge(&Holding { queue: &application.queue, partition: &approved.partition, size });
+        if in_own_partition > 0 {
+            let (partition, size) = (&approved.partition, &approved.size.times(in_own_partition));
+            queues.charge(&Holding { queue: &application.queue, partition, size });
+        }
         if let Some(key) = &planned.demand {
             self.changes.extend([Change::Served(id, key.clone()), Change::Mail(id)]);
         }
         Some(())
+    }
+
+    /// Withdraws a demand with a placement constraint, and tells its master.
+    fn reject(&mut self, attempt: AttemptId, key: DemandKey) {
+        let Ok((_, session)) = self.cluster.session(attempt) else { return };
+        let Some(demand) = session.demands.get(&key).filter(|each| each.count() > 0) else {
+            return;
+        };
+        let Some(placement) = &demand.placement else { return };
+        let ask = Ask {
+            priority: key.priority,
+            request_id: key.request_id,
+            size: key.size.clone(),
+            count: demand.count(),
+            placement: Some(placement.spec.clone()),
+            ..Ask::default()
+        };
+        let id = attempt.application;
+        self.cluster.edit_session(id, |session| session.demands.remove(&key));
+        self.changes.push(Change::Asked(id, key));
+        self.post(id, Event::Rejected(Arc::new(ask)));
     }
 
     fn set_warning(&mut self, id: ContainerId, warned_ms: Option<u64>) {

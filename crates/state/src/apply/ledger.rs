@@ -92,6 +92,7 @@ impl Cluster {
         let application = Arc::make_mut(self.applications.get_mut(&container.id.application())?);
         let (size, partition) = (&container.size, node.partition());
         self.queues.charge(&Holding { queue: &application.queue, partition, size });
+        self.extras.add(&container, application, node);
         place(container, application, node);
         Some(())
     }
@@ -111,6 +112,7 @@ impl Cluster {
         self.queues.credit(&Holding { queue: &application.queue, partition, size });
         application.held.subtract(partition, size);
         application.warned.remove(&id);
+        self.extras.remove(&container, application, node);
         always!(size.fits_in(&node.allocated, true), "{id} holds more than its node has given out");
         node.allocated -= size;
         always!(node.containers.remove(id), "{id} is missing from its node");
@@ -135,7 +137,7 @@ impl Cluster {
     }
 }
 
-/// As `add_container`, but leaves the queue to the caller, who may charge it for many at once.
+/// As `add_container`, but leaves the extras and the queue to the caller, who may charge it for many at once.
 pub(super) fn place(container: Arc<Container>, application: &mut Application, node: &mut Node) {
     application.held.add(node.partition(), &container.size);
     if container.warned_ms.is_some() {

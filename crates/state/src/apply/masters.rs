@@ -1,6 +1,7 @@
 //! What ApplicationMasters do: register, ask, release and finish.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use prost::Message;
 use triply_model::exit_status::ABORTED;
@@ -8,17 +9,28 @@ use triply_model::limits::REMARK_BYTES;
 use triply_model::{AttemptId, ContainerId, Exit, Label, Reason, Resources};
 use triply_proto::store::{
     AllocateRequest, ApplicationState, Ask, AttemptState, DemandKey, FinishMasterRequest,
-    LocationRequest, RegisterMasterRequest,
+    LocationRequest, PlacementSpec, RegisterMasterRequest,
 };
 
-use super::Step;
-use crate::{ANYWHERE, Application, Change, Cluster, Event, MAX_OPEN_ASKS, Rejection, Session};
+use super::{ResizeVerdict, Step};
+use crate::demand::is_growth_key;
+use crate::{
+    ANYWHERE, Application, Change, Cluster, Event, MAX_OPEN_ASKS, Rejection, Session, Tags,
+    TaskPlacement,
+};
 
 const ALLOCATE_BYTES: usize = 4 << 20;
 /// Part of an ask is copied into each of its grants.
 const ASK_BYTES: usize = 1 << 10;
 /// A master that leaves this many events uncollected may ask for nothing more.
 const UNCOLLECTED_EVENTS: usize = 500_000;
+
+/// Of the constraints with which one master registers.
+const REGISTERED_BYTES: usize = 32 << 10;
+/// What the constraints of one ask may name, since a search checks them on every node.
+const CONSTRAINT_TERMS: usize = 16;
+/// A container is counted under each of its tags, once alone and once for each of its application's.
+const TAG_COUNTS: usize = 64;
 
 /// An ask that has passed its checks.
 struct Checked<'a> {
@@ -29,6 +41,7 @@ struct Checked<'a> {
     size: Resources,
     /// Less the grants that its sender had not seen.
     count: u32,
+    placement: Option<Arc<TaskPlacement>>,
 }
 
 impl Cluster {
@@ -77,7 +90,8 @@ impl Cluster {
         request: &'a AllocateRequest,
     ) -> Result<Vec<Checked<'a>>, Rejection> {
         let added = request.asks.iter().filter(|ask| ask.count > 0).count()
-            + request.blacklist_additions.len();
+            + request.blacklist_additions.len()
+            + request.resizes.len();
         if added > 0 {
             let uncollected = session.mailbox.count_beyond(request.cursor);
             Rejection::unless_within(
@@ -115,7 +129,12 @@ impl Cluster {
             let (key, location) = (key_of(ask), location_of(ask));
             let count =
                 ask.count.saturating_sub(unseen.get(&(&key, location)).copied().unwrap_or(0));
-            Ok(Checked { ask, key, location, partition, size, count })
+            if is_growth_key(&key) && self.is_at_level(2) {
+                let problem = "an ask without a size cannot have so low a request id";
+                return Err(Rejection::Malformed(problem.to_owned()));
+            }
+            let placement = check_placement(ask, application, session)?;
+            Ok(Checked { ask, key, location, partition, size, count, placement })
         };
         request.asks.iter().map(check).collect()
     }
@@ -144,6 +163,42 @@ impl Cluster {
         }
         unseen
     }
+}
+
+fn check_placement(
+    ask: &Ask,
+    application: &Application,
+    session: &Session,
+) -> Result<Option<Arc<TaskPlacement>>, Rejection> {
+    let Some(spec) = ask.placement.as_ref().filter(|_| ask.count > 0) else { return Ok(None) };
+    if ask.gang || location_of(ask) != ANYWHERE {
+        let problem = "tags and placement constraints belong on the ask for `*`, and not on a gang";
+        return Err(Rejection::Malformed(problem.to_owned()));
+    }
+    let placement = TaskPlacement::new(spec.clone())?;
+    check_terms(placement.terms + session.registered_for(&placement.tags).map_or(0, |r| r.terms))?;
+    let most_tags = (TAG_COUNTS / (1 + application.submission.tags.len())).max(1);
+    let (what, remedy) = ("in allocation tags, one ask", "use fewer, or fewer application tags");
+    Rejection::unless_within(what, placement.tags.len(), most_tags, remedy)?;
+    Ok(Some(placement))
+}
+
+fn check_terms(terms: usize) -> Result<(), Rejection> {
+    let what = "in tags and attributes, one ask's placement constraint";
+    Rejection::unless_within(what, terms, CONSTRAINT_TERMS, "simplify it")
+}
+
+/// By the tags to which each applies.
+fn registered(specs: Vec<PlacementSpec>) -> Result<BTreeMap<Tags, Arc<TaskPlacement>>, Rejection> {
+    let (what, size) = ("in bytes, the constraints", specs.iter().map(Message::encoded_len).sum());
+    Rejection::unless_within(what, size, REGISTERED_BYTES, "put them on the asks")?;
+    let mut by_tags = BTreeMap::new();
+    for spec in specs {
+        let placement = TaskPlacement::new(spec)?;
+        check_terms(placement.terms)?;
+        by_tags.insert(placement.tags.clone(), placement);
+    }
+    Ok(by_tags)
 }
 
 fn key_of(ask: &Ask) -> DemandKey {
@@ -189,6 +244,7 @@ impl Step<'_> {
         }
         let keeps_key = request.stock && self.cluster.is_at_level(2);
         let key = keeps_key.then(|| self.cluster.keys().signing().clone().into());
+        let placements = registered(request.placements)?;
         if let Some(Application { attempt, session: Some(session), .. }) =
             self.edit(attempt.application)
         {
@@ -196,6 +252,7 @@ impl Step<'_> {
             attempt.endpoint = Some(request.endpoint);
             session.stock = request.stock;
             session.registered_key = key;
+            session.placements = (!placements.is_empty()).then(|| Arc::new(placements));
         }
         self.record_registration(attempt.application);
         Ok(())
@@ -218,6 +275,11 @@ impl Step<'_> {
             return Err(Rejection::Malformed(format!("{foreign} is not for {id} to release")));
         }
 
+        // The leader has told the master of those that it refused. Any others lost a race with a
+        // grant or an exit, of which the master hears.
+        let verdicts =
+            self.cluster.judge_resizes(application, session, request.cursor, &request.resizes);
+
         if request.cursor > session.mailbox.acknowledged() {
             self.changes.push(Change::Acknowledged(id));
         }
@@ -235,6 +297,11 @@ impl Step<'_> {
             }
             asks.into_iter().for_each(|ask| record(session, ask));
         });
+        for (resize, verdict) in request.resizes.iter().zip(verdicts) {
+            if let ResizeVerdict::Accepted(target) = verdict {
+                self.resize(resize.id.into(), target);
+            }
+        }
         let released = Exit::new(ABORTED, Reason::Released);
         for container in releases {
             self.stop_container(container, &released);
@@ -275,12 +342,12 @@ impl Step<'_> {
 }
 
 fn record(session: &mut Session, checked: Checked) {
-    let Checked { ask, key, location, partition, size, count } = checked;
+    let Checked { ask, key, location, partition, size, count, placement } = checked;
     session.demands.edit(&key, |demand| {
         demand.size = size;
         demand.set(location, LocationRequest { count, strict: ask.strict });
         if location == ANYWHERE {
-            (demand.partition, demand.gang) = (partition, ask.gang);
+            (demand.partition, demand.gang, demand.placement) = (partition, ask.gang, placement);
         }
     });
 }

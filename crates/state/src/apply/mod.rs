@@ -9,11 +9,13 @@ mod grants;
 mod history;
 mod incarnation;
 mod interventions;
+mod labels;
 pub(crate) mod ledger;
 mod masters;
 mod membership;
 mod moves;
 mod nodes;
+mod resizing;
 mod submissions;
 mod trust;
 
@@ -26,6 +28,7 @@ use triply_proto::store::expire::What;
 use triply_proto::store::{Command, Entry, Expire, RequestStamp};
 
 pub use self::configuration::UNHEALTHY_GRACE_MS;
+pub use self::resizing::ResizeVerdict;
 use crate::level::level_of;
 use crate::recent_writes::{Arrival, subject_of};
 use crate::{
@@ -189,6 +192,8 @@ impl Step<'_> {
             Kind::TrustHost(request) => self.trust_host(request)?,
             Kind::ReplaceTokens(replace) => self.cluster.held_tokens.replace(replace),
             Kind::ReleaseTokens(release) => self.cluster.held_tokens.release_all(release),
+            Kind::ChangeLabels(request) => self.change_labels(&request)?,
+            Kind::ChangeAttributes(request) => self.change_attributes(request)?,
             Kind::Plan(plan) => self.carry_out(plan),
             Kind::Expire(expire) => expire.what.into_iter().for_each(|what| self.expire(what)),
         }

@@ -88,6 +88,11 @@ impl Step<'_> {
                 self.mark_started(id);
             }
         }
+        for confirmed in news.confirmed_sizes {
+            if self.state_on(number, confirmed.id.into()).is_some() {
+                self.confirm_size(confirmed.id.into(), confirmed.version);
+            }
+        }
         news.finished.into_iter().for_each(|finished| self.take_exit(number, finished));
         news.log_uploads.iter().for_each(|upload| self.take_upload(number, upload));
         if news.leaving {
@@ -112,6 +117,9 @@ impl Step<'_> {
             }
             if !news.addresses.is_empty() {
                 node.addresses = news.addresses.as_slice().into();
+            }
+            if let Some(attributes) = &news.attributes {
+                node.attributes = Arc::new(attributes.clone());
             }
             node.owner = news.owner.as_str().into();
             node.incarnation = news.incarnation;
@@ -161,7 +169,11 @@ impl Step<'_> {
         }
         self.cluster.last_node += 1;
         let number = NodeNumber(self.cluster.last_node);
+        let promised = Arc::make_mut(&mut self.cluster.labels).redeem(&id);
         self.cluster.add_node(Arc::new(Node::absent(number, id, spec)));
+        if let Some(label) = promised {
+            self.edit_node(number, |node| node.assigned_partition = Some(label.to_string()));
+        }
         Ok(number)
     }
 
@@ -175,12 +187,13 @@ impl Step<'_> {
         edit(&mut after);
         let after = after.settled();
 
-        // What its containers hold is counted under the node's label.
-        let relabelled = if after.partition() == before.partition() {
-            Vec::new()
-        } else {
-            self.containers_on(number)
-        };
+        // What its containers hold is counted under the node's label, and their tags on its rack.
+        let relabelled =
+            if (after.partition(), &after.spec.rack) == (before.partition(), &before.spec.rack) {
+                Vec::new()
+            } else {
+                self.containers_on(number)
+            };
         let relabelled: Vec<_> = relabelled
             .into_iter()
             .filter_map(|id| Some(self.cluster.take_container(id)?.0))

@@ -15,7 +15,7 @@ use triply_proto::store::{
 
 use super::Step;
 use crate::queues::Placement;
-use crate::{Application, Attempt, Cluster, QueuePath, Rejection, Session};
+use crate::{Application, Attempt, Cluster, Demand, QueuePath, Rejection, Session};
 
 /// The name, tags, ACLs and the like, which the history keeps.
 const DESCRIPTION_BYTES: usize = 32 << 10;
@@ -131,6 +131,7 @@ impl Step<'_> {
                 .unwrap_or(&placement.partition)
                 .into(),
             master_size: (&submission.master_size).into(),
+            master_demand: Demand::of_master(&submission),
             submission: Arc::new(submission),
             launch: Arc::new(detached(launch)),
             queue: placement.queue,

@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use prost::Message;
+use triply_model::units;
 use triply_proto::store::{QueueConfig, QueueSettings, QueueSpec};
 
 use super::path::{parent_of, path_fault};
@@ -34,6 +35,14 @@ pub fn check_limits(config: &QueueConfig) -> Verdict {
     for rule in &config.rules {
         let names = rule.users.len() + rule.groups.len() + rule.applications.len();
         at_most("", "names in one placement rule", names, MAX_LIST_NAMES)?;
+    }
+    at_most("", "units of resources", config.resource_units.len(), MAX_RESOURCES)?;
+    if let Some((name, unit)) =
+        config.resource_units.iter().find(|(_, unit)| !units::is_known(unit))
+    {
+        let reason =
+            format!("{name:.100} cannot be counted in {unit:.20}; use a unit such as k, G or Mi");
+        return invalid("", Setting::Queue, reason);
     }
     let mut names = Names::default();
     for spec in &config.queues {

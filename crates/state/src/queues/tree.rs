@@ -119,6 +119,7 @@ fn inherit(own: &QueueSettings, above: &QueueSettings, defaults: &QueueSettings)
         max_lifetime_ms: own.max_lifetime_ms.or(above.max_lifetime_ms),
         default_lifetime_ms: own.default_lifetime_ms.or(above.default_lifetime_ms),
         preemptable: own.preemptable.or(above.preemptable),
+        preemptable_within: own.preemptable_within.or(above.preemptable_within),
         guarantee_timeout_ms: own.guarantee_timeout_ms.or(above.guarantee_timeout_ms),
         fair_share_timeout_ms: own.fair_share_timeout_ms.or(above.fair_share_timeout_ms),
         fair_share_threshold_ppm: own.fair_share_threshold_ppm.or(above.fair_share_threshold_ppm),

@@ -1,5 +1,6 @@
 //! Each record of the state, to and from its stored form.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use triply_model::ContainerId;
@@ -7,14 +8,15 @@ use triply_model::access::Proof;
 use triply_model::time::ClusterTime;
 use triply_proto::store::stored_event::Kind;
 use triply_proto::store::{
-    Completion, DemandKey, LogAggregation, NodeSet, Reason, StoredApplication, StoredAttempt,
-    StoredContainer, StoredDemand, StoredEnded, StoredEvent, StoredGrant, StoredNode,
-    StoredOutcome, StoredSession,
+    Completion, DemandKey, LogAggregation, NodeSet, PlacementSpec, Reason, StoredApplication,
+    StoredAttempt, StoredContainer, StoredDemand, StoredEnded, StoredEvent, StoredExtras,
+    StoredGrant, StoredGrowth, StoredNode, StoredOutcome, StoredResized, StoredSession,
 };
 
 use crate::{
-    Application, Attempt, Container, Demand, Ended, Event, Mailbox, Node, NodeNumber, NodeProfile,
-    Outcome, RanNodes, Session, Totals, Unreadable,
+    Application, Attempt, Container, Demand, Ended, Event, Extras, Growth, Mailbox, Node,
+    NodeNumber, NodeProfile, Outcome, RanNodes, Resized, Session, TaskPlacement, Totals,
+    Unreadable,
 };
 
 /// A moment on the cluster's clock is stored only if it differs from the same moment's wall time.
@@ -30,6 +32,7 @@ impl From<&Node> for StoredNode {
             owner: node.owner.to_string(),
             spec: (*node.spec).clone(),
             addresses: node.addresses.to_vec(),
+            attributes: (!node.attributes.values.is_empty()).then(|| (*node.attributes).clone()),
             absent_since_ms: node.absent_since.map(|since| since.0),
             incarnation: node.incarnation,
             sequence: node.sequence,
@@ -54,6 +57,7 @@ impl From<StoredNode> for Node {
             owner: node.owner.into(),
             spec: Arc::new(node.spec),
             addresses: node.addresses.into(),
+            attributes: Arc::new(node.attributes.unwrap_or_default()),
             absent_since: node.absent_since_ms.map(ClusterTime),
             incarnation: node.incarnation,
             unhealthy: node.unhealthy,
@@ -82,6 +86,7 @@ impl From<&Container> for StoredContainer {
             started: container.started,
             stopping: container.stopping.as_deref().map(Into::into),
             warned_ms: container.warned_ms,
+            extras: container.extras.as_deref().map(Into::into),
         }
     }
 }
@@ -101,7 +106,37 @@ impl From<StoredContainer> for Container {
             started: container.started,
             stopping: container.stopping.map(|exit| Box::new(exit.into())),
             warned_ms: container.warned_ms,
+            extras: container.extras.map(|extras| Arc::new(extras.into())),
         }
+    }
+}
+
+impl From<&Extras> for StoredExtras {
+    fn from(Extras { tags, resized }: &Extras) -> Self {
+        let stored = |Resized { version, size, grew, at_ms, confirmed }| StoredResized {
+            version,
+            size: size.into(),
+            grew,
+            at_ms,
+            confirmed,
+        };
+        Self {
+            tags: tags.iter().map(ToString::to_string).collect(),
+            resized: resized.clone().map(stored),
+        }
+    }
+}
+
+impl From<StoredExtras> for Extras {
+    fn from(StoredExtras { tags, resized }: StoredExtras) -> Self {
+        let live = |StoredResized { version, size, grew, at_ms, confirmed }| Resized {
+            version,
+            size: size.into(),
+            grew,
+            at_ms,
+            confirmed,
+        };
+        Self { tags: tags.into_iter().map(Into::into).collect(), resized: resized.map(live) }
     }
 }
 
@@ -165,6 +200,7 @@ impl TryFrom<StoredApplication> for Application {
                 .unwrap_or(&application.partition)
                 .into(),
             master_size: (&application.submission.master_size).into(),
+            master_demand: Demand::of_master(&application.submission),
             submission: Arc::new(application.submission),
             launch: Arc::new(application.launch),
             queue: application.queue.as_str().into(),
@@ -274,13 +310,10 @@ impl From<StoredEnded> for Ended {
 
 impl From<&Session> for StoredSession {
     fn from(session: &Session) -> Self {
-        let stored = |(key, demand): (&DemandKey, &Demand)| {
-            let Demand { size, anywhere, places, partition, gang } = demand.clone();
-            let (places, partition) = (places.into_iter().collect(), partition.to_string());
-            StoredDemand { key: key.clone(), size: size.into(), anywhere, places, partition, gang }
-        };
+        let registered = session.placements.iter().flat_map(|all| all.values());
         Self {
-            demands: session.demands.iter().map(stored).collect(),
+            demands: session.demands.iter().map(stored_demand).collect(),
+            placements: registered.map(|placement| placement.spec.clone()).collect(),
             blacklist: session.blacklist.iter().cloned().collect(),
             acknowledged: session.mailbox.acknowledged,
             events: session.mailbox.beyond(0).map(Into::into).collect(),
@@ -296,23 +329,13 @@ impl TryFrom<StoredSession> for Session {
     type Error = Unreadable;
 
     fn try_from(session: StoredSession) -> Result<Self, Unreadable> {
-        let demand = |stored: StoredDemand| {
-            let StoredDemand { key, size, anywhere, places, partition, gang } = stored;
-            let partition = partition.as_str().into();
-            (
-                key,
-                Demand {
-                    size: size.into(),
-                    anywhere,
-                    places: places.into_iter().collect(),
-                    partition,
-                    gang,
-                },
-            )
-        };
+        let by_tags = |spec| placement(spec).map(|each| (each.tags.clone(), each));
+        let placements = session.placements.into_iter().map(by_tags);
+        let placements = placements.collect::<Result<BTreeMap<_, _>, _>>()?;
         let events = session.events.into_iter().map(TryInto::try_into).collect::<Result<_, _>>()?;
         Ok(Self {
-            demands: session.demands.into_iter().map(demand).collect(),
+            demands: session.demands.into_iter().map(live_demand).collect::<Result<_, _>>()?,
+            placements: (!placements.is_empty()).then(|| Arc::new(placements)),
             blacklist: session.blacklist.into_iter().collect(),
             mailbox: Mailbox::restored(session.acknowledged, events),
             sequence: session.sequence,
@@ -321,6 +344,48 @@ impl TryFrom<StoredSession> for Session {
             registered_key: session.registered_key.map(Into::into),
         })
     }
+}
+
+fn stored_demand((key, demand): (&DemandKey, &Demand)) -> StoredDemand {
+    let Demand { size, anywhere, places, partition, gang, placement, growth } = demand.clone();
+    StoredDemand {
+        key: key.clone(),
+        size: size.into(),
+        anywhere,
+        places: places.into_iter().collect(),
+        partition: partition.to_string(),
+        gang,
+        placement: placement.map(|placement| placement.spec.clone()),
+        growth: growth.map(|growth| StoredGrowth {
+            container: growth.container.into(),
+            node: growth.node.0,
+            target: (&growth.target).into(),
+        }),
+    }
+}
+
+fn live_demand(stored: StoredDemand) -> Result<(DemandKey, Demand), Unreadable> {
+    let growth = |StoredGrowth { container, node, target }| {
+        Arc::new(Growth {
+            container: container.into(),
+            node: NodeNumber(node),
+            target: target.into(),
+        })
+    };
+    let demand = Demand {
+        size: stored.size.into(),
+        anywhere: stored.anywhere,
+        places: stored.places.into_iter().collect(),
+        partition: stored.partition.as_str().into(),
+        gang: stored.gang,
+        placement: stored.placement.map(placement).transpose()?,
+        growth: stored.growth.map(growth),
+    };
+    Ok((stored.key, demand))
+}
+
+fn placement(spec: PlacementSpec) -> Result<Arc<TaskPlacement>, Unreadable> {
+    TaskPlacement::new(spec).map_err(|cause| Unreadable::Garbled(cause.to_string()))
 }
 
 impl From<&Event> for StoredEvent {
@@ -334,6 +399,8 @@ impl From<&Event> for StoredEvent {
                 Kind::Completed(Completion { id: id.into(), exit: exit.into() })
             }
             Event::NodeUpdated(node) => Kind::NodeUpdated(node.0),
+            Event::Resized(container) => Kind::Resized(container.as_ref().into()),
+            Event::Rejected(ask) => Kind::Rejected((**ask).clone()),
         };
         Self { kind: Some(kind) }
     }
@@ -351,6 +418,8 @@ impl TryFrom<StoredEvent> for Event {
                 Ok(Self::Completed(id.into(), exit.into()))
             }
             Some(Kind::NodeUpdated(node)) => Ok(Self::NodeUpdated(NodeNumber(node))),
+            Some(Kind::Resized(container)) => Ok(Self::Resized(Arc::new(container.into()))),
+            Some(Kind::Rejected(ask)) => Ok(Self::Rejected(Arc::new(ask))),
             None => Err(Unreadable::Garbled("it holds an event of an unknown kind".to_owned())),
         }
     }

@@ -25,6 +25,10 @@ pub fn time_ms(rng: &mut StdRng, step: u32) -> u64 {
     }
 }
 
+fn attributes(name: &str, value: u32) -> Attributes {
+    Attributes { values: [(name.to_owned(), value.to_string())].into() }
+}
+
 struct Author<'a> {
     rng: &'a mut StdRng,
     cluster: &'a Cluster,
@@ -119,6 +123,7 @@ impl Author<'_> {
             gang: self.rarely(),
             strict: self.rng.random_ratio(1, 4),
             request_id: self.rarely().into(),
+            placement: self.is_new().then(|| self.placement()),
             ..Ask::default()
         };
         let request = AllocateRequest {
@@ -128,8 +133,47 @@ impl Author<'_> {
             releases: if self.rarely() { self.containers(1) } else { Vec::new() },
             blacklist_additions: self.rarely().then(|| "host2".into()).into_iter().collect(),
             blacklist_removals: self.rarely().then(|| "host2".into()).into_iter().collect(),
+            resizes: self.is_new().then(|| self.resize(attempt)).into_iter().flatten().collect(),
         };
         Kind::Allocate(Allocate { attempt: attempt.into(), request })
+    }
+
+    /// Whether to use something that came with feature level 2.
+    fn is_new(&mut self) -> bool {
+        self.level >= 2 && self.rng.random_ratio(1, 3)
+    }
+
+    fn placement(&mut self) -> PlacementSpec {
+        let namespace =
+            ["", "all", "not-self", "app-tag/tag", "nonsense"].choose(self.rng).unwrap();
+        let cardinality = Cardinality {
+            tags: vec!["a".into()],
+            namespace: (*namespace).into(),
+            by_rack: self.rarely(),
+            min: self.rarely().into(),
+            max: Some(self.rng.random_range(0..4)),
+        };
+        let constraint = Constraint { cardinalities: vec![cardinality], ..Constraint::default() };
+        PlacementSpec { tags: vec!["b".into(), "a".into(), "a".into()], constraint }
+    }
+
+    fn resize(&mut self, attempt: AttemptId) -> Option<Resize> {
+        let container = self.cluster.containers_of(attempt.application).choose(self.rng)?;
+        let version = container.version() + u32::from(self.rarely());
+        Some(Resize { id: container.id.into(), version, size: self.size().into() })
+    }
+
+    fn labels(&mut self) -> Kind {
+        let node = node_id(self.rng.random_range(1..=4)).into();
+        Kind::ChangeLabels(ChangeLabelsRequest {
+            add: [("fast".into(), self.rarely())].into(),
+            remove: self.rarely().then(|| "fast".into()).into_iter().collect(),
+            nodes: vec![NodeLabel {
+                node,
+                label: ["", "fast"].choose(self.rng).unwrap().to_string(),
+            }],
+            known_nodes_only: self.rarely(),
+        })
     }
 
     fn plan(&mut self) -> Kind {
@@ -150,6 +194,10 @@ impl Author<'_> {
             (plan.warnings, plan.reprieves, plan.kills) =
                 (self.containers(3), self.containers(1), self.containers(1));
         }
+        if self.is_new() && self.rarely() {
+            let demand = plan.grants[0].demand.clone().unwrap_or_default();
+            plan.rejections.push(PlannedRejection { attempt: attempt.into(), demand });
+        }
         Kind::Plan(plan)
     }
 
@@ -159,6 +207,14 @@ impl Author<'_> {
         spec.capacity.named.extend((number > 0).then(|| ("gpu".into(), number.into())));
         spec.record_id += u64::from(self.step / 200);
         spec.log_archive = (number > 1).then(|| "file:///logs".into());
+        if self.is_new() && self.rarely() {
+            spec.rack = "/other".into();
+        }
+        let is_new = self.is_new();
+        let resized = self.cluster.containers().filter(|each| is_new && each.version() > 0);
+        let confirmed =
+            resized.map(|each| ConfirmedSize { id: each.id.into(), version: each.version() });
+        let confirmed_sizes = confirmed.collect();
         let upload =
             LogUpload { application: self.attempt().application.into(), succeeded: !self.rarely() };
         let exit = Exit::new(*[0, 1, -100].choose(self.rng).unwrap(), Reason::NONE);
@@ -178,6 +234,8 @@ impl Author<'_> {
                 .map(|id| FinishedContainer { id, exit: exit.clone().into() })
                 .collect(),
             log_uploads: self.rarely().then_some(upload).into_iter().collect(),
+            confirmed_sizes,
+            attributes: is_new.then(|| attributes("nm.yarn.io/odd", self.step % 2)),
             ..NodeNews::default()
         })
     }
@@ -330,6 +388,14 @@ impl Author<'_> {
             4..=7 => self.allocate(),
             8..=13 => self.plan(),
             14..=17 => self.news(),
+            19 if self.is_new() => match self.rarely() {
+                false => self.labels(),
+                true => Kind::ChangeAttributes(ChangeAttributesRequest {
+                    operation: self.rng.random_range(0..4),
+                    hosts: [("host1".into(), attributes("rm.yarn.io/step", self.step))].into(),
+                    known_nodes_only: self.rarely(),
+                }),
+            },
             18 if self.level >= 2 && self.rng.random() => self.administration(),
             _ => self.disruption(),
         }

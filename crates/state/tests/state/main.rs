@@ -11,6 +11,7 @@ mod masters;
 mod membership;
 mod moves;
 mod nodes;
+mod placement;
 mod properties;
 mod reasons;
 mod usage;

@@ -110,7 +110,7 @@ fn a_registration_may_be_repeated_but_not_by_another_master() {
     let (id, _) = world.running();
     world.register(id);
     let endpoint = MasterEndpoint { host: "elsewhere".into(), ..Default::default() };
-    let request = RegisterMasterRequest { endpoint, stock: true };
+    let request = RegisterMasterRequest { endpoint, stock: true, ..Default::default() };
     assert!(
         world
             .apply(Kind::Register(Register { attempt: world.attempt(id).into(), request }))

@@ -106,7 +106,7 @@ fn one_call_of_hadoops_labels_every_node_of_a_host_and_another_clears_them() {
 
     let node_id = NodeId { host: "127.0.0.1".into(), port: 0 }.into();
     let node_to_labels = vec![yarn::NodeIdToLabels { node_id, node_labels: vec!["ssd".into()] }];
-    let replace = yarn::ReplaceLabelsOnNodeRequest { node_to_labels };
+    let replace = yarn::ReplaceLabelsOnNodeRequest { node_to_labels, ..Default::default() };
     let () = api.runtime.block_on(client.call("replaceLabelsOnNodes", &replace)).unwrap();
     assert_eq!(labels(), ["ssd"; 3]);
 

@@ -83,13 +83,14 @@ fn read_site(keys: &mut Keys) -> Result<(), XmlError> {
     let preemption = PreemptionSettings {
         grace_ms: keys.get(&key("waitTimeBeforeKill"), values::whole)?.unwrap_or(15_000),
         tolerance_ppm: 0,
+        within_leaves: None,
         utilization_threshold_ppm: threshold.unwrap_or(WHOLE / 10 * 8),
     };
     let preempts = keys.get(&key("preemption"), values::boolean)? == Some(true);
     let by_user = keys.get(&key("user-as-default-queue"), values::boolean)?.unwrap_or(true);
     let create = keys.get(&key("allow-undeclared-pools"), values::boolean)?.unwrap_or(true);
     keys.get(&key("allocation.file"), values::text)?;
-    let max_priority = keys.max_priority()?;
+    keys.read_common()?;
 
     let config = &mut keys.draft.config;
     config.set_policy(SchedulingPolicy::Fair);
@@ -97,7 +98,6 @@ fn read_site(keys: &mut Keys) -> Result<(), XmlError> {
     (config.node_delay_ms, config.rack_delay_ms) = delays;
     config.preemption = preempts.then_some(preemption);
     config.rules = rules::implied(by_user, create);
-    config.max_priority = max_priority;
     Ok(())
 }
 

@@ -9,8 +9,8 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use triply_proto::v1::{
-    Amount, PlacementFallback, PlacementRule, PreemptionSettings, QueueConfig, QueueSettings,
-    QueueSpec, SchedulingPolicy,
+    Amount, LeafPreemption, PlacementFallback, PlacementRule, PreemptionSettings, QueueConfig,
+    QueueSettings, QueueSpec, SchedulingPolicy,
 };
 use triply_state::queues::{MAX_QUEUES, QueuePath, Queues, WHOLE, path_fault};
 use triply_text::ConfigError;
@@ -18,7 +18,7 @@ use triply_text::ConfigError;
 use self::lines::Lines;
 use self::notation::{Fallback, Millis, Packs, Policy, Ratio};
 use self::queue::Queue;
-use crate::queues::draft::Draft;
+use crate::queues::draft::{Draft, LEAF_LIMIT_PPM, LEAF_THRESHOLD_PPM};
 use crate::queues::outcome::QueueFileError;
 use crate::values;
 
@@ -34,6 +34,9 @@ struct File {
     max_running_per_user: Option<u32>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     max_running_by_user: BTreeMap<String, u32>,
+    reject_unplaceable: Option<bool>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    units: BTreeMap<String, String>,
     preemption: Option<Preemption>,
     #[serde(default)]
     queue: Vec<Queue>,
@@ -47,6 +50,15 @@ struct Preemption {
     grace: Option<Millis>,
     tolerance: Option<Ratio>,
     utilization_threshold: Option<Ratio>,
+    within_leaves: Option<WithinLeaves>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct WithinLeaves {
+    threshold: Option<Ratio>,
+    limit: Option<Ratio>,
+    priority_first: Option<bool>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -79,7 +91,14 @@ pub fn read(text: &str, path: &Path) -> Result<Draft, QueueFileError> {
             grace_ms: preemption.grace.map_or(15_000, |ms| ms.0),
             tolerance_ppm: preemption.tolerance.map_or(0, |ratio| ratio.0),
             utilization_threshold_ppm: preemption.utilization_threshold.map_or(0, |ratio| ratio.0),
+            within_leaves: preemption.within_leaves.map(|within| LeafPreemption {
+                threshold_ppm: within.threshold.map_or(LEAF_THRESHOLD_PPM, |ratio| ratio.0),
+                limit_ppm: within.limit.map_or(LEAF_LIMIT_PPM, |ratio| ratio.0),
+                priority_first: within.priority_first.unwrap_or(false),
+            }),
         }),
+        reject_unplaceable: file.reject_unplaceable.unwrap_or(false),
+        resource_units: file.units,
         node_delay_ms: delay(file.node_delay),
         rack_delay_ms: delay(file.rack_delay),
         max_priority: file.max_priority,
@@ -229,7 +248,14 @@ fn to_file(config: QueueConfig) -> File {
             grace: Some(Millis(preemption.grace_ms)),
             tolerance: Some(Ratio(preemption.tolerance_ppm)),
             utilization_threshold: Some(Ratio(preemption.utilization_threshold_ppm)),
+            within_leaves: preemption.within_leaves.map(|within| WithinLeaves {
+                threshold: Some(Ratio(within.threshold_ppm)),
+                limit: Some(Ratio(within.limit_ppm)),
+                priority_first: Some(within.priority_first),
+            }),
         }),
+        reject_unplaceable: config.reject_unplaceable.then_some(true),
+        units: config.resource_units,
         queue: config.queues.into_iter().map(table).collect(),
         rule: config.rules.into_iter().map(Rule::from).collect(),
     }

@@ -117,7 +117,9 @@ fn list_nodes(
     matching.retain(|node| paging.start.as_ref().is_none_or(|start| node.id >= *start));
     matching.sort_by_key(|node| &node.id);
     let listed = window(&matching, request.offset, request.limit);
-    let page = paging.fill(listed.iter().map(|node| (node.id.clone(), *node)), reports::node)?;
+    let page = paging.fill(listed.iter().map(|node| (node.id.clone(), *node)), |node| {
+        reports::node(cluster, node)
+    })?;
     let numbers = listed[..page.reports.len()].iter().map(|node| node.number.0).collect();
     Ok((
         numbers,
@@ -196,7 +198,7 @@ impl Call for ApplyQueuesRequest {
         let level = triply_state::level_of_queues(&request.config);
         service
             .calls
-            .read_or_refuse(|view| view.require_level(level, "placement = \"pack\""))
+            .read_or_refuse(|view| view.require_level(level, "one of these settings"))
             .await?;
         match service.proposer.propose(caller, Kind::ApplyQueues(request)).await? {
             Answer::QueueRevision(revision) => Ok(ApplyQueuesResponse { revision }),

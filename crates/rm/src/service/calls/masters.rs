@@ -7,7 +7,7 @@ use triply_proto::store::command::Kind;
 use triply_proto::store::{self, FinalStatus, Finish};
 use triply_proto::v1::{
     AllocateRequest, AllocateResponse, Caller, Done, FinishMasterRequest, RegisterMasterRequest,
-    RegisterMasterResponse,
+    RegisterMasterResponse, Resized,
 };
 use triply_state::Cluster;
 
@@ -74,12 +74,18 @@ impl Call for AllocateRequest {
         caller: &Caller,
     ) -> Result<AllocateResponse, CallError> {
         let attempt = attempt_of(caller);
-        let Delivery { view, mut response, granted, updated_nodes } =
+        let Delivery { view, mut response, granted, resized, updated_nodes } =
             service.calls.allocate(attempt, self, EVENTS_PER_ANSWER).await?;
 
         let (application, _) = view.session(attempt)?;
         let mut batch = TokenBatch::new(&view, application);
         response.granted = granted.iter().filter_map(|each| batch.grant(each)).collect();
+        for container in &resized {
+            let grew = container.resized().is_some_and(|resized| resized.grew);
+            response
+                .resized
+                .extend(batch.grant(container).map(|container| Resized { container, grew }));
+        }
         if caller.key_id != view.keys().signing().id {
             response.master_token = Some(tokens::master_token(&view, attempt));
             for container in application.containers.iter() {
@@ -88,7 +94,7 @@ impl Call for AllocateRequest {
         }
         response.node_tokens = batch.node_tokens();
         let updated_nodes = updated_nodes.into_iter().filter_map(|number| view.node(number));
-        response.updated_nodes = updated_nodes.map(reports::node).collect();
+        response.updated_nodes = updated_nodes.map(|node| reports::node(&view, node)).collect();
         response.replicas = service.replica_addresses();
         Ok(response)
     }

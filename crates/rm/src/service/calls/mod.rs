@@ -6,6 +6,7 @@ mod applications;
 mod cluster;
 mod events;
 mod interventions;
+mod labels;
 mod masters;
 mod queue_access;
 mod submissions;

@@ -59,6 +59,9 @@ impl Call for SubmitApplicationRequest {
         if self.launch.retry.is_some() {
             service.view().require_level(2, "a retry policy for the master's container")?;
         }
+        if !self.submission.master_locations.is_empty() {
+            service.view().require_level(2, "asking for the master's hosts or racks")?;
+        }
         // A repeat must not be told that it was shed.
         let is_new = service.view().application(self.id.into()).is_none();
         // First, so that a slow NameNode keeps no room in the backlog.

@@ -79,8 +79,7 @@ fn response(cluster: &Cluster, node: &Node, orders: Orders) -> HeartbeatResponse
     let wall = now().wall;
     let stop = |(id, exit): (ContainerId, Exit)| {
         // Its token may date from a leader whose clock was ahead of this one's.
-        let granted_ms = cluster.container(id).map_or(0, |container| container.granted_ms);
-        let signed = WallTime(granted_ms.max(wall.0));
+        let signed = WallTime(cluster.container(id).map_or(0, Container::signed_ms).max(wall.0));
         StopOrder {
             id: id.into(),
             exit: exit.into(),
@@ -88,7 +87,12 @@ fn response(cluster: &Cluster, node: &Node, orders: Orders) -> HeartbeatResponse
         }
     };
     let launches = orders.launches.into_iter().take(LAUNCHES_PER_ANSWER);
+    let update = |container: &Container| {
+        let application = cluster.application(container.id.application())?;
+        Some(tokens::container_token(cluster, application, container, node, wall))
+    };
     HeartbeatResponse {
+        updates: orders.updates.into_iter().filter_map(update).collect(),
         launches: launches.filter_map(|container| launch(cluster, node, container, wall)).collect(),
         stops: orders.stops.into_iter().map(stop).collect(),
         acknowledged: orders.acknowledged.into_iter().map(Into::into).collect(),

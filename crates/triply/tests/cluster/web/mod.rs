@@ -28,6 +28,6 @@ fn application_with_page(api: &Api, url: &str) -> (ApplicationId, Token) {
     let id = api.submit(None);
     let token = api.details(id).master_token.unwrap();
     let endpoint = MasterEndpoint { tracking_url: url.to_owned(), ..Default::default() };
-    api.call_as(&token, RegisterMasterRequest { endpoint, stock: false }).unwrap();
+    api.call_as(&token, RegisterMasterRequest { endpoint, ..Default::default() }).unwrap();
     (id, token)
 }

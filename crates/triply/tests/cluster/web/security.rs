@@ -132,7 +132,7 @@ impl Trial<'_> {
                 self.ipc::<()>(
                     protocol::ADMIN,
                     "replaceLabelsOnNodes",
-                    yarn::ReplaceLabelsOnNodeRequest { node_to_labels },
+                    yarn::ReplaceLabelsOnNodeRequest { node_to_labels, ..Default::default() },
                 )
                 .is_some()
             }

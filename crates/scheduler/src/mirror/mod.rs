@@ -4,8 +4,10 @@
 //! follow a change in the cluster, or to forget a decision that did not come about. Only the demands
 //! that changed are read with an application.
 
+mod lent;
+
 use std::collections::{BTreeMap, BTreeSet};
-use std::iter::once;
+use std::iter::{once, repeat};
 use std::mem::take;
 use std::sync::Arc;
 
@@ -13,10 +15,12 @@ use foldhash::HashMap;
 use slab::Slab;
 use triply_model::{ApplicationId, AttemptId, Label};
 use triply_proto::store::DemandKey;
-use triply_state::{Application, Cluster, Demand, NodeNumber};
+use triply_state::{Application, Cluster, Constraints, Demand, NodeNumber, TagCounts};
 
+use self::lent::Lent;
 use crate::asks::PendingAsk;
 use crate::bounds::{Account, Accounts, Bound, Bounds};
+use crate::budget::Work;
 use crate::partition::{AskRef, Partition, Unblock};
 use crate::reservations::AppSlot;
 use crate::summary::Summary;
@@ -32,6 +36,8 @@ pub struct Mirror {
     /// One more for each label that a present node has.
     partitions: Slab<Partition>,
     labels: BTreeMap<Label, LabelledNodes>,
+    /// While any label is not exclusive.
+    lent: Option<Lent>,
     /// Of each present node, schedulable or not.
     node_partitions: HashMap<NodeNumber, PartitionId>,
     members: HashMap<ApplicationId, Member>,
@@ -41,6 +47,8 @@ pub struct Mirror {
     /// What a plan has changed, and so must be read again whether or not the plan is applied.
     tentative_applications: BTreeMap<ApplicationId, Vec<DemandKey>>,
     tentative_nodes: BTreeSet<NodeNumber>,
+    /// The cluster's tags with those of the plan's grants, once there are any.
+    tentative_tags: Option<TagCounts>,
     demands_read: u64,
 }
 
@@ -85,6 +93,8 @@ impl Mirror {
             partitions: Slab::from_iter([(UNLABELLED, Partition::new(Label::NONE, &tree))]),
             tree,
             labels: BTreeMap::new(),
+            lent: None,
+            tentative_tags: None,
             node_partitions: HashMap::default(),
             members: HashMap::default(),
             accounts: Accounts::new(bounds),
@@ -96,6 +106,7 @@ impl Mirror {
         for node in cluster.nodes() {
             mirror.read_node(cluster, node.number);
         }
+        mirror.read_lent_labels(cluster);
         for app in cluster.live_applications() {
             mirror.read_application(cluster, app.id, Vec::new(), Cause::Asked);
         }
@@ -106,12 +117,14 @@ impl Mirror {
         &self.tree
     }
 
+    /// Each node and each container is in one of these.
     pub fn partitions(&self) -> impl Iterator<Item = (PartitionId, &Partition)> {
-        self.partitions.iter()
+        self.partitions.iter().filter(|(_, partition)| !partition.is_lent())
     }
 
+    /// Those of [`Self::partitions`], and last that of the lent nodes.
     pub fn partition_ids(&self) -> Vec<PartitionId> {
-        self.partitions.iter().map(|(id, _)| id).collect()
+        self.partitions().map(|(id, _)| id).chain(self.lent_partition()).collect()
     }
 
     pub fn partition(&self, id: PartitionId) -> &Partition {
@@ -145,6 +158,36 @@ impl Mirror {
         self.accounts.bound(partition.app(at.app).account, partition.ask(at).batch_count())
     }
 
+    /// What the ask requires of a node, after the plan's grants so far.
+    pub fn constraints<'a>(
+        &'a self,
+        cluster: &'a Cluster,
+        id: PartitionId,
+        at: AskRef,
+    ) -> Constraints<'a> {
+        let constraints = self.partitions[id].constraints(cluster, at);
+        self.tentative_tags.as_ref().map_or(constraints, |tags| constraints.counting(tags))
+    }
+
+    /// Counts the tags of one container that the plan grants for the ask.
+    pub fn count_tags(
+        &mut self,
+        cluster: &Cluster,
+        (id, at): (PartitionId, AskRef),
+        number: NodeNumber,
+        work: &Work,
+    ) {
+        let partition = &self.partitions[id];
+        if partition.ask(at).has_placement
+            && let Some(check) = partition.constraints(cluster, at).placement
+            && let Some(app) = cluster.application(check.application)
+            && let Some(node) = partition.nodes().get(number)
+        {
+            let tags = self.tentative_tags.get_or_insert_with(|| cluster.tags().clone());
+            work.add(tags.add(&app.tagged(&check.own.tags, number, &node.rack)) as u64);
+        }
+    }
+
     pub fn await_lower_counts(&mut self) {
         self.awaits_lower_counts = true;
     }
@@ -172,7 +215,8 @@ impl Mirror {
 
     /// Undoes whatever was planned and has not come about. Returns whether there was any.
     pub fn forget_tentative(&mut self, cluster: &Cluster) -> bool {
-        let mut changed = false;
+        // New tags may be what an ask in another partition waits for.
+        let mut changed = self.tentative_tags.take().is_some();
         for number in take(&mut self.tentative_nodes) {
             changed |= self.read_room(cluster, number);
         }
@@ -203,6 +247,7 @@ impl Mirror {
         if let Some(id) = old {
             self.leave_label(cluster, id);
         }
+        self.read_lent_node(cluster, number);
     }
 
     /// Reads a node's free room. Returns whether that differed.
@@ -211,7 +256,10 @@ impl Mirror {
         let Some((node, id)) = cluster.node(number).zip(self.node_partitions.get(&number)) else {
             return false;
         };
-        self.partitions[*id].nodes_mut().update(number, |_| node.free())
+        let ids = once(*id).chain(self.lent_partition());
+        ids.fold(false, |changed, id| {
+            changed | self.partitions[id].nodes_mut().update(number, |_| node.free())
+        })
     }
 
     fn join_label(&mut self, cluster: &Cluster, label: &Label) -> PartitionId {
@@ -243,13 +291,18 @@ impl Mirror {
         let Some(label) = self.labels.get_mut(partition.label()) else { return };
         label.nodes -= 1;
         if label.nodes == 0 {
-            let partition = self.partitions.remove(id);
+            let partition = self.remove_partition(id);
             self.labels.remove(partition.label());
-            for app in partition.apps() {
-                let member = self.members.entry(app.summary.attempt.application);
-                member.and_modify(|member| member.slots.retain(|(each, _)| *each != id));
-            }
         }
+    }
+
+    fn remove_partition(&mut self, id: PartitionId) -> Partition {
+        let partition = self.partitions.remove(id);
+        for app in partition.apps() {
+            let member = self.members.entry(app.summary.attempt.application);
+            member.and_modify(|member| member.slots.retain(|(each, _)| *each != id));
+        }
+        partition
     }
 }
 
@@ -330,22 +383,31 @@ impl Mirror {
         demands: &[(&DemandKey, Option<&Demand>)],
         cause: Cause,
     ) -> bool {
-        let Self { tree, partitions, labels, members, .. } = self;
+        let Self { tree, partitions, labels, lent, members, .. } = self;
         let member = members.get_mut(&app.id).expect("it has been admitted");
         let master = PendingAsk::of_master(app);
 
         let of_demands =
             demands.iter().filter_map(|(_, demand)| demand.map(|each| &each.partition));
         let of_master = master.is_some().then_some(&app.master_partition);
-        for label in app.held.iter().map(|(label, _)| label).chain(of_master).chain(of_demands) {
-            let id = if label.is_empty() {
+        let held = app.held.iter().map(|(label, _)| (label, false));
+        for (label, is_asked) in
+            held.chain(of_master.into_iter().chain(of_demands).zip(repeat(true)))
+        {
+            let own = if label.is_empty() {
                 Some(UNLABELLED)
             } else {
                 labels.get(label).map(|each| each.partition)
             };
-            if let Some(id) = id.filter(|id| member.slot_in(*id).is_none()) {
-                let slot = partitions[id].insert(tree, member.queue, &member.user, member.account);
-                member.slots.push((id, slot));
+            let borrows = |lent: &&Lent| if is_asked { label.is_empty() } else { lent.has(label) };
+            for id in
+                own.into_iter().chain(lent.as_ref().filter(borrows).map(|lent| lent.partition))
+            {
+                if member.slot_in(id).is_none() {
+                    let slot =
+                        partitions[id].insert(tree, member.queue, &member.user, member.account);
+                    member.slots.push((id, slot));
+                }
             }
         }
 
@@ -358,8 +420,11 @@ impl Mirror {
                 let here = demand.filter(|demand| demand.partition == label);
                 (Some(key.clone()), here.map(|demand| PendingAsk::of_demand(key, demand)))
             });
-            let (summary, asks) =
-                (Summary::read(cluster, app, &label), once((None, master)).chain(tasks));
+            let summary = match lent.as_ref().filter(|_| partition.is_lent()) {
+                Some(lent) => Summary::read(cluster, app, |each| lent.has(each)),
+                None => Summary::read(cluster, app, |each| *each == label),
+            };
+            let asks = once((None, master)).chain(tasks);
             changed |= partition.refresh(tree, slot, summary, asks, cause == Cause::Asked);
 
             let stays =

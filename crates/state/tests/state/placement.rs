@@ -1,0 +1,137 @@
+//! Placement constraints, labels and resizing.
+
+use triply_model::{ApplicationId, ContainerId, NodeId};
+use triply_proto::store::command::Kind;
+use triply_proto::store::*;
+use triply_state::ResizeVerdict;
+
+use crate::world::*;
+
+fn apart() -> PlacementSpec {
+    let tags = vec!["zk".to_owned()];
+    let none = Cardinality { tags: tags.clone(), max: Some(0), ..Cardinality::default() };
+    PlacementSpec {
+        tags,
+        constraint: Constraint { cardinalities: vec![none], ..Default::default() },
+    }
+}
+
+fn resize(id: ContainerId, version: u32, size_gib: u64) -> Resize {
+    Resize { id: id.into(), version, size: gib(size_gib).into() }
+}
+
+fn verdicts(
+    world: &World,
+    id: ApplicationId,
+    cursor: u64,
+    resizes: &[Resize],
+) -> Vec<ResizeVerdict> {
+    let (application, session) = world.cluster.session(world.attempt(id)).unwrap();
+    world.cluster.judge_resizes(application, session, cursor, resizes)
+}
+
+fn assign(node: NodeId, label: &str) -> NodeLabel {
+    NodeLabel { node: node.into(), label: label.into() }
+}
+
+#[test]
+fn a_stale_plan_cannot_break_a_constraint() {
+    let mut world = World::new();
+    let (id, _) = world.running();
+    world
+        .allocate(id, |request| request.asks = vec![Ask { placement: Some(apart()), ..ask(3) }])
+        .unwrap();
+    let [first] = world.grant(id, Some(demand()), 3)[..] else { panic!("one node takes one") };
+    assert_eq!(world.grant(id, Some(demand()), 1), []);
+    world.exit(first, 0);
+    assert_eq!(world.grant(id, Some(demand()), 1).len(), 1);
+}
+
+#[test]
+fn room_returns_only_when_the_node_confirms_the_latest_size() {
+    let mut world = World::new();
+    let (id, _) = world.running();
+    let task = world.task(id);
+    world
+        .allocate(id, |request| (request.cursor, request.resizes) = (1, vec![resize(task, 0, 4)]))
+        .unwrap();
+    assert_eq!(world.allocated_gib(), 2);
+    let growth = world.application(id).demands().next().unwrap().0.clone();
+    // Only its own node can serve it, and only once.
+    world.grant(id, Some(growth.clone()), 2);
+    world.grant(id, Some(growth), 1);
+    assert_eq!(world.allocated_gib(), 5);
+
+    world
+        .allocate(id, |request| (request.cursor, request.resizes) = (2, vec![resize(task, 1, 2)]))
+        .unwrap();
+    for (version, expected_gib) in [(1, 5), (2, 3)] {
+        world.report(|news| news.confirmed_sizes.push(ConfirmedSize { id: task.into(), version }));
+        assert_eq!(world.allocated_gib(), expected_gib);
+    }
+}
+
+#[test]
+fn a_resize_may_be_repeated_and_a_wrong_one_is_named() {
+    use ResizeVerdict::{
+        Accepted, OutOfRange, Outstanding, Repeat, UnknownContainer, WrongVersion,
+    };
+    let mut world = World::new();
+    let ((id, _), (_, foreign)) = (world.running(), world.running());
+    let task = world.task(id);
+    let first = [
+        resize(foreign, 0, 1),
+        resize(task, 7, 1),
+        resize(task, 0, 21),
+        resize(task, 0, 1),
+        resize(task, 0, 2),
+    ];
+    assert_eq!(
+        verdicts(&world, id, 1, &first),
+        [UnknownContainer, WrongVersion, OutOfRange, Accepted(gib(1)), Outstanding]
+    );
+
+    world.allocate(id, |request| (request.cursor, request.resizes) = (1, first.to_vec())).unwrap();
+    let again = [resize(task, 0, 1), resize(task, 0, 2), resize(task, 1, 2)];
+    assert_eq!(verdicts(&world, id, 1, &again), [Repeat, WrongVersion, Outstanding]);
+    assert_eq!(verdicts(&world, id, 2, &again), [WrongVersion, WrongVersion, Accepted(gib(2))]);
+}
+
+#[test]
+fn a_change_of_labels_is_made_wholly_or_not_at_all() {
+    let mut world = World::new();
+    let label_of = |world: &World, number| {
+        world.cluster.node_named(&node_id(number)).unwrap().partition().to_string()
+    };
+    let request = ChangeLabelsRequest {
+        add: [("ssd".into(), false)].into(),
+        nodes: vec![assign(node_id(1), "ssd"), assign(NodeId { port: 0, ..node_id(2) }, "ssd")],
+        ..Default::default()
+    };
+    let before = world.cluster.clone();
+    let strict = ChangeLabelsRequest { known_nodes_only: true, ..request.clone() };
+    assert!(world.apply(Kind::ChangeLabels(strict)).is_err());
+    assert!(world.cluster == before);
+
+    world.ok(Kind::ChangeLabels(request));
+    world.report(|news| news.node = node_id(2).into());
+    assert_eq!([label_of(&world, 1), label_of(&world, 2)], ["ssd", "ssd"]);
+    let exclusive =
+        ChangeLabelsRequest { add: [("ssd".into(), true)].into(), ..Default::default() };
+    assert!(world.apply(Kind::ChangeLabels(exclusive)).is_err());
+
+    let removal = ChangeLabelsRequest { remove: vec!["ssd".into()], ..Default::default() };
+    world.ok(Kind::ChangeLabels(removal.clone()));
+    assert_eq!([label_of(&world, 1), label_of(&world, 2)], ["", ""]);
+    assert!(world.apply(Kind::ChangeLabels(removal)).is_err());
+}
+
+#[test]
+fn a_label_exists_once_it_is_declared() {
+    let mut world = World::new();
+    let labelled = |submission: &mut Submission| submission.partition = Some("gpu".into());
+    assert!(world.try_submit(labelled).is_err());
+    let add = [("gpu".into(), true)].into();
+    world.ok(Kind::ChangeLabels(ChangeLabelsRequest { add, ..Default::default() }));
+    assert!(world.try_submit(labelled).is_ok());
+}
