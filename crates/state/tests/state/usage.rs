@@ -29,10 +29,18 @@ pub struct Site {
 impl Site {
     /// With one large node, and the queues `default` and `other`.
     pub fn new() -> Self {
-        let mut site =
-            Self { cluster: Cluster::default(), wall_ms: START_MS, clock_ms: 7, sequence: 0 };
+        Self::at_level(2)
+    }
+
+    fn at_level(level: u32) -> Self {
+        let mut site = Self {
+            cluster: Cluster::default(),
+            wall_ms: START_MS,
+            clock_ms: START_MS,
+            sequence: 0,
+        };
         site.apply(begin(1));
-        site.apply(Kind::RaiseFeatureLevel(RaiseFeatureLevel { level: 2 }));
+        site.apply(Kind::RaiseFeatureLevel(RaiseFeatureLevel { level }));
         site.report(|_| {});
         let mut config = site.cluster.queues().config().clone();
         config.queues[1].settings.share.guaranteed.ppm = Some(WHOLE / 2);
@@ -165,6 +173,21 @@ fn usage_follows_an_application_through_a_move_and_outlasts_it() {
 }
 
 #[test]
+fn work_that_runs_through_an_upgrade_counts_from_then_on() {
+    let mut site = Site::at_level(1);
+    let id = site.start("ann", "", gib(1).with_named([("gpu", 1)]));
+    site.pass(HOUR_MS);
+    assert_eq!(site.cluster.history().events.last_sequence(), 0);
+    site.apply(Kind::RaiseFeatureLevel(RaiseFeatureLevel { level: 2 }));
+    site.apply(Kind::Plan(Plan::default()));
+    site.pass(10 * MINUTE_MS);
+    site.end(id);
+    let all = site.usage(|_| {});
+    assert_eq!(total(&all), gib(1).with_named([("gpu", 1)]).times(600));
+    assert_eq!((all.groups[0].1.applications, all.kept_since_ms), (1, START_MS + HOUR_MS));
+}
+
+#[test]
 fn a_wall_clock_that_steps_neither_bills_nor_drops_anything() {
     let mut site = Site::new();
     site.start("ann", "", gib(1));
@@ -187,6 +210,9 @@ fn under_any_commands_usage_is_the_sum_of_what_the_applications_used() {
     for seed in 0..10 {
         let (mut rng, mut cluster) = (StdRng::seed_from_u64(seed), Cluster::default());
         let (mut clock_ms, mut retired, mut retired_count) = (0, Resources::default(), 0);
+        for command in [begin(1), Kind::RaiseFeatureLevel(RaiseFeatureLevel { level: 2 })] {
+            cluster.apply(triply_state::entry(0, vec![command.into()])).unwrap();
+        }
         for step in 0..500 {
             clock_ms += rng.random_range(0..MINUTE_MS);
             let error_ms = if rng.random_ratio(1, 30) { rng.random_range(0..DAY_MS) } else { 0 };
