@@ -283,7 +283,7 @@ fn the_state_levels_off_and_still_answers_for_13_months() {
     assert!((90..92).contains(&(events as u64 / JOBS_A_DAY / 2)), "{sizes:?}");
 
     let month = site.between(GroupBy::User, (600 - 397) * DAY_MS, Some((600 - 367) * DAY_MS));
-    assert_eq!(month[..2], [format!("service 1 {}", 30 * 1440), format!("user0 31 {}", 30 * 480)]);
+    assert_eq!(month[..2], [format!("service 1 {}", 30 * 1440), format!("user0 30 {}", 30 * 480)]);
     let kept_days = (site.wall_ms - site.usage(|_| {}).kept_since_ms) / DAY_MS;
     assert!((400..450).contains(&kept_days), "{kept_days}");
     // Periods that adjoin neither overlap nor leave a gap, wherever they are cut.
