@@ -100,3 +100,27 @@ groups:
         annotations:
           summary: Applications wait in {{ $labels.queue }}, and nothing runs there.
           runbook: docs/monitoring.md#triplyqueuestarved
+
+      - alert: TriplyCertificateExpires
+        expr: triply_certificate_expiry_timestamp_seconds - time() < 30 * 86400
+        for: 10m
+        labels: { severity: ticket }
+        annotations:
+          summary: The certificate of {{ $labels.instance }} expires within 30 days.
+          runbook: docs/monitoring.md#triplycertificateexpires
+
+      - alert: TriplyJobTokenRenewalsFail
+        expr: sum by (job, issuer) (increase(triply_job_token_failures_total{operation="renew"}[15m])) > 0
+        for: 30m
+        labels: { severity: ticket }
+        annotations:
+          summary: Jobs' tokens from {{ $labels.issuer }} cannot be renewed.
+          runbook: docs/monitoring.md#triplyjobtokenrenewalsfail
+
+      - alert: TriplyJobTokenExpires
+        expr: min by (job, issuer) (triply_job_token_expiry_seconds) < 3600
+        for: 5m
+        labels: { severity: ticket }
+        annotations:
+          summary: A job's token from {{ $labels.issuer }} expires within an hour.
+          runbook: docs/monitoring.md#triplyjobtokenexpires

@@ -21,6 +21,9 @@ tests:
       - { series: 'triply_queue_allocated{job="triply", instance="a", queue="root", resource="memory-mb"}', values: 1024x60 }
       - { series: 'triply_commit_duration_seconds_bucket{job="triply", instance="a", le="0.01"}', values: 0+100x60 }
       - { series: 'triply_commit_duration_seconds_bucket{job="triply", instance="a", le="+Inf"}', values: 0+100x60 }
+      - { series: 'triply_certificate_expiry_timestamp_seconds{job="triply", instance="a"}', values: 9000000x60 }
+      - { series: 'triply_job_token_expiry_seconds{job="triply", instance="a", issuer="i"}', values: 50000x60 }
+      - { series: 'triply_job_token_failures_total{job="triply", instance="a", issuer="i", operation="renew"}', values: 4x60 }
     promql_expr_test:
       - { expr: ALERTS, eval_time: 45m, exp_samples: [] }
 
@@ -44,6 +47,9 @@ tests:
       - { series: 'triply_commit_duration_seconds_bucket{job="triply", instance="a", le="+Inf"}', values: 0+100x60 }
       - { series: 'triply_plan_duration_seconds_bucket{job="triply", instance="a", le="2.5"}', values: 0+100x60 }
       - { series: 'triply_plan_duration_seconds_bucket{job="triply", instance="a", le="+Inf"}', values: 0+100x60 }
+      - { series: 'triply_certificate_expiry_timestamp_seconds{job="triply", instance="a"}', values: 900000x60 }
+      - { series: 'triply_job_token_expiry_seconds{job="triply", instance="a", issuer="i"}', values: 500x60 }
+      - { series: 'triply_job_token_failures_total{job="triply", instance="a", issuer="i", operation="renew"}', values: 0+1x60 }
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 45m
@@ -60,3 +66,6 @@ tests:
           - { labels: '{alertname="TriplyPlansSlow"}', value: 1 }
           - { labels: '{alertname="TriplyNodesUnusable"}', value: 1 }
           - { labels: '{alertname="TriplyQueueStarved"}', value: 1 }
+          - { labels: '{alertname="TriplyCertificateExpires"}', value: 1 }
+          - { labels: '{alertname="TriplyJobTokenRenewalsFail"}', value: 1 }
+          - { labels: '{alertname="TriplyJobTokenExpires"}', value: 1 }

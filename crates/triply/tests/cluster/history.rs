@@ -128,6 +128,12 @@ fn a_user_sees_no_event_of_anothers_application_even_once_it_is_forgotten() {
     let search = ListEventsRequest { search: "secret".into(), ..Default::default() };
     assert!(bob.call(search).unwrap().events.is_empty());
 
+    // Only administrators are told who is shut out.
+    cluster.run(&["cert", "revoke", "ann"]).ok();
+    let security = ListEventsRequest { kinds: vec!["security".into()], ..Default::default() };
+    let [told, untold] = [&admin, &bob].map(|api| api.call(security.clone()).unwrap().events);
+    assert!(told.len() == 1 && told[0].subject == "ann" && untold.is_empty(), "{told:?}");
+
     // Pages of one, in either direction, give the same as one large page.
     let whole = bob.call(ListEventsRequest::default()).unwrap().events;
     for newest_first in [false, true] {
@@ -222,5 +228,22 @@ fn usage_and_the_summary_line_agree_with_the_application_after_it_is_forgotten()
             assert!(line.contains(&part), "{part} in {line}");
         }
         assert!(!line.contains("launchTime=0,"), "{line}");
+    }
+}
+
+#[test]
+fn why_and_the_events_show_an_exception_that_its_frames_and_later_output_have_buried() {
+    let cluster = cluster().replicas(1).nodes(1).start();
+    let script = "{ echo 'java.io.IOException: no such table'; \
+        seq -f '  at org.example.Job.run(Job.java:%g)' 300; \
+        seq -f 'INFO stopping service %g' 300; } >&2; exit 1";
+    let id = cluster.api().submit(Some(script)).to_string();
+    cluster.wait_for_state(&id, "FAILED");
+    let told = cluster.run(&["events", "--app", &id, "--kind", "application.failed"]).ok();
+    for text in [cluster.run(&["app", "why", &id]).ok(), told] {
+        assert!(
+            text.contains("IOException: no such table") && text.contains("service 300"),
+            "{text}"
+        );
     }
 }

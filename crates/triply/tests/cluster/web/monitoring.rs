@@ -50,12 +50,15 @@ fn one_replica_shows_as_active_and_all_can_be_watched_without_a_leader() {
 
     let rules = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../config/alerts.yml"))
         .unwrap();
+    let rules = rules + include_str!("../../../../../config/grafana-dashboard.json");
     let words = rules.split(|c: char| !c.is_ascii_lowercase() && c != '_');
     let watched: Vec<_> = words.filter(|word| word.starts_with("triply_")).collect();
-    assert!(
-        watched.len() > 5 && watched.iter().all(|name| metrics.contains(&format!("\n{name}"))),
-        "{watched:?} in {metrics}"
-    );
+    // A family with no samples yet, such as that of jobs' tokens, is still declared.
+    let is_declared = |name: &&str| {
+        let family = name.trim_end_matches("_bucket").trim_end_matches("_count");
+        metrics.contains(&format!("# TYPE {family} "))
+    };
+    assert!(watched.len() > 5 && watched.iter().all(is_declared), "{watched:?} in {metrics}");
 }
 
 #[test]
