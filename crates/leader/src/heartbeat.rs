@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use triply_model::exit_status::{ABORTED, STOPPED_BY_RESOURCE_MANAGER};
 use triply_model::limits::{self, REMARK_BYTES};
 use triply_model::{ApplicationId, Capabilities, ContainerId, ContainerState, Exit, Reason};
-use triply_proto::store::{Attributes, ConfirmedSize, FinishedContainer, LogAggregation, NodeNews};
+use triply_proto::store::{
+    Attributes, ConfirmedSize, FinishedContainer, LogAggregation, NodeNews, SentSignal,
+};
 use triply_proto::v1::{self, HeartbeatRequest};
 use triply_state::{CallOrder, Cluster, Container, Node};
 
@@ -28,6 +30,7 @@ pub struct Orders<'a> {
     pub stops: Vec<(ContainerId, Exit)>,
     /// Containers that are to have another size, those that shrink first.
     pub updates: Vec<&'a Container>,
+    pub signals: Vec<SentSignal>,
     pub acknowledged: Vec<ContainerId>,
     pub finished_applications: Vec<ApplicationId>,
     pub acknowledged_uploads: Vec<ApplicationId>,
@@ -90,6 +93,13 @@ pub fn orders<'a>(cluster: &'a Cluster, node: &'a Node, request: &HeartbeatReque
     let is_unknown = |id: &ContainerId| !node.containers.contains(*id);
     let orphaned = |id| (id, Exit::new(STOPPED_BY_RESOURCE_MANAGER, Reason::Orphaned));
     orders.stops.extend(running.filter(is_unknown).map(orphaned));
+    // A node of version 0.1 gives neither sign, and would be sent the same signals for ever.
+    if request.takes_updates || request.last_signal > 0 {
+        let is_due = |sent: &&SentSignal| {
+            sent.number > request.last_signal && sent.incarnation == request.incarnation
+        };
+        orders.signals = node.signals.iter().filter(is_due).copied().collect();
+    }
     orders.acknowledged = finished.filter(is_unknown).collect();
 
     let is_over =

@@ -27,6 +27,7 @@ struct NodeReading {
     heard_ms: u64,
     heard_at: WallTime,
     used: Usage,
+    machine_used: Option<Usage>,
     applications: Vec<NodeApplication>,
 }
 
@@ -40,8 +41,11 @@ impl Liveness {
     pub fn hear_node(&self, number: NodeNumber, request: &HeartbeatRequest, heard_at: WallTime) {
         let busy = request.applications.iter().filter(|each| each.used != Usage::default());
         let (used, applications) = (request.used, busy.copied().collect());
-        self.nodes
-            .insert(number, NodeReading { heard_ms: self.now_ms(), heard_at, used, applications });
+        let machine_used = request.machine_used;
+        self.nodes.insert(
+            number,
+            NodeReading { heard_ms: self.now_ms(), heard_at, used, machine_used, applications },
+        );
     }
 
     pub fn hear_master(&self, cluster: &Cluster, attempt: AttemptId, progress: f32) {
@@ -85,6 +89,7 @@ impl Liveness {
             Some(NodeUtilization {
                 last_heard_ms: Some(reading.heard_at.0),
                 used: Some(reading.used),
+                machine_used: reading.machine_used,
             })
         };
         Utilization {
@@ -109,6 +114,8 @@ impl Liveness {
         for node in nodes.filter_map(|number| self.nodes.get(&number)) {
             for reading in node.applications.iter().filter(|reading| reading.id == id.into()) {
                 total.memory_mb = total.memory_mb.saturating_add(reading.used.memory_mb);
+                total.virtual_memory_mb =
+                    total.virtual_memory_mb.saturating_add(reading.used.virtual_memory_mb);
                 total.millicores = total.millicores.saturating_add(reading.used.millicores);
             }
         }

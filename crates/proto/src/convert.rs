@@ -290,6 +290,7 @@ same_variants! { v1, store:
     AttemptState { Scheduled, Allocated, Launched, Running, Finishing, Finished, Failed, Killed }
     AttributeChange { Replace, Add, Remove }
     NodeMode { Serve, Drain, Evict }
+    Signal { ThreadDump, Terminate, Kill }
     SchedulingPolicy { Capacity, Fair, Fifo }
     QueueOrdering { Unspecified, Fifo, Fair, Drf }
     PlacementFallback { Skip, Reject, DefaultQueue }

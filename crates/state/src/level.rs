@@ -55,6 +55,7 @@ pub(crate) fn level_of(command: &Kind) -> u32 {
         Kind::ApplySettings(_)
         | Kind::ChangeToken(_)
         | Kind::SetHostLists(_)
+        | Kind::Signal(_)
         | Kind::ForgetNodes(_)
         | Kind::ReplaceTokens(_)
         | Kind::ReleaseTokens(_)

@@ -40,6 +40,7 @@ pub fn check(command: &Kind) -> Result<(), Rejection> {
             check_caller(&kill.caller)?;
             check_text("in bytes, the reason", &kill.request.reason, REMARK_BYTES)
         }
+        Kind::Signal(signal) => check_caller(&signal.caller),
         Kind::Update(update) => {
             check_caller(&update.caller)?;
             let queue = update.request.queue.as_deref().unwrap_or_default();

@@ -49,6 +49,8 @@ pub struct NodeProfile {
     /// An administrator's choices, which go before the spec's.
     pub assigned_partition: Option<String>,
     pub assigned_capacity: Option<store::Resources>,
+    /// The latest signals for its containers, oldest first.
+    pub signals: Arc<[store::SentSignal]>,
 
     /// Invariant: it is `assigned_capacity`, or else the spec's.
     pub(crate) capacity: Resources,

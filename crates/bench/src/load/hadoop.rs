@@ -170,7 +170,7 @@ impl Node {
                 is_node_healthy: true,
                 health_report: String::new(),
             }),
-            containers_utilization: None,
+            ..Default::default()
         }
     }
 

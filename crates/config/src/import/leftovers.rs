@@ -206,7 +206,7 @@ const GROUPS: &[(Fate, &str, &str)] = &[
     (Unsupported, "it has no effect on the imported queues", "
         yarn.scheduler.capacity.*  yarn.scheduler.fair.*  RM.monitor.*  RM.scheduler.monitor.*
         yarn.scheduler.queue-placement-rules.*  yarn.cluster.max-application-priority"),
-    (Unsupported, "containers get `[environment]` of nm.toml, and a node does not retry them", "
+    (Unsupported, "containers get `[environment]` of nm.toml, and are retried after a second or more", "
         NM.force.path  NM.container-retry-minimum-interval-ms"),
 
     // Not YARN's daemons' keys. They come last, since the groups above hold their exceptions.

@@ -85,6 +85,16 @@ impl From<v1::Signal> for yarn::SignalContainerCommand {
     }
 }
 
+impl From<v1::Usage> for yarn::ResourceUtilization {
+    fn from(ours: v1::Usage) -> Self {
+        Self {
+            pmem: int(ours.memory_mb),
+            vmem: Some(int(ours.virtual_memory_mb)),
+            cpu: ours.millicores as f32 / 1000.0,
+        }
+    }
+}
+
 impl From<&yarn::Resource> for v1::Resources {
     fn from(theirs: &yarn::Resource) -> Self {
         let mut ours = Self::default();

@@ -11,7 +11,8 @@ import org.apache.hadoop.yarn.exceptions.YarnException;
 
 /** Calls each method of Hadoop's NMClient, and checks the classes and phrases that its users match. */
 public final class NodeScenario {
-  private final Master master = Master.unmanaged(Master.started(YarnClient.createYarnClient()), "node");
+  private final YarnClient yarn = Master.started(YarnClient.createYarnClient());
+  private final Master master = Master.unmanaged(yarn, "node");
   private final NMClient nodes = master.nodes;
 
   private NodeScenario() throws Exception {}
@@ -22,6 +23,7 @@ public final class NodeScenario {
       scenario.beforeTheStart();
       scenario.retries();
       scenario.whileItRuns();
+      scenario.throughTheResourceManager();
     });
   }
 
@@ -80,6 +82,16 @@ public final class NodeScenario {
     var ended = status(container);
     Script.expect("its sub-state", ContainerSubState.DONE, ended.getContainerSubState());
     Script.expect("who ended it", true, ended.getDiagnostics().contains("Container killed by the ApplicationMaster."));
+  }
+
+  private void throughTheResourceManager() throws Exception {
+    var container = master.start("sleep 600");
+    awaitRun(container, "");
+    Script.expect("whether the machine's use is known", true, yarn.getNodeReports().get(0).getNodeUtilization().getPhysicalMemory() > 0);
+    yarn.signalToContainer(container.getId(), SignalContainerCommand.GRACEFUL_SHUTDOWN);
+    Script.expect("its exit", 143, master.exitStatus(container));
+    Script.expectRefusal(YarnException.class, "Trying to signal an absent container",
+        () -> yarn.signalToContainer(container.getId(), SignalContainerCommand.OUTPUT_THREAD_DUMP));
   }
 
   /** A container that is about to be stopped for its next run is RUNNING too, but is not so on its page. */

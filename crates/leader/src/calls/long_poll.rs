@@ -147,6 +147,7 @@ impl LongPoll for HeartbeatRequest {
             && answer.register_above.is_none()
             && answer.launches.is_empty()
             && answer.stops.is_empty()
+            && answer.signals.is_empty()
             && answer.updates.is_empty()
             && answer.acknowledged.is_empty()
             && answer.finished_applications.is_empty()

@@ -53,6 +53,12 @@ impl Session<'_> {
         self.ask_about_application(v1::FailAttemptRequest { id }).await.map(drop)
     }
 
+    pub(super) async fn signal(&self, request: yarn::SignalContainerRequest) -> Answer<()> {
+        let (id, signal) =
+            (request.container_id.into(), v1::Signal::from(request.command()).into());
+        self.ask_about_application(v1::SignalContainerRequest { id, signal }).await.map(drop)
+    }
+
     pub(super) async fn change_queue(
         &self,
         request: yarn::MoveApplicationAcrossQueuesRequest,

@@ -139,6 +139,7 @@ impl Session<'_> {
             "getNewApplication" => call.answer(|()| self.new_application()).await,
             "submitApplication" => call.answer(|request| self.submit(request)).await,
             "forceKillApplication" => call.answer(|request| self.kill(request)).await,
+            "signalToContainer" => call.answer(|request| self.signal(request)).await,
             "moveApplicationAcrossQueues" => {
                 call.answer(|request| self.change_queue(request)).await
             }

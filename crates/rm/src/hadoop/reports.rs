@@ -198,11 +198,8 @@ pub fn node(ours: v1::NodeReport) -> yarn::NodeReport {
         health_report: ours.health_report,
         last_health_report_time: long(view.last_health_update_ms),
         node_labels: view.label.into_iter().collect(),
-        containers_utilization: ours.used.map(|used| yarn::ResourceUtilization {
-            pmem: int(used.memory_mb),
-            vmem: Some(int(used.virtual_memory_mb)),
-            cpu: view.cores_in_use as f32,
-        }),
+        containers_utilization: ours.used.map(Into::into),
+        node_utilization: ours.machine_used.map(Into::into),
         // Hadoop writes -1, for no limit, in a field without a sign.
         decommissioning_timeout: ours
             .drain_timeout

@@ -90,6 +90,7 @@ pub(super) fn records(entry: &Entry) -> Vec<Record> {
         let (user, change) = match command.kind.as_ref()? {
             Kind::Submit(submit) => (submit.caller.name.clone(), submit.request.change()),
             Kind::Kill(kill) => (kill.caller.name.clone(), kill.request.change()),
+            Kind::Signal(sent) => (sent.caller.name.clone(), signal(sent.id.into(), sent.signal())),
             Kind::Update(update) => (update.caller.name.clone(), update.request.change()),
             Kind::SetDeadline(request) => {
                 (request.caller.name.clone(), deadline(request.id.into(), request.deadline_ms))
@@ -146,6 +147,10 @@ pub(super) fn queues(count: usize) -> String {
 
 pub(super) fn submission(id: ApplicationId) -> String {
     format!("submit {id}")
+}
+
+pub(super) fn signal(id: triply_model::ContainerId, signal: triply_proto::store::Signal) -> String {
+    format!("signal {id}: {signal:?}")
 }
 
 impl Audited for SubmitApplicationRequest {

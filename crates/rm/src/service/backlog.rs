@@ -67,6 +67,7 @@ impl Tenant {
         };
         match &command.kind {
             Some(Kind::NewApplication(_) | Kind::Submit(_) | Kind::Kill(_)) => user(false),
+            Some(Kind::Signal(_)) => user(true),
             // A move is small, but `apply` checks each ask and container of the application.
             Some(Kind::Update(update)) => user(update.request.queue.is_some()),
             Some(Kind::Register(register)) => master(register.attempt.into()),

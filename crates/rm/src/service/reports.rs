@@ -123,6 +123,7 @@ pub(super) fn node(cluster: &Cluster, node: &Node) -> NodeReport {
         health_report: node.unhealthy.clone().unwrap_or_default(),
         last_heard_ms: None,
         used: None,
+        machine_used: None,
         drain_timeout: node.drain.map(|drain| drain.timeout.into()),
     }
 }

@@ -3,6 +3,7 @@
 mod kerberos;
 mod launcher;
 mod report;
+mod signals;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -21,8 +22,10 @@ use triply_proto::v1::{
 };
 
 use self::launcher::Launcher;
+use self::signals::GivenSignals;
 use crate::Service;
 use crate::hadoop::{exception, refusal};
+use crate::service::clock::now;
 
 /// They have no certificates, so they share one name, and cannot speak for a node that has one.
 const OWNER: &str = "a stock NodeManager";
@@ -36,6 +39,7 @@ pub struct Endpoint {
     /// They do not say where they upload logs.
     log_archive: Option<String>,
     launcher: Launcher,
+    signals: GivenSignals,
     /// Applications that were over when a node registered. Only a heartbeat's answer can say so.
     leftovers: Mutex<BTreeMap<NodeId, Vec<ApplicationId>>>,
 }
@@ -111,7 +115,13 @@ impl Endpoint {
     pub fn new(service: Service, log_archive: Option<String>) -> Self {
         let protection = service.kerberos().map_or(&Protection::ALL[..], Kerberos::protection);
         let launcher = Launcher::new(protection);
-        Self { service, log_archive, launcher, leftovers: Mutex::default() }
+        Self {
+            service,
+            log_archive,
+            launcher,
+            signals: GivenSignals::default(),
+            leftovers: Mutex::default(),
+        }
     }
 
     /// A node whose principal names a host may speak only for that host, under any of its names.
@@ -187,6 +197,7 @@ impl Endpoint {
         let leftovers = self.leftovers.lock().get(&node).cloned().unwrap_or_default();
         report::add_applications(&mut request, ended.into_iter().chain(leftovers));
         self.launcher.add_failures(&mut request);
+        request.last_signal = self.signals.last(&node, now().wall.0);
 
         let news = (request.finished.len(), request.log_uploads.len());
         let answer = self.report(origin, request).await.map_err(exception)?;
@@ -271,6 +282,7 @@ impl Endpoint {
             containers_to_cleanup: answer.stops.iter().map(|stop| stop.id.into()).collect(),
             containers_to_update: updates.filter_map(update).collect(),
             are_node_attributes_accepted_by_rm: true,
+            containers_to_signal: self.signals.give(node, &answer.signals),
             applications_to_cleanup: each(answer.finished_applications),
             containers_to_be_removed_from_nm: each(answer.acknowledged),
             ..Default::default()

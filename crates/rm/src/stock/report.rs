@@ -52,11 +52,11 @@ pub fn registration(
 
 pub fn heartbeat(request: yarn::NodeHeartbeatRequest) -> HeartbeatRequest {
     let status = request.node_status;
-    let used = status.containers_utilization.map(|used| Usage {
+    let usage = |used: yarn::ResourceUtilization| Usage {
         memory_mb: unsigned(used.pmem),
         millicores: (used.cpu * 1000.0) as u64,
         virtual_memory_mb: unsigned(used.vmem()),
-    });
+    };
     let health = status.node_health_status;
     let mut report = HeartbeatRequest {
         node: status.node_id.into(),
@@ -64,7 +64,8 @@ pub fn heartbeat(request: yarn::NodeHeartbeatRequest) -> HeartbeatRequest {
             .filter(|health| !health.is_node_healthy)
             .map(|health| health.health_report),
         log_uploads: request.log_aggregation_reports_for_apps.iter().filter_map(upload).collect(),
-        used: used.unwrap_or_default(),
+        used: status.containers_utilization.map(usage).unwrap_or_default(),
+        machine_used: status.node_utilization.map(usage),
         attributes: request.node_attributes.map(|all| attribute_map(all.node_attributes)),
         takes_updates: true,
         ..HeartbeatRequest::default()

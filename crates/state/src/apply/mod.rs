@@ -16,6 +16,7 @@ mod membership;
 mod moves;
 mod nodes;
 mod resizing;
+mod signals;
 mod submissions;
 mod trust;
 
@@ -168,6 +169,7 @@ impl Step<'_> {
             Kind::NewApplication(_) => return self.issue_id().map(Answer::Issued),
             Kind::Submit(submit) => self.submit(submit)?,
             Kind::Kill(kill) => self.kill(&kill.caller, &kill.request)?,
+            Kind::Signal(signal) => self.signal(&signal)?,
             Kind::Update(update) => self.update(&update.caller, &update.request)?,
             Kind::SetDeadline(request) => self.set_deadline(&request)?,
             Kind::FailAttempt(request) => self.fail_attempt(&request)?,

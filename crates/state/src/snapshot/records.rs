@@ -43,6 +43,7 @@ impl From<&Node> for StoredNode {
             has_orphans: node.has_orphans,
             assigned_partition: node.assigned_partition.clone(),
             assigned_capacity: node.assigned_capacity.clone(),
+            signals: node.signals.to_vec(),
         }
     }
 }
@@ -65,6 +66,7 @@ impl From<StoredNode> for Node {
             drain: node.drain,
             assigned_partition: node.assigned_partition,
             assigned_capacity: node.assigned_capacity,
+            signals: node.signals.into(),
             ..NodeProfile::default()
         };
         Self { profile: profile.settled(), sequence: node.sequence, ..Self::default() }

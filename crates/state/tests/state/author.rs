@@ -331,7 +331,7 @@ impl Author<'_> {
     }
 
     fn administration(&mut self) -> Kind {
-        match self.rng.random_range(0..10) {
+        match self.rng.random_range(0..12) {
             0 => {
                 let expected_revision = self.rarely().then_some(1);
                 Kind::ApplySettings(ApplySettings {
@@ -363,6 +363,11 @@ impl Author<'_> {
             9 => Kind::SetTrackingUrl(SetTrackingUrl {
                 attempt: self.attempt().into(),
                 url: format!("host1:{}", self.step),
+            }),
+            10 | 11 => Kind::Signal(SignalContainer {
+                caller: user("owner"),
+                id: self.containers(1).pop().unwrap_or_default(),
+                signal: self.rng.random_range(0..3),
             }),
             2 => Kind::ForgetNodes(ForgetNodes { nodes: (0..5).collect() }),
             _ => {

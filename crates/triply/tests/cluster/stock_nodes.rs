@@ -2,7 +2,9 @@
 
 use triply_hadoop::ipc::{Client, Login, protocol};
 use triply_hadoop::proto::yarn::{self, NodeAction};
-use triply_proto::v1::{ApplicationId, ContainerId, Exit, NodeState, Resources};
+use triply_proto::v1::{
+    ApplicationId, ContainerId, Exit, NodeState, Resources, Signal, SignalContainerRequest,
+};
 use triply_testkit::{Api, Cluster, Port, RawMaster, wait_for, wait_until};
 
 /// Nothing listens at its own address.
@@ -107,6 +109,22 @@ impl StockNode {
         self.key = answer.container_token_master_key.clone().or(self.key.take());
         answer
     }
+}
+
+#[test]
+fn a_node_is_given_each_signal_once() {
+    let (cluster, mut node) = cluster_and_node(1);
+    node.register(&[]);
+    let id = RawMaster::new(cluster.api()).grant(128).id;
+    node.beat(&[(id, None)]);
+    for signal in [Signal::Kill, Signal::ThreadDump, Signal::Kill] {
+        node.api.call(SignalContainerRequest { id, signal: signal.into() }).unwrap();
+    }
+    let given = node.beat(&[(id, None)]).containers_to_signal;
+    let given: Vec<_> =
+        given.iter().map(|it| (it.container_id.into(), it.command().into())).collect();
+    assert_eq!(given, [(id, Signal::ThreadDump), (id, Signal::Kill)]);
+    assert_eq!(node.beat(&[(id, None)]).containers_to_signal, []);
 }
 
 #[test]

@@ -89,6 +89,7 @@ impl Call for ListNodesRequest {
             .await;
         for (report, utilization) in response.nodes.iter_mut().zip(utilization.nodes) {
             (report.last_heard_ms, report.used) = (utilization.last_heard_ms, utilization.used);
+            report.machine_used = utilization.machine_used;
         }
         Ok(response)
     }

@@ -9,6 +9,7 @@ mod interventions;
 mod labels;
 mod masters;
 mod queue_access;
+mod signals;
 mod submissions;
 mod tokens;
 mod tracker;

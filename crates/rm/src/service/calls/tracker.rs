@@ -4,8 +4,9 @@ use triply_leader::{Orders, View};
 use triply_model::time::WallTime;
 use triply_model::{CallError, Capabilities, ContainerId, Exit};
 use triply_net::tls::Holder;
+use triply_proto::store::SentSignal;
 use triply_proto::v1::{
-    Caller, HeartbeatRequest, HeartbeatResponse, Launch, LaunchOrder, Role, StopOrder,
+    Caller, HeartbeatRequest, HeartbeatResponse, Launch, LaunchOrder, Role, SignalOrder, StopOrder,
 };
 use triply_state::{Cluster, Container, Node};
 
@@ -86,6 +87,8 @@ fn response(cluster: &Cluster, node: &Node, orders: Orders) -> HeartbeatResponse
             refuse_until_ms: tokens::token_expiry_ms(cluster, signed),
         }
     };
+    let signal =
+        |SentSignal { number, id, signal, .. }| SignalOrder { number, id: id.into(), signal };
     let launches = orders.launches.into_iter().take(LAUNCHES_PER_ANSWER);
     let update = |container: &Container| {
         let application = cluster.application(container.id.application())?;
@@ -95,6 +98,7 @@ fn response(cluster: &Cluster, node: &Node, orders: Orders) -> HeartbeatResponse
         updates: orders.updates.into_iter().filter_map(update).collect(),
         launches: launches.filter_map(|container| launch(cluster, node, container, wall)).collect(),
         stops: orders.stops.into_iter().map(stop).collect(),
+        signals: orders.signals.into_iter().map(signal).collect(),
         acknowledged: orders.acknowledged.into_iter().map(Into::into).collect(),
         finished_applications: orders.finished_applications.into_iter().map(Into::into).collect(),
         acknowledged_uploads: orders.acknowledged_uploads.into_iter().map(Into::into).collect(),

@@ -10,7 +10,9 @@ use triply_hadoop::proto::yarn::{
 };
 use triply_proto::exit_status::STOPPED_BY_MASTER;
 use triply_proto::v1::local_resource::Visibility;
-use triply_proto::v1::{Grant, Launch, RetryPolicy, StopContainerRequest, Token};
+use triply_proto::v1::{
+    Grant, Launch, RetryPolicy, Signal, SignalContainerRequest, StopContainerRequest, Token,
+};
 use triply_testkit::{RawMaster, wait_for, wait_until};
 
 use super::{is_alive, lines, master_on, one_node, with_file};
@@ -287,4 +289,34 @@ fn signals_reach_the_command_of_an_adopted_container_and_of_no_other_application
     remote.runs_after(&["up", "quit", "term"]);
     remote.signal(SignalContainerCommand::ForcefulShutdown).unwrap();
     assert_eq!(master.exit(&grant).status, 137);
+}
+
+#[test]
+fn the_resource_manager_passes_a_signal_on_once() {
+    let cluster = one_node().start();
+    let mut master = master_on(&cluster);
+    let script = "trap 'echo quit' QUIT; trap 'echo term' TERM; ulimit -c 0
+        echo up; while :; do sleep 0.05; done";
+    let grant = master.run(128, script);
+    let remote = Remote { master: &master, grant: &grant };
+    let send =
+        |id, signal: Signal| master.api.call(SignalContainerRequest { id, signal: signal.into() });
+    remote.runs_after(&["up"]);
+    send(grant.id, Signal::ThreadDump).unwrap();
+    remote.runs_after(&["up", "quit"]);
+
+    // The new process has registered once it has started a container.
+    cluster.kill("nm1");
+    cluster.restart("nm1");
+    let marker = cluster.scratch("registered");
+    master.api.submit(Some(&format!("touch {}; sleep 600", marker.display())));
+    wait_until("the node to register", || marker.exists());
+    send(grant.id, Signal::Terminate).unwrap();
+    remote.runs_after(&["up", "quit", "term"]);
+
+    let refusal = send(grant.id.attempt.container(0, 999), Signal::Kill).unwrap_err();
+    assert!(refusal.message().contains("Trying to signal an absent container"), "{refusal:?}");
+    assert!(cluster.log("rm1").contains(&format!("signal {}: Terminate", grant.id)));
+    let machine = master.api.nodes()[0].machine_used.unwrap();
+    assert!(machine.memory_mb > 0 && machine.virtual_memory_mb >= machine.memory_mb, "{machine:?}");
 }
