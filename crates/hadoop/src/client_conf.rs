@@ -96,6 +96,13 @@ fn write_truststore(folder: &Path, replicas: &[Replica]) -> io::Result<()> {
     }
 }
 
+/// Tells Spark the port of the nodes' shuffle service, in the `yarn-site.xml` that [`write`] has made.
+pub fn add_spark_shuffle_port(folder: &Path, port: u16) -> io::Result<()> {
+    let yarn_site = folder.join("yarn-site.xml");
+    let property = line("spark.shuffle.service.port", &port.to_string());
+    fs::write(&yarn_site, fs::read_to_string(&yarn_site)?.replace(END, &(property + END)))
+}
+
 /// The properties that a client needs to find the replicas, which it tries in this order.
 pub fn addresses(replicas: &[Replica]) -> Vec<(String, String)> {
     let property =

@@ -9,6 +9,7 @@ pub mod logs;
 pub mod proto;
 pub mod records;
 pub mod rest;
+pub mod servlets;
 pub mod shuffle;
 pub mod spnego;
 pub mod storage_tokens;

@@ -7,6 +7,7 @@ pub mod hadoop;
 pub mod java;
 mod scenario;
 mod secure;
+pub mod shuffle;
 mod spark;
 
 use std::collections::BTreeMap;

@@ -28,6 +28,7 @@ struct NodeReading {
     heard_at: WallTime,
     used: Usage,
     machine_used: Option<Usage>,
+    spark_shuffle_port: Option<u32>,
     applications: Vec<NodeApplication>,
 }
 
@@ -41,10 +42,17 @@ impl Liveness {
     pub fn hear_node(&self, number: NodeNumber, request: &HeartbeatRequest, heard_at: WallTime) {
         let busy = request.applications.iter().filter(|each| each.used != Usage::default());
         let (used, applications) = (request.used, busy.copied().collect());
-        let machine_used = request.machine_used;
+        let HeartbeatRequest { machine_used, spark_shuffle_port, .. } = *request;
         self.nodes.insert(
             number,
-            NodeReading { heard_ms: self.now_ms(), heard_at, used, machine_used, applications },
+            NodeReading {
+                heard_ms: self.now_ms(),
+                heard_at,
+                used,
+                machine_used,
+                spark_shuffle_port,
+                applications,
+            },
         );
     }
 
@@ -90,6 +98,7 @@ impl Liveness {
                 last_heard_ms: Some(reading.heard_at.0),
                 used: Some(reading.used),
                 machine_used: reading.machine_used,
+                spark_shuffle_port: reading.spark_shuffle_port,
             })
         };
         Utilization {

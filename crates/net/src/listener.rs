@@ -26,7 +26,7 @@ const BACKLOG: u32 = 16_384;
 pub async fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     let deadline = Instant::now() + RELEASE_TIMEOUT;
     loop {
-        match try_bind(address) {
+        match try_bind(address, false) {
             Err(error) if error.kind() == io::ErrorKind::AddrInUse && Instant::now() < deadline => {
                 sleep(RELEASE_TIMEOUT / 100).await;
             }
@@ -35,9 +35,15 @@ pub async fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     }
 }
 
-fn try_bind(address: SocketAddr) -> io::Result<TcpListener> {
+/// Listens on `address` beside this account's other processes that do so. Each connection goes to one.
+pub fn bind_shared(address: SocketAddr) -> io::Result<TcpListener> {
+    try_bind(address, true)
+}
+
+fn try_bind(address: SocketAddr, is_shared: bool) -> io::Result<TcpListener> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     socket.set_reuseaddr(true)?;
+    socket.set_reuseport(is_shared)?;
     socket.bind(address)?;
     socket.listen(BACKLOG)
 }

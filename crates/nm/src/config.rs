@@ -59,6 +59,8 @@ pub struct Config {
     pub health: Health,
     #[serde(default)]
     pub logs: Logs,
+    #[serde(default, skip_serializing_if = "SparkShuffle::is_default")]
+    pub spark_shuffle: SparkShuffle,
 }
 
 /// What SIGTERM and Ctrl-C do to containers.
@@ -172,6 +174,31 @@ pub struct Logs {
     pub max_rolls: Option<NonZeroUsize>,
 }
 
+/// Spark's external shuffle service.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct SparkShuffle {
+    pub enabled: bool,
+    /// By default Spark's own, 7337. If that one is taken, the node runs without the service.
+    pub port: Option<u16>,
+    /// Refuses applications that do not set `spark.authenticate`.
+    pub require_authentication: bool,
+    /// For several nodes on one host. Those that share this folder share the port too.
+    pub shared_dir: Option<PathBuf>,
+}
+
+impl SparkShuffle {
+    fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+impl Default for SparkShuffle {
+    fn default() -> Self {
+        Self { enabled: true, port: None, require_authentication: false, shared_dir: None }
+    }
+}
+
 impl Default for Listen {
     fn default() -> Self {
         let address = Ipv4Addr::UNSPECIFIED.into();
@@ -262,6 +289,7 @@ impl Config {
             disks: Disks::default(),
             health: Health::default(),
             logs: Logs::default(),
+            spark_shuffle: SparkShuffle::default(),
         }
     }
 
@@ -280,7 +308,8 @@ impl Config {
         }
         let Disks { local_dirs, log_dirs, .. } = &mut config.disks;
         let paths = local_dirs.iter_mut().chain(log_dirs).chain(&mut config.health.script);
-        for path in paths.chain([&mut config.data_dir]) {
+        for path in paths.chain(&mut config.spark_shuffle.shared_dir).chain([&mut config.data_dir])
+        {
             *path = folder.join(&path);
         }
         if let Some(path) = config.environment.get_mut("HADOOP_CONF_DIR") {
@@ -324,6 +353,10 @@ impl Config {
             (
                 ![api_port, hadoop_port, http_port].contains(&0),
                 "a port in `listen` is 0; a node needs the same ports after a restart",
+            ),
+            (
+                self.spark_shuffle.port != Some(0),
+                "`spark_shuffle.port` is 0; Spark must know the port",
             ),
             (
                 self.resources.memory != Some(Memory(0)) && self.resources.vcores != Some(0),

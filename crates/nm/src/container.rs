@@ -197,8 +197,20 @@ impl Lifecycle {
         if not_before_ms > 0 {
             sleep(Duration::from_millis(not_before_ms.saturating_sub(uptime_ms()?))).await;
         }
+        if !order.launch.service_data.is_empty() {
+            self.initialize_services().await?;
+        }
         let (workspace, links) = self.files.fetch(&order.launch).await?;
         workspace.into_spec(&self.node, order, links)
+    }
+
+    async fn initialize_services(&self) -> Result<()> {
+        let id = self.id.application();
+        let initialize = move |node: &Node| {
+            let application = node.read(|ledger| ledger.application(id).cloned());
+            node.services.initialize(&node.config, &application.context("its application is over")?)
+        };
+        self.node.blocking(initialize).await
     }
 
     async fn launch(&self, order: Order, spec: LaunchSpec) -> Result<Supervisor> {

@@ -11,11 +11,11 @@ use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 use triply_auth::kerberos::Kerberos;
 use triply_client::rpc::RpcClient;
-use triply_hadoop::shuffle;
 use triply_net::tls::{Https, Role, Tls};
 
 use crate::access::{warn_of_closed_folders, warn_of_missing_account};
 use crate::access_rules::Kerberized;
+use crate::auxiliary::AuxServices;
 use crate::cache::Cache;
 use crate::clock::now_ms;
 use crate::config::{Config, OnStop};
@@ -48,10 +48,14 @@ pub async fn run(mut config: Config, shutdown: impl Future<Output = ()>) -> Resu
     let web = listen(&config, "http_port", config.listen.http_port).await?;
 
     let _lock = recovery::lock(&mut config)?;
+    let trust = Trust::load(&config.data_dir, tls.clone())?;
+    let services = AuxServices::open(&config, trust.added_hosts.clone()).await?;
     let (record, ledger) = recovery::open_ledger(&config, machine::node_id(&config)?).await?;
     let data_folder = DataFolder::watch([recovery::lock_file(&config), record.database_file()])?;
-    let node =
-        Arc::new(spawn_blocking(|| assemble(config, tls, kerberos, data_folder, ledger)).await??);
+    let node = Arc::new(
+        spawn_blocking(|| assemble(config, tls, kerberos, data_folder, trust, services, ledger))
+            .await??,
+    );
     let _halt = node.halt.clone().drop_guard();
     let mut heartbeat = Heartbeat::new(node.clone()).context("`replicas`")?;
     warn_of_closed_folders(&node.config);
@@ -59,6 +63,7 @@ pub async fn run(mut config: Config, shutdown: impl Future<Output = ()>) -> Resu
     recovery::resume(&node).await;
     node.blocking(health::check_folders).await;
     node.spawn(health::run(node.clone()));
+    node.spawn(node.services.serve());
     node.spawn(monitor::run(node.clone()));
     node.spawn(upkeep::run(node.clone()));
     node.spawn(aggregation::roll_regularly(node.clone()));
@@ -114,6 +119,8 @@ fn assemble(
     tls: Tls,
     kerberos: Option<Kerberos>,
     data_folder: DataFolder,
+    trust: Trust,
+    services: AuxServices,
     ledger: Ledger,
 ) -> Result<Node> {
     let local_disks = Disks::new("local", config.local_dirs(), &config);
@@ -126,7 +133,7 @@ fn assemble(
         kerberized: kerberized.transpose()?,
         id: ledger.membership().node.clone(),
         https: Https::load(&config.https, &config.tls, &ledger.membership().node.host)?,
-        trust: Trust::load(&config.data_dir, tls.clone())?,
+        trust,
         tls,
         offered: machine::offered(&config)?,
         started_ms: now_ms(),
@@ -137,7 +144,7 @@ fn assemble(
         cgroups: machine::cgroups(&config),
         inherited: machine::inherited(&config),
         binary: machine::runnable_binary(&config)?.display().to_string(),
-        services: [(shuffle::SERVICE.into(), shuffle::metadata(config.listen.http_port))].into(),
+        services,
         metrics: Metrics::default(),
         meter: Default::default(),
         ip: Default::default(),

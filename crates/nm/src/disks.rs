@@ -66,6 +66,11 @@ impl Disks {
         Ok(self.usable()?.choose(&mut rand::rng()).expect("it is never empty"))
     }
 
+    /// Of the usable ones together, or zero if there is none. This blocks.
+    pub fn used_percent(&self) -> u64 {
+        used_percent(&self.usable().unwrap_or_default()).unwrap_or(0.0) as u64
+    }
+
     /// Looks at each disk, and so blocks.
     pub fn check(&self) {
         for dir in self.usable().unwrap_or_default().into_iter().filter(|dir| !dir.exists()) {
@@ -94,10 +99,7 @@ impl Disks {
     fn probe(&self, dir: &Path) -> Result<()> {
         make_open_folder(dir)?;
         check_reachable(dir, &self.accounts)?;
-        let disk = statvfs(dir)?;
-        // As `df` counts: blocks that are reserved for root are neither used nor free.
-        let used = disk.blocks().saturating_sub(disk.blocks_free()) as f64;
-        let percent = 100.0 * used / (used + disk.blocks_available() as f64).max(1.0);
+        let percent = used_percent(&[dir])?;
         let limit = self.max_used_percent;
         ensure!(
             percent <= limit,
@@ -107,6 +109,18 @@ impl Disks {
         fs::write(&probe, "probe")?;
         Ok(fs::remove_file(probe)?)
     }
+}
+
+/// As `df` counts: blocks that are reserved for root are neither used nor free.
+fn used_percent(dirs: &[&Path]) -> nix::Result<f64> {
+    let (mut used, mut free) = (0.0, 0.0);
+    for dir in dirs {
+        let disk = statvfs(*dir)?;
+        let block_bytes = disk.fragment_size() as f64;
+        used += disk.blocks().saturating_sub(disk.blocks_free()) as f64 * block_bytes;
+        free += disk.blocks_available() as f64 * block_bytes;
+    }
+    Ok(100.0 * used / (used + free).max(1.0))
 }
 
 /// The user's name is escaped, so that it is one harmless component whatever it holds.

@@ -123,7 +123,7 @@ impl Workspace {
             ("USER", self.user.clone()),
         ];
         let mut variables = Variables::from(variables.map(|(name, value)| (name.into(), value)));
-        for (name, metadata) in &node.services {
+        for (name, metadata) in node.services.metadata() {
             variables.insert(format!("NM_AUX_SERVICE_{name}"), BASE64_STANDARD.encode(metadata));
         }
         variables

@@ -28,7 +28,7 @@ pub fn check_launch(node: &Node, launch: &Launch) -> anyhow::Result<()> {
     if let Some(name) = launch.environment.keys().find(|name| !is_variable_name(name)) {
         bail!("{name:?} cannot name a variable; use letters, digits and `_`");
     }
-    if let Some(name) = launch.service_data.keys().find(|name| !node.services.contains_key(*name)) {
+    if let Some(name) = launch.service_data.keys().find(|name| !node.services.has(name)) {
         bail!(NoSuchService(name.clone()));
     }
     check_links(launch.resources.keys())

@@ -7,6 +7,7 @@ mod access;
 mod access_rules;
 mod account;
 mod aggregation;
+mod auxiliary;
 mod cache;
 mod changes;
 mod clock;

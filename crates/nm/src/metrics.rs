@@ -15,6 +15,10 @@ pub struct Metrics {
 }
 
 impl Metrics {
+    pub fn ended_as(&self, outcome: &'static str) -> u64 {
+        self.ended.get(&[("outcome", outcome)]).map_or(0, |counter| counter.get())
+    }
+
     pub fn count_exit(&self, exit: &Exit) {
         let outcome = match exit.status {
             0 => "succeeded",

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use nix::unistd::Pid;
 use parking_lot::Mutex;
 use tokio::sync::{OnceCell, watch};
@@ -15,6 +14,7 @@ use triply_net::tls::{Https, Tls};
 use triply_proto::v1::{ContainerId, NodeId, Resources, Usage};
 
 use crate::access_rules::Kerberized;
+use crate::auxiliary::AuxServices;
 use crate::cache::Cache;
 use crate::config::Config;
 use crate::data_folder::DataFolder;
@@ -44,8 +44,7 @@ pub struct Node {
     pub inherited: Variables,
     /// A `triply` that containers can run.
     pub binary: String,
-    /// The auxiliary services by name, each with what it tells its clients.
-    pub services: BTreeMap<String, Bytes>,
+    pub services: AuxServices,
     pub metrics: Metrics,
     pub meter: Meter,
     /// See [`Node::ip`].

@@ -57,6 +57,10 @@ pub async fn open_ledger(config: &Config, id: NodeId) -> Result<(Record, Ledger)
 
 /// Ends the containers that the ledger does not know, and adopts the others.
 pub async fn resume(node: &Arc<Node>) {
+    let running: Vec<_> = node.read(|ledger| {
+        ledger.applications().filter(|known| known.stage() == Stage::Running).cloned().collect()
+    });
+    node.blocking(move |node| node.services.recover(&node.config, &running)).await;
     let live: Vec<_> = node.read(|ledger| ledger.live().map(|container| container.id).collect());
     let known = live.clone();
     let mut supervisors =

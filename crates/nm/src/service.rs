@@ -68,7 +68,7 @@ impl Node {
         let _check = self.confirm_grant(&claims).await;
         let admitted = self.admit(&claims, Order { launch: request.launch, master_token: None });
         self.saved().await;
-        admitted.map(|()| StartContainerResponse { service_metadata: self.services.clone() })
+        admitted.map(|()| StartContainerResponse { service_metadata: self.services.metadata() })
     }
 
     /// If the token is in doubt, waits for a heartbeat that asks the ResourceManager about it.

@@ -111,6 +111,7 @@ fn remove_unless_running(
     folders: impl IntoIterator<Item = PathBuf>,
 ) {
     if node.update(|ledger| ledger.begin_removal(id)) {
+        node.services.stop(id);
         folders.into_iter().for_each(|folder| remove_tree(&folder));
         node.update(|ledger| ledger.end_removal(id));
     }

@@ -45,7 +45,17 @@ pub fn measure(path: &Path, max_entries: u64) -> Size {
 /// Opens the plain file `name`, below `folders` in `root`. It follows no link from `root` down, and
 /// does not wait for a pipe.
 pub fn open_file(root: &Path, folders: &[&str], name: &str) -> io::Result<File> {
-    let not_plain = || io::Error::new(ErrorKind::NotFound, "it is not a plain file in its folder");
+    let folder = open_folder_of(root, folders, name)?;
+    let file = File::from(openat(&folder, name, NO_LINK | OFlags::NONBLOCK, Mode::empty())?);
+    if file.metadata()?.is_file() { Ok(file) } else { Err(not_plain()) }
+}
+
+/// Removes the file or the link `name`, which it reaches as [`open_file`] does.
+pub fn remove_file(root: &Path, folders: &[&str], name: &str) -> io::Result<()> {
+    Ok(unlinkat(open_folder_of(root, folders, name)?, name, AtFlags::empty())?)
+}
+
+fn open_folder_of(root: &Path, folders: &[&str], name: &str) -> io::Result<OwnedFd> {
     if folders.iter().chain([&name]).any(|part| part.contains('/') || *part == "..") {
         return Err(not_plain());
     }
@@ -53,8 +63,11 @@ pub fn open_file(root: &Path, folders: &[&str], name: &str) -> io::Result<File> 
     for inner in folders {
         folder = openat(&folder, *inner, FOLDER, Mode::empty())?;
     }
-    let file = File::from(openat(&folder, name, NO_LINK | OFlags::NONBLOCK, Mode::empty())?);
-    if file.metadata()?.is_file() { Ok(file) } else { Err(not_plain()) }
+    Ok(folder)
+}
+
+fn not_plain() -> io::Error {
+    io::Error::new(ErrorKind::NotFound, "it is not a plain file in its folder")
 }
 
 trait Visitor {

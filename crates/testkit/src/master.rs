@@ -103,6 +103,13 @@ impl RawMaster {
         self.allocate(AllocateRequest { releases: vec![grant.id], ..AllocateRequest::default() });
     }
 
+    /// Asks for another size. `version` is how many times the container has been resized so far.
+    #[track_caller]
+    pub fn resize(&mut self, grant: &Grant, version: u32, size: Resources) {
+        let resizes = vec![Resize { id: grant.id, version, size }];
+        self.allocate(AllocateRequest { resizes, ..AllocateRequest::default() });
+    }
+
     /// Waits until the ResourceManager tells of the container's end.
     #[track_caller]
     pub fn exit(&mut self, grant: &Grant) -> Exit {

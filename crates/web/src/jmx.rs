@@ -8,6 +8,7 @@ use axum::routing::get;
 use futures::TryStreamExt;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use triply_hadoop::servlets::selects;
 use triply_hadoop::view::{ClusterView, NodeView, QueueTree};
 use triply_proto::v1::{
     GetClusterRequest, GetClusterResponse, GetQueuesRequest, ListNodesRequest, ListNodesResponse,
@@ -122,43 +123,4 @@ fn live_node(node: &NodeReport) -> Value {
         "UsedMemoryMB": node.allocated.memory_mb,
         "AvailableMemoryMB": view.available.memory_mb,
     })
-}
-
-/// JMX's matching: properties in any order, a lone `*` for any others, and `*` to end a value.
-fn selects(pattern: &str, name: &str) -> bool {
-    let like = |pattern: &str, text: &str| {
-        pattern.strip_suffix('*').map_or(pattern == text, |start| text.starts_with(start))
-    };
-    let (Some((wanted_domain, wanted)), Some((domain, properties))) =
-        (pattern.split_once(':'), name.split_once(':'))
-    else {
-        return false;
-    };
-    let (wanted, properties) = (wanted.split(','), properties.split(','));
-    like(wanted_domain, domain)
-        && wanted.clone().all(|each| properties.clone().any(|property| like(each, property)))
-        && properties.clone().all(|property| wanted.clone().any(|each| like(each, property)))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::selects;
-
-    #[test]
-    fn a_query_selects_as_in_jmx() {
-        let bean = "Hadoop:service=ResourceManager,name=QueueMetrics,q0=root,q1=etl";
-        for query in
-            [bean, "*:*", "Hadoop:name=QueueMetrics,*", "Hadoop:q1=e*,q0=root,name=*,service=*"]
-        {
-            assert!(selects(query, bean), "{query}");
-        }
-        for query in [
-            "Hadoop:service=ResourceManager,name=QueueMetrics,q0=root",
-            "java.lang:*",
-            "Hadoop:q2=x,*",
-            "",
-        ] {
-            assert!(!selects(query, bean), "{query}");
-        }
-    }
 }

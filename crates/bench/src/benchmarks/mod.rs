@@ -11,6 +11,7 @@ mod overload;
 mod planner;
 mod scale;
 mod sharing;
+mod shuffle;
 mod soak;
 mod startup;
 mod stock_master;
@@ -26,7 +27,8 @@ pub struct Benchmark {
 }
 
 /// `--quick` runs these only if they are named.
-pub const SLOW: [Benchmark; 6] = [
+pub const SLOW: [Benchmark; 7] = [
+    shuffle::BENCHMARK,
     sharing::BENCHMARK,
     busy::BENCHMARK,
     stock_master::BENCHMARK,
@@ -46,6 +48,7 @@ pub const ALL: &[Benchmark] = &[
     history::BENCHMARK,
     sharing::BENCHMARK,
     containers::BENCHMARK,
+    shuffle::BENCHMARK,
     busy::BENCHMARK,
     stock_master::BENCHMARK,
     scale::BENCHMARK,

@@ -33,6 +33,8 @@ const GROUPS: &[(Fate, &str, &str)] = &[
         yarn.log-aggregation.file-controller.TFile.class=*.logaggregationtfilecontroller
         NM.log-aggregation.compression-type=none
         NM.log-aggregation.policy.class=*.allcontainerlogaggregationpolicy
+        NM.aux-services=spark_shuffle  NM.aux-services.spark_shuffle.class=*.yarn.yarnshuffleservice
+        NM.aux-services=mapreduce_shuffle,spark_shuffle  NM.aux-services=spark_shuffle,mapreduce_shuffle
         NM.aux-services=mapreduce_shuffle  NM.aux-services.mapreduce_shuffle.class=*.mapred.shufflehandler
         hadoop.security.authentication=simple  hadoop.http.authentication.type=simple
         hadoop.rpc.protection=authentication  hadoop.security.sasl.mechanism=digest-md5

@@ -99,6 +99,13 @@ impl Settings {
             }
             settings.carry(keys, &key, target, *form)?;
         }
+        settings.carry(keys, "spark.shuffle.service.port", "nm.spark_shuffle.port", count)?;
+        settings.carry(
+            keys,
+            "spark.authenticate",
+            "nm.spark_shuffle.require_authentication",
+            switch,
+        )?;
         if let Some(expiry) = stock_expiry {
             settings.set("rm.cluster.stock_expiry", expiry);
         }

@@ -1,4 +1,4 @@
-//! SASL DIGEST-MD5 (RFC 2831) as Hadoop uses it for tokens.
+//! SASL DIGEST-MD5 (RFC 2831) as Hadoop uses it for tokens, and Spark for an application's secret.
 
 use std::{collections::HashMap, sync::LazyLock};
 
@@ -14,7 +14,6 @@ use super::exception::no_common_protection;
 use super::layer::Layer;
 
 pub const REALM: &str = "default";
-const URI: &str = "/default";
 /// The nonce count: each nonce is used once.
 const FIRST: &str = "00000001";
 const CIPHER: &str = "3des";
@@ -43,10 +42,37 @@ fn cipher_for(levels: &[Protection]) -> String {
     if is_needed { format!("cipher=\"{CIPHER}\",") } else { String::new() }
 }
 
+/// Whose use of the mechanism it is.
+#[derive(Clone, Copy)]
+pub enum Dialect {
+    Hadoop,
+    Spark,
+}
+
+impl Dialect {
+    fn uri(self) -> &'static str {
+        match self {
+            Self::Hadoop => "/default",
+            Self::Spark => "null/default",
+        }
+    }
+
+    /// Spark's base64 has lines of 76 characters.
+    fn password_text(self, password: &[u8]) -> String {
+        match self {
+            Self::Hadoop => BASE64.encode(password),
+            Self::Spark => {
+                Vec::from_iter(password.chunks(57).map(|line| BASE64.encode(line))).join("\n")
+            }
+        }
+    }
+}
+
 /// What both sides hash, together with the token's password.
 pub struct Exchange {
     /// The token's identifier.
     pub identifier: Vec<u8>,
+    pub dialect: Dialect,
     nonce: String,
     client_nonce: String,
     protection: Protection,
@@ -64,6 +90,7 @@ impl Exchange {
         let protection = wanted.iter().find(|level| offered.contains(level));
         Ok(Self {
             identifier: identifier.to_vec(),
+            dialect: Dialect::Hadoop,
             nonce: directives.take("nonce")?,
             client_nonce: nonce(),
             protection: *protection.ok_or_else(|| no_common_protection(wanted, &offered))?,
@@ -73,10 +100,10 @@ impl Exchange {
     pub fn response(&self, password: &[u8]) -> String {
         let (user, proof) = (BASE64.encode(&self.identifier), self.proof("AUTHENTICATE", password));
         let Self { nonce, client_nonce, protection, .. } = self;
-        let (qop, cipher) = (qop(protection), cipher_for(&[*protection]));
+        let (uri, qop, cipher) = (self.dialect.uri(), qop(protection), cipher_for(&[*protection]));
         format!(
             "charset=utf-8,username=\"{user}\",realm=\"{REALM}\",nonce=\"{nonce}\",nc={FIRST},\
-             cnonce=\"{client_nonce}\",digest-uri=\"{URI}\",response={proof},{cipher}qop={qop}"
+             cnonce=\"{client_nonce}\",digest-uri=\"{uri}\",response={proof},{cipher}qop={qop}"
         )
     }
 
@@ -95,7 +122,8 @@ impl Exchange {
             ref chosen => return Err(no_common_protection(chosen, offered)),
         };
         let client_nonce = directives.take("cnonce")?;
-        let exchange = Self { identifier, nonce, client_nonce, protection };
+        let exchange =
+            Self { identifier, dialect: Dialect::Hadoop, nonce, client_nonce, protection };
         Ok((exchange, directives.take("response")?))
     }
 
@@ -108,18 +136,23 @@ impl Exchange {
         format!("rspauth={}", self.proof("", password))
     }
 
-    pub fn layer(&self, password: &[u8], side: Side) -> Option<Layer> {
+    pub(super) fn layer(&self, password: &[u8], side: Side) -> Option<Layer> {
+        self.digest_layer(password, side).map(Layer::digest)
+    }
+
+    pub fn digest_layer(&self, password: &[u8], side: Side) -> Option<DigestLayer> {
         let encrypt = self.protection == Protection::Privacy;
-        let layer = || Layer::digest(DigestLayer::new(&self.session_key(password), side, encrypt));
+        let layer = || DigestLayer::new(&self.session_key(password), side, encrypt);
         (self.protection != Protection::Authentication).then(layer)
     }
 
     fn proof(&self, method: &str, password: &[u8]) -> String {
-        self.digest(&self.session_key(password), &format!("{method}:{URI}"))
+        self.digest(&self.session_key(password), &format!("{method}:{}", self.dialect.uri()))
     }
 
     fn session_key(&self, password: &[u8]) -> [u8; 16] {
-        let (user, password) = (BASE64.encode(&self.identifier), BASE64.encode(password));
+        let (user, password) =
+            (BASE64.encode(&self.identifier), self.dialect.password_text(password));
         self.key_of(&format!("{user}:{REALM}:{password}"))
     }
 
@@ -199,6 +232,7 @@ mod tests {
         let hash = |request| {
             let exchange = Exchange {
                 identifier: Vec::new(),
+                dialect: Dialect::Hadoop,
                 nonce: "OA6MG9tEQGm2hh".into(),
                 client_nonce: "OA6MHXh6VqTrRk".into(),
                 protection: Protection::Authentication,

@@ -2,8 +2,8 @@
 
 mod budget;
 mod client;
-mod digest;
-mod digest_layer;
+pub mod digest;
+pub mod digest_layer;
 mod exception;
 mod frame;
 mod gssapi;

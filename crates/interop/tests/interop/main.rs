@@ -12,6 +12,7 @@ mod logins;
 mod mapreduce;
 mod node_client;
 mod pages;
+mod shuffle;
 mod spark;
 mod stock;
 mod tenants;

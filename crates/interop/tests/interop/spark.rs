@@ -80,7 +80,7 @@ fn dynamic_allocation_grows_and_shrinks() {
     let cluster = cluster().replicas(1).start();
     let job = Job::new(&cluster, "job");
     let spark = Spark::new(&cluster).set("spark.dynamicAllocation.executorIdleTimeout", "2s");
-    let submitter = submit(spark, &job, "elastic.py", "Dynamic allocation");
+    let submitter = submit(spark, &job, "elastic.py", "Shuffle tracking");
     // The master and each executor have one vcore.
     let wait_for_executors = |count: u64| {
         let reached = || {

@@ -44,7 +44,7 @@ impl Session<'_> {
         &self,
         request: yarn::StartContainersRequest,
     ) -> Answer<yarn::StartContainersResponse> {
-        let services = self.node.services.clone().into_iter();
+        let services = self.node.services.metadata().into_iter();
         let mut response = yarn::StartContainersResponse {
             services_meta_data: services
                 .map(|(key, value)| yarn::StringBytesMap { key, value })

@@ -1,10 +1,13 @@
 //! The HTTP endpoint: Hadoop's REST shapes, containers' logs, metrics and the shuffle.
 
+mod beans;
 mod extract;
 mod logs;
 mod metrics;
+mod pages;
 mod rest;
-mod shuffle;
+mod servlets;
+mod shapes;
 mod spnego;
 
 use std::sync::Arc;
@@ -40,16 +43,18 @@ pub async fn serve(node: Arc<Node>, listener: TcpListener) -> anyhow::Result<()>
     let routes = Router::new()
         .merge(rest::routes())
         .merge(logs::routes())
+        .merge(pages::routes())
+        .merge(servlets::routes())
         .layer(from_fn_with_state(Arc::new(Guard { trusted, simple }), guard))
         .layer(from_fn(remember_user))
         .layer(from_fn_with_state(Spnego(node.clone()), authenticate::<Spnego>))
         .route("/metrics", get(metrics::prometheus))
-        .route("/mapOutput", get(shuffle::map_output))
-        .with_state(node.clone());
+        .with_state(node.clone())
+        .merge(node.services.routes());
     // Reducers speak HTTPS only if their job says so.
-    let shuffle = Router::new().route("/mapOutput", get(shuffle::map_output));
+    let shuffle = node.services.routes();
     let https = node.https.clone();
-    triply_net::http::serve(listener, routes, https, shuffle.with_state(node)).await;
+    triply_net::http::serve(listener, routes, https, shuffle).await;
     Ok(())
 }
 

@@ -1,4 +1,4 @@
-//! `/ws/v1/node`: the node, its applications and its containers.
+//! `/ws/v1/node`: the node, its applications and its containers, as in Hadoop's `NMWebServices`.
 
 use std::sync::Arc;
 
@@ -9,14 +9,22 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tonic::Status;
 use triply_hadoop::rest::{Failure, parse_id};
-use triply_hadoop::view::log_url;
-use triply_proto::exit_status::INVALID;
-use triply_proto::v1::ContainerId;
 
 use super::extract::{Shared, Viewer};
-use crate::ledger::{Application, Container, Ledger, Stage};
+use super::shapes;
 use crate::node::Node;
-use crate::viewers::may_view;
+
+/// Those of Hadoop's `ApplicationState`. A node's applications are never in the first two.
+const APPLICATION_STATES: [&str; 6] = [
+    "NEW",
+    "INITING",
+    "RUNNING",
+    "FINISHING_CONTAINERS_WAIT",
+    "APPLICATION_RESOURCES_CLEANINGUP",
+    "FINISHED",
+];
+
+type Reply = Result<Json<Value>, Failure>;
 
 pub fn routes() -> Router<Arc<Node>> {
     Router::new()
@@ -26,24 +34,12 @@ pub fn routes() -> Router<Arc<Node>> {
         .route("/ws/v1/node/apps/{id}", get(application))
         .route("/ws/v1/node/containers", get(containers))
         .route("/ws/v1/node/containers/{id}", get(container))
+        .route("/ws/v1/node/resources/{*name}", get(resource))
+        .route("/ws/v1/node/auxiliaryservices", get(no_manifest).put(no_manifest))
 }
 
 async fn info(State(node): Shared) -> Json<Value> {
-    let (state, ratio) = (node.state.borrow(), node.config.containers.virtual_memory_ratio);
-    Json(json!({ "nodeInfo": {
-        "id": node.id,
-        "nodeHostName": node.id.host,
-        "nodeHealthy": state.unhealthy.is_none(),
-        "healthReport": state.unhealthy.as_deref().unwrap_or_default(),
-        "lastNodeUpdateTime": state.health_checked_ms,
-        "nmStartupTime": node.started_ms,
-        "nodeManagerVersion": env!("CARGO_PKG_VERSION"),
-        "totalPmemAllocatedContainersMB": node.offered.memory_mb,
-        "totalVmemAllocatedContainersMB": (node.offered.memory_mb as f64 * ratio.unwrap_or(1.0)) as u64,
-        "totalVCoresAllocatedContainers": node.offered.vcores,
-        "pmemCheckEnabled": true,
-        "vmemCheckEnabled": ratio.is_some(),
-    }}))
+    Json(json!({ "nodeInfo": shapes::node(&node) }))
 }
 
 #[derive(Deserialize)]
@@ -55,89 +51,55 @@ struct Filter {
 async fn applications(
     State(node): Shared,
     Viewer(viewer): Viewer,
-    Query(filter): Query<Filter>,
-) -> Json<Value> {
-    let viewer = node.with_groups(&viewer).await;
-    let passes = |known: &&Application| {
-        filter.user.as_ref().is_none_or(|user| *user == known.user)
-            && filter
-                .state
-                .as_ref()
-                .is_none_or(|state| state.eq_ignore_ascii_case(stage_word(known)))
-    };
-    let listed: Vec<_> = node.read(|ledger| {
-        ledger
-            .applications()
-            .filter(passes)
-            .filter(|known| may_view(ledger, &viewer, known.id))
-            .map(|known| describe_application(ledger, known))
-            .collect()
-    });
-    Json(json!({ "apps": { "app": listed } }))
+    Query(Filter { state, user }): Query<Filter>,
+) -> Reply {
+    let state = state.filter(|state| !state.is_empty());
+    if let Some(unknown) = state.as_deref().filter(|state| !APPLICATION_STATES.contains(state)) {
+        let problem = format!("{unknown:?} is not one of {}", APPLICATION_STATES.join(", "));
+        return Err(Status::invalid_argument(problem).into());
+    }
+    if user.as_deref() == Some("") {
+        return Err(
+            Status::invalid_argument("You must specify a non-empty string for the user").into()
+        );
+    }
+    let mut listed = shapes::applications(&node, &viewer).await;
+    for (key, wanted) in [("state", state), ("user", user)] {
+        listed.retain(|shape| wanted.as_ref().is_none_or(|wanted| shape[key] == *wanted));
+    }
+    Ok(Json(json!({ "apps": list("app", listed) })))
 }
 
-async fn application(
-    State(node): Shared,
-    Viewer(viewer): Viewer,
-    Path(id): Path<String>,
-) -> Result<Json<Value>, Failure> {
-    let id = parse_id(&id)?;
-    node.check_viewer(&viewer, id).await?;
-    let found = node.read(|ledger| Some(describe_application(ledger, ledger.application(id)?)));
-    Ok(Json(
-        json!({ "app": found.ok_or_else(|| Status::not_found(format!("{id} is not on {}", node.id)))? }),
-    ))
+async fn application(State(node): Shared, Viewer(viewer): Viewer, Path(id): Path<String>) -> Reply {
+    Ok(Json(json!({ "app": shapes::application(&node, &viewer, parse_id(&id)?).await? })))
 }
 
 async fn containers(State(node): Shared, Viewer(viewer): Viewer) -> Json<Value> {
-    let viewer = node.with_groups(&viewer).await;
-    let listed: Vec<_> = node.read(|ledger| {
-        let shown = ledger.live().filter(|live| may_view(ledger, &viewer, live.id.application()));
-        shown.map(|live| describe_container(&node, ledger, live)).collect()
-    });
-    Json(json!({ "containers": { "container": listed } }))
-}
-
-async fn container(
-    State(node): Shared,
-    Viewer(viewer): Viewer,
-    Path(id): Path<String>,
-) -> Result<Json<Value>, Failure> {
-    let id: ContainerId = parse_id(&id)?;
-    node.check_viewer(&viewer, id.application()).await?;
-    let found = node.read(|ledger| Some(describe_container(&node, ledger, ledger.container(id)?)));
-    Ok(Json(
-        json!({ "container": found.ok_or_else(|| Status::not_found(format!("{id} is not on {}", node.id)))? }),
-    ))
-}
-
-fn stage_word(application: &Application) -> &'static str {
-    match application.stage() {
-        Stage::Running => "RUNNING",
-        Stage::Finishing => "FINISHING_CONTAINERS_WAIT",
-        Stage::Retired => "FINISHED",
+    let mut listed = shapes::containers(&node, &viewer).await;
+    for shape in &mut listed {
+        shapes::add_log_files(&node, &viewer, shape).await;
     }
+    Json(json!({ "containers": list("container", listed) }))
 }
 
-fn describe_application(ledger: &Ledger, application: &Application) -> Value {
-    let containers: Vec<_> =
-        ledger.live().map(|live| live.id).filter(|id| id.application() == application.id).collect();
-    json!({ "id": application.id, "state": stage_word(application), "user": application.user, "containerids": containers })
+async fn container(State(node): Shared, Viewer(viewer): Viewer, Path(id): Path<String>) -> Reply {
+    let mut shape = shapes::container(&node, &viewer, parse_id(&id)?).await?;
+    shapes::add_log_files(&node, &viewer, &mut shape).await;
+    Ok(Json(json!({ "container": shape })))
 }
 
-fn describe_container(node: &Node, ledger: &Ledger, container: &Container) -> Value {
-    let (id, exit) = (container.id, container.exit.as_ref());
-    let user = ledger.application(id.application()).map_or("", |application| &application.user);
-    json!({
-        "id": id,
-        "state": container.phase().word(),
-        "exitCode": exit.map_or(INVALID, |exit| exit.status),
-        "diagnostics": exit.map_or(&container.notes, |exit| &exit.diagnostics),
-        "user": user,
-        "totalMemoryNeededMB": container.size.memory_mb,
-        "totalVCoresNeeded": container.size.vcores,
-        "executionType": "GUARANTEED",
-        "containerLogsLink": log_url(&node.address(node.config.listen.http_port), id, user),
-        "nodeId": node.id,
-    })
+/// How much of a named resource the node offers. As in Hadoop, any other name gives zero.
+async fn resource(State(node): Shared, Path(name): Path<String>) -> Json<Value> {
+    let amount = node.offered.named.get(&name).unwrap_or(&0);
+    Json(json!({ "nmResourceInfo": { "resourceValue": amount } }))
+}
+
+/// Hadoop's answer too, unless it loads its services from a manifest.
+async fn no_manifest() -> Failure {
+    Status::invalid_argument("Auxiliary services manifest is not enabled").into()
+}
+
+/// Hadoop leaves an empty list out.
+fn list(name: &str, items: Vec<Value>) -> Value {
+    if items.is_empty() { json!({}) } else { json!({ name: items }) }
 }

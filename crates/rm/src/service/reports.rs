@@ -124,6 +124,7 @@ pub(super) fn node(cluster: &Cluster, node: &Node) -> NodeReport {
         last_heard_ms: None,
         used: None,
         machine_used: None,
+        spark_shuffle_port: None,
         drain_timeout: node.drain.map(|drain| drain.timeout.into()),
     }
 }

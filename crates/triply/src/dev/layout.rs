@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
 use toml::{Table, Value, toml};
+use triply_hadoop::client_conf::add_spark_shuffle_port;
 use triply_net::tls::{Identity, Role};
 
 use super::Options;
@@ -12,6 +13,8 @@ use crate::Usage;
 use crate::site::{self, Site};
 
 const HOST: &str = "127.0.0.1";
+/// Names the port that all the nodes share, and their folder.
+const SPARK_SHUFFLE: &str = "spark-shuffle";
 
 /// A daemon whose files are written.
 pub struct Planned {
@@ -42,6 +45,7 @@ pub fn write(dir: &Path, options: &Options, ports: &mut Ports) -> anyhow::Result
     for (id, role) in &daemons {
         ports.claim(id, &PORT_KEYS[..if *role == Role::Replica { 4 } else { 3 }])?;
     }
+    ports.claim(SPARK_SHUFFLE, &["port"])?;
     let address = |id: &str, key: &str| site::address(HOST, ports.of(id)[key]);
     let replicas = daemons[..options.replicas].iter().map(|(id, _)| site::Replica {
         name: id.clone(),
@@ -53,6 +57,7 @@ pub fn write(dir: &Path, options: &Options, ports: &mut Ports) -> anyhow::Result
     site.write_admin(dir, &site::current_user())?;
 
     let mut planned = Vec::new();
+    let mut spark_shuffle_port = ports.of(SPARK_SHUFFLE)["port"];
     for (id, role) in daemons {
         let settings = settings(&id, role, options, ports)?;
         let config =
@@ -64,13 +69,18 @@ pub fn write(dir: &Path, options: &Options, ports: &mut Ports) -> anyhow::Result
                 site.secure_like(&replica);
                 replica.data_dir
             }
-            _ => triply_nm::Config::load(&config)?.data_dir,
+            _ => {
+                let node = triply_nm::Config::load(&config)?;
+                spark_shuffle_port = node.spark_shuffle.port.unwrap_or(spark_shuffle_port);
+                node.data_dir
+            }
         };
         let (api, http) = (address(&id, "api_port"), address(&id, "http_port"));
         planned.push(Planned { id, role, config, data_dir, api, http });
     }
     site.follow_scheme_of(&planned[0].config)?;
     site.write_hadoop_conf(dir)?;
+    add_spark_shuffle_port(&dir.join(site::HADOOP_CONF), spark_shuffle_port)?;
     ports.save()?;
     Ok(planned)
 }
@@ -92,6 +102,8 @@ fn settings(id: &str, role: Role, options: &Options, ports: &Ports) -> anyhow::R
             resources = (Value::try_from(&options.node_resources)?)
             containers.run_as = "node"
             environment.HADOOP_CONF_DIR = (format!("../{}", site::HADOOP_CONF))
+            spark_shuffle.port = (ports.of(SPARK_SHUFFLE)["port"])
+            spark_shuffle.shared_dir = (format!("../{SPARK_SHUFFLE}"))
             // A laptop's disk is often fuller than a server's should be.
             disks.max_used_percent = 100.0
         },

@@ -90,6 +90,7 @@ impl Call for ListNodesRequest {
         for (report, utilization) in response.nodes.iter_mut().zip(utilization.nodes) {
             (report.last_heard_ms, report.used) = (utilization.last_heard_ms, utilization.used);
             report.machine_used = utilization.machine_used;
+            report.spark_shuffle_port = utilization.spark_shuffle_port;
         }
         Ok(response)
     }

@@ -1,5 +1,6 @@
 //! `triply config hadoop`: a configuration folder that points Hadoop's clients at the cluster.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -7,11 +8,11 @@ use anyhow::Context;
 use futures::future::try_join_all;
 use serde_json::json;
 use triply_client::rpc::RpcClient;
-use triply_hadoop::client_conf::{self, Replica};
+use triply_hadoop::client_conf::{self, Replica, add_spark_shuffle_port};
 use triply_hadoop::client_security::ClientSecurity;
-use triply_proto::v1::{GetClusterRequest, GetSettingsRequest, ReplicaAddresses};
+use triply_proto::v1::{GetClusterRequest, GetSettingsRequest, ListNodesRequest, ReplicaAddresses};
 
-use crate::{Global, site};
+use crate::{Global, pages, site};
 
 /// For each replica to say where its other ports are.
 const CALL_TIMEOUT: Duration = Duration::from_secs(15);
@@ -46,14 +47,29 @@ impl Args {
             })
             .collect();
 
+        let spark_port = spark_shuffle_port(&cluster).await?;
+
         let dir = std::path::absolute(self.dir)?;
         client_conf::write(&dir, &replicas)
+            .and_then(|()| spark_port.map_or(Ok(()), |port| add_spark_shuffle_port(&dir, port)))
             .and_then(|()| security.iter().try_for_each(|security| security.add_to(&dir)))
             .with_context(|| format!("cannot write {}", dir.display()))?;
         let names: Vec<_> = replicas.iter().map(|replica| &replica.name).collect();
         let written = json!({ "dir": dir, "replicas": names });
         global.print(&written, |_| format!("export HADOOP_CONF_DIR={}", site::quoted(&dir)))
     }
+}
+
+/// The port that the nodes have set, if they have. Spark can use only one.
+async fn spark_shuffle_port(cluster: &RpcClient) -> anyhow::Result<Option<u16>> {
+    let nodes = pages::all_nodes(cluster, ListNodesRequest::default()).await?;
+    let ports: BTreeSet<_> = nodes.iter().filter_map(|node| node.spark_shuffle_port).collect();
+    if ports.len() > 1 {
+        eprintln!(
+            "The nodes differ in `spark_shuffle.port` ({ports:?}), and Spark is given the lowest."
+        );
+    }
+    Ok(ports.first().and_then(|port| u16::try_from(*port).ok()))
 }
 
 /// Only a replica itself knows its Hadoop and HTTP addresses.

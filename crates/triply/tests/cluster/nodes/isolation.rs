@@ -9,13 +9,14 @@ use tonic::Code;
 use triply_proto::exit_status::{ABORTED, DISKS_FAILED, EXCEEDED_PHYSICAL_MEMORY, INVALID};
 use triply_proto::v1::local_resource::Visibility;
 use triply_proto::v1::{LogAggregation, NodeState, ReadLogRequest};
-use triply_testkit::{Api, Builder, Cluster, Process, RawMaster, wait_until};
+use triply_testkit::{Api, Builder, Cluster, Process, RawMaster, SparkApplication, wait_until};
 
 use super::archive::{wait_for_status, with_archive};
 use super::health::{disks_fail_one_by_one, wait_for_health, with_two_disks};
 use super::launch::output_is_whole_across_a_restart;
-use super::limits::{only_resident_memory_counts, use_memory};
+use super::limits::{only_resident_memory_counts, the_limit_follows_a_resize, use_memory};
 use super::shuffle::Job;
+use super::spark_shuffle::register_frame;
 use super::{Stubborn, lines, master_on, metric, one_node, with_file};
 
 fn shell(script: &str) -> String {
@@ -54,6 +55,14 @@ fn a_cgroup_is_emptied_and_removed_though_the_node_restarted() {
     cluster.restart("nm1");
     stubborn.kill(&master);
     assert_eq!(groups(), "");
+}
+
+#[test]
+#[ignore = "scripts/test isolation"]
+fn a_cgroup_follows_a_resize() {
+    let cluster = one_node().start();
+    assert_eq!(metric(&cluster, "cgroups"), 1, "this test needs cgroups");
+    the_limit_follows_a_resize(&cluster);
 }
 
 /// A v1 memory cgroup beneath the test's own. `scripts/test vm` shows the same for v2.
@@ -325,4 +334,23 @@ fn users_cannot_read_each_others_map_output_or_uploaded_logs() {
         outputs[0].contains("appcache") && outputs[1].contains("has no logs of"),
         "{outputs:?}"
     );
+}
+
+#[test]
+#[ignore = "scripts/test isolation"]
+fn another_account_cannot_use_the_shuffle_of_an_application_without_a_secret() {
+    let cluster = start_with_accounts(one_node());
+    let mut owner = SparkApplication::start(api_of(&cluster, "daemon"), "");
+    let mut stranger = RawMaster::new(api_of(&cluster, "bin"));
+    let request = register_frame(&owner.id(), &owner.folder.join("blockmgr"));
+    let escaped: String = request.iter().map(|byte| format!("\\x{byte:02x}")).collect();
+    // It prints the type of the answer, which is 4 for success and 5 for a refusal.
+    let script = format!(
+        "exec 3<>/dev/tcp/127.0.0.1/{}; printf '{escaped}' >&3; head -c 9 <&3 | od -An -j8 -tu1",
+        cluster.spark_shuffle_port()
+    );
+    for (master, answer) in [(&mut owner.master, "4"), (&mut stranger, "5")] {
+        let grant = master.run(128, &script);
+        assert_eq!(master.output(&grant).trim(), answer);
+    }
 }

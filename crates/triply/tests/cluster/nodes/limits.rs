@@ -1,9 +1,10 @@
 //! Limits that a node enforces without privileges, by watching.
 
 use triply_proto::exit_status::{EXCEEDED_PHYSICAL_MEMORY, EXCEEDED_VIRTUAL_MEMORY};
+use triply_proto::v1::{ContainerState, Resources};
 use triply_testkit::{Cluster, wait_until};
 
-use super::{Stubborn, is_alive, lines, master_on, one_node};
+use super::{Stubborn, is_alive, lines, master_on, metric, one_node};
 
 /// `dd` reserves a whole block, but touches only what it reads. It keeps that while its pipe is full.
 pub fn use_memory(reserved: &str, touched: &str) -> String {
@@ -64,4 +65,44 @@ fn no_process_outlives_its_container_however_it_detaches() {
         master.api.nodes()[0].used.is_some_and(|used| used.memory_mb > 0)
     });
     stubborn.kill(&master);
+}
+
+/// A container may use its new size, though the node restarts, and is ended if it exceeds a smaller one.
+pub fn the_limit_follows_a_resize(cluster: &Cluster) {
+    let mut master = master_on(cluster);
+    let gate = cluster.scratch("grown");
+    let dd = "dd bs=300M count=1 iflag=fullblock status=none";
+    let script = format!(
+        "echo up; until [ -e {} ]; do sleep 0.05; done; sleep 2
+        head -c 300M /dev/zero | {dd} | {{ head -c 1 > /dev/null; sleep 3; echo held; sleep 600; }}",
+        gate.display()
+    );
+    let grant = master.run(128, &script);
+    lines(&master, &grant, 1);
+    wait_until("the ResourceManager to see it run", || {
+        master
+            .api
+            .details(master.application)
+            .containers
+            .iter()
+            .any(|it| it.state() == ContainerState::Running)
+    });
+    master.resize(&grant, 0, Resources::new(1024, 2));
+    wait_until("the node to take the new size", || metric(cluster, "allocated_vcores") == 2);
+    cluster.kill("nm1");
+    cluster.restart("nm1");
+    std::fs::write(gate, "").unwrap();
+    assert_eq!(lines(&master, &grant, 2), ["up", "held"]);
+
+    master.resize(&grant, 1, Resources::new(128, 1));
+    let exit = master.exit(&grant);
+    assert!(
+        exit.status == EXCEEDED_PHYSICAL_MEMORY && exit.diagnostics.contains("of 128 MB"),
+        "{exit:?}"
+    );
+}
+
+#[test]
+fn a_resized_container_is_watched_against_its_new_size() {
+    the_limit_follows_a_resize(&one_node().set("nm.containers.cgroups=false").start());
 }

@@ -12,6 +12,8 @@ mod limits;
 mod restarts;
 mod rolling;
 mod shuffle;
+mod spark_shuffle;
+mod web;
 
 use std::fs;
 use std::path::Path;

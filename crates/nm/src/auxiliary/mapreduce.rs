@@ -7,29 +7,31 @@ use std::fs::File;
 use std::io::{self, Seek, SeekFrom};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use axum::Router;
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
+use axum::routing::get;
 use bytes::Bytes;
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 use tokio::io::AsyncReadExt;
 use tokio::sync::{Semaphore, mpsc};
+use tokio::task::spawn_blocking;
 use tokio_util::io::ReaderStream;
-use triply_hadoop::shuffle::{JobSecret, Part, SERVICE, VERSION_HEADERS, application_of};
+use triply_hadoop::shuffle::{JobSecret, Part, SERVICE, VERSION_HEADERS, application_of, metadata};
 use triply_proto::v1::ApplicationId;
 use triply_storage::tree;
 
-use super::extract::Shared;
-use crate::disks::application_folder;
-use crate::node::Node;
+use super::budget::Budget;
+use super::service::{AuxService, Client};
+use crate::config::Config;
 
-/// How many replies each user has in progress. No count is zero.
-static REPLIES: Mutex<BTreeMap<String, usize>> = Mutex::new(BTreeMap::new());
 const MAX_REPLIES: usize = 1024;
 /// Each search for outputs takes one of the threads that all of the node's disk work shares.
 static SEARCHES: Semaphore = Semaphore::const_new(64);
@@ -42,52 +44,89 @@ const STALL_TIMEOUT: Duration = Duration::from_secs(180);
 
 type Refusal = (StatusCode, String);
 
-/// One of [`MAX_REPLIES`], held for a user until it is dropped.
-struct ReplyPermit(String);
+pub struct MapReduceShuffle {
+    /// It is served at the node's HTTP port.
+    port: u16,
+    /// Each with its data, which holds the job's secret.
+    jobs: Mutex<BTreeMap<ApplicationId, (Client, Bytes)>>,
+    /// Reducers that stall must leave room for other users' jobs.
+    replies: Arc<Budget>,
+}
 
-impl ReplyPermit {
-    /// A user gets one only while holding fewer than are free, and so half at most. Reducers that
-    /// stall then leave room for other users' jobs.
-    fn acquire(user: &str) -> Option<Self> {
-        let mut replies = REPLIES.lock();
-        let free = MAX_REPLIES - replies.values().sum::<usize>();
-        if replies.get(user).copied().unwrap_or(0) >= free {
-            return None;
+impl MapReduceShuffle {
+    pub fn new(config: &Config) -> Self {
+        Self {
+            port: config.listen.http_port,
+            jobs: Mutex::default(),
+            replies: Budget::new(MAX_REPLIES),
         }
-        *replies.entry(user.to_owned()).or_default() += 1;
-        Some(Self(user.to_owned()))
+    }
+
+    /// The job, and the node's answer to the caller's proof.
+    fn authenticate(
+        &self,
+        id: ApplicationId,
+        uri: &Uri,
+        headers: &HeaderMap,
+    ) -> Result<(Client, String), Refusal> {
+        let prove = |(job, data): (Client, Bytes)| {
+            let (target, proof) =
+                (uri.path_and_query()?.as_str(), headers.get("urlhash")?.to_str().ok()?);
+            Some((job, JobSecret::parse(data).ok()?.reply_hash(self.port, target, proof)?))
+        };
+        let known = self.jobs.lock().get(&id).cloned();
+        let reason = || format!("`UrlHash` is wrong, or this node holds no output of {id}");
+        known.and_then(prove).ok_or_else(|| (StatusCode::UNAUTHORIZED, reason()))
     }
 }
 
-impl Drop for ReplyPermit {
-    fn drop(&mut self) {
-        let mut replies = REPLIES.lock();
-        if let Some((user, held @ 2..)) = replies.remove_entry(&self.0) {
-            replies.insert(user, held - 1);
-        }
+impl AuxService for MapReduceShuffle {
+    fn name(&self) -> &'static str {
+        SERVICE
+    }
+
+    fn metadata(&self) -> Bytes {
+        metadata(self.port)
+    }
+
+    fn initialize(&self, client: Client, data: &Bytes) -> Result<()> {
+        self.jobs.lock().insert(client.id, (client, data.clone()));
+        Ok(())
+    }
+
+    fn stop(&self, id: ApplicationId) {
+        self.jobs.lock().remove(&id);
+    }
+
+    fn routes(self: Arc<Self>) -> Router {
+        Router::new().route("/mapOutput", get(map_output)).with_state(self)
     }
 }
 
-pub async fn map_output(State(node): Shared, uri: Uri, headers: HeaderMap) -> Response {
+async fn map_output(
+    State(shuffle): State<Arc<MapReduceShuffle>>,
+    uri: Uri,
+    headers: HeaderMap,
+) -> Response {
     let proved = Request::parse(&uri, &headers).and_then(|request| {
-        Ok((authenticate(&node, request.application, &uri, &headers)?, request))
+        Ok((shuffle.authenticate(request.application, &uri, &headers)?, request))
     });
-    let ((user, reply_hash), request) = match proved {
+    let ((job, reply_hash), request) = match proved {
         Ok(proved) => proved,
         Err((status, reason)) => return (status, VERSION_HEADERS, reason).into_response(),
     };
-    let Some(permit) = ReplyPermit::acquire(&user) else {
+    let Some(permit) = shuffle.replies.take(&job.user, 1) else {
         // Hadoop reads this header as milliseconds.
         return (StatusCode::TOO_MANY_REQUESTS, VERSION_HEADERS, [("retry-after", "1000")])
             .into_response();
     };
     let search_permit = SEARCHES.acquire().await;
-    let search = move |node: &Node| {
+    let search = move || {
         // The search goes on even if the reducer hangs up, so it keeps the permit.
         let _permit = search_permit;
-        request.find_outputs(node, &user)
+        request.find_outputs(&job.folders)
     };
-    let outputs = match node.blocking(search).await {
+    let outputs = match spawn_blocking(search).await.unwrap_or_else(|ended| Err(ended.into())) {
         Ok(outputs) => outputs,
         Err(error) => {
             let reason = format!("{error:#}");
@@ -98,7 +137,7 @@ pub async fn map_output(State(node): Shared, uri: Uri, headers: HeaderMap) -> Re
     let length: u64 =
         outputs.iter().map(|output| output.header.len() as u64 + output.part.length).sum();
     let (sender, mut chunks) = mpsc::channel(1);
-    node.spawn(async move {
+    tokio::spawn(async move {
         if let Err(error) = send(outputs, sender).await {
             tracing::debug!("a reply of the shuffle was cut short: {error:#}");
         }
@@ -109,31 +148,10 @@ pub async fn map_output(State(node): Shared, uri: Uri, headers: HeaderMap) -> Re
     (VERSION_HEADERS, headers, body).into_response()
 }
 
-/// The job's user, and the node's answer to the caller's proof.
-fn authenticate(
-    node: &Node,
-    id: ApplicationId,
-    uri: &Uri,
-    headers: &HeaderMap,
-) -> Result<(String, String), Refusal> {
-    let proved = node.read(|ledger| {
-        let application = ledger.application(id)?;
-        let secret = JobSecret::parse(application.service_data.get(SERVICE)?.clone()).ok()?;
-        let (target, proof) =
-            (uri.path_and_query()?.as_str(), headers.get("urlhash")?.to_str().ok()?);
-        Some((
-            application.user.clone(),
-            secret.reply_hash(node.config.listen.http_port, target, proof)?,
-        ))
-    });
-    let reason = || format!("`UrlHash` is wrong, or this node holds no output of {id}");
-    proved.ok_or_else(|| (StatusCode::UNAUTHORIZED, reason()))
-}
-
 async fn send(outputs: Vec<MapOutput>, reply: mpsc::Sender<io::Result<Bytes>>) -> Result<()> {
     for MapOutput { header, part, data } in outputs {
         reply.send_timeout(Ok(header.into()), STALL_TIMEOUT).await?;
-        let file = tokio::task::spawn_blocking(move || {
+        let file = spawn_blocking(move || {
             let mut file = data.open()?;
             file.seek(SeekFrom::Start(part.offset))?;
             anyhow::Ok(tokio::fs::File::from_std(file))
@@ -187,17 +205,14 @@ impl Request {
     }
 
     /// This blocks.
-    fn find_outputs(&self, node: &Node, user: &str) -> Result<Vec<MapOutput>> {
-        let dirs = node.local_disks.all().iter();
-        let folders: Vec<_> =
-            dirs.map(|dir| application_folder(dir, user, self.application)).collect();
+    fn find_outputs(&self, folders: &[PathBuf]) -> Result<Vec<MapOutput>> {
         let find = |map: &String| {
-            let index = TaskFile::find(&folders, map, "file.out.index")?.open()?;
+            let index = TaskFile::find(folders, map, "file.out.index")?.open()?;
             let index_bytes = index.metadata()?.len();
             ensure!(index_bytes <= MAX_INDEX_BYTES, "its index is too large");
             let part = Part::find(index, index_bytes, self.reducer)?
                 .context("its index is damaged, or has no such reducer")?;
-            let data = TaskFile::find(&folders, map, "file.out")?;
+            let data = TaskFile::find(folders, map, "file.out")?;
             let size = data.open()?.metadata()?.len();
             ensure!(
                 part.offset.saturating_add(part.length) <= size,
@@ -233,19 +248,5 @@ impl TaskFile {
         let owner = self.application_folder.metadata()?.uid();
         ensure!(file.metadata()?.uid() == owner, "it is not the job's own file");
         Ok(file)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn one_users_replies_leave_room_for_others() {
-        let take_all = |user| Vec::from_iter(std::iter::from_fn(|| ReplyPermit::acquire(user)));
-        let held = ["ann", "bob", "eve"].map(take_all);
-        assert_eq!(held.each_ref().map(Vec::len), [512, 256, 128]);
-        drop(held);
-        assert!(REPLIES.lock().is_empty());
     }
 }

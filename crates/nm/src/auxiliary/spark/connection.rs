@@ -1,0 +1,253 @@
+//! Moving one connection's bytes, within bounds of memory and time.
+//!
+//! Any step may wait for a disk. So a connection waits for its socket as a task, and then takes a turn
+//! on a blocking thread, where it reads and writes until the socket would block.
+
+use std::io::{self, ErrorKind};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use bytes::{Buf, Bytes, BytesMut};
+use tokio::io::Interest;
+use tokio::net::TcpStream;
+use tokio::sync::Semaphore;
+use tokio::task::spawn_blocking;
+use tokio::time::timeout;
+use triply_net::listener::Peer;
+
+use super::blocks::Segment;
+use super::cipher::{Cipher, take_frame};
+use super::messages::LENGTH_BYTES;
+use super::session::{Session, Then};
+use crate::auxiliary::budget::{Budget, Share};
+
+/// The memory of admitted connections, shared among users.
+const USERS_BYTES: usize = 512 << 20;
+/// The memory of the others, shared among their hosts.
+const STRANGERS_BYTES: usize = 128 << 20;
+/// What a connection counts for besides its buffers. It also bounds their number.
+const CONNECTION_BYTES: usize = 32 << 10;
+/// They take threads that all of the node's disk work shares.
+const TURNS_AT_ONCE: usize = 64;
+const TURN_TIME: Duration = Duration::from_millis(20);
+/// Small blocks gather into writes of this size. A larger one is sent from its file by the kernel.
+const BATCH_BYTES: usize = 64 << 10;
+const READ_BYTES: usize = 16 << 10;
+
+const ADMISSION_TIMEOUT: Duration = Duration::from_secs(60);
+/// Longer than Spark's own timeout, so that the client hangs up first.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
+/// A client that reads nothing for this long loses its connection.
+const STALL_TIMEOUT: Duration = Duration::from_secs(180);
+
+/// What all connections share.
+#[derive(Clone)]
+pub struct Connections {
+    users: Arc<Budget>,
+    strangers: Arc<Budget>,
+    turns: Arc<Semaphore>,
+}
+
+struct Connection {
+    socket: TcpStream,
+    session: Session,
+    cipher: Cipher,
+    share: Share,
+    /// The budget to which it moves once it is admitted.
+    users: Option<Arc<Budget>>,
+    /// Received, and not yet opened.
+    sealed: BytesMut,
+    /// Opened, and not yet answered.
+    requests: BytesMut,
+    to_discard: u64,
+    unsent: Bytes,
+    /// Follows `unsent`.
+    body: Option<Segment>,
+    must_hang_up: bool,
+}
+
+enum Step {
+    Done,
+    Blocked(Interest),
+    Closed,
+}
+
+impl Connections {
+    pub fn new() -> Self {
+        Self {
+            users: Budget::new(USERS_BYTES),
+            strangers: Budget::new(STRANGERS_BYTES),
+            turns: Arc::new(Semaphore::new(TURNS_AT_ONCE)),
+        }
+    }
+
+    pub async fn serve(self, socket: TcpStream, peer: Peer, session: Session) -> Result<()> {
+        let share = self.strangers.take(&peer.ip().to_string(), CONNECTION_BYTES);
+        let mut connection = Box::new(Connection {
+            socket,
+            session,
+            cipher: Cipher::None,
+            share: share.context("its host has too many connections that are not yet admitted")?,
+            users: Some(self.users),
+            sealed: BytesMut::new(),
+            requests: BytesMut::new(),
+            to_discard: 0,
+            unsent: Bytes::new(),
+            body: None,
+            must_hang_up: false,
+        });
+        let (began, mut step) = (Instant::now(), Step::Blocked(Interest::READABLE));
+        loop {
+            let is_admitted = connection.session.user().is_some();
+            let for_admission = ADMISSION_TIMEOUT.saturating_sub(began.elapsed());
+            ensure!(is_admitted || !for_admission.is_zero(), "it was not admitted in time");
+            match step {
+                Step::Closed => return Ok(()),
+                Step::Done => {}
+                Step::Blocked(interest) => {
+                    let limit = match is_admitted {
+                        false => for_admission,
+                        true if interest.is_readable() => IDLE_TIMEOUT,
+                        true => STALL_TIMEOUT,
+                    };
+                    timeout(limit, connection.socket.ready(interest)).await??;
+                }
+            }
+            let turn = self.turns.clone().acquire_owned().await?;
+            let take_turn = move || {
+                let _turn = turn;
+                connection.take_turn().map(|step| (connection, step))
+            };
+            (connection, step) = spawn_blocking(take_turn).await??;
+        }
+    }
+}
+
+impl Connection {
+    fn take_turn(&mut self) -> Result<Step> {
+        let deadline = Instant::now() + TURN_TIME;
+        loop {
+            let step = self.step(deadline)?;
+            if !matches!(step, Step::Done) || Instant::now() >= deadline {
+                self.settle_memory()?;
+                return Ok(step);
+            }
+        }
+    }
+
+    /// Nothing is read while there is something to send, so a client that does not read costs little.
+    fn step(&mut self, deadline: Instant) -> Result<Step> {
+        if !self.unsent.is_empty() {
+            return step_of(self.write(), Interest::WRITABLE);
+        }
+        if self.can_send_file() {
+            return step_of(self.send_file(), Interest::WRITABLE);
+        }
+        if self.gather(deadline)? {
+            return Ok(Step::Done);
+        }
+        if self.must_hang_up {
+            return Ok(Step::Closed);
+        }
+        self.sealed.reserve(READ_BYTES);
+        let step = step_of(self.socket.try_read_buf(&mut self.sealed), Interest::READABLE)?;
+        self.cipher.open(&mut self.sealed, &mut self.requests)?;
+        Ok(step)
+    }
+
+    fn write(&mut self) -> io::Result<usize> {
+        let written = self.socket.try_write(&self.unsent)?;
+        self.unsent.advance(written);
+        Ok(written)
+    }
+
+    fn can_send_file(&self) -> bool {
+        let is_large = self.body.as_ref().is_some_and(|body| body.length >= BATCH_BYTES as u64);
+        is_large && matches!(self.cipher, Cipher::None)
+    }
+
+    /// Sends nothing if the file has shrunk.
+    fn send_file(&mut self) -> io::Result<usize> {
+        let Some(body) = &mut self.body else { return Ok(0) };
+        let (mut offset, count) = (body.offset, body.length.min(1 << 30) as usize);
+        let send = || Ok(rustix::fs::sendfile(&self.socket, &body.file, Some(&mut offset), count)?);
+        let sent = self.socket.try_io(Interest::WRITABLE, send)?;
+        body.advance(sent as u64);
+        Ok(sent)
+    }
+
+    /// Answers requests until a batch is ready to be sent. Returns false if there was nothing to do.
+    fn gather(&mut self, deadline: Instant) -> Result<bool> {
+        let (mut batch, mut next_cipher, mut worked) = (Vec::new(), None, false);
+        while batch.len() < BATCH_BYTES && next_cipher.is_none() && !self.can_send_file() {
+            if let Some(body) = &mut self.body {
+                body.read_into(&mut batch, BATCH_BYTES)?;
+                self.body.take_if(|body| body.length == 0);
+            } else if let Some(frame) = self.next_frame()? {
+                let reply = self.session.answer(&frame[LENGTH_BYTES..])?;
+                batch.extend(reply.frame);
+                self.body = reply.body;
+                match reply.then {
+                    Then::GoOn => {}
+                    Then::Encrypt(cipher) => next_cipher = Some(cipher),
+                    Then::Discard(bytes) => self.to_discard = bytes,
+                    Then::HangUp => self.must_hang_up = true,
+                }
+            } else {
+                break;
+            }
+            worked = true;
+            if Instant::now() >= deadline {
+                break;
+            }
+        }
+        self.unsent = self.cipher.seal(batch)?.into();
+        if let Some(cipher) = next_cipher {
+            // Anyone on the way could have added those, and they would pass for the caller's.
+            ensure!(self.requests.is_empty(), "requests came before authentication was over");
+            self.cipher = cipher;
+        }
+        Ok(worked)
+    }
+
+    fn next_frame(&mut self) -> Result<Option<BytesMut>> {
+        let discarded = self.to_discard.min(self.requests.len() as u64);
+        self.requests.advance(discarded as usize);
+        self.to_discard -= discarded;
+        if self.must_hang_up { Ok(None) } else { take_frame(&mut self.requests) }
+    }
+
+    /// Frees what the connection does not need while it waits, and charges it for the rest.
+    fn settle_memory(&mut self) -> Result<()> {
+        for buffer in [&mut self.sealed, &mut self.requests] {
+            // A few bytes could otherwise keep all the memory of the large frame before them.
+            if buffer.len() <= READ_BYTES {
+                *buffer = BytesMut::from(&buffer[..]);
+            }
+        }
+        if self.unsent.is_empty() {
+            self.unsent = Bytes::new();
+        }
+        let unsent =
+            if self.unsent.is_empty() { 0 } else { self.unsent.len().max(2 * BATCH_BYTES) };
+        let buffers = self.sealed.capacity() + self.requests.capacity() + unsent;
+        let bytes = CONNECTION_BYTES + buffers + self.session.held_bytes();
+        let full = "its user's or its host's connections hold too much memory";
+        match self.session.user().and_then(|user| Some((self.users.take()?, user))) {
+            Some((users, user)) => self.share = users.take(user, bytes).context(full)?,
+            None => ensure!(self.share.resize(bytes), full),
+        }
+        Ok(())
+    }
+}
+
+/// `moved` is the count of bytes from a read or a write.
+fn step_of(moved: io::Result<usize>, interest: Interest) -> Result<Step> {
+    match moved {
+        Ok(0) => Ok(Step::Closed),
+        Ok(_) => Ok(Step::Done),
+        Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(Step::Blocked(interest)),
+        Err(error) => Err(error.into()),
+    }
+}
