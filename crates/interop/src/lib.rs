@@ -39,11 +39,14 @@ pub fn framework(name: &str) -> PathBuf {
         .unwrap_or_else(|_| panic!("{name} is missing; run scripts/install-frameworks"))
 }
 
-/// Three replicas, and two nodes whose containers find Java. For tests, which lie in `deps/` beside
-/// the `triply` binary.
+/// The `triply` binary, for tests, which lie in `deps/` beside it.
+pub fn binary() -> PathBuf {
+    env::current_exe().unwrap().ancestors().nth(2).unwrap().join("triply")
+}
+
+/// Three replicas, and two nodes whose containers find Java.
 pub fn cluster() -> Builder {
-    let binary = env::current_exe().unwrap().ancestors().nth(2).unwrap().join("triply");
-    Cluster::builder(binary).env("JAVA_HOME", java::home().to_str().unwrap())
+    Cluster::builder(binary()).env("JAVA_HOME", java::home().to_str().unwrap())
 }
 
 /// Makes `replica` the leader.

@@ -37,6 +37,8 @@ impl Exception {
         "org.apache.hadoop.yarn.exceptions.InvalidLabelResourceRequestException";
     pub const INVALID_MASTER_REQUEST: &str =
         "org.apache.hadoop.yarn.exceptions.InvalidApplicationMasterRequestException";
+    pub const INVALID_RELEASE: &str =
+        "org.apache.hadoop.yarn.exceptions.InvalidContainerReleaseException";
     pub const FEATURE_OFF: &str =
         "org.apache.hadoop.yarn.exceptions.YARNFeatureNotEnabledException";
     pub const UNHEALTHY: &str = "org.apache.hadoop.ha.HealthCheckFailedException";

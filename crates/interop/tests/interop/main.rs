@@ -2,6 +2,7 @@
 
 mod clients;
 mod commands;
+mod conformance;
 mod descriptors;
 mod flink;
 mod hdfs;
@@ -12,6 +13,7 @@ mod logins;
 mod mapreduce;
 mod node_client;
 mod pages;
+mod request_fields;
 mod shuffle;
 mod spark;
 mod stock;

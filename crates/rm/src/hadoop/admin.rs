@@ -10,7 +10,7 @@ use triply_model::CallError;
 use triply_proto::v1::refresh_access_request::Part;
 use triply_proto::v1::{self, NodeId, NodeMode, NodeState, UpdateNodeRequest};
 
-use super::{Answer, Session, absent, exception};
+use super::{Answer, Session, absent, client_exception};
 use crate::site::drain_timeout;
 
 /// Changes that are proposed together share an entry of the log, and so one commit.
@@ -29,7 +29,7 @@ impl Session<'_> {
 
     pub(super) async fn serve_admin(&self, call: &Call) -> Answer<Vec<u8>> {
         // Even if the call turns out to change nothing.
-        self.service.require_administrator(&self.caller).await.map_err(exception)?;
+        self.service.require_administrator(&self.caller).await.map_err(client_exception)?;
         match call.method.as_str() {
             "refreshQueues" => call.answer(|()| self.refresh_queues(false)).await,
             "refreshClusterMaxPriority" => call.answer(|()| self.refresh_queues(true)).await,

@@ -93,7 +93,8 @@ impl Session<'_> {
         request: yarn::GetApplicationReportRequest,
     ) -> Answer<yarn::GetApplicationReportResponse> {
         let found = self.find(request.application_id.into(), false).await?;
-        let am_rm_token = found.master_token.map(Into::into);
+        let awaits_master = found.application.state() == ApplicationState::Accepted;
+        let am_rm_token = found.master_token.filter(|_| awaits_master).map(Into::into);
         let application_report =
             yarn::ApplicationReport { am_rm_token, ..self.report(found.application) };
         Ok(yarn::GetApplicationReportResponse { application_report })
@@ -126,7 +127,11 @@ impl Session<'_> {
         let id = v1::AttemptId::from(request.application_attempt_id);
         let found = self.find(id.application, false).await?;
         Ok(yarn::GetApplicationAttemptReportResponse {
-            application_attempt_report: reports::attempt(attempt_of(&found, id)?, self.http),
+            application_attempt_report: reports::attempt(
+                attempt_of(&found, id)?,
+                &found.application,
+                self.http,
+            ),
         })
     }
 
@@ -136,8 +141,11 @@ impl Session<'_> {
     ) -> Answer<yarn::GetApplicationAttemptsResponse> {
         let found = self.find(request.application_id.into(), false).await?;
         require_view(&found.application)?;
-        let application_attempts =
-            found.attempts.iter().map(|attempt| reports::attempt(attempt, self.http)).collect();
+        let application_attempts = found
+            .attempts
+            .iter()
+            .map(|attempt| reports::attempt(attempt, &found.application, self.http))
+            .collect();
         Ok(yarn::GetApplicationAttemptsResponse { application_attempts })
     }
 

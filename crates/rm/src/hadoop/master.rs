@@ -10,7 +10,7 @@ use triply_hadoop::records::{Units, acl_entries, each, int, required_label, unsi
 use triply_hadoop::tokens::{Claims, MasterClaims};
 use triply_model::{ErrorKind, Resources};
 use triply_proto::v1::{self, FinalStatus, NodeState};
-use triply_state::Rejection;
+use triply_state::{Cluster, Rejection};
 
 use super::updates::Updates;
 use super::{Answer, Session, exception, reports};
@@ -35,7 +35,10 @@ impl Session<'_> {
                 v1::RegisterMasterRequest { endpoint, stock: true, placements },
                 Exception::INVALID_MASTER_REQUEST,
             )
-            .await?;
+            .await
+            .map_err(outside_allocate)?;
+        let mut application_acls = acl_entries(&ours.view_acl, &ours.modify_acl);
+        application_acls.retain(|entry| !entry.acl.trim().is_empty());
         let client_to_am_token_master_key = self.own_client_key().await?;
         self.connection.registered.store(true, Ordering::Relaxed);
         let units = self.units();
@@ -48,7 +51,7 @@ impl Session<'_> {
             resource_types: self.types_with(&ours.maximum_allocation),
             maximum_capability: yarn::Resource::with_units(&ours.maximum_allocation, &units),
             client_to_am_token_master_key,
-            application_acls: acl_entries(&ours.view_acl, &ours.modify_acl),
+            application_acls,
             containers_from_previous_attempts: inherited.collect(),
             queue: ours.queue,
             nm_tokens_from_previous_attempts: ours
@@ -100,6 +103,7 @@ impl Session<'_> {
         let asks = plain.chain(constrained).collect::<Answer<_>>()?;
         let may_resize = self.service.inspect(|cluster| cluster.is_at_level(2));
         let (updates, resizes) = Updates::sort(request.update_requests, may_resize, &units)?;
+        self.check_releases(&request.release)?;
         if let Some(url) = request.tracking_url {
             self.set_tracking_url(url).await?;
         }
@@ -138,16 +142,40 @@ impl Session<'_> {
             FinalApplicationStatus::Killed => FinalStatus::Killed,
         };
         let yarn::FinishApplicationMasterRequest { diagnostics, tracking_url, .. } = request;
-        self.ask_as_master(
-            v1::FinishMasterRequest {
-                final_status: final_status.into(),
-                diagnostics,
-                tracking_url,
-            },
-            Exception::INVALID_MASTER_REQUEST,
-        )
-        .await?;
+        let finish = v1::FinishMasterRequest {
+            final_status: final_status.into(),
+            diagnostics,
+            tracking_url,
+        };
+        match self.ask_as_master(finish, Exception::INVALID_MASTER_REQUEST).await {
+            Err(refusal) if refusal.class != Exception::ATTEMPT_NOT_FOUND => return Err(refusal),
+            // As in Hadoop, a master that was killed may still unregister on its way out.
+            Err(refusal) if !self.has_application_ended().await? => {
+                return Err(outside_allocate(refusal));
+            }
+            _ => {}
+        }
         Ok(yarn::FinishApplicationMasterResponse { is_unregistered: true })
+    }
+
+    async fn has_application_ended(&self) -> Answer<bool> {
+        self.service.catch_up().await.map_err(exception)?;
+        let id = self.caller.attempt.unwrap_or_default().application.into();
+        let is_over =
+            |cluster: &Cluster| cluster.application(id).is_none_or(|own| own.outcome.is_some());
+        Ok(self.service.inspect(is_over))
+    }
+
+    fn check_releases(&self, releases: &[yarn::ContainerId]) -> Answer<()> {
+        let own = self.caller.attempt.unwrap_or_default().application;
+        let mut ids = releases.iter().map(|id| v1::ContainerId::from(*id));
+        match ids.find(|id| id.application() != own) {
+            Some(foreign) => {
+                let message = format!("{foreign} is not for {own} to release");
+                Err(Exception::new(Exception::INVALID_RELEASE, message))
+            }
+            None => Ok(()),
+        }
     }
 
     /// An upgrade that is under way must not fail a master, which would end on any exception.
@@ -162,17 +190,28 @@ impl Session<'_> {
 
     /// Hadoop's `response_id` holds only the low 32 bits of the cursor. The rest is in the state.
     async fn cursor(&self, response_id: i32) -> Answer<u64> {
-        let acknowledged = || {
+        // The cursor, and whether the attempt has had that many events.
+        let read = || {
             let attempt = self.caller.attempt?;
             self.service.inspect(|cluster| {
-                Some(cluster.session(attempt.into()).ok()?.1.mailbox.acknowledged())
+                let mailbox = &cluster.session(attempt.into()).ok()?.1.mailbox;
+                let cursor = widen(response_id as u32, mailbox.acknowledged());
+                Some((cursor, cursor <= mailbox.end()))
             })
         };
-        if acknowledged().is_none() {
-            // This replica may be behind.
-            self.service.catch_up().await.map_err(exception)?;
+        if let Some((cursor, true)) = read() {
+            return Ok(cursor);
         }
-        Ok(widen(response_id as u32, acknowledged().unwrap_or(0)))
+        // This replica may be behind.
+        self.service.catch_up().await.map_err(exception)?;
+        match read() {
+            Some((_, false)) => Err(Exception::new(
+                Exception::INVALID_MASTER_REQUEST,
+                format!("Invalid responseId {response_id}; send the one from the last response"),
+            )),
+            // Without a session, the leader will say that the attempt is over.
+            known => Ok(known.map_or(0, |(cursor, _)| cursor)),
+        }
     }
 
     /// `invalid` is the class of exception for a request that is wrong in itself.
@@ -186,6 +225,14 @@ impl Session<'_> {
             _ => exception(error),
         })
     }
+}
+
+/// Hadoop says that an attempt is not found only in answer to `allocate`.
+fn outside_allocate(refusal: Exception) -> Exception {
+    if refusal.class == Exception::ATTEMPT_NOT_FOUND {
+        return Exception::new(Exception::INVALID_MASTER_REQUEST, refusal.message);
+    }
+    refusal
 }
 
 /// The number closest to `near` that has these low bits.

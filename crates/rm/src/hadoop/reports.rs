@@ -38,7 +38,7 @@ pub fn application(ours: v1::ApplicationReport, http: &str) -> yarn::Application
         LogAggregation::Failed => LogAggregationStatus::Failed,
     };
     let (app_resource_usage, lifetime) = (usage(&ours), lifetimes::report(&ours));
-    let attempt = attempt(&ours.attempt, http);
+    let (attempt, diagnostics) = (attempt(&ours.attempt, &ours, http), diagnostics(&ours));
     let report = yarn::ApplicationReport {
         application_id: ours.id.into(),
         user: ours.user,
@@ -48,7 +48,7 @@ pub fn application(ours: v1::ApplicationReport, http: &str) -> yarn::Application
         rpc_port: attempt.rpc_port,
         yarn_application_state: state.into(),
         tracking_url: attempt.tracking_url,
-        diagnostics: ours.diagnostics,
+        diagnostics,
         start_time: long(ours.submitted_ms),
         finish_time: ours.finished_ms.map_or(0, long),
         final_application_status: final_status.into(),
@@ -69,7 +69,7 @@ pub fn application(ours: v1::ApplicationReport, http: &str) -> yarn::Application
         },
         am_node_label_expression: ours.master_partition.as_deref().map(partition_name),
         app_timeouts: vec![lifetime],
-        launch_time: attempt.start_time,
+        launch_time: ours.launched_ms.map_or(0, long),
         submit_time: long(ours.submitted_ms),
     };
     if ours.restricted {
@@ -82,6 +82,15 @@ pub fn application(ours: v1::ApplicationReport, http: &str) -> yarn::Application
     } else {
         report
     }
+}
+
+fn diagnostics(ours: &v1::ApplicationReport) -> String {
+    let is_starting =
+        matches!(ours.attempt.state(), AttemptState::Allocated | AttemptState::Launched);
+    if is_starting && ours.diagnostics.is_empty() {
+        return "Waiting for its ApplicationMaster to register.".into();
+    }
+    ours.diagnostics.clone()
 }
 
 /// What a caller who may not view an application is shown of it.
@@ -131,6 +140,8 @@ fn usage(ours: &v1::ApplicationReport) -> yarn::ApplicationResourceUsageReport {
     yarn::ApplicationResourceUsageReport {
         memory_seconds,
         vcore_seconds,
+        preempted_memory_seconds: long(ours.preempted_memory_mb_seconds),
+        preempted_vcore_seconds: long(ours.preempted_vcore_seconds),
         application_resource_usage_map: seconds
             .map(|(key, value)| yarn::StringLongMap { key: key.into(), value })
             .into(),
@@ -142,7 +153,11 @@ fn partition_name(label: &str) -> String {
     if label.is_empty() { "<DEFAULT_PARTITION>" } else { label }.into()
 }
 
-pub fn attempt(ours: &v1::AttemptReport, http: &str) -> yarn::ApplicationAttemptReport {
+pub fn attempt(
+    ours: &v1::AttemptReport,
+    application: &v1::ApplicationReport,
+    http: &str,
+) -> yarn::ApplicationAttemptReport {
     let state = match ours.state() {
         AttemptState::Scheduled => YarnApplicationAttemptState::Scheduled,
         AttemptState::Allocated => YarnApplicationAttemptState::Allocated,
@@ -154,17 +169,29 @@ pub fn attempt(ours: &v1::AttemptReport, http: &str) -> yarn::ApplicationAttempt
         AttemptState::Killed => YarnApplicationAttemptState::Killed,
     };
     let view = AttemptView::new(ours, http);
+    let original_tracking_url = view.original_tracking_url.unwrap_or_else(|| UNKNOWN.into());
+    // The last attempt shares the application's words, and ends when its master unregisters.
+    let is_last = ours.id == application.attempt.id;
+    let finished_ms = ours.finished_ms.or(application.finished_ms);
     yarn::ApplicationAttemptReport {
         application_attempt_id: ours.id.into(),
         host: view.endpoint.map_or(UNKNOWN, |endpoint| &endpoint.host).into(),
         rpc_port: view.endpoint.and_then(|endpoint| endpoint.rpc_port).map_or(-1, int),
-        tracking_url: view.tracking_url,
-        diagnostics: ours.diagnostics.clone(),
+        // Hadoop puts no proxy in front of an unmanaged master.
+        tracking_url: if application.unmanaged {
+            original_tracking_url.clone()
+        } else {
+            view.tracking_url
+        },
+        diagnostics: match is_last && ours.diagnostics.is_empty() {
+            true => diagnostics(application),
+            false => ours.diagnostics.clone(),
+        },
         yarn_application_attempt_state: state.into(),
         am_container_id: ours.master_container.map(Into::into),
-        original_tracking_url: view.original_tracking_url.unwrap_or_else(|| UNKNOWN.into()),
+        original_tracking_url,
         start_time: long(ours.started_ms),
-        finish_time: ours.finished_ms.map_or(0, long),
+        finish_time: finished_ms.map_or(0, long),
     }
 }
 
@@ -177,7 +204,7 @@ pub fn container(ours: &v1::ContainerReport, user: &str) -> yarn::ContainerRepor
         priority: ours.priority.into(),
         creation_time: long(ours.granted_ms),
         finish_time: ours.finished_ms.map_or(0, long),
-        diagnostics_info: view.diagnostics,
+        diagnostics_info: ours.exit.is_some().then_some(view.diagnostics),
         log_url: view.log_url,
         container_exit_status: view.exit_status,
         container_state: view.state.into(),
@@ -200,10 +227,8 @@ pub fn node(ours: v1::NodeReport) -> yarn::NodeReport {
         node_labels: view.label.into_iter().collect(),
         containers_utilization: ours.used.map(Into::into),
         node_utilization: ours.machine_used.map(Into::into),
-        // Hadoop writes -1, for no limit, in a field without a sign.
-        decommissioning_timeout: ours
-            .drain_timeout
-            .map(|timeout| timeout.ms.map_or(-1, |ms| int(ms / 1000)).cast_unsigned()),
+        decommissioning_timeout: (ours.drain_timeout.and_then(|timeout| timeout.ms))
+            .map(|ms| int(ms / 1000).cast_unsigned()),
         node_update_type: None,
         node_attributes: attribute_list(ours.attributes),
     }

@@ -20,7 +20,7 @@ use super::handle::Service;
 const CAPACITIES_KEPT_FOR: Duration = Duration::from_secs(1);
 const CAPACITIES_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Each queue's `capacity`, as Hadoop's `QueueInfo` gives it, in millionths.
+/// Each queue's guaranteed or fair share of the cluster, in millionths.
 type Capacities = Arc<BTreeMap<String, u64>>;
 
 /// The capacities, and when the planner was last asked for them.
@@ -28,7 +28,7 @@ type Capacities = Arc<BTreeMap<String, u64>>;
 pub(super) struct RecentCapacities(Mutex<(Option<Instant>, Capacities)>);
 
 impl Service {
-    /// Adds what `SchedulerApplicationAttempt.getResourceUsageReport` calls the usage percentages.
+    /// Adds what Hadoop's `ApplicationResourceUsageReport` calls the usage percentages.
     pub(super) async fn add_usage_shares(
         &self,
         caller: &Caller,
@@ -73,7 +73,7 @@ fn capacities(scheduler: &Scheduler, cluster: &Cluster) -> Capacities {
     let total_mb = cluster.partition_total("").memory_mb;
     let capacity = |queue: triply_scheduler::QueueReport| match is_fair {
         true => (queue.path, ppm(queue.fair_share.memory_mb, total_mb)),
-        false => (queue.path, queue.capacity_ppm),
+        false => (queue.path, queue.guaranteed_ppm),
     };
     Arc::new(scheduler.queue_reports(cluster).into_iter().map(capacity).collect())
 }

@@ -1,5 +1,6 @@
 //! The state's records as the API shows them.
 
+use triply_model::Reason;
 use triply_model::access::Proof;
 use triply_model::limits::{self, REMARK_BYTES};
 use triply_model::time::ClusterTime;
@@ -18,7 +19,7 @@ pub(super) fn application(
     now: ClusterTime,
 ) -> ApplicationReport {
     let (submission, outcome) = (&application.submission, application.outcome.as_ref());
-    let accrued = application.accrued_at(now);
+    let (accrued, totals) = (application.accrued_at(now), application.totals.as_deref());
     ApplicationReport {
         id: application.id.into(),
         name: submission.name.clone(),
@@ -52,15 +53,32 @@ pub(super) fn application(
         master_partition: (!submission.unmanaged).then(|| application.master_partition.to_string()),
         cluster_usage_ppm: 0,
         queue_usage_ppm: 0,
+        launched_ms: launched_ms(application),
+        preempted_memory_mb_seconds: totals.map_or(0, |all| all.preempted_ms.memory_mb / 1000),
+        preempted_vcore_seconds: totals.map_or(0, |all| all.preempted_ms.vcores / 1000),
     }
 }
 
-/// As in YARN, which shows full progress for one that was killed after its master was launched.
+/// An unmanaged master counts as launched at once. Of an application from before feature level 2,
+/// only the start of its attempt is known.
+fn launched_ms(application: &Application) -> Option<u64> {
+    let attempt = &application.attempt;
+    let has_started = application.submission.unmanaged || attempt.endpoint.is_some();
+    let recorded = application.totals.as_ref().and_then(|totals| totals.launched_ms);
+    recorded.or((has_started && application.was_admitted()).then_some(attempt.started_ms))
+}
+
+/// As in YARN, which shows full progress for one that was killed after its master was launched, and
+/// for one whose master was lost after it had registered.
 fn counts_as_complete(application: &Application) -> bool {
     match application.state() {
         ApplicationState::Finished => true,
         ApplicationState::Killed => {
             application.submission.unmanaged || application.attempt.master.is_some()
+        }
+        ApplicationState::Failed => {
+            let attempt = &application.attempt;
+            attempt.endpoint.is_some() && !matches!(attempt.reason, Reason::FailedByUser { .. })
         }
         _ => false,
     }

@@ -30,7 +30,7 @@ impl Call for GetQueueAccessRequest {
                 QueueAccess {
                     path: path.to_owned(),
                     submit: queues.is_on_submit_acl(&queue, &caller),
-                    administer: queues.may_administer(&queue, &caller),
+                    administer: caller.is_proven() && queues.may_administer(&queue, &caller),
                 }
             };
             GetQueueAccessResponse { queues: queues.paths().map(access).collect() }
