@@ -1,0 +1,30 @@
+<?xml version="1.0"?>
+<!-- For every site. Each run has a network of its own, so the ports are fixed. The second ResourceManager never starts. -->
+<configuration>
+  <property><name>yarn.resourcemanager.ha.enabled</name><value>true</value></property>
+  <property><name>yarn.resourcemanager.ha.automatic-failover.enabled</name><value>false</value></property>
+  <property><name>yarn.resourcemanager.ha.rm-ids</name><value>rm1,rm2</value></property>
+  <property><name>yarn.resourcemanager.ha.id</name><value>rm1</value></property>
+  <property><name>yarn.resourcemanager.cluster-id</name><value>site</value></property>
+  <property><name>yarn.resourcemanager.hostname.rm1</name><value>127.0.0.1</value></property>
+  <property><name>yarn.resourcemanager.hostname.rm2</name><value>127.0.0.2</value></property>
+  <property><name>yarn.resourcemanager.webapp.address.rm1</name><value>127.0.0.1:8088</value></property>
+  <property><name>yarn.resourcemanager.nodemanagers.heartbeat-interval-ms</name><value>25</value></property>
+  <property><name>yarn.resourcemanager.nodes.exclude-path</name><value>${site.files}/excluded.txt</value></property>
+  <property><name>yarn.acl.enable</name><value>true</value></property>
+  <property><name>yarn.admin.acl</name><value>root</value></property>
+  <property><name>yarn.cluster.max-application-priority</name><value>10</value></property>
+  <property><name>yarn.node-labels.enabled</name><value>true</value></property>
+  <property><name>yarn.node-labels.fs-store.root-dir</name><value>file://${site.files}/../labels</value></property>
+  <property><name>yarn.node-attribute.fs-store.root-dir</name><value>file://${site.files}/../attributes</value></property>
+  <property><name>yarn.nodemanager.hostname</name><value>127.0.0.1</value></property>
+  <property><name>yarn.nodemanager.address</name><value>127.0.0.1:8041</value></property>
+  <property><name>yarn.nodemanager.resource.memory-mb</name><value>16384</value></property>
+  <property><name>yarn.nodemanager.resource.cpu-vcores</name><value>16</value></property>
+  <property><name>yarn.nodemanager.local-dirs</name><value>${site.files}/../local</value></property>
+  <property><name>yarn.nodemanager.log-dirs</name><value>${site.files}/../logs</value></property>
+  <property><name>yarn.nodemanager.aux-services</name><value>mapreduce_shuffle</value></property>
+  <property><name>yarn.nodemanager.vmem-check-enabled</name><value>false</value></property>
+  <property><name>yarn.nodemanager.disk-health-checker.enable</name><value>false</value></property>
+  <property><name>yarn.nodemanager.disk-health-checker.max-disk-utilization-per-disk-percentage</name><value>100</value></property>
+</configuration>
