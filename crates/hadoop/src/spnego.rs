@@ -5,7 +5,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use axum::extract::{Request, State};
 use axum::http::header::{AUTHORIZATION, COOKIE, SET_COOKIE, WWW_AUTHENTICATE};
-use axum::http::{HeaderMap, HeaderValue, Method};
+use axum::http::{HeaderMap, HeaderValue, Method, Uri};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use base64::Engine;
@@ -67,7 +67,7 @@ pub async fn authenticate<S: Server>(
     } else {
         return Ok(challenge());
     };
-    let user = server.user_of(&client, do_as(&request).as_deref(), peer).await?;
+    let user = server.user_of(&client, do_as(request.uri()).as_deref(), peer).await?;
 
     let mut headers = Vec::new();
     if let Some(reply) = reply {
@@ -116,9 +116,9 @@ fn remembered(headers: &HeaderMap, keys: &[Bytes]) -> Option<Authenticated> {
         .find_map(|value| Authenticated::from_cookie(value.trim_matches('"'), keys, now_ms()))
 }
 
-/// Hadoop takes this parameter's name in any letter case.
-fn do_as(request: &Request) -> Option<String> {
-    let mut parameters = form_urlencoded::parse(request.uri().query()?.as_bytes());
+/// The user as whom a proxy asks to act. Hadoop takes the parameter's name in any letter case.
+pub fn do_as(uri: &Uri) -> Option<String> {
+    let mut parameters = form_urlencoded::parse(uri.query()?.as_bytes());
     parameters
         .find(|(name, _)| name.eq_ignore_ascii_case("doAs"))
         .map(|(_, user)| user.into_owned())

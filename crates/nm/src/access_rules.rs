@@ -19,6 +19,8 @@ use triply_proto::v1::{AccessRules, AttemptId, GetAccessRulesRequest, Role};
 const FRESH_FOR: Duration = Duration::from_secs(10);
 /// Short, since a caller waits for it, and the last rules can stand in.
 const CALL_TIMEOUT: Duration = Duration::from_secs(2);
+/// Longer than an election, since no rules can stand in yet.
+const FIRST_CALL_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Kerberized {
     pub kerberos: Kerberos,
@@ -39,12 +41,12 @@ struct Known {
 }
 
 impl Kerberized {
-    pub fn new(kerberos: Kerberos, replicas: &RpcClient) -> Self {
+    pub fn new(kerberos: Kerberos, replicas: RpcClient) -> Self {
         let changes = Arc::<AtomicU64>::default();
         let seen = changes.clone();
         Self {
             cookie_key: Bytes::from_owner(rand::random::<[u8; 32]>()),
-            replicas: replicas.with_timeout(CALL_TIMEOUT),
+            replicas,
             known: Mutex::default(),
             compiled: RulesCache::new(kerberos.default_realm()),
             groups: Groups::new(Default::default(), move || seen.load(Ordering::Relaxed)),
@@ -84,7 +86,9 @@ impl Kerberized {
 
     async fn ask(&self, last: Option<&Known>) -> Result<Known, CallError> {
         let request = GetAccessRulesRequest { known_revision: last.map(|last| last.revision) };
-        let (revision, rules) = match (self.replicas.call(request).await, last) {
+        let timeout = if last.is_some() { CALL_TIMEOUT } else { FIRST_CALL_TIMEOUT };
+        let answer = self.replicas.with_timeout(timeout).call(request).await;
+        let (revision, rules) = match (answer, last) {
             (Ok(answer), _) if answer.rules.is_some() => {
                 self.changes.fetch_add(1, Ordering::Relaxed);
                 (answer.revision, Arc::new(answer.rules.unwrap_or_default()))

@@ -126,8 +126,8 @@ fn assemble(
     let local_disks = Disks::new("local", config.local_dirs(), &config);
     let kerberized = kerberos.map(|kerberos| {
         let replicas = [&ledger.membership().replicas[..], &config.replicas].concat();
-        let replicas = RpcClient::new(&replicas, tls.clone()).context("`replicas`")?;
-        anyhow::Ok(Arc::new(Kerberized::new(kerberos, &replicas)))
+        let replicas = RpcClient::for_heartbeats(&replicas, tls.clone()).context("`replicas`")?;
+        anyhow::Ok(Arc::new(Kerberized::new(kerberos, replicas)))
     });
     Ok(Node {
         kerberized: kerberized.transpose()?,

@@ -86,14 +86,14 @@ impl Builder {
         self
     }
 
-    /// Gives replicas the principal `rm/localhost`, nodes `nm/localhost`, and both `HTTP/localhost`.
+    /// Gives replicas the principal `rm/localhost`, nodes `nm/localhost`, and both `HTTP/127.0.0.1`.
     /// The first two are the user `yarn`.
     pub fn kerberos(mut self, kdc: &Kdc) -> Self {
         for (name, value) in kdc.env() {
             self = self.env(name, &value).set(&format!("nm.environment.{name}={value:?}"));
         }
         for role in ["rm", "nm"] {
-            let keytab = kdc.keytab(&[&format!("{role}/localhost"), "HTTP/localhost"]);
+            let keytab = kdc.keytab(&[&format!("{role}/localhost"), "HTTP/127.0.0.1"]);
             self = self
                 .set(&format!("{role}.kerberos.principal=\"{role}/_HOST@{}\"", Kdc::REALM))
                 .set(&format!("{role}.kerberos.keytab={keytab:?}"));

@@ -10,6 +10,7 @@ use futures::{Stream, stream};
 use triply_auth::Principal;
 use triply_hadoop::delegation;
 use triply_hadoop::rest::{Failure, claimed_user, parse_id};
+use triply_hadoop::spnego::do_as;
 use triply_model::CallError;
 use triply_net::listener::Peer;
 use triply_proto::Paged;
@@ -58,6 +59,7 @@ impl FromRequestParts<Arc<Web>> for Visitor {
 
     async fn from_request_parts(parts: &mut Parts, web: &Arc<Web>) -> Result<Self, Failure> {
         let caller = authenticate(parts, &web.service).await?;
+        let caller = as_proxy(caller, parts, &web.service).await?;
         if parts.method.is_safe() {
             return Ok(Self { web: web.clone(), caller });
         }
@@ -75,6 +77,22 @@ impl FromRequestParts<Arc<Web>> for Visitor {
             return Err(CallError::unauthenticated(remedy).into());
         }
         Ok(Self { web: web.clone(), caller })
+    }
+}
+
+/// Honours `doAs`, once the cluster has any rule about proxies. SPNEGO has done so already.
+async fn as_proxy(
+    caller: Principal,
+    request: &Parts,
+    service: &Service,
+) -> Result<Principal, CallError> {
+    let user = do_as(&request.uri).filter(|user| *user != caller.name);
+    let user = user.filter(|_| caller.method() != AuthMethod::Kerberos);
+    match (user, request.extensions.get::<Peer>()) {
+        (Some(user), Some(peer)) if service.knows_proxies() => {
+            service.impersonate(&caller, &user, peer.ip()).await
+        }
+        _ => Ok(caller),
     }
 }
 

@@ -62,7 +62,9 @@ impl RulesCache {
             let (source, realm, slot) = (source(), self.default_realm.clone(), self.latest.clone());
             spawn_blocking(move || {
                 let Ok(rules) = Rules::compile(&source, &realm) else { return };
-                if let Some(old) = slot.lock().as_mut().filter(|old| old.revision == revision) {
+                if let Some(old) = slot.lock().as_mut().filter(|old| old.revision == revision)
+                    && !rules.has_lost_hosts_of(&old.rules)
+                {
                     old.rules = Arc::new(rules);
                 }
             });

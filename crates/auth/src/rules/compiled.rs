@@ -50,6 +50,8 @@ pub struct Rules {
     names: NameRules,
     proxies: BTreeMap<String, Listed>,
     services: BTreeMap<String, ServiceAcl>,
+    /// Listed hosts that had no address.
+    unknown_hosts: Vec<String>,
 }
 
 #[derive(Debug)]
@@ -71,7 +73,7 @@ impl Rules {
         name_rules(source, "")?;
         for (name, proxy) in &source.proxy_users {
             let key = format!("`cluster.proxy_users.{name}`");
-            Hosts::check(&proxy.hosts).map_err(|problem| format!("{key}: {problem}"))?;
+            check_lists(proxy).map_err(|problem| format!("{key}: {problem}"))?;
         }
         for (name, acl) in &source.service_acls {
             let (key, known) =
@@ -79,8 +81,8 @@ impl Rules {
             if !known.contains(&name.as_str()) {
                 return Err(format!("{key} is no protocol; use one of {}", known.join(", ")));
             }
-            let hosts = Hosts::check(&acl.allowed.hosts).and(Hosts::check(&acl.blocked.hosts));
-            hosts.map_err(|problem| format!("{key}: {problem}"))?;
+            let checked = check_lists(&acl.allowed).and(check_lists(&acl.blocked));
+            checked.map_err(|problem| format!("{key}: {problem}"))?;
         }
         Ok(())
     }
@@ -106,7 +108,17 @@ impl Rules {
             let hosts = unknown.join(", ");
             tracing::warn!("`proxy_users` or `service_acls` name hosts with no address: {hosts}");
         }
-        Ok(Self { names: name_rules(source, default_realm)?, proxies, services })
+        Ok(Self {
+            names: name_rules(source, default_realm)?,
+            proxies,
+            services,
+            unknown_hosts: unknown,
+        })
+    }
+
+    /// Whether a host that `earlier` found is unknown now, as all are while the name service is down.
+    pub(super) fn has_lost_hosts_of(&self, earlier: &Self) -> bool {
+        self.unknown_hosts.iter().any(|host| !earlier.unknown_hosts.contains(host))
     }
 
     /// The user that a client with a ticket is, or the one whom it may act as.
@@ -135,7 +147,7 @@ impl Rules {
     ) -> Result<Principal, CallError> {
         let mut acted = self.named(user, proxy.method(), peer)?;
         let (real_user, key) = (proxy.full_name(), format!("`cluster.proxy_users.{}`", proxy.name));
-        let rule = self.proxies.get(&proxy.name).filter(|_| proxy.real_user.is_empty());
+        let rule = self.proxies.get(&proxy.name).filter(|_| may_be_a_proxy(proxy));
         let is_listed = match rule {
             Some(rule) => rule.has(&acted.name, true, groups).await?,
             None => false,
@@ -190,6 +202,21 @@ impl Rules {
         }
         Ok(principal)
     }
+}
+
+/// As in Hadoop, rights that were lent by a token or by another proxy cannot be lent on.
+fn may_be_a_proxy(caller: &Principal) -> bool {
+    caller.real_user.is_empty()
+        && !matches!(caller.method(), AuthMethod::Token | AuthMethod::Anonymous)
+}
+
+/// An entry that could match nobody would leave a blocked user free.
+fn check_lists(Audience { users, groups, hosts }: &Audience) -> Result<(), String> {
+    let is_wrong = |name: &&String| name.is_empty() || name.contains(',') || name.trim() != *name;
+    if let Some(name) = users.iter().chain(groups).find(is_wrong) {
+        return Err(format!("{name:?} is not one name; write a list such as [\"ann\", \"bob\"]"));
+    }
+    Hosts::check(hosts)
 }
 
 fn name_rules(source: &AccessRules, default_realm: &str) -> Result<NameRules, String> {

@@ -9,6 +9,7 @@ pub const CARRIED: &[(&str, &str)] = &[
     ("yarn.nodemanager.health-checker.interval-ms", "600000"),
     ("yarn.nodemanager.health-checker.timeout-ms", "1200000"),
     ("yarn.resourcemanager.am.max-attempts", "2"),
+    ("yarn.resourcemanager.nodemanager-graceful-decommission-timeout-secs", "3600"),
     ("yarn.scheduler.minimum-allocation-mb", "1024"),
     ("yarn.scheduler.minimum-allocation-vcores", "1"),
 ];

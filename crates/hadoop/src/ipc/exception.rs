@@ -41,6 +41,8 @@ impl Exception {
         "org.apache.hadoop.yarn.exceptions.InvalidContainerReleaseException";
     pub const FEATURE_OFF: &str =
         "org.apache.hadoop.yarn.exceptions.YARNFeatureNotEnabledException";
+    /// A master's client tries the node again.
+    pub const NODE_NOT_READY: &str = "org.apache.hadoop.yarn.exceptions.NMNotYetReadyException";
     pub const UNHEALTHY: &str = "org.apache.hadoop.ha.HealthCheckFailedException";
     pub const TRANSITION_FAILED: &str = "org.apache.hadoop.ha.ServiceFailedException";
     /// The client registers again, then resends its open asks.

@@ -44,6 +44,7 @@ pub async fn accept<H: Handler>(
     *incoming = Incoming::new(layer);
     let context: IpcConnectionContext = expect(incoming.opening(stream).await?, CONTEXT_CALL)?;
     let UserInformation { effective_user, real_user } = context.user_info;
+    let real_user = real_user.filter(|name| !name.is_empty());
     let credential = match proof {
         Proof::Nothing => {
             Credential::Simple { user: effective_user.unwrap_or_default(), real_user }

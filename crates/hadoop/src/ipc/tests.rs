@@ -12,10 +12,12 @@ use tokio::{
     net::{TcpListener, TcpStream},
     sync::Notify,
 };
+use triply_auth::kerberos::Protection;
 
 use super::{frame::Frame, *};
 use crate::proto::common::{
-    IpcConnectionContext, RequestHeader, RpcRequestHeader, RpcResponseHeader,
+    IpcConnectionContext, RequestHeader, RpcRequestHeader, RpcResponseHeader, RpcSasl,
+    rpc_sasl::{SaslAuth, SaslState},
 };
 
 const TOKEN: Login = Login::Token { identifier: b"master", password: b"secret" };
@@ -188,6 +190,27 @@ proptest! {
         let whole = [opening(), call(7, "echo")].concat();
         prop_assert_eq!(answers(&whole), frame::success(7, b""));
         prop_assert_eq!(answers(&whole[..cut.index(whole.len())]), b"");
+    }
+
+    #[test]
+    fn a_damaged_sasl_opening_gets_no_call_through_as_a_token(
+        damage in prop::collection::vec(any::<(prop::sample::Index, u8)>(), 0..4),
+        method in prop::sample::select(&["TOKEN", "KERBEROS", ""][..]),
+    ) {
+        let challenge = digest::challenge(&digest::nonce(), &Protection::ALL);
+        let exchange = digest::Exchange::begin(challenge.as_bytes(), b"master", &[Protection::Authentication])?;
+        let initiate = RpcSasl {
+            auths: vec![SaslAuth { method: method.into(), ..Default::default() }],
+            ..RpcSasl::new(SaslState::Initiate, Some(exchange.response(b"secret").into()))
+        };
+        let rounds = [RpcSasl::new(SaslState::Negotiate, None), initiate]
+            .map(|round| request(frame::SASL_CALL, &[&round.encode_to_vec()]));
+        let mut input = [b"hrpc\x09\0\xdf", &rounds.concat()[..], &opening()[7..], &call(7, "who")].concat();
+        for (place, byte) in damage {
+            *place.get_mut(&mut input) = byte;
+        }
+        let answers = String::from_utf8_lossy(&answers(&input)).into_owned();
+        prop_assert!(answers.len() < 1024 && !answers.contains("token master"), "{answers}");
     }
 
     #[test]

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use triply_auth::kerberos::Kerberos;
 use triply_hadoop::ipc::{Call, Credential, Exception, Handler, Peer, protocol};
 use triply_hadoop::tokens::NodeClaims;
+use triply_model::ErrorKind;
 
 use self::containers::Session;
 use self::errors::{Answer, claims_in, exception};
@@ -34,7 +35,10 @@ impl Handler for Endpoint {
         let master: NodeClaims = claims_in(&identifier)?;
         if let Some(kerberized) = &self.0.kerberized {
             let admitted = kerberized.admit_master(master.attempt, peer.ip()).await;
-            admitted.map_err(|error| Exception::new(Exception::AUTHORIZATION, error.message))?;
+            admitted.map_err(|error| match error.kind {
+                ErrorKind::Denied => Exception::new(Exception::AUTHORIZATION, error.message),
+                _ => Exception::new(Exception::NODE_NOT_READY, error.message),
+            })?;
         }
         Ok(master)
     }

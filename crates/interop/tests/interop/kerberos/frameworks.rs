@@ -5,13 +5,28 @@ use std::process::Command;
 use serde_json::Value;
 use triply_interop::hadoop::{self, Hdfs, USER};
 use triply_interop::{Flink, JVM_TIMEOUT, Spark, cluster, documented, kill_leader};
-use triply_testkit::{Cluster, Kdc, Process, wait_within};
+use triply_testkit::{Builder, Cluster, Kdc, Process, wait_within};
 
 use super::{in_realm, start_beside};
 use crate::job::{Job, OUT_OF_SYNC, applications};
 use crate::mapreduce::WordCount;
 
 const PROXY: &str = "livy";
+
+/// A cluster whose leader renews tokens at `hdfs`, and whose nodes may make the archive there.
+fn start(hdfs: &Hdfs, kdc: &Kdc, cluster: Builder) -> Cluster {
+    let cluster = start_beside(hdfs, kdc, cluster.set("rm.tokens.hadoop_conf=../hadoop-conf"));
+    let mut open_root = hadoop::program(&cluster.hadoop_conf(), "org.apache.hadoop.fs.FsShell");
+    open_root.args(["-chmod", "1777", "/"]).env("KRB5CCNAME", kdc.kinit("nn/localhost"));
+    Process::spawn(open_root).wait_within(JVM_TIMEOUT).ok();
+    // They read the site's files when they start.
+    for replica in cluster.replicas() {
+        cluster.kill(&replica.id);
+        cluster.restart(&replica.id);
+    }
+    cluster.leader();
+    cluster
+}
 
 /// Waits for the newest application to succeed at its first attempt, as [`USER`], and for its logs
 /// to be in HDFS. Returns its id.
@@ -50,7 +65,7 @@ fn spark_runs_by_ticket_by_proxy_and_by_keytab() {
         let rule = format!(
             "rm.cluster.proxy_users.{PROXY}={{ hosts = ['localhost'], users = ['{USER}'] }}"
         );
-        let cluster = start_beside(&hdfs, kdc, cluster().set(&rule));
+        let cluster = start(&hdfs, kdc, cluster().set(&rule));
         let (keytab, principal) = (kdc.keytab(&[USER]), Kdc::principal(USER));
         let ways = [
             ("With a ticket", String::new()),
@@ -77,7 +92,7 @@ fn spark_runs_by_ticket_by_proxy_and_by_keytab() {
 fn mapreduce_and_flink_run_and_yarn_reads_their_logs() {
     in_realm(|kdc| {
         let hdfs = Hdfs::start_secure(kdc, true, &[]);
-        let cluster = start_beside(&hdfs, kdc, cluster());
+        let cluster = start(&hdfs, kdc, cluster());
         let word_count = WordCount::submit(&cluster, &hdfs);
         let maps = word_count.wait_for_maps();
         let id = applications(&cluster)[0]["id"].as_str().unwrap().to_owned();
@@ -91,7 +106,7 @@ fn mapreduce_and_flink_run_and_yarn_reads_their_logs() {
         kill_leader(&cluster);
 
         // The master's own page, through the proxy of a replica that has just restarted.
-        let address = cluster.daemon("rm1").http.replace("127.0.0.1", "localhost");
+        let address = cluster.daemon("rm1").http;
         let mut curl = Command::new("curl");
         curl.args(["-q", "--silent", "--fail-with-body", "--location-trusted", "--noproxy", "*"]);
         curl.args(["--negotiate", "--user", ":"]);

@@ -10,6 +10,7 @@ use triply_testkit::{Kdc, Port, Process, wait_until};
 
 use super::in_realm;
 
+const APPLICATIONS: &str = "org.apache.hadoop.yarn.client.cli.ApplicationCLI";
 const RMADMIN: &str = "org.apache.hadoop.yarn.client.cli.RMAdminCLI";
 
 #[test]
@@ -40,6 +41,15 @@ fn rmadmin_works_at_each_protection_and_not_without_a_ticket() {
         let settings = &cluster.json(&["settings", "show"])["cluster"];
         assert_eq!(settings["proxy_users"]["hive"]["users"][0], "bob");
         assert_eq!(settings["admin_users"][0], "bob");
+
+        // With a token and no ticket. Under `privacy`, every master does this.
+        let login = cluster.scratch("login");
+        cluster.run(&["login", "--file", login.to_str().unwrap()]).ok();
+        let id = cluster.api().submit(None).to_string();
+        let mut list = hadoop::program(&cluster.hadoop_conf(), APPLICATIONS);
+        list.args(["-Dhadoop.rpc.protection=integrity", "application", "-list"]);
+        list.envs(kdc.env()).env("HADOOP_TOKEN_FILE_LOCATION", login);
+        assert!(Process::spawn(list).wait_within(JVM_TIMEOUT).ok().contains(&id));
 
         // `config hadoop` asks the replicas, and comes to the same as `dev`.
         cluster.run(&["config", "hadoop", "asked"]).ok();

@@ -5,6 +5,8 @@ use std::net::{Shutdown, TcpListener, TcpStream};
 use std::thread;
 
 use prost::Message;
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
 use triply_auth::kerberos::Protection::{self, Authentication, Integrity, Privacy};
 use triply_hadoop::ipc::{Login, protocol};
 use triply_hadoop::proto::yarn::{self, NodeAction};
@@ -208,5 +210,36 @@ fn a_stock_node_joins_by_its_principal_and_for_its_own_host() {
         register(as_self(&node), "localhost").unwrap();
         register(as_self(&node), "127.0.0.1").unwrap();
         assert_eq!(ipc.api.nodes().len(), 2);
+    });
+}
+
+/// Not every byte of a ticket's envelope is signed, so some changes pass. None may change the name.
+#[test]
+fn a_damaged_ticket_names_its_owner_or_nobody() {
+    Kdc::around(|kdc| {
+        let (server, ann) = (identity(kdc, "HTTP/localhost"), identity(kdc, "ann"));
+        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+        let (mut random, mut refused) = (StdRng::seed_from_u64(1), 0);
+        for round in 0..400 {
+            let (_, mut ticket) = runtime.block_on(ann.initiate(server.principal())).unwrap();
+            let place = random.random_range(0..ticket.len());
+            match round % 4 {
+                _ if round == 0 => {}
+                0 => ticket.truncate(place),
+                1 => ticket.insert(place, random.random()),
+                _ => ticket[place] ^= random.random_range(1..=u8::MAX),
+            }
+            let outcome = match round % 3 {
+                0 => runtime.block_on(server.accept(&ticket)),
+                _ => runtime.block_on(server.accept_http(&ticket)),
+            };
+            match outcome {
+                Ok(accepted) => assert_eq!(accepted.client.principal(), ann.principal()),
+                Err(cause) if round == 0 => panic!("a whole ticket was refused: {cause}"),
+                Err(_) => refused += 1,
+            }
+        }
+        assert!(refused > 350, "{refused}");
+        assert!(runtime.block_on(server.accept(b"")).is_err());
     });
 }

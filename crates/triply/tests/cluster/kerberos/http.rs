@@ -25,9 +25,9 @@ struct Answer {
 
 impl Curl<'_> {
     fn run(&self, daemon: &str, path: &str, options: &[&str]) -> Answer {
-        let address = self.cluster.daemon(daemon).http.replace("127.0.0.1", "localhost");
+        let address = self.cluster.daemon(daemon).http;
         let mut command = Command::new("curl");
-        command.args(["-q", "--silent", "--verbose", "--ipv4", "--noproxy", "*"]).args(options);
+        command.args(["-q", "--silent", "--verbose", "--noproxy", "*"]).args(options);
         command.args(["--write-out", "%{http_code}", &format!("http://{address}{path}")]);
         command.envs(self.kdc.env()).current_dir(self.cluster.scratch(""));
         if let Some(tickets) = &self.tickets {
@@ -93,6 +93,18 @@ fn curl_is_known_by_its_ticket_and_then_by_its_cookie() {
     knox.submit("?doAs=bob").unwrap_err().assert(403, "not allowed to impersonate bob");
     bob.run("nm1", &format!("{logs}?doAs=ann"), &[]).assert(403, "not allowed to impersonate");
 
+    // A token stands in for a ticket, but lends nothing on, and a bad one does not fall back.
+    let issued =
+        knox.run("rm1", "/ws/v1/cluster/delegation-token", &["--json", r#"{"renewer": "yarn"}"#]);
+    let token = &serde_json::from_str::<Value>(&issued.body).unwrap()["token"];
+    let by_token = |token: &str, query: &str| {
+        let header = format!("X-Hadoop-Delegation-Token: {token}");
+        stranger.run("rm2", &format!("/ws/v1/cluster/apps{query}"), &["-H", &header])
+    };
+    by_token(token.as_str().unwrap(), "").assert(200, &id);
+    by_token(token.as_str().unwrap(), "?doAs=ann").assert(403, "not allowed to impersonate");
+    by_token("forged", "?user.name=ann").assert(401, "token");
+
     let state = format!("/ws/v1/cluster/apps/{id}/state");
     let first = ann.run("rm1", &state, &["--cookie-jar", "jar"]);
     first.assert(200, "< www-authenticate: Negotiate ");
@@ -106,7 +118,7 @@ fn curl_is_known_by_its_ticket_and_then_by_its_cookie() {
     }
     // Another KDC can use the same names, but not the same keys.
     let other = &Kdc::start();
-    other.keytab(&["HTTP/localhost"]);
+    other.keytab(&["HTTP/127.0.0.1"]);
     let forger = Curl { cluster, kdc: other, tickets: Some(other.kinit("ann")) };
     forger.run("rm1", &state, &[]).assert(403, "Kerberos failed");
 

@@ -6,7 +6,7 @@ use triply_hadoop::client_conf::document;
 use triply_hadoop::ipc::{Exception, Login, protocol};
 use triply_hadoop::proto::yarn;
 use triply_proto::v1::GetSettingsRequest;
-use triply_testkit::{Kdc, wait_until};
+use triply_testkit::Kdc;
 
 use super::{Ipc, as_proxy, as_self, assert_refused, identity};
 use crate::cluster;
@@ -95,7 +95,12 @@ fn without_kerberos_a_proxy_is_held_to_the_rules_once_there_are_any() {
     let rules = "[cluster.proxy_users.hive]\nusers = ['ann']\nhosts = ['*']";
     fs::write(cluster.scratch("rules.toml"), rules).unwrap();
     cluster.run(&["settings", "apply", "rules.toml"]).ok();
-    wait_until("the rules to apply", || proxy("bob").is_err());
     assert_refused(proxy("bob"), "hive is not allowed to impersonate bob");
     assert_eq!(proxy("ann").unwrap().user, "ann");
+
+    let by_http = |user| {
+        let path = format!("/ws/v1/cluster/apps/new-application?user.name=hive&doAs={user}");
+        cluster.http("rm1").send("POST", &path, &serde_json::Value::Null).status
+    };
+    assert_eq!(["ann", "bob"].map(by_http), [200, 403]);
 }

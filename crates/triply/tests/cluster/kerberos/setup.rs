@@ -34,6 +34,7 @@ fn a_wrong_keytab_principal_clock_or_rule_is_named_at_start() {
         ("rm1", "kerberos.protection = []", "list `privacy`"),
         ("rm1", "listen.stock_node_port = 1", "needs `kerberos.node_principal`"),
         ("rm1", "cluster.auth_to_local = ['RULE:[1:$2]']", "may use only $0 to $1"),
+        ("rm1", "cluster.service_acls.resourcetracker.users = ['a,b']", "is not one name"),
         ("rm1", "cluster.service_acls.client = {}", "use one of applicationclient"),
         ("rm1", "cluster.proxy_users.hive.hosts = ['10/8']", "a network such as"),
     ];
