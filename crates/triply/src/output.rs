@@ -140,7 +140,7 @@ pub fn describe(error: &anyhow::Error) -> String {
     let mut text = String::new();
     for cause in error.chain() {
         let status = cause.downcast_ref::<tonic::Status>();
-        let part = status.map_or_else(|| cause.to_string(), |status| status.message().to_owned());
+        let part = status.map_or_else(|| cause.to_string(), words_of);
         if text.is_empty() {
             text = part;
         } else if !text.contains(&part) {
@@ -151,6 +151,14 @@ pub fn describe(error: &anyhow::Error) -> String {
         }
     }
     text
+}
+
+/// A server that has never heard of a call refuses it without a word.
+fn words_of(status: &tonic::Status) -> String {
+    if status.code() == tonic::Code::Unimplemented && status.message().is_empty() {
+        return "the daemon that answered is too old for this command; upgrade it".to_owned();
+    }
+    status.message().to_owned()
 }
 
 /// Aligned columns without borders, one line per row.
@@ -231,5 +239,6 @@ mod tests {
     fn a_refusal_is_given_in_the_servers_words() {
         let error = anyhow::Error::new(tonic::Status::not_found("no queue root.x"));
         assert_eq!(describe(&error.context("cannot submit")), "cannot submit: no queue root.x");
+        assert!(describe(&tonic::Status::unimplemented("").into()).ends_with("upgrade it"));
     }
 }
