@@ -9,7 +9,9 @@ use tokio::net::{TcpListener, TcpStream};
 use tonic::Status;
 use tonic::service::InterceptorLayer;
 use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
-use triply_net::tls::{Authority, DEFAULT_VALIDITY, Identity, Role, Tls, TlsError, TlsFiles};
+use triply_net::tls::{
+    Authority, Certificate, DEFAULT_VALIDITY, Identity, Role, Tls, TlsError, TlsFiles,
+};
 
 struct Site {
     dir: TempDir,
@@ -164,4 +166,28 @@ fn keys_are_private_and_an_authority_is_never_replaced() {
         assert_eq!(key.metadata().unwrap().permissions().mode() & 0o777, 0o600);
     }
     assert!(Authority::create(site.dir.path()).is_err());
+}
+
+/// As the first release issued them: with no time in the serial number.
+#[test]
+fn a_certificate_without_a_stamp_is_bound_to_no_host_and_stays_revoked_when_renewed() {
+    let site = Site::new();
+    let read = |name| std::fs::read_to_string(site.dir.path().join(name)).unwrap();
+    let authority_key = rcgen::KeyPair::from_pem(&read("ca.key")).unwrap();
+    let issuer = rcgen::Issuer::from_ca_cert_pem(&read("ca.pem"), authority_key).unwrap();
+    let mut params = rcgen::CertificateParams::new(["w1.example".to_owned()]).unwrap();
+    params.distinguished_name.push(rcgen::DnType::CommonName, "w1");
+    params.distinguished_name.push(rcgen::DnType::OrganizationalUnitName, "node");
+    let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
+    let file = site.dir.path().join("w1.pem");
+    std::fs::write(&file, params.signed_by(&key, &issuer).unwrap().pem()).unwrap();
+
+    let server = site.tls("rm1", Role::Replica);
+    let now_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64;
+    server.set_revoked([("w1".to_owned(), now_ms)].into());
+    let original = Certificate::read(&file).unwrap();
+    for certificate in [original, site.authority.renew(&file, DEFAULT_VALIDITY).unwrap()] {
+        certificate.holder.require_host("w2.example").unwrap();
+        assert!(server.is_revoked("w1", certificate.holder.issued_ms()));
+    }
 }

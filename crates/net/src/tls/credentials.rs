@@ -13,7 +13,7 @@ use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::version::TLS13;
 use rustls::{ClientConfig, ServerConfig};
 use serde::{Deserialize, Serialize};
-use tonic::{Request, Status};
+use tonic::{Code, Request, Status};
 
 use super::certificate::{Certificate, WARN_EVERY, expiry_notice, read_pem};
 use super::error::{Distrust, TlsError};
@@ -143,7 +143,10 @@ impl Tls {
         let Some(holder) = shown.and_then(|der| Holder::from_der(der).ok()) else {
             return Ok(None);
         };
-        let refuse = |cause| Status::unauthenticated(format!("the caller's certificate {cause}"));
+        // A replica calls for others, who must be told to try another, and not that they are refused.
+        let is_replica = holder.identity.role == Role::Replica;
+        let code = if is_replica { Code::Unavailable } else { Code::Unauthenticated };
+        let refuse = |cause| Status::new(code, format!("the caller's certificate {cause}"));
         self.revocations.check(&holder).map_err(refuse)?;
         Ok(Some(holder))
     }

@@ -4,7 +4,7 @@ use tokio::io::AsyncReadExt;
 use tonic::{Code, Request};
 use triply_net::tls::Role;
 use triply_proto::Method;
-use triply_proto::v1::{GetClusterRequest, ListLogsRequest};
+use triply_proto::v1::{GetClusterRequest, ListLogsRequest, NewApplicationRequest};
 use triply_testkit::{Api, WAIT_TIMEOUT};
 
 use super::*;
@@ -103,6 +103,8 @@ fn a_revoked_node_or_leader_is_cut_off_and_returns_with_a_new_certificate() {
     cluster.run(&["cert", "revoke", &revoked]).ok();
     let member = wait_for_member(&cluster, &revoked, "reachable", false);
     assert!(member["problem"].as_str().unwrap().contains("revoked"), "{member}");
+    let forwarded = cluster.api().call_at(&cluster.daemon(&revoked).api, NewApplicationRequest {});
+    assert_eq!(forwarded.unwrap_err().code(), Code::Unavailable, "its callers must move on");
     let leader = cluster.leader();
     assert_ne!(leader, revoked);
     cluster.run(&["cert", "revoke", &leader]).fails(1, "too few voters");

@@ -1,9 +1,10 @@
 use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::process::Command;
 use std::thread;
 
 use triply_proto::v1::FinishMasterRequest;
-use triply_testkit::{Http, wait_for, wait_until};
+use triply_testkit::{Http, Process, wait_for, wait_until};
 
 use super::application_with_page;
 
@@ -211,4 +212,44 @@ fn a_visitor_is_helped_when_there_is_no_page_or_no_leader() {
     wait_until("rm1 to be without a leader", || http.get("/readyz").status == 503);
     thread::spawn(move || echo_once(&page, "200 OK"));
     assert_eq!(http.get(&format!("/proxy/{running}/")).status, 200);
+}
+
+/// Tries to read the console and to kill its own application, and shows what came of each.
+const PRYING_PAGE: &str = r#"<body><script>
+    const attempt = (path, options) => fetch("CONSOLE" + path, { credentials: "include", ...options })
+        .then((answer) => answer.text()).then((text) => text ? "read" : "refused", () => "refused");
+    const id = location.pathname.split("/")[2];
+    const kill = { method: "PUT", body: '{"state": "KILLED"}' };
+    Promise.all([
+        attempt("/ws/v1/cluster/apps"),
+        attempt("/ws/v1/cluster/apps", { mode: "no-cors" }),
+        attempt(`/ws/v1/cluster/apps/${id}/state`, kill),
+    ]).then((all) => document.body.textContent = `outcomes: ${all}; cookies: [${document.cookie}]`);
+</script>"#;
+
+#[test]
+#[ignore = "scripts/test web"]
+fn in_chromium_a_pages_script_runs_but_cannot_reach_the_console() {
+    let cluster = crate::cluster().replicas(1).nodes(0).start();
+    let (console, page) = (
+        format!("http://{}", cluster.daemon("rm1").http),
+        TcpListener::bind("127.0.0.1:0").unwrap(),
+    );
+    let (id, _) = application_with_page(&cluster.api(), &page.local_addr().unwrap().to_string());
+    let html = PRYING_PAGE.replace("CONSOLE", &console);
+    // The echo of the request follows, and is hidden in a comment.
+    let answer = format!("200 OK\r\nContent-Type: text/html\r\n\r\n{html}<!--");
+    thread::spawn(move || echo_once(&page, &answer));
+
+    let mut chromium = Command::new("chromium");
+    let quiet = "--headless --no-sandbox --disable-gpu --disable-quic --no-first-run --no-proxy-server \
+                 --disable-background-networking --disable-component-update --disable-sync";
+    chromium.args(quiet.split_whitespace());
+    chromium.arg("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1");
+    chromium.arg(format!("--user-data-dir={}", cluster.scratch("chromium").display()));
+    chromium.args(["--virtual-time-budget=10000", "--dump-dom"]);
+    chromium.arg(format!("{console}/proxy/{id}/?user.name={}", crate::logins::own_account()));
+    let shown = Process::spawn(chromium).wait().ok();
+    assert!(shown.contains("outcomes: refused,refused,refused; cookies: []"), "{shown}");
+    assert_eq!(cluster.application(&id.to_string())["state"], "RUNNING");
 }
