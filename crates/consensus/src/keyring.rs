@@ -99,7 +99,9 @@ impl StateKey {
         }
         let text = triply_text::read_text(file).map_err(|e| KeyError::File(e.to_string()))?;
         let mut keys = Vec::new();
-        for (number, line) in (1..).zip(text.lines().map(str::trim)) {
+        for (number, line) in
+            (1..).zip(text.replace("\r\n", "\n").split(['\r', '\n']).map(str::trim))
+        {
             if line.is_empty() || line.starts_with('#') {
                 continue;
             }
@@ -112,6 +114,10 @@ impl StateKey {
                 )));
             }
             keys.push(Self::new(secret));
+        }
+        if keys.is_empty() {
+            let remedy = "copy it again from another replica, or from the folder `authority`";
+            return Err(KeyError::File(format!("{} holds no key; {remedy}", file.display())));
         }
         Ok(keys)
     }
@@ -231,6 +237,11 @@ mod tests {
         let keyring = Keyring::open(file.clone()).unwrap();
         assert_eq!(keyring.reload(), keys.each_ref().map(StateKey::id));
 
+        fs::write(&file, text.replace('\n', "\r")).unwrap();
+        assert_eq!(keyring.reload(), keys.each_ref().map(StateKey::id));
+
+        fs::write(&file, HEADING).unwrap();
+        assert!(Keyring::open(file.clone()).is_err());
         fs::write(&file, &text[..text.len() - 2]).unwrap();
         let error = Keyring::open(file).err().unwrap().to_string();
         assert!(error.contains("state.key:8: expected"), "{error}");
