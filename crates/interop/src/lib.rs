@@ -20,7 +20,7 @@ pub use flink::Flink;
 pub use scenario::Scenario;
 pub use spark::Spark;
 use triply_hadoop::client_conf;
-use triply_testkit::{Builder, Cluster, Process, wait_until, wait_within};
+use triply_testkit::{Builder, Cluster, Process, wait_within};
 use triply_text::xml::Configuration;
 
 /// For one step of a JVM's work. Only a failing test ever waits it out.
@@ -49,22 +49,11 @@ pub fn cluster() -> Builder {
     Cluster::builder(binary()).env("JAVA_HOME", java::home().to_str().unwrap())
 }
 
-/// Makes `replica` the leader.
-#[track_caller]
-pub fn lead_with(cluster: &Cluster, replica: &str) {
-    wait_until(&format!("{replica} to lead"), || {
-        cluster.leader() == replica || {
-            cluster.run(&["raft", "transfer", replica]);
-            false
-        }
-    });
-}
-
 /// Kills the leader and, once there is another, starts it again. The victim is the replica that
 /// Hadoop's clients try first, so that they lose their connection as well as their leader.
 #[track_caller]
 pub fn kill_leader(cluster: &Cluster) {
-    lead_with(cluster, "rm1");
+    cluster.lead_with("rm1");
     cluster.kill("rm1");
     cluster.leader();
     cluster.restart("rm1");

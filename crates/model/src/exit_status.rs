@@ -16,3 +16,8 @@ pub const INVALID: i32 = -1000;
 pub fn is_blameless(status: i32) -> bool {
     matches!(status, ABORTED | DISKS_FAILED | PREEMPTED | STOPPED_BY_RESOURCE_MANAGER)
 }
+
+/// The container went wrong, rather than finished or was told to stop.
+pub fn is_failure(status: i32) -> bool {
+    !(matches!(status, 0 | STOPPED_BY_MASTER | APPLICATION_OVER) || is_blameless(status))
+}

@@ -18,6 +18,6 @@ pub use config::Config;
 pub use daemon::{Error, WebPorts, run};
 pub use renewer::IssuerReport;
 pub use sealing::{STATE_KEY_FILE, state_key_file};
-pub use service::{Call, PLANNER_THREAD, Service, timings};
+pub use service::{Call, PLANNER_THREAD, Service, page_pass, timings};
 pub use triply_consensus::v1::{MemberStatus, Members};
 pub use triply_state::invariant::broken as broken_invariants;

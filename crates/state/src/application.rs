@@ -66,7 +66,7 @@ pub struct Application {
     /// Containers whose end its master has been told of, though their node has yet to confirm it.
     /// Invariant: each is in `containers`, and is stopping.
     pub reported_lost: OrdSet<ContainerId>,
-    /// The latest few containers that ended, oldest first.
+    /// The first few containers that failed, and then the latest few that ended, oldest first.
     pub ended: VecDeque<Arc<Ended>>,
 
     /// Invariant: the sum of its containers' sizes, by the label of their nodes.

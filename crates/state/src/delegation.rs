@@ -5,7 +5,7 @@ use std::sync::Arc;
 use imbl::{OrdMap, OrdSet};
 use triply_model::time::ClusterTime;
 use triply_proto::store::change_token::Change;
-use triply_proto::store::{DelegationToken, RenewToken};
+use triply_proto::store::{DelegationToken, ExchangeToken, RenewToken};
 
 use crate::{Cluster, Rejection};
 
@@ -48,6 +48,13 @@ impl Delegations {
             Change::Issue(token) => self.issue(token, now)?,
             Change::Renew(renewal) => self.renew(renewal, now)?,
             Change::Cancel(sequence) => _ = self.remove(sequence),
+            Change::Exchange(ExchangeToken { spent, token }) => {
+                if !self.by_sequence.contains_key(&spent) {
+                    return Err(Rejection::Malformed("this link has been used".into()));
+                }
+                self.issue(token, now)?;
+                self.remove(spent);
+            }
         }
         Ok(())
     }
@@ -141,6 +148,20 @@ mod tests {
         tokens.change(issue("ann", -4, 20), ClusterTime(10)).unwrap();
         assert!(tokens.stored().len() < TOKENS_PER_USER, "expired ones are dropped");
         assert_eq!(Delegations::restored(tokens.stored()), tokens);
+    }
+
+    #[test]
+    fn a_token_is_exchanged_once() {
+        let mut tokens = Delegations::default();
+        tokens.change(issue("ann", 1, 10), ClusterTime(0)).unwrap();
+        let mut exchange = |id| {
+            let Change::Issue(token) = issue("ann", id, 50) else { unreachable!() };
+            tokens
+                .change(Change::Exchange(ExchangeToken { spent: 1, token }), ClusterTime(1))
+                .is_ok()
+        };
+        assert_eq!([exchange(2), exchange(3)], [true, false]);
+        assert_eq!(Vec::from_iter(tokens.stored().iter().map(|token| token.key.id)), [2]);
     }
 
     #[test]

@@ -3,14 +3,16 @@
 //! A view always shares a node, so this is copied before each change. A node seldom has more than
 //! hundreds of containers, and a flat list of those is quicker to copy than a path in a tree.
 
+use std::collections::VecDeque;
+
 use triply_model::{ContainerId, ContainerState};
 
 /// The room that a copy leaves, so that the grants for which it was made need not move it again.
 const SPARE: usize = 4;
 
-/// In order of id.
+/// In order of id. Containers mostly come at one end and go at the other.
 #[derive(Debug, Default, PartialEq)]
-pub struct NodeContainers(Vec<(ContainerId, ContainerState)>);
+pub struct NodeContainers(VecDeque<(ContainerId, ContainerState)>);
 
 impl NodeContainers {
     pub fn len(&self) -> usize {
@@ -65,8 +67,10 @@ impl NodeContainers {
 
 impl Clone for NodeContainers {
     fn clone(&self) -> Self {
-        let mut copy = Vec::with_capacity(self.len() + SPARE);
-        copy.extend_from_slice(&self.0);
+        let mut copy = VecDeque::with_capacity(self.len() + SPARE);
+        let (front, back) = self.0.as_slices();
+        copy.extend(front);
+        copy.extend(back);
         Self(copy)
     }
 }

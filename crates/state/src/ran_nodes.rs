@@ -75,7 +75,10 @@ impl RanNodes {
         bitmaps.nodes.insert(node.0)
     }
 
-    pub(crate) fn mark_started(&mut self, NodeNumber(node): NodeNumber) {
+    pub(crate) fn mark_started(&mut self, NodeNumber(node): NodeNumber, uploads_logs: bool) {
+        if uploads_logs {
+            self.set_logs(NodeNumber(node), LogAggregation::NotStart);
+        }
         if self.0.unstarted.as_ref().is_some_and(|unstarted| unstarted.contains(node)) {
             Arc::make_mut(&mut self.0).unstarted.get_or_insert_default().remove(node);
         }
@@ -129,6 +132,10 @@ impl RunningApplications {
         self.sets.iter().flat_map(|&(cluster_timestamp, ref sequences)| {
             sequences.iter().map(move |sequence| ApplicationId { cluster_timestamp, sequence })
         })
+    }
+
+    pub fn contains(&self, id: ApplicationId) -> bool {
+        self.place_of(id).is_ok_and(|place| self.sets[place].1.contains(id.sequence))
     }
 
     pub(crate) fn insert(&mut self, id: ApplicationId) {

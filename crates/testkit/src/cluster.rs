@@ -225,6 +225,17 @@ impl Cluster {
         })
     }
 
+    /// Makes `replica` the leader.
+    #[track_caller]
+    pub fn lead_with(&self, replica: &str) {
+        wait_until(&format!("{replica} to lead"), || {
+            self.leader() == replica || {
+                self.run(&["raft", "transfer", replica]);
+                false
+            }
+        });
+    }
+
     pub fn replicas(&self) -> Vec<Daemon> {
         self.running().daemons.iter().filter(|daemon| daemon.is_replica()).cloned().collect()
     }

@@ -1,17 +1,21 @@
 // Panels that follow the cluster. One that is not known to be current is greyed, under an alarm.
 
-import { clock, div, nodesOf } from "./parts.js";
+import { clock, div, link, nodesOf } from "./parts.js";
 import { patchChildren } from "./patch.js";
+import { NoAnswer, messageOf, request } from "./session.js";
 
 /** @import { Content } from "./content.js" */
+/** @import { OtherConsole } from "./data.js" */
 
 const REFRESH_MS = 1000;
-/** Data that was asked for longer ago than this is out of date, whatever the cause. */
-const CURRENT_FOR_MS = 6000;
+/** Data whose refresh is overdue by this much is out of date, whatever the cause. */
+const OVERDUE_MS = 5000;
 /** A request is given up after this, and made again. */
 const REQUEST_TIMEOUT_MS = 15000;
 const CHECK_MS = 250;
+const OTHERS_REFRESH_MS = 60_000;
 const NO_ANSWER = "This replica does not answer. Any other shows the same console.";
+const SLOW = "Waiting for this replica to answer. Any other shows the same console.";
 const NO_LEADER = "This replica has no leader, so it shows its own state.";
 
 /**
@@ -23,6 +27,14 @@ const NO_LEADER = "This replica has no leader, so it shows its own state.";
 const now = () => ({ wall: Date.now(), steady: performance.now() });
 /** @param {Moment} moment */
 const ageMs = (moment) => Math.max(Date.now() - moment.wall, performance.now() - moment.steady);
+
+/**
+ * @typedef {object} Options
+ * @property {string} [className]
+ * @property {number} [refreshMs]
+ * @property {() => Record<string, string>} [query] By default the page's own, which holds the filters.
+ * @property {() => void} [drawn] Runs after each update.
+ */
 
 class Panel {
   /** When the data on show was asked for. Until there is some, when the panel was made. */
@@ -36,18 +48,19 @@ class Panel {
   /**
    * @param {string} path
    * @param {(data: any) => Content} draw
-   * @param {HTMLElement} element
+   * @param {Options} options
    */
-  constructor(path, draw, element) {
+  constructor(path, draw, options) {
     this.path = path;
     this.draw = draw;
-    this.element = element;
+    this.options = options;
+    this.refreshMs = options.refreshMs ?? REFRESH_MS;
+    this.element = div(options.className ?? "");
   }
 
   /** Why it is out of date, or nothing if it is current. */
   problem() {
-    if (this.failure || ageMs(this.askedAt) <= CURRENT_FOR_MS) return this.failure;
-    return "Waiting for this replica to answer. Any other shows the same console.";
+    return this.failure || (ageMs(this.askedAt) > this.refreshMs + OVERDUE_MS ? SLOW : "");
   }
 
   async refresh() {
@@ -55,38 +68,37 @@ class Panel {
     this.request.abort();
     this.request = new AbortController();
     const [superseded, askedAt] = [this.request.signal, now()];
+    const query = new URLSearchParams(this.options.query?.() ?? location.search);
     try {
-      const data = await load(this.path, AbortSignal.any([superseded, AbortSignal.timeout(REQUEST_TIMEOUT_MS)]));
+      const data = await load(`${this.path}?${query}`, AbortSignal.any([superseded, AbortSignal.timeout(REQUEST_TIMEOUT_MS)]));
       if (superseded.aborted) return;
       patchChildren(this.element, nodesOf(this.draw(data)));
+      this.options.drawn?.();
       this.askedAt = askedAt;
       this.hasData = true;
       this.failure = data.stale ? NO_LEADER : "";
     } catch (error) {
       if (superseded.aborted) return;
-      this.failure = error instanceof Error ? error.message : String(error);
+      this.failure = error instanceof NoAnswer ? NO_ANSWER : messageOf(error);
     }
     markOutOfDate();
-    if (!document.hidden) this.timer = setTimeout(() => this.refresh(), REFRESH_MS);
+    if (!document.hidden) this.timer = setTimeout(() => this.refresh(), this.refreshMs);
   }
 }
 
 /** @type {Panel[]} */
 const panels = [];
+/** Kept for when this replica can no longer name them. @type {OtherConsole[]} */
+let others = [];
 
 /**
- * The page's query goes along, as it holds the filters.
  * @param {string} path
  * @param {AbortSignal} signal
  * @returns {Promise<any>}
  */
 async function load(path, signal) {
-  const lost = () => Promise.reject(new Error(NO_ANSWER));
-  const response = await fetch(`/console/data/${path}${location.search}`, { signal, cache: "no-store" }).catch(lost);
-  const text = await response.text().catch(lost);
-  const data = response.headers.get("content-type")?.includes("json") ? JSON.parse(text) : text;
-  if (!response.ok) throw new Error(data.RemoteException?.message ?? `The answer was ${response.status}: ${text.slice(0, 200)}`);
-  return data;
+  const response = await request(`/console/data/${path}`, { signal });
+  return response.json().catch(() => Promise.reject(new NoAnswer()));
 }
 
 function markOutOfDate() {
@@ -100,7 +112,9 @@ function markOutOfDate() {
   }
   const alarm = /** @type {HTMLElement} */ (document.querySelector("#alarm"));
   alarm.hidden = sentences.size === 0;
-  patchChildren(alarm, nodesOf([...sentences].join(" ")));
+  const isReplicasFault = [NO_ANSWER, NO_LEADER, SLOW].some((sentence) => sentences.has(sentence));
+  const links = others.map(({ name, url }) => link(url + location.pathname + location.search, `Open on ${name}`));
+  patchChildren(alarm, nodesOf([[...sentences].join(" "), isReplicasFault && links]));
 }
 
 /**
@@ -108,12 +122,21 @@ function markOutOfDate() {
  * @template Data
  * @param {string} path
  * @param {(data: Data) => Content} draw
+ * @param {Options} options
  */
-export function live(path, draw, className = "") {
-  const panel = new Panel(path, draw, div(className));
+export function live(path, draw, options = {}) {
+  const panel = new Panel(path, draw, options);
+  if (panels.length === 0) findOthers();
   panels.push(panel);
   panel.refresh();
   return panel.element;
+}
+
+async function findOthers() {
+  const found = await load("consoles", AbortSignal.timeout(REQUEST_TIMEOUT_MS)).catch(() => []);
+  // A replica that is cut off finds none, which is when they are needed.
+  if (found.length > 0) others = found;
+  setTimeout(findOthers, OTHERS_REFRESH_MS);
 }
 
 export function refreshAll() {

@@ -1,6 +1,7 @@
 // Building blocks. Text only ever enters the page as text nodes, never as markup.
 
 /** @import { Content } from "./content.js" */
+/** @import { Amounts } from "./data.js" */
 
 /**
  * @param {Content} content
@@ -31,6 +32,8 @@ export const div = (className, ...children) => el("div", { className }, ...child
 export const small = (text, className = "") => el("small", { className }, text);
 /** @type {(href: string, text: string) => HTMLElement} */
 export const link = (href, text) => el("a", { href }, text);
+/** @type {(text: string, onclick: () => unknown, disabled?: boolean) => HTMLButtonElement} */
+export const button = (text, onclick, disabled = false) => el("button", { type: "button", onclick, disabled }, text);
 /** @type {(number: number) => string} */
 export const count = (number) => number.toLocaleString("en");
 /** @type {(fraction: number) => string} */
@@ -46,12 +49,55 @@ export function memory(mb) {
   return `${+(mb / 1024 ** power).toFixed(1)} ${["MiB", "GiB", "TiB", "PiB"][power]}`;
 }
 
+/** @param {Amounts} amounts */
+export function amounts({ memory: mb, vcores, named }) {
+  const others = Object.entries(named).map(([name, amount]) => `${count(amount)} ${name}`);
+  return mb + vcores + others.length === 0 ? "–" : [memory(mb), plural(vcores, "vcore"), ...others].join(", ");
+}
+
 /** @param {number} ms */
 export function duration(ms) {
   const seconds = Math.max(0, Math.round(ms / 1000));
   if (seconds < 60) return `${seconds} s`;
   if (seconds < 3600) return `${Math.floor(seconds / 60)} min ${seconds % 60} s`;
-  return `${Math.floor(seconds / 3600)} h ${Math.floor(seconds / 60) % 60} min`;
+  if (seconds < 48 * 3600) return `${Math.floor(seconds / 3600)} h ${Math.floor(seconds / 60) % 60} min`;
+  return `${Math.floor(seconds / 86400)} days`;
+}
+
+/** @type {(id: string, text?: string) => HTMLElement} */
+export const applicationLink = (id, text = id) => link(`/cluster/app/${encodeURIComponent(id)}`, text);
+/** @type {(id: string) => HTMLElement} */
+export const nodeLink = (id) => link(`/cluster/node/${encodeURIComponent(id)}`, id);
+/** @type {(user: string) => HTMLElement} */
+export const userLink = (user) => link(`/cluster/apps?${new URLSearchParams({ user })}`, user);
+/** @type {(queue: string, text?: string) => HTMLElement} */
+export const queueLink = (queue, text = queue) => el("a", { href: `/cluster/apps?${new URLSearchParams({ queue })}`, title: queue }, text);
+/** @type {(...nodeContainerAndFile: string[]) => string} */
+export const logPath = (...parts) => ["logs", ...parts].map(encodeURIComponent).join("/");
+
+/**
+ * @param {string} node
+ * @param {string} container
+ */
+export function logLinks(node, container) {
+  const files = ["stdout", "stderr"].map((file) => link(`/cluster/${logPath(node, container, file)}`, file));
+  return div("tools", files, link(`/cluster/${logPath(node, container)}`, "all"));
+}
+
+/**
+ * The application of an attempt or a container. Any other text is left for the replica to refuse.
+ * @param {string} id
+ */
+export const applicationOf = (id) => id.replace(/^(?:appattempt|container(?:_e\d+)?)_(\d+_\d+)_.*/, "application_$1");
+
+/**
+ * @param {Content} title
+ * @param {Content[]} facts
+ * @param {Content} [tools]
+ */
+export function heading(title, facts, tools) {
+  const line = facts.filter(Boolean).flatMap((fact, index) => [index > 0 && " · ", fact]);
+  return div("heading", div("", el("h1", {}, title), el("span", { className: "quiet" }, line)), div("tools", tools));
 }
 
 const TONES = {

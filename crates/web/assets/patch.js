@@ -34,6 +34,9 @@ function identity(node) {
   return `${node.nodeName} ${node instanceof HTMLElement ? (node.dataset.key ?? "") : ""}`;
 }
 
+/** @param {Node} node */
+const isElement = (node) => node instanceof HTMLElement || node instanceof SVGElement;
+
 /**
  * @param {Node} node
  * @param {Node} model
@@ -43,7 +46,7 @@ function patch(node, model) {
     // Setting the whole text would drop a selection in a log that has only grown.
     if (model.data.startsWith(node.data)) node.appendData(model.data.slice(node.length));
     else node.data = model.data;
-  } else if (node instanceof HTMLElement && model instanceof HTMLElement) {
+  } else if (isElement(node) && isElement(model)) {
     for (const name of node.getAttributeNames()) {
       if (!model.hasAttribute(name)) node.removeAttribute(name);
     }

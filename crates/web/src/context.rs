@@ -9,7 +9,7 @@ use triply_hadoop::rest::Failure;
 use triply_net::tls::Https;
 use triply_rm::Service;
 
-use crate::leaders::LeaderHistory;
+use crate::leaders::LeaderChanges;
 use crate::outbound::Outbound;
 use crate::page_origin::PageOrigin;
 
@@ -18,7 +18,7 @@ pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
 pub(crate) struct Web {
     pub service: Service,
     pub started_ms: u64,
-    pub leaders: LeaderHistory,
+    pub leaders: LeaderChanges,
     pub outbound: Outbound,
     pub page_origin: PageOrigin,
     pub https: Option<Https>,
@@ -34,7 +34,7 @@ impl Web {
         Self {
             service,
             started_ms: now_ms(),
-            leaders: LeaderHistory::default(),
+            leaders: LeaderChanges::default(),
             outbound,
             page_origin,
             https,

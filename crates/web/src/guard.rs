@@ -96,13 +96,20 @@ async fn as_proxy(
     }
 }
 
-async fn authenticate(request: &Parts, service: &Service) -> Result<Principal, CallError> {
+pub(crate) async fn authenticate(
+    request: &Parts,
+    service: &Service,
+) -> Result<Principal, CallError> {
     let peer = request.extensions.get::<Peer>();
     let peer = *peer.ok_or_else(|| CallError::internal("the caller's address is unknown"))?;
     if let Some(text) = request.headers.get(delegation::HEADER) {
         let token = delegation::from_text(text.as_bytes());
         let token = token.map_err(|cause| CallError::unauthenticated(cause.to_string()))?;
-        let bearer = service.token_caller(&token, Some(peer.ip())).await?;
+        let bearer = if request.method.is_safe() {
+            service.token_reader(&token, Some(peer.ip())).await?
+        } else {
+            service.token_caller(&token, Some(peer.ip())).await?
+        };
         // As in Hadoop, a master's token opens only the masters' protocol.
         return match bearer.role() {
             Role::User | Role::Admin => Ok(bearer),

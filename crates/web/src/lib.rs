@@ -11,6 +11,7 @@ mod leaders;
 mod metrics;
 mod outbound;
 mod page_origin;
+mod page_pass;
 mod probes;
 mod proxy;
 mod rest;
@@ -26,7 +27,7 @@ use triply_hadoop::spnego::authenticate;
 use triply_net::http::{self, Scheme};
 use triply_rm::{Service, WebPorts};
 
-use crate::context::{Web, now_ms};
+use crate::context::Web;
 use crate::page_origin::PageOrigin;
 use crate::spnego::Spnego;
 
@@ -57,10 +58,11 @@ pub async fn serve(service: Service, ports: WebPorts) {
     let pages = proxy::routes_at_own_port()
         .layer(from_fn(triply_hadoop::rest::remember_user))
         .layer(from_fn_with_state(Spnego(web.service.clone()), authenticate::<Spnego>))
+        .layer(from_fn_with_state(web.clone(), page_pass::admit))
         .layer(from_fn(outbound::refuse_loops))
         .with_state(web.clone());
     let record_leaders = web.service.leaders().filter_map(ready).for_each(|leader| {
-        web.leaders.record(leader, now_ms());
+        web.leaders.record(leader);
         ready(())
     });
     tokio::join!(

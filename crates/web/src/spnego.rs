@@ -4,12 +4,15 @@ use std::net::IpAddr;
 
 use axum::body::Bytes;
 use axum::extract::Request;
+use axum::http::Method;
 use triply_auth::Principal;
 use triply_auth::kerberos::{Authenticated, Kerberos};
 use triply_hadoop::delegation;
 use triply_hadoop::spnego::Server;
 use triply_model::CallError;
 use triply_rm::Service;
+
+use crate::console;
 
 /// For monitors and load balancers, which have no tickets. These name no application and no user.
 const OPEN_PATHS: [&str; 4] = ["/metrics", "/livez", "/readyz", "/isActive"];
@@ -26,6 +29,8 @@ impl Server for Spnego {
         // `Visitor` checks the token, and never falls back to anything else.
         OPEN_PATHS.contains(&request.uri().path())
             || request.headers().contains_key(delegation::HEADER)
+            || request.extensions().get::<Principal>().is_some()
+            || (request.method() != Method::OPTIONS && console::is_public(request.uri().path()))
     }
 
     fn cookie_keys(&self) -> Vec<Bytes> {

@@ -6,7 +6,7 @@ use std::thread::sleep;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::Context;
-use triply_interop::{Scenario, hadoop_conf_with, lead_with, yarn_site};
+use triply_interop::{Scenario, hadoop_conf_with, yarn_site};
 use triply_testkit::Cluster;
 
 use super::Benchmark;
@@ -58,7 +58,7 @@ fn longest_waits(
     fault: impl Fn(&str),
 ) -> anyhow::Result<Vec<Duration>> {
     let strike = |leader: &str| {
-        lead_with(cluster, leader);
+        cluster.lead_with(leader);
         sleep(SETTLE);
         timed(|| fault(leader))
     };

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use triply_hadoop::client_conf::document;
-use triply_interop::{hadoop_conf_with, lead_with, yarn_site};
+use triply_interop::{hadoop_conf_with, yarn_site};
 use triply_testkit::{Cluster, Port};
 
 use super::Benchmark;
@@ -195,7 +195,7 @@ impl Running {
         }
         let cluster = builder.start();
         // As Hadoop's first ResourceManager is its active one.
-        lead_with(&cluster, "rm1");
+        cluster.lead_with("rm1");
         Ok(Self::Triply(cluster.into(), trackers))
     }
 

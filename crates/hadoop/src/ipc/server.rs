@@ -102,7 +102,8 @@ impl Call {
         let request = Request::decode(self.body.clone()).map_err(|error| {
             Exception::yarn(format!("the request of {} is malformed: {error}", self.method))
         })?;
-        Ok(method(request).await?.encode_to_vec())
+        // Boxed, so that each call takes the room of its own method, and not that of the largest.
+        Ok(Box::pin(method(request)).await?.encode_to_vec())
     }
 
     pub fn unsupported(&self) -> Exception {

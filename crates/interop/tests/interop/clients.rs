@@ -1,6 +1,6 @@
 //! Hadoop's own `YarnClient`, `AMRMClient` and `NMClient`. The checks are in `Scenarios.java`.
 
-use triply_interop::{Scenario, cluster, hadoop_conf_with, kill_leader, lead_with, yarn_site};
+use triply_interop::{Scenario, cluster, hadoop_conf_with, kill_leader, yarn_site};
 
 #[test]
 fn asks_that_cross_with_grants_are_not_served_twice() {
@@ -34,7 +34,7 @@ fn a_client_that_lists_two_replicas_works_whichever_leads() {
     site.insert("yarn.resourcemanager.ha.rm-ids".into(), "rm1,rm2".into());
     let scenario = Scenario::start(&hadoop_conf_with(&cluster, site), "anyLeader");
     for leader in ["rm1", "rm2", "rm3"] {
-        scenario.at(&format!("{leader}-leads"), || lead_with(&cluster, leader));
+        scenario.at(&format!("{leader}-leads"), || cluster.lead_with(leader));
     }
     scenario.at("rm3-without-rm1-leads", || cluster.kill("rm1"));
     scenario.finish();

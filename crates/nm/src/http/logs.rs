@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use axum::body::Body;
 use axum::extract::{Path, Query, State};
-use axum::http::header;
+use axum::http::{HeaderMap, header};
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
@@ -24,6 +24,9 @@ use super::extract::{Shared, Viewer};
 use crate::aggregation::reading::{self, Banner, time_text};
 use crate::clock::now_ms;
 use crate::node::Node;
+
+/// A longer tail is sent as plain text, which needs no memory.
+const TAIL_PAGE_BYTES: i64 = 1 << 20;
 
 pub fn routes() -> Router<Arc<Node>> {
     Router::new()
@@ -121,10 +124,26 @@ async fn plain(
     Viewer(viewer): Viewer,
     Path((id, _, name)): Path<(String, String, String)>,
     Query(part): Query<Part>,
+    headers: HeaderMap,
 ) -> Result<Response, Failure> {
     let id = parse_id(&id)?;
-    let file = node.open_log(&viewer, id, name).await?;
-    Ok(text(part.of(node.start_of_log(id, &file)?, file)?))
+    let file = node.open_log(&viewer, id, name.clone()).await?;
+    let content = part.of(node.start_of_log(id, &file)?, file)?;
+    let accepted = headers.get(header::ACCEPT).and_then(|kinds| kinds.to_str().ok());
+    let is_browser = accepted.is_some_and(|kinds| kinds.starts_with("text/html,application/xhtml"));
+    // Spark links to the last 4 KiB, and its reader needs a way to the rest.
+    let is_short_tail = |start: &i64| (-TAIL_PAGE_BYTES..0).contains(start);
+    let Some(start) = part.start.filter(is_short_tail).filter(|_| is_browser) else {
+        return Ok(text(content));
+    };
+    let mut tail = Vec::new();
+    content.take(start.unsigned_abs()).read_to_end(&mut tail).await?;
+    let (name, bytes, tail) =
+        (escaped(&name), tail.len(), escaped(&String::from_utf8_lossy(&tail)));
+    let page = format!(
+        "<!doctype html>\n<html lang=\"en\">\n<title>{name}</title>\n<p>The last {bytes} bytes of {name}. <a href=\"?start=0\">Show all of it.</a></p>\n<pre>{tail}</pre>\n"
+    );
+    Ok(Html(page).into_response())
 }
 
 async fn index(

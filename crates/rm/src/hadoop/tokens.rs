@@ -10,7 +10,7 @@ impl Session<'_> {
         &self,
         request: common::GetDelegationTokenRequest,
     ) -> Answer<common::GetDelegationTokenResponse> {
-        let request = GetTokenRequest { renewer: request.renewer, login_ms: None };
+        let request = GetTokenRequest { renewer: request.renewer, ..Default::default() };
         let issued = self.ask_about_token(request).await?;
         Ok(common::GetDelegationTokenResponse { token: Some(issued.token.into()) })
     }

@@ -3,8 +3,9 @@
 use std::net::IpAddr;
 
 use triply_auth::{Issued, Principal, SimpleAuthenticator, TokenError};
+use triply_hadoop::tokens::hmac_sha1;
 use triply_model::{CallError, ErrorKind};
-use triply_proto::v1::{Caller, Role, Token};
+use triply_proto::v1::{ApplicationId, Caller, Role, Token};
 
 use super::access::Access;
 use super::call::Call;
@@ -23,7 +24,13 @@ impl Service {
         self.simple.unproven_callers()
     }
 
-    pub(crate) async fn require_administrator(&self, caller: &Caller) -> Result<(), CallError> {
+    /// By this replica's own state, so only for choosing what to offer.
+    pub async fn is_administrator(&self, caller: &Caller) -> bool {
+        let groups = self.groups.of(&caller.name).await.unwrap_or_default();
+        Access::Administrator.check(&Caller { groups, ..caller.clone() }, &self.view()).is_ok()
+    }
+
+    pub async fn require_administrator(&self, caller: &Caller) -> Result<(), CallError> {
         let caller = Caller { groups: self.groups.of(&caller.name).await?, ..caller.clone() };
         self.catch_up().await?;
         Access::Administrator.check(&caller, &self.view())
@@ -44,7 +51,7 @@ impl Service {
         let (mut caller, mut lookup_failure) = (caller.clone(), None);
         let is_person = matches!(caller.role(), Role::User | Role::Admin);
         if is_person && caller.groups.is_empty() && !matches!(C::ACCESS, Access::Anyone) {
-            match self.groups.of(&caller.name).await {
+            match Box::pin(self.groups.of(&caller.name)).await {
                 Ok(groups) => caller.groups = groups,
                 Err(failure) if C::NEEDS_GROUPS => return Err(failure),
                 Err(failure) => lookup_failure = Some(failure),
@@ -62,6 +69,45 @@ impl Service {
         peer: Option<IpAddr>,
     ) -> Result<Principal, CallError> {
         self.with_token(&token.identifier, |issued| issued.verify(token, peer)).await
+    }
+
+    /// The same, for a call that only reads. Without a leader it goes by this replica's own state,
+    /// as a stale read does, since that is when an operator most needs to look.
+    pub async fn token_reader(
+        &self,
+        token: &Token,
+        peer: Option<IpAddr>,
+    ) -> Result<Principal, CallError> {
+        self.with_token_to_read(&token.identifier, |issued| issued.verify(token, peer)).await
+    }
+
+    /// The holder of a [`page_pass`] for this application.
+    pub async fn pass_holder(
+        &self,
+        pass: &Token,
+        application: ApplicationId,
+        peer: Option<IpAddr>,
+    ) -> Result<Principal, CallError> {
+        let verify = |issued: Issued| {
+            Issued { password: pass_password(&issued.password, application), ..issued }
+                .verify(pass, peer)
+        };
+        self.with_token_to_read(&pass.identifier, verify).await
+    }
+
+    async fn with_token_to_read<T>(
+        &self,
+        identifier: &[u8],
+        check: impl Fn(Issued) -> Result<T, TokenError>,
+    ) -> Result<T, CallError> {
+        if self.has_leader() {
+            return self.with_token(identifier, check).await;
+        }
+        let is_begun = self.view().raft_cluster_id().is_some();
+        let checked = TOKEN_KINDS.look_up(identifier, &self.view()).and_then(check);
+        let unknown =
+            || CallError::unavailable("this replica has no leader, and does not know this token");
+        checked.ok().filter(|_| is_begun).ok_or_else(unknown)
     }
 
     /// The password of the token that has this identifier, for SASL.
@@ -102,9 +148,19 @@ impl Service {
         {
             return Ok(passed);
         }
-        self.catch_up().await?;
+        // Boxed, so that calls which never come here do not each keep the room for it.
+        Box::pin(self.catch_up()).await?;
         check().map_err(bad_token)
     }
+}
+
+/// Stands for `session` at the pages of one application, and nowhere else.
+pub fn page_pass(session: &Token, application: ApplicationId) -> Token {
+    Token { password: pass_password(&session.password, application).into(), ..session.clone() }
+}
+
+fn pass_password(password: &[u8], application: ApplicationId) -> Vec<u8> {
+    hmac_sha1(password, format!("pages of {application}").as_bytes())
 }
 
 fn bad_token(error: TokenError) -> CallError {

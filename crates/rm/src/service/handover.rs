@@ -1,4 +1,4 @@
-//! Moving leadership to or from this replica, for an administrator who has no certificate.
+//! Moving leadership, for an administrator who calls without a certificate.
 
 use triply_consensus::Admin;
 use triply_model::CallError;
@@ -11,38 +11,37 @@ use super::handle::Service;
 
 impl Service {
     pub(crate) async fn set_active(&self, caller: &Caller, active: bool) -> Result<(), CallError> {
+        if self.is_active() == active && self.require_administrator(caller).await.is_ok() {
+            return Ok(());
+        }
+        self.transfer_leadership(caller, active.then_some(self.addresses.name.as_str())).await
+    }
+
+    /// Without a name, to the voter with the longest log.
+    pub async fn transfer_leadership(
+        &self,
+        caller: &Caller,
+        to: Option<&str>,
+    ) -> Result<(), CallError> {
         let transfer = async {
             self.require_administrator(caller).await?;
-            if self.is_active() == active {
-                return Ok(None);
-            }
-            self.transfer_leadership(active).await.map(Some)
+            self.hand_over(to).await
         };
-        match transfer.await {
-            Ok(Some(leader)) => {
-                audit::done(caller, &format!("transfer leadership to {leader}"));
-                self.record_raft_change(&caller.name, Action::Transfer, &leader).await;
-            }
-            Ok(None) => {}
-            Err(error) => {
-                audit::refused(caller, "transfer leadership", &error);
-                return Err(error);
-            }
-        }
+        let leader = transfer
+            .await
+            .inspect_err(|error| audit::refused(caller, "transfer leadership", error))?;
+        audit::done(caller, &format!("transfer leadership to {leader}"));
+        self.record_raft_change(&caller.name, Action::Transfer, &leader).await;
         Ok(())
     }
 
     /// Returns the new leader's name.
-    async fn transfer_leadership(&self, to_this_replica: bool) -> Result<String, CallError> {
-        if !to_this_replica {
-            return self.replica.transfer(None).await.map_err(|refusal| status::to_error(&refusal));
+    async fn hand_over(&self, to: Option<&str>) -> Result<String, CallError> {
+        if self.is_active() {
+            return self.replica.transfer(to).await.map_err(|refusal| status::to_error(&refusal));
         }
         // Only the leader can hand over, so this replica asks it to, under its own certificate.
         let peers = Admin::new(self.router.tls.clone(), &self.replica_addresses());
-        let name = &self.addresses.name;
-        let outcome = peers.transfer(Some(name)).await;
-        outcome
-            .map(|_| name.clone())
-            .map_err(|cause| CallError::not_possible_now(cause.to_string()))
+        peers.transfer(to).await.map_err(|cause| CallError::not_possible_now(cause.to_string()))
     }
 }

@@ -20,6 +20,7 @@ mod job_tokens;
 mod machine;
 mod node_logs;
 mod paging;
+mod peers;
 mod proposer;
 mod queue_figures;
 mod queue_name;
@@ -37,6 +38,7 @@ mod tokens;
 mod upkeep;
 
 pub use self::call::Call;
+pub use self::callers::page_pass;
 pub use self::handle::Service;
 pub(crate) use self::queue_name::QueueName;
 pub(crate) use self::router::CALLER_METADATA;

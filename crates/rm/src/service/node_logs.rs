@@ -29,18 +29,13 @@ impl Service {
         Ok(listed.find(|each| each.id == container).ok_or_else(missing)?.files)
     }
 
-    /// About the last `bytes` of a file. One that grows meanwhile gives more, up to 1 MiB.
-    pub async fn log_tail(
+    /// At most 1 MiB, and nothing at the end of the file.
+    pub async fn read_log(
         &self,
         node: &NodeAddresses,
-        container: ContainerId,
-        file: String,
-        bytes: u64,
+        request: ReadLogRequest,
     ) -> Result<Bytes, CallError> {
-        let found = self.log_files(node, container, vec![file.clone()]).await?.pop();
-        let missing = || CallError::not_found(format!("{container} has no log {file:?}"));
-        let offset = found.ok_or_else(missing)?.size.saturating_sub(bytes);
-        Ok(self.ask_node(node, ReadLogRequest { container, file, offset }).await?.data)
+        Ok(self.ask_node(node, request).await?.data)
     }
 
     async fn ask_node<M: Method>(

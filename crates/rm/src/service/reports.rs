@@ -140,6 +140,7 @@ pub(super) fn node(cluster: &Cluster, node: &Node) -> NodeReport {
         containers: node.containers.len() as u32,
         health_report: node.unhealthy.clone().unwrap_or_default(),
         last_heard_ms: None,
+        absent_for_ms: None,
         used: None,
         machine_used: None,
         spark_shuffle_port: None,

@@ -103,9 +103,10 @@ impl Service {
         hop: Hop,
     ) -> Result<C::Response, CallError> {
         match call.place() {
-            Place::Here { stale: true } => self.answer(caller, call).await,
-            Place::Here { stale: false } => {
-                self.catch_up().await?;
+            Place::Here { stale } => {
+                if !stale {
+                    self.catch_up().await?;
+                }
                 self.answer(caller, call).await
             }
             Place::Leader if hop == Hop::Forwarded && self.is_following() => {

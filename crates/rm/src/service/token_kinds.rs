@@ -7,6 +7,7 @@ use triply_hadoop::tokens::{Claims, MasterClaims, TokenError, hmac_sha1};
 use triply_leader::View;
 use triply_model::ApplicationId;
 use triply_model::access::Proof;
+use triply_proto::store::DelegationToken;
 use triply_proto::v1::{Caller, MasterKey, SubmitApplicationRequest, Token};
 
 use super::clock::now;
@@ -48,14 +49,18 @@ fn delegated(identifier: &[u8], view: &View) -> Result<Issued, TokenError> {
         Purpose::Delegation | Purpose::Job => "get another",
     };
     let known = view.delegation_token(read.sequence, view.time(now()));
-    let known = known.ok_or(TokenError::Ended { remedy })?;
+    let known = known.filter(|known| !known.is_sign_in_code).ok_or(TokenError::Ended { remedy })?;
+    Ok(issued_as(known, identifier))
+}
+
+pub(super) fn issued_as(known: &DelegationToken, identifier: &[u8]) -> Issued {
     let bearer = Bearer::User {
         name: known.owner.clone(),
         full_name: known.full_name.clone(),
         real_user: known.real_user.clone(),
         is_administrator: known.is_administrator,
     };
-    Ok(Issued { password: hmac_sha1(&known.key.secret, identifier), bearer })
+    Issued { password: hmac_sha1(&known.key.secret, identifier), bearer }
 }
 
 /// The only record of a job's token is the copy in its launch. A submitter can write anything

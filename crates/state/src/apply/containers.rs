@@ -2,15 +2,17 @@
 
 use std::sync::Arc;
 
-use triply_model::exit_status::{ABORTED, PREEMPTED};
+use triply_model::exit_status::{ABORTED, PREEMPTED, is_failure};
 use triply_model::{ApplicationId, Capabilities, ContainerId, Exit, Reason};
-use triply_proto::store::{AttemptState, LogAggregation};
+use triply_proto::store::AttemptState;
 
 use super::Step;
 use crate::mailbox::SHORT_DIAGNOSTICS_BYTES;
 use crate::{Change, Container, Ended, Event, never};
 
 const ENDED_CONTAINERS_KEPT: usize = 16;
+/// Besides those. The first failures are the likeliest to show the cause.
+const FAILED_CONTAINERS_KEPT: usize = 16;
 
 impl Step<'_> {
     pub(super) fn mark_started(&mut self, id: ContainerId) {
@@ -18,10 +20,7 @@ impl Step<'_> {
         let Some((application, node)) = edited else {
             return never!("{id} is on its node, but not in its application");
         };
-        application.nodes.mark_started(node.number);
-        if node.spec.log_archive.is_some() {
-            application.nodes.set_logs(node.number, LogAggregation::NotStart);
-        }
+        application.nodes.mark_started(node.number, node.spec.log_archive.is_some());
         let attempt = &mut application.attempt;
         if attempt.state == AttemptState::Allocated && attempt.master == Some((id, node.number)) {
             attempt.state = AttemptState::Launched;
@@ -79,18 +78,32 @@ impl Step<'_> {
 
     /// Returns the container's resources, and tells whoever waits for it.
     pub(super) fn free(&mut self, id: ContainerId, exit: Exit) {
+        self.free_as(id, exit, false);
+    }
+
+    /// The same. `has_just_started` stands for a `mark_started` that was left out.
+    pub(super) fn free_as(&mut self, id: ContainerId, exit: Exit, has_just_started: bool) {
         let exit = self.cluster.storable_exit(exit);
+        let failures_kept = if self.cluster.is_at_level(2) { FAILED_CONTAINERS_KEPT } else { 0 };
         self.withdraw_growth(id);
         // The end of a master may have freed its other containers before their turn came.
-        let Some((container, application)) = self.cluster.take_container(id) else { return };
+        let Some((mut container, application, node)) = self.cluster.take_container(id) else {
+            return;
+        };
+        if has_just_started {
+            Arc::make_mut(&mut container).started = true;
+            application.nodes.mark_started(node.number, node.spec.log_archive.is_some());
+        }
         let held = &application.allocated() + &container.size;
         application.accrue_held(&held, self.clock);
         if exit.status == PREEMPTED {
             application.preempted = application.preempted.saturating_add(1);
             application.edit_totals(|totals| totals.count_preemption(&container, self.clock));
         }
-        if application.ended.len() == ENDED_CONTAINERS_KEPT {
-            application.ended.pop_front();
+        let oldest = application.ended.iter().take(failures_kept);
+        let kept = oldest.take_while(|ended| is_failure(ended.exit.status)).count();
+        if application.ended.len() == kept + ENDED_CONTAINERS_KEPT {
+            application.ended.remove(kept);
         }
         application.ended.push_back(Arc::new(Ended {
             container: container.clone(),

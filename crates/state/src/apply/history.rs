@@ -404,6 +404,9 @@ impl Step<'_> {
         };
         match change {
             change_token::Change::Issue(token) => Some(Kind::TokenIssued(named(token))),
+            change_token::Change::Exchange(exchange) => {
+                Some(Kind::TokenIssued(named(&exchange.token)))
+            }
             change_token::Change::Cancel(sequence) => Some(Kind::TokenCancelled(named(
                 self.cluster.delegation_token(*sequence, self.clock)?,
             ))),

@@ -97,11 +97,11 @@ impl Cluster {
         Some(())
     }
 
-    /// Undoes `add_container`, and returns the container with its application.
+    /// Undoes `add_container`, and returns the container with its application and its node.
     pub(crate) fn take_container(
         &mut self,
         id: ContainerId,
-    ) -> Option<(Arc<Container>, &mut Application)> {
+    ) -> Option<(Arc<Container>, &mut Application, &Node)> {
         let application = Arc::make_mut(self.applications.get_mut(&id.application())?);
         let Some(node) = self.nodes.get_mut(application.containers.get(id)?.node) else {
             never!("{id} is on a node that is not known");
@@ -116,7 +116,7 @@ impl Cluster {
         always!(size.fits_in(&node.allocated, true), "{id} holds more than its node has given out");
         node.allocated -= size;
         always!(node.containers.remove(id), "{id} is missing from its node");
-        Some((container, application))
+        Some((container, application, node))
     }
 
     /// Changes how a container is getting on, and returns its application and its node.

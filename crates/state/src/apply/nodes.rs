@@ -83,8 +83,9 @@ impl Step<'_> {
                 self.describe_node(number, &news);
             }
         }
+        let brief = self.brief_tasks(&news);
         for id in news.started.into_iter().map(ContainerId::from) {
-            if self.state_on(number, id).is_some() {
+            if brief.binary_search(&id).is_err() && self.state_on(number, id).is_some() {
                 self.mark_started(id);
             }
         }
@@ -93,12 +94,32 @@ impl Step<'_> {
                 self.confirm_size(confirmed.id.into(), confirmed.version);
             }
         }
-        news.finished.into_iter().for_each(|finished| self.take_exit(number, finished));
+        for finished in news.finished {
+            let is_brief = brief.binary_search(&finished.id.into()).is_ok();
+            self.take_exit(number, finished, is_brief);
+        }
         news.log_uploads.iter().for_each(|upload| self.take_upload(number, upload));
         if news.leaving {
             self.dismiss_node(number, Presence::ShutDown, Reason::NodeShutDown);
         }
         Ok(())
+    }
+
+    /// The containers that both started and ended since the last news, in order. Marking these as
+    /// started would copy a part of their application's table, only to drop it again.
+    fn brief_tasks(&self, news: &NodeNews) -> Vec<ContainerId> {
+        let mut started: Vec<_> = news.started.iter().map(ContainerId::from).collect();
+        let finished = news.finished.iter().map(|finished| ContainerId::from(finished.id));
+        // The end of a master stops its tasks, and what that does depends on the mark.
+        let is_master = |id| self.cluster.container(id).is_some_and(|container| container.master);
+        if started.is_empty() || !news.confirmed_sizes.is_empty() || finished.clone().any(is_master)
+        {
+            return Vec::new();
+        }
+        started.sort_unstable();
+        let mut brief: Vec<_> = finished.filter(|id| started.binary_search(id).is_ok()).collect();
+        brief.sort_unstable();
+        brief
     }
 
     fn describe_node(&mut self, number: NodeNumber, news: &NodeNews) {
@@ -226,7 +247,7 @@ impl Step<'_> {
         }
     }
 
-    fn take_exit(&mut self, number: NodeNumber, finished: FinishedContainer) {
+    fn take_exit(&mut self, number: NodeNumber, finished: FinishedContainer, is_brief: bool) {
         let id = finished.id.into();
         // A repeated report names containers that have been freed.
         let Some(state) = self.state_on(number, id) else { return };
@@ -237,7 +258,8 @@ impl Step<'_> {
                 .node(number)
                 .is_some_and(|node| !node.can(Capabilities::CONFIRMS_STOPS));
         let reason = unexplained.then(|| self.cluster.container(id)?.stopping.clone());
-        self.free(id, reason.flatten().map_or_else(|| finished.exit.into(), |exit| *exit));
+        let exit = reason.flatten().map_or_else(|| finished.exit.into(), |exit| *exit);
+        self.free_as(id, exit, is_brief);
     }
 
     fn take_upload(&mut self, number: NodeNumber, upload: &LogUpload) {

@@ -182,7 +182,7 @@ impl Step<'_> {
     ) -> Option<Arc<Container>> {
         let clock = self.clock;
         self.edit(id.application())?.accrue(clock);
-        let (mut container, _) = self.cluster.take_container(id)?;
+        let (mut container, ..) = self.cluster.take_container(id)?;
         edit(Arc::make_mut(&mut container));
         self.cluster.add_container(container.clone())?;
         self.changes.push(Change::Node(container.node));

@@ -4,6 +4,7 @@ mod app;
 mod cert;
 mod completions;
 mod config;
+mod console;
 mod demo;
 mod dev;
 mod events;
@@ -39,6 +40,8 @@ pub enum Command {
     Logs(logs::Args),
     /// Let Hadoop's clients prove your name, by a token in a file
     Login(login::Args),
+    /// Print a link that signs you in to the console, once
+    Console,
     /// List what happened in the cluster, or follow it
     Events(events::Args),
     /// Show who used how much of the cluster
@@ -82,6 +85,7 @@ impl Command {
             Self::App(command) => command.run(global).await?.report(),
             Self::Login(args) => args.run(global).await?.report(),
             Self::Logs(args) => args.run(global).await?.report(),
+            Self::Console => console::run(global).await?.report(),
             Self::Events(args) => args.run(global).await?.report(),
             Self::Usage(args) => args.run(global).await?.report(),
             Self::Node(command) => command.run(global).await?.report(),

@@ -119,8 +119,8 @@ async fn list(global: &Global) -> anyhow::Result<()> {
             "WAITING",
         ];
         let mut table = Table::new(header);
+        let memory = |amount: &Resources| Memory(amount.memory_mb).to_string();
         for queue in &answer.queues {
-            let memory = |amount: &Resources| Memory(amount.memory_mb).to_string();
             table.row([
                 queue.path.clone(),
                 state_name(queue).to_owned(),
@@ -132,12 +132,34 @@ async fn list(global: &Global) -> anyhow::Result<()> {
                 queue.running_applications.to_string(),
                 queue.waiting_applications.to_string(),
             ]);
+            for (label, share) in &queue.by_label {
+                table.row([
+                    format!("  on {label} nodes"),
+                    String::new(),
+                    String::new(),
+                    memory(&share.guaranteed),
+                    memory(&share.maximum),
+                    memory(&share.allocated),
+                    memory(&share.pending),
+                    String::new(),
+                    String::new(),
+                ]);
+            }
         }
         format!("{table}\nRevision {}. {}", answer.revision, settings_in_words(&answer.config))
     })
 }
 
 fn live_summary(queue: &QueueReport) -> Value {
+    let by_label = queue.by_label.iter().map(|(label, share)| {
+        let share = json!({
+            "guaranteed": figures::resources(&share.guaranteed),
+            "maximum": figures::resources(&share.maximum),
+            "allocated": figures::resources(&share.allocated),
+            "pending": figures::resources(&share.pending),
+        });
+        (label, share)
+    });
     json!({
         "path": queue.path,
         "leaf": queue.leaf,
@@ -152,6 +174,7 @@ fn live_summary(queue: &QueueReport) -> Value {
         "reserved": figures::resources(&queue.reserved),
         "running_applications": queue.running_applications,
         "waiting_applications": queue.waiting_applications,
+        "by_label": by_label.collect::<Value>(),
     })
 }
 

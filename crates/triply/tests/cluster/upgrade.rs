@@ -85,13 +85,6 @@ fn restart(cluster: &Cluster, id: &str) {
     }
 }
 
-fn lead_with(cluster: &Cluster, id: &str) {
-    wait_until(&format!("{id} to lead"), || {
-        cluster.run(&["raft", "transfer", id]);
-        cluster.leader() == id
-    });
-}
-
 fn save_backup(cluster: &Cluster, name: &str) -> String {
     let backup = cluster.scratch(name).display().to_string();
     cluster.run(&["raft", "snapshot", "save", &backup]).ok();
@@ -196,10 +189,10 @@ fn a_busy_cluster_is_upgraded_one_daemon_at_a_time() {
         }
 
         // A new leader of released followers, and then a released leader of a new follower.
-        lead_with(&cluster, "rm1");
+        cluster.lead_with("rm1");
         make_history(&cluster);
         check();
-        lead_with(&cluster, "rm2");
+        cluster.lead_with("rm2");
         make_history(&cluster);
         check();
 

@@ -1,6 +1,15 @@
-//! The web console: one page, whose script draws each view from `/console/data`.
+//! The web console: one page, whose script draws each view from `/console/data`, and makes changes
+//! at `/console/act`. These routes serve the console alone, and change with it.
 
-mod data;
+mod actions;
+mod applications;
+mod choice;
+mod cluster;
+mod history;
+mod logs;
+mod nodes;
+mod search;
+mod session;
 
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{Html, Redirect};
@@ -9,19 +18,30 @@ use axum::routing::get;
 use crate::context::Routes;
 
 macro_rules! assets {
-    ($($name:literal: $kind:literal,)*) => {
-        [$((concat!("/console/", $name), $kind, include_str!(concat!("../../assets/", $name)))),*]
+    ($($name:literal,)*) => {
+        [$((concat!("/console/", $name), include_str!(concat!("../../assets/", $name)))),*]
     };
 }
 
-const ASSETS: [(&str, &str, &str); 7] = assets! {
-    "console.css": "text/css",
-    "console.js": "text/javascript",
-    "panels.js": "text/javascript",
-    "parts.js": "text/javascript",
-    "patch.js": "text/javascript",
-    "views.js": "text/javascript",
-    "icon.svg": "image/svg+xml",
+const ASSETS: [(&str, &str); 18] = assets! {
+    "console.css",
+    "icon.svg",
+    "actions.js",
+    "applications.js",
+    "chart.js",
+    "console.js",
+    "containers.js",
+    "events.js",
+    "filters.js",
+    "logs.js",
+    "nodes.js",
+    "overview.js",
+    "panels.js",
+    "parts.js",
+    "patch.js",
+    "queues.js",
+    "session.js",
+    "usage.js",
 };
 
 pub(crate) fn routes() -> Routes {
@@ -32,8 +52,26 @@ pub(crate) fn routes() -> Routes {
         .route("/cluster", page.clone())
         .route("/cluster/", page.clone())
         .route("/cluster/{*view}", page)
-        .nest("/console/data", data::routes());
-    ASSETS.into_iter().fold(routes, |routes, (path, kind, text)| {
+        .merge(actions::routes())
+        .merge(applications::routes())
+        .merge(cluster::routes())
+        .merge(history::routes())
+        .merge(logs::routes())
+        .merge(nodes::routes())
+        .merge(session::routes());
+    ASSETS.into_iter().fold(routes, |routes, (path, text)| {
+        let kind = match path.rsplit('.').next() {
+            Some("css") => "text/css",
+            Some("svg") => "image/svg+xml",
+            _ => "text/javascript",
+        };
         routes.route(path, get(([(CONTENT_TYPE, kind)], text)))
     })
+}
+
+/// Whether a browser must reach `path` before it can sign in. These hold nothing of the cluster's.
+pub(crate) fn is_public(path: &str) -> bool {
+    ["/", "/cluster", session::SIGN_IN].contains(&path)
+        || path.starts_with("/cluster/")
+        || ASSETS.iter().any(|(asset, _)| *asset == path)
 }

@@ -28,7 +28,8 @@ async fn issue(visitor: Visitor, body: Bytes) -> Reply {
         renewer: String,
     }
     let Wanted { renewer } = parse_body(&body)?;
-    let issued = visitor.call(GetTokenRequest { renewer: renewer.clone(), login_ms: None }).await?;
+    let issued =
+        visitor.call(GetTokenRequest { renewer: renewer.clone(), ..Default::default() }).await?;
     Ok(Json(json!({
         "token": delegation::to_text(&issued.token),
         "renewer": renewer,

@@ -32,6 +32,7 @@ const EXPLAIN_TIMEOUT: Duration = Duration::from_secs(1);
 /// If the submissions in a whole list take more than this, long names are cut. Otherwise one user's
 /// names could make the list too large for everybody whose client cannot ask for pages.
 const UNCUT_SUBMISSIONS_BYTES: usize = 16 << 20;
+const SEARCH_WORDS: usize = 64;
 const CUT_NAME_BYTES: usize = 512;
 /// What a caller without proof sees of a proven user's application.
 const HIDDEN_NAME: &str = "(hidden)";
@@ -99,6 +100,13 @@ impl Call for GetApplicationRequest {
 impl Call for ListApplicationsRequest {
     const ACCESS: Access = Access::Person;
 
+    fn validate(&mut self) -> Result<(), CallError> {
+        if self.search.split_whitespace().nth(SEARCH_WORDS).is_some() {
+            return Err(CallError::invalid(format!("search for {SEARCH_WORDS} words at most")));
+        }
+        Ok(())
+    }
+
     fn place(&self) -> Place {
         Place::Here { stale: self.stale }
     }
@@ -160,7 +168,11 @@ fn list(
 ) -> Result<(ListApplicationsResponse, BTreeSet<ApplicationId>), CallError> {
     let search = request.search.trim().to_lowercase();
     let queues: Vec<_> = request.queues.iter().map(|name| QueueName::resolve(view, name)).collect();
+    let node = request.node.as_ref().map(|id| view.node_named(&id.into()));
     let is_listed = |each: &&Application| {
+        if node.is_some_and(|node| node.is_none_or(|node| !node.applications.contains(each.id))) {
+            return false;
+        }
         // Otherwise a caller could learn a hidden name or tag by guessing.
         let asks_for_hidden =
             view.hides(caller, each) && (request.name.is_some() || !request.tags.is_empty());
@@ -275,9 +287,8 @@ fn matches(
     };
     let found = || {
         let id = application.id.to_string();
-        [id.as_str(), shown_name, &application.user, path]
-            .iter()
-            .any(|text| text.to_lowercase().contains(search))
+        let texts = [id.as_str(), shown_name, &application.user, path].map(str::to_lowercase);
+        search.split_whitespace().all(|word| texts.iter().any(|text| text.contains(word)))
     };
     passes(&request.states, |state| *state == i32::from(application.state()))
         && passes(&request.final_statuses, |status| {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use triply_leader::View;
 use triply_model::{CallError, NodeId, NodeState, Resources};
 use triply_proto::store::command::Kind;
 use triply_proto::store::{self, ApplicationState, UtilizationRequest};
@@ -15,6 +16,7 @@ use triply_state::{Answer, Cluster, Node};
 use crate::service::access::Access;
 use crate::service::audit::{self, Audited};
 use crate::service::call::{Call, Place};
+use crate::service::clock::now;
 use crate::service::handle::Service;
 use crate::service::paging::{Paging, passes, spawn_blocking, window};
 use crate::service::{queue_figures, reports};
@@ -98,7 +100,7 @@ impl Call for ListNodesRequest {
 
 /// Also returns the numbers of the nodes that it lists.
 fn list_nodes(
-    cluster: &Cluster,
+    cluster: &View,
     request: &ListNodesRequest,
     paging: &Paging<NodeId>,
 ) -> Result<(Vec<u32>, ListNodesResponse), CallError> {
@@ -119,9 +121,12 @@ fn list_nodes(
     matching.retain(|node| paging.start.as_ref().is_none_or(|start| node.id >= *start));
     matching.sort_by_key(|node| &node.id);
     let listed = window(&matching, request.offset, request.limit);
-    let page = paging.fill(listed.iter().map(|node| (node.id.clone(), *node)), |node| {
-        reports::node(cluster, node)
-    })?;
+    let time = cluster.time(now());
+    let report = |node: &Node| v1::NodeReport {
+        absent_for_ms: node.absent_since.map(|since| time.ms_since(since)),
+        ..reports::node(cluster, node)
+    };
+    let page = paging.fill(listed.iter().map(|node| (node.id.clone(), *node)), report)?;
     let numbers = listed[..page.reports.len()].iter().map(|node| node.number.0).collect();
     Ok((
         numbers,

@@ -33,6 +33,7 @@ impl Call for GetTokenRequest {
             Some(ms) if !(1..=LONGEST_LOGIN_DAYS * DAY_MS).contains(&ms) => {
                 format!("a login must last for some time, and at most {LONGEST_LOGIN_DAYS} days")
             }
+            None if self.sign_in_code => "a code for the console needs `login_ms`".to_owned(),
             Some(_) if !self.renewer.is_empty() => "a login cannot have a renewer".to_owned(),
             _ if self.renewer.len() > RENEWER_BYTES => {
                 format!("a renewer's name may take at most {RENEWER_BYTES} bytes")
@@ -61,43 +62,20 @@ impl Call for GetTokenRequest {
             Some(_) => return Err(CallError::denied("a login needs a certificate")),
             None => (Purpose::Delegation, RENEWAL_MS, LIFETIME_MS),
         };
-        let (wall_ms, clock_ms) = service.clocks_ms();
-        // At random, so that nobody can count or name the tokens of others.
-        let sequence = rand::random_range(1..=i32::MAX);
-        let secret: [u8; 32] = rand::random();
-        let record = DelegationToken {
-            key: MasterKey { id: sequence, secret: secret.to_vec().into() },
+        let holder = DelegationToken {
             owner: caller.name.clone(),
             full_name: caller.full_name.clone(),
             real_user: caller.real_user.clone(),
             is_administrator: has_certificate && caller.role() == Role::Admin,
+            is_sign_in_code: self.sign_in_code,
             renewer: self.renewer.clone(),
-            issued_ms: wall_ms,
-            expires_clock_ms: clock_ms + lasts_ms,
-            max_clock_ms: clock_ms + lifetime_ms,
+            ..DelegationToken::default()
         };
+        let (record, answer) = service.draft_token(purpose, holder, lasts_ms, lifetime_ms);
+        let sequence = record.key.id;
         service.change_token(caller, Change::Issue(record)).await?;
         audit::done(caller, &format!("get token {sequence}"));
-
-        let (owner, max_ms) = (caller.full_name().to_owned(), wall_ms + lifetime_ms);
-        let identifier = Identifier {
-            purpose,
-            owner: owner.clone(),
-            renewer: self.renewer.clone(),
-            real_user: caller.real_user.clone(),
-            issued_ms: wall_ms,
-            max_ms,
-            sequence,
-        };
-        let identifier = identifier.encode();
-        let token = Token {
-            password: hmac_sha1(&secret, &identifier).into(),
-            identifier: identifier.into(),
-            kind: delegation::KIND.into(),
-            // Only the client knows the addresses that it dials.
-            service: String::new(),
-        };
-        Ok(GetTokenResponse { token, owner, expires_ms: wall_ms + lasts_ms, max_ms })
+        Ok(answer)
     }
 }
 
@@ -166,7 +144,7 @@ fn is_renewer(caller: &Caller, token: &DelegationToken) -> bool {
 
 impl Service {
     /// Checks the level here, since a leader of the first release would not know the call.
-    async fn route_token_call<C: Call>(
+    pub(super) async fn route_token_call<C: Call>(
         &self,
         caller: &Caller,
         call: &C,
@@ -176,13 +154,58 @@ impl Service {
         self.route(caller, call).await
     }
 
+    /// A new token for `holder`, and the record that will make it good.
+    pub(super) fn draft_token(
+        &self,
+        purpose: Purpose,
+        holder: DelegationToken,
+        lasts_ms: u64,
+        lifetime_ms: u64,
+    ) -> (DelegationToken, GetTokenResponse) {
+        let (wall_ms, clock_ms) = self.clocks_ms();
+        // At random, so that nobody can count or name the tokens of others.
+        let sequence = rand::random_range(1..=i32::MAX);
+        let secret: [u8; 32] = rand::random();
+        let owner = if holder.full_name.is_empty() { &holder.owner } else { &holder.full_name };
+        let (owner, max_ms) = (owner.clone(), wall_ms + lifetime_ms);
+        let identifier = Identifier {
+            purpose,
+            owner: owner.clone(),
+            renewer: holder.renewer.clone(),
+            real_user: holder.real_user.clone(),
+            issued_ms: wall_ms,
+            max_ms,
+            sequence,
+        };
+        let identifier = identifier.encode();
+        let token = Token {
+            password: hmac_sha1(&secret, &identifier).into(),
+            identifier: identifier.into(),
+            kind: delegation::KIND.into(),
+            // Only the client knows the addresses that it dials.
+            service: String::new(),
+        };
+        let record = DelegationToken {
+            key: MasterKey { id: sequence, secret: secret.to_vec().into() },
+            issued_ms: wall_ms,
+            expires_clock_ms: clock_ms + lasts_ms,
+            max_clock_ms: clock_ms + lifetime_ms,
+            ..holder
+        };
+        (record, GetTokenResponse { token, owner, expires_ms: wall_ms + lasts_ms, max_ms })
+    }
+
     /// The wall clock, and the cluster's.
     fn clocks_ms(&self) -> (u64, u64) {
         let now = now();
         (now.wall.0, self.view().time(now).0)
     }
 
-    async fn change_token(&self, caller: &Caller, change: Change) -> Result<(), CallError> {
+    pub(super) async fn change_token(
+        &self,
+        caller: &Caller,
+        change: Change,
+    ) -> Result<(), CallError> {
         let command = Kind::ChangeToken(ChangeToken { change: Some(change) });
         self.proposer.propose(caller, command).await.map(drop)
     }
