@@ -13,6 +13,7 @@ import javax.servlet.http.HttpServletRequest;
 import javax.servlet.http.HttpServletResponse;
 import org.apache.commons.codec.binary.Base64;
 import org.apache.hadoop.conf.Configuration;
+import org.apache.hadoop.crypto.key.CachingKeyProvider;
 import org.apache.hadoop.crypto.key.KeyProvider;
 import org.apache.hadoop.crypto.key.KeyProviderCryptoExtension;
 import org.apache.hadoop.crypto.key.KeyProviderCryptoExtension.EncryptedKeyVersion;
@@ -34,6 +35,7 @@ import org.eclipse.jetty.servlet.ServletHolder;
 public final class KeyServer extends HttpServlet {
   static final String KEY = "key";
   private static final long serialVersionUID = 1;
+  private static final long CACHE_MS = 3_600_000;
   private static final ObjectMapper JSON = new ObjectMapper();
   private static KeyProviderCryptoExtension keys;
 
@@ -45,7 +47,9 @@ public final class KeyServer extends HttpServlet {
     var store = URI.create("jceks://file" + System.getProperty("user.dir") + "/keys.jceks");
     KeyProvider provider = KeyProviderFactory.get(store, conf);
     provider.createKey(KEY, KeyProvider.options(conf));
-    keys = KeyProviderCryptoExtension.createKeyProviderCryptoExtension(provider);
+    // Each read of the store derives a key from its password, which is slow on purpose.
+    var cached = new CachingKeyProvider(provider, CACHE_MS, CACHE_MS);
+    keys = KeyProviderCryptoExtension.createKeyProviderCryptoExtension(cached);
 
     var context = new ServletContextHandler();
     context.setContextPath("/kms");
