@@ -37,8 +37,6 @@ const DIRECT: &[(&str, &str, Form)] = &[
     ("resource-types.vcores.maximum-allocation", "rm.cluster.maximum_allocation.vcores", count),
     ("resource-types.memory-mb.minimum-allocation", "rm.cluster.minimum_allocation.memory", memory),
     ("resource-types.vcores.minimum-allocation", "rm.cluster.minimum_allocation.vcores", count),
-    ("resourcemanager.proxy-user-privileges.enabled", "rm.tokens.proxy_user", switch),
-    ("resourcemanager.system-credentials.valid-time-remaining", "rm.tokens.replace_before", millis),
     ("nodemanager.address", "nm.listen.hadoop_port", port),
     ("nodemanager.disk-health-checker.interval-ms", "nm.disks.check_interval", millis),
     ("nodemanager.disk-health-checker.max-disk-utilization-per-disk-percentage", "nm.disks.max_used_percent", number),
@@ -120,6 +118,7 @@ impl Settings {
         settings.environment(keys)?;
         settings.log_size(keys)?;
         settings.log_archive(keys)?;
+        settings.proxy_user(keys)?;
         Ok(settings)
     }
 
@@ -405,6 +404,19 @@ impl Settings {
         self.set("rm.stock_log_archive", url.clone());
         settle_all(keys, Used, &self.set("nm.logs.archive", url));
         self.log_rolls(keys)
+    }
+
+    fn proxy_user(&mut self, keys: &mut Keys) -> Result<(), XmlError> {
+        const SWITCH: &str = "yarn.resourcemanager.proxy-user-privileges.enabled";
+        const LEAD: &str = "yarn.resourcemanager.system-credentials.valid-time-remaining";
+        if keys.get(SWITCH, values::boolean)? != Some(true) {
+            [SWITCH, LEAD]
+                .iter()
+                .for_each(|key| keys.settle(key, Unneeded, "no tokens are replaced"));
+            return Ok(());
+        }
+        keys.used(SWITCH, &self.set("rm.tokens.proxy_user", true));
+        self.carry(keys, LEAD, "rm.tokens.replace_before", millis)
     }
 
     fn log_rolls(&mut self, keys: &mut Keys) -> Result<(), XmlError> {

@@ -190,6 +190,21 @@ fn settings_in(dir: &Path) -> [Value; 2] {
     [json!(rm), json!(nm)]
 }
 
+#[test]
+fn rolling_uploads_and_the_replacement_of_tokens_are_carried_over() {
+    let site = document([
+        ("yarn.log-aggregation-enable", "true"),
+        ("yarn.nodemanager.log-aggregation.roll-monitoring-interval-seconds", " 2 "),
+        ("yarn.resourcemanager.proxy-user-privileges.enabled", "TRUE"),
+        ("yarn.resourcemanager.system-credentials.valid-time-remaining", "3600000"),
+    ]);
+    let (_, out) = import_folder(&[("yarn-site.xml", site)]);
+    let [rm, nm] = settings_in(out.path());
+    let (logs, tokens) = (&nm["logs"], &rm["tokens"]);
+    assert_eq!(json!([logs["roll_interval"], logs["max_rolls"]]), json!(["2s", 30]));
+    assert_eq!(json!([tokens["proxy_user"], tokens["replace_before"]]), json!([true, "1h"]));
+}
+
 /// The keys and values of one of the files of defaults in Hadoop's jars.
 fn hadoop_defaults(artifact: &str, file: &str) -> Vec<(String, String)> {
     let lib = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target/frameworks/hadoop/lib");
