@@ -416,8 +416,7 @@ fn a_stock_node_is_given_the_leaders_tokens() {
         let (trackers, principal) = ([Port::free().unwrap()], Kdc::principal("nm/_HOST"));
         let builder = (cluster().replicas(1).nodes(0))
             .set(&format!("rm.kerberos.node_principal={principal}"))
-            .set(&format!("rm.listen.stock_node_port={}", trackers[0].number()))
-            .set(&format!("rm.stock_log_archive={}", Hdfs::LOGS));
+            .set(&format!("rm.listen.stock_node_port={}", trackers[0].number()));
         let site = Site::start(kdc, builder, &[], "proxy_user = true");
         site.restart_replicas();
         let steps = ["write /tmp/data only for ann", "chmod /tmp/data 600", "stat /tmp/data"];
@@ -435,12 +434,13 @@ fn a_stock_node_is_given_the_leaders_tokens() {
         let node = StockNode::start(&site.cluster, "stock", &trackers);
         wait_for_output(&node.process, "Registered with ResourceManager");
 
-        let mut request = site.draft("cat data > <LOG_DIR>/stdout", &[]);
+        let copy = site.cluster.scratch("copy");
+        let mut request = site.draft(&format!("cp data {}", copy.display()), &[]);
         let data = LocalResource { modified_ms, size: Some(12), ..private("/tmp/data") };
         request.launch.resources.insert("data".into(), data);
         let id = request.id;
         site.api.call(request).unwrap();
-        site.wait_for_upload(id);
-        assert!(site.triply_logs(id, &["--archive", Hdfs::LOGS]).contains("only for ann"));
+        site.cluster.wait_for_state(&id.to_string(), "FAILED");
+        assert_eq!(fs::read_to_string(copy).unwrap(), "only for ann");
     });
 }
