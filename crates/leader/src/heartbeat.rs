@@ -112,17 +112,21 @@ pub fn orders<'a>(cluster: &'a Cluster, node: &'a Node, request: &HeartbeatReque
     orders
 }
 
-/// A stock node hears of growth from the master alone, whose call would fail if it came second.
+/// A master on Hadoop's client tells the node of growth itself, and would fail if it came second.
 fn updates<'a>(
     cluster: &'a Cluster,
     node: &Node,
     request: &HeartbeatRequest,
 ) -> Vec<&'a Container> {
     let grew = |container: &Container| container.resized().is_some_and(|resized| resized.grew);
+    let has_stock_master = |container: &Container| {
+        let application = cluster.application(container.id.application());
+        application.and_then(|each| each.session.as_ref()).is_some_and(|session| session.stock)
+    };
     let is_due = |container: &&Container| {
         request.takes_updates
             && container.stopping.is_none()
-            && (node.can(Capabilities::INCARNATIONS) || !grew(container))
+            && !(grew(container) && has_stock_master(container))
             && request.running.contains(&container.id.into())
     };
     let mut updates: Vec<_> = cluster.unconfirmed_on(node.number).filter(is_due).collect();

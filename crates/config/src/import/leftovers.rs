@@ -120,7 +120,7 @@ const GROUPS: &[(Fate, &str, &str)] = &[
         container-executor.gpu.*  container-executor.fpga.*  container-executor.devices.*"),
     (Unsupported, "Triply has no federation", "
         yarn.federation.*  yarn.router.*  NM.amrmproxy.*  NM.least-load-policy-selector.*  RM.epoch*"),
-    (Unsupported, "Triply has no opportunistic containers, and always tells its own nodes of a new size", "
+    (Unsupported, "Triply has no opportunistic containers, and leaves it to a master to tell a node of growth", "
         yarn.*opportunistic*  NM.distributed-scheduling.*  RM.nm-container-queuing.*
         RM.auto-update.containers  RM.scheduler.autocorrect.*"),
     (Unsupported, "Triply has no reservation system", "
