@@ -177,7 +177,7 @@ const GROUPS: &[(Fate, &str, &str)] = &[
         NM.health-checker.*  NM.disk-health-checker.*  NM.disk-validator"),
     (Unsupported, "a label comes from `partition` in nm.toml or from `triply node labels`", "
         yarn.node-labels.*  RM.node-labels.*  NM.node-labels.*  yarn.fs-store.*"),
-    (Unsupported, "memory and vcores are rounded to `cluster.minimum_allocation`; other resources are plain counts", "
+    (Unsupported, "memory and vcores are rounded to `cluster.minimum_allocation`; other resources are not rounded", "
         yarn.scheduler.increment-allocation-*  yarn.resource-types.*"),
     (Unsupported, "a job's rolled logs are uploaded every `logs.roll_interval`, an hour by default", "
         NM.log-aggregation.roll-monitoring-interval-seconds*"),

@@ -140,7 +140,7 @@ fn every_key_of_every_file_is_accounted_for() {
         ("mapred-site.xml", "mapreduce.shuffle.ssl.enabled", "true", "unsupported"),
         ("mapred-site.xml", "yarn.nodemanager.resource.memory-mb", "1024", "unneeded"),
         ("resource-types.xml", "yarn.resource-types.memory-mb.maximum-allocation", "2Gi", "used"),
-        ("resource-types.xml", "yarn.resource-types.disk.units", "G", "unsupported"),
+        ("resource-types.xml", "yarn.resource-types.disk.units", "G", "used"),
         ("node-resources.xml", "yarn.nodemanager.resource-type.disk", "5G", "unsupported"),
         (YARN, "yarn.nodemanager.admin-env", "MALLOC_ARENA_MAX=2,LD_LIBRARY_PATH=/opt/lib", "used"),
         (YARN, "yarn.nodemanager.container-executor.class", "a.b.LinuxContainerExecutor", "used"),
