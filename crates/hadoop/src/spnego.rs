@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use axum::extract::{Request, State};
-use axum::http::header::{AUTHORIZATION, COOKIE, SET_COOKIE, WWW_AUTHENTICATE};
+use axum::http::header::{ACCEPT, AUTHORIZATION, COOKIE, SET_COOKIE, USER_AGENT, WWW_AUTHENTICATE};
 use axum::http::{HeaderMap, HeaderValue, Method, Uri};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
@@ -74,7 +74,8 @@ pub async fn authenticate<S: Server>(
         if !reply.is_empty() {
             headers.push((WWW_AUTHENTICATE, format!("{SCHEME} {}", BASE64.encode(reply))));
         }
-        if let Some(key) = server.cookie_keys().first() {
+        // A browser would send the cookie to every port of this host, a container's among them.
+        if let Some(key) = server.cookie_keys().first().filter(|_| !is_browser(request.headers())) {
             let name = if user.real_user.is_empty() { &user.name } else { &user.real_user };
             let value = client.to_cookie(name, key, now_ms());
             let is_https = request.extensions().get() == Some(&Scheme::Https);
@@ -92,6 +93,14 @@ pub async fn authenticate<S: Server>(
         response.headers_mut().append(name, value);
     }
     Ok(response)
+}
+
+/// Browsers send `Sec-Fetch-Dest` only to secure origins, but all of them call themselves Mozilla.
+pub fn is_browser(headers: &HeaderMap) -> bool {
+    let text = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
+    headers.contains_key("sec-fetch-dest")
+        || text(USER_AGENT).starts_with("Mozilla/")
+        || text(ACCEPT).starts_with("text/html,application/xhtml")
 }
 
 fn challenge() -> Response {

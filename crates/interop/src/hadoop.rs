@@ -124,10 +124,6 @@ impl Hdfs {
         let security = kdc.map(|_| secure::for_clients()).unwrap_or_default();
         let own = kdc.map(secure::for_storage).unwrap_or_default();
         let site = [secure::properties(&site), security.clone(), own, secure::properties(more)];
-        // HDFS's defaults override core-site.xml, and the login reads no other file.
-        for file in ["core-site.xml", "hdfs-site.xml"] {
-            fs::write(folder.path().join(file), document(site.concat())).unwrap();
-        }
         let history = [
             ("mapreduce.jobhistory.address", history.as_str()),
             ("mapreduce.jobhistory.admin.address", "127.0.0.1:0"),
@@ -135,7 +131,11 @@ impl Hdfs {
             ("mapreduce.jobhistory.done-dir", "/history/done"),
             ("mapreduce.jobhistory.intermediate-done-dir", "/history/new"),
         ];
-        fs::write(folder.path().join("mapred-site.xml"), document(history)).unwrap();
+        let site = [site.concat(), secure::properties(&history)].concat();
+        // HDFS's and MapReduce's defaults override core-site.xml, and the login reads no other file.
+        for file in ["core-site.xml", "hdfs-site.xml", "mapred-site.xml"] {
+            fs::write(folder.path().join(file), document(site.clone())).unwrap();
+        }
 
         // Their web servers insist on pages, which only Hadoop's tarball has.
         for pages in ["hdfs", "datanode", "static"] {

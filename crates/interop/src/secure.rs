@@ -22,6 +22,8 @@ pub fn for_clients() -> Properties {
         ("hadoop.security.authorization", "true"),
         ("hadoop.security.auth_to_local", &Kdc::NAME_RULES.join("\n")),
         ("hadoop.rpc.protection", "privacy"),
+        // MapReduce's default for the principal itself overrides core-site.xml.
+        ("mapreduce.jobhistory.principal.pattern", &Kdc::principal(STORAGE)),
         ("dfs.data.transfer.protection", "privacy"),
         ("dfs.encrypt.data.transfer.cipher.suites", "AES/CTR/NoPadding"),
     ]);

@@ -82,6 +82,8 @@ fn curl_is_known_by_its_ticket_and_then_by_its_cookie() {
         let claimed = stranger.run(daemon, &format!("{path}?user.name=ann"), &[]);
         claimed.assert(401, "www-authenticate: Negotiate");
         stranger.run(daemon, "/metrics", &[]).assert(200, "triply_");
+        let browser = ann.run(daemon, path, &["-X", "OPTIONS", "--user-agent", "Mozilla/5.0"]);
+        assert!(browser.status == 200 && !browser.trace.contains("set-cookie"), "{browser:#?}");
         ann.run(daemon, path, &["-X", "OPTIONS"]).assert(200, "set-cookie: hadoop.auth=\"u=ann&");
     }
     wait_for("the master's output", || ann.run("nm1", &logs, &[]).body.find("private"));
