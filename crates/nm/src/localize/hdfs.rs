@@ -4,6 +4,7 @@ use std::io::BufReader;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use triply_storage::issuer::check_fit_for_keytab;
 use triply_storage::{Entry, Keytab, Login, Store};
 use url::Url;
 
@@ -23,6 +24,9 @@ pub fn download(
     budget: &mut Budget,
     target: &Path,
 ) -> Result<()> {
+    if keytab.is_some() {
+        check_fit_for_keytab(url)?;
+    }
     let (store, path) = Store::open(url, keytab.map_or(Login::Process, Login::Keytab))?;
     // The node may read what the job's user may not, such as everybody's logs.
     let only_public = keytab.is_some() && store.is_kerberized();

@@ -10,15 +10,16 @@ mod roster;
 
 use std::net::SocketAddr;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use tokio::net::lookup_host;
 use triply_hadoop::storage_tokens::{HDFS_KIND, KMS_KIND};
 use triply_proto::v1::Token;
+use url::Url;
 
 pub use self::failure::Failure;
 use self::key_provider::KeyProvider;
 use self::name_service::NameService;
-use self::roster::{Configured, roster};
+use self::roster::{Configured, is_configured, roster};
 use crate::hdfs::Keytab;
 use crate::kms;
 use crate::site::Site;
@@ -32,6 +33,18 @@ pub struct Issuer {
 enum Server {
     Names(Box<NameService>),
     Keys(KeyProvider),
+}
+
+/// Refuses a URL from a user, to whose server a daemon would present its own Kerberos ticket. That
+/// server could pass the ticket on to the real NameNode.
+pub fn check_fit_for_keytab(url: &Url) -> Result<()> {
+    let site = Site::read(None)?;
+    ensure!(
+        !site.is_kerberized() || is_configured(&site, url)?,
+        "{} is not among the NameNodes in the node's `HADOOP_CONF_DIR`; make the resource private",
+        url.authority()
+    );
+    Ok(())
 }
 
 impl Issuer {

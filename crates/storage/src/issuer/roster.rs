@@ -47,6 +47,20 @@ pub fn roster(site: &Site, more: &[String]) -> Result<BTreeMap<String, Configure
     others.chain(defaults.into_iter().map(|url| describe(site, url, true))).collect()
 }
 
+/// Whether a client of `url` dials only NameNodes that the site's files name.
+pub fn is_configured(site: &Site, url: &Url) -> Result<bool> {
+    // The default file system and mount tables come from those files.
+    let Some((host, port)) = address_of(url).filter(|_| url.scheme() != "viewfs") else {
+        return Ok(true);
+    };
+    let roster = roster(site, &[])?;
+    let name_services = roster.iter().filter(|(url, _)| !url.starts_with(kms::SCHEME));
+    let mut addresses = name_services.flat_map(|(_, configured)| &configured.addresses);
+    Ok(roster.contains_key(&format!("hdfs://{host}"))
+        || (port == NAMENODE_PORT && site.list("dfs.nameservices").any(|name| name == host))
+        || addresses.any(|known| known.0.eq_ignore_ascii_case(&host) && known.1 == port))
+}
+
 /// The HDFS URLs in the mount tables whose names begin so.
 fn mounts<'a>(site: &'a Site, table: &str) -> impl Iterator<Item = &'a str> + use<'a> {
     let prefix = format!("fs.viewfs.mounttable.{table}");
@@ -121,5 +135,12 @@ mod tests {
         ];
         assert_eq!(Vec::from_iter(found.iter().map(line)), expected);
         assert!(roster(&site, &["seven:7".into()]).is_err());
+
+        let is_known = |url: &str| is_configured(&site, &url.parse().unwrap()).unwrap();
+        let known =
+            ["hdfs:///a", "viewfs://all/a", "hdfs://prod:9/a", "hdfs://TWO:2/a", "hdfs://small"];
+        assert_eq!(known.map(is_known), [true; 5]);
+        let strangers = ["hdfs://two:3/a", "hdfs://four:443", "hdfs://small:9", "hdfs://prod@evil"];
+        assert_eq!(strangers.map(is_known), [false; 4]);
     }
 }

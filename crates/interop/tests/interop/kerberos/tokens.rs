@@ -391,7 +391,10 @@ fn the_nodes_own_login_serves_only_public_files_and_the_archives_upkeep() {
     let uploaded = site.fetch(private("/tmp/closed/file"), &tokens);
     assert!(uploaded.diagnostics.contains("for ann"), "{}", uploaded.diagnostics);
     site.wait_for_upload(uploaded.id);
+    let stranger = TcpListener::bind("127.0.0.1:0").unwrap();
+    let elsewhere = Some(Source::Url(format!("hdfs://{}/x", stranger.local_addr().unwrap())));
     for (resource, expected) in [
+        (LocalResource { source: elsewhere, ..public("", 1) }, "is not among the NameNodes"),
         (public("/tmp/open", times[0]), "for everybody"),
         (public("/tmp/closed/file", times[1]), "/tmp/closed is not publicly accessible"),
         (private("/tmp/open"), "must bring tokens for HDFS"),
@@ -399,6 +402,8 @@ fn the_nodes_own_login_serves_only_public_files_and_the_archives_upkeep() {
         let diagnostics = site.fetch(resource, &[]).diagnostics;
         assert!(diagnostics.contains(expected), "{diagnostics}");
     }
+    stranger.set_nonblocking(true).unwrap();
+    assert_eq!(stranger.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
 
     let folder = format!("src=/app-logs/{USER}/{}\t", triply_hadoop::logs::folder_of(uploaded.id));
     let is_removal = |line: &str| {
