@@ -26,13 +26,13 @@ export function applicationTable(rows, whenEmpty) {
     Queue: (app) => queueLink(app.queue),
     State: (app) => [badge(app.outcome), small(app.waiting[0])],
     Progress: (app) => app.progress !== null && bar(app.progress),
-    Holds: (app) => amounts(app.allocated),
-    Submitted: (app) => [clock(app.submitted), small(duration(app.elapsed))],
+    Holds: (app) => div("unbroken", amounts(app.allocated)),
+    Submitted: (app) => [div("unbroken", clock(app.submitted)), small(duration(app.elapsed))],
   }, whenEmpty);
 }
 
 export function applications() {
-  const filters = [searchBox("Words of a name, id, user or queue"), nameBox("user"), nameBox("queue"), stateMenu(STATES)];
+  const filters = [searchBox("Name, id, user or queue"), nameBox("user"), nameBox("queue"), stateMenu(STATES)];
   return card("Applications", filters, live("applications", (/** @type {data.List<data.Application>} */ list) => [
     applicationTable(list.rows, "No applications match."),
     pager(list),

@@ -12,7 +12,7 @@ import {
 function containerTable(rows) {
   return table(rows, (each) => each.id, {
     Container: (each) => link(`/cluster/container/${each.id}`, each.id),
-    State: (each) => [badge(each.outcome), Boolean(each.status) && small(`status ${each.status} ${each.diagnostics.split("\n", 1)[0]}`)],
+    State: (each) => [badge(each.outcome), Boolean(each.status) && small(`Status ${each.status}. ${each.diagnostics.split("\n", 1)[0]}`)],
     Size: (each) => amounts(each.size),
     Node: (each) => nodeLink(each.node),
     Age: (each) => duration(each.elapsed),

@@ -63,7 +63,10 @@ fn run(bench: &Bench) -> anyhow::Result<Vec<Figure>> {
     let fetch = |path: &str| time(|| assert_eq!(http.get(path).status, 200));
     let pages = [
         "/console/data/applications?search=99",
+        "/console/data/events?search=99",
         "/console/data/nodes",
+        "/console/data/queues",
+        "/console/data/usage?by=user",
         "/console/data/totals",
         "/ws/v1/cluster/apps?queue=team1&limit=100",
     ];

@@ -138,3 +138,25 @@ fn curl_is_known_by_its_ticket_and_then_by_its_cookie() {
     with(&["--cookie", "jar"]);
     cluster.wait_for_state(&id, "KILLED");
 }
+
+#[test]
+fn a_ticket_signs_in_to_the_console_but_only_its_own_page_acts() {
+    let kdc = &Kdc::start();
+    let cluster = &cluster().replicas(1).nodes(1).kerberos(kdc).start();
+    let [ann, bob] =
+        ["ann", "bob"].map(|user| Curl { cluster, kdc, tickets: Some(kdc.kinit(user)) });
+    let stranger = Curl { cluster, kdc, tickets: None };
+
+    // One who has only a link must get the page, which holds nothing of the cluster's.
+    stranger.run("rm1", "/cluster/apps", &[]).assert(200, "console.js");
+    stranger.run("rm1", "/console/data/applications", &[]).assert(401, "Negotiate");
+    ann.run("rm1", "/console/data/session", &[]).assert(200, r#""signedIn":true"#);
+
+    let id = ann.submit("").unwrap();
+    let kill = format!("/console/act/applications/{id}/kill");
+    let as_console = ["--json", "{}", "--header", "X-Triply-Console: 1"];
+    ann.run("rm1", &kill, &as_console[..2]).assert(403, "only the console's own page");
+    bob.run("rm1", &kill, &as_console).assert(403, "bob");
+    ann.run("rm1", &kill, &as_console).assert(200, "{}");
+    cluster.wait_for_state(&id, "KILLED");
+}
