@@ -8,6 +8,7 @@ import java.util.Map;
 import org.apache.hadoop.util.Tool;
 import org.apache.hadoop.yarn.client.cli.YarnCLI;
 import org.apache.hadoop.yarn.conf.YarnConfiguration;
+import org.apache.hadoop.yarn.webapp.util.WebServiceClient;
 
 /** Runs `yarn` and `mapred` commands in this JVM, as Hadoop's scripts would in one of their own. */
 final class Commands {
@@ -61,6 +62,8 @@ final class Commands {
         command.setSysOutPrintStream(System.out);
         command.setSysErrPrintStream(System.err);
       }
+      // The commands that use HTTP expect their `main` to have done this.
+      WebServiceClient.initialize(tool.getConf());
       int status = tool.run(arguments);
       Map<String, Object> answer = parse(stage.names, printed.toString(StandardCharsets.UTF_8));
       answer.put("status", status);

@@ -9,11 +9,9 @@ import java.util.Map;
 import java.util.concurrent.Callable;
 import java.util.concurrent.TimeoutException;
 import org.apache.hadoop.yarn.api.protocolrecords.GetClusterNodesRequest;
-import org.apache.hadoop.yarn.api.protocolrecords.GetQueueInfoRequest;
 import org.apache.hadoop.yarn.api.protocolrecords.KillApplicationRequest;
 import org.apache.hadoop.yarn.api.records.ApplicationId;
 import org.apache.hadoop.yarn.api.records.NodeReport;
-import org.apache.hadoop.yarn.api.records.QueueStatistics;
 import org.apache.hadoop.yarn.exceptions.ApplicationNotFoundException;
 
 /** What one scenario has made on a cluster, which it clears away at its end. */
@@ -106,20 +104,14 @@ final class Stage {
         Application.tell(pipe, 0);
       }
     }
-    if (!applications.isEmpty()) {
-      var root = GetQueueInfoRequest.newInstance("root", false, false, false);
-      await(
-          "the cluster to be idle",
-          () -> {
-            QueueStatistics left = client.getQueueInfo(root).getQueueInfo().getQueueStatistics();
-            return left.getAllocatedContainers() + left.getPendingContainers() == 0;
-          });
-    }
+    var all = GetClusterNodesRequest.newInstance();
+    await(
+        "the cluster to be idle",
+        () -> client.getClusterNodes(all).getNodeReports().stream().allMatch(node -> node.getNumContainers() == 0));
     for (ScriptedNode node : nodes.values()) {
       node.leave();
     }
     if (!nodes.isEmpty()) {
-      var all = GetClusterNodesRequest.newInstance();
       await(
           "the scenario's nodes to leave",
           () ->
