@@ -94,6 +94,8 @@ pub fn the_limit_follows_a_resize(cluster: &Cluster) {
     std::fs::write(gate, "").unwrap();
     assert_eq!(lines(&master, &grant, 2), ["up", "held"]);
 
+    // A master must have heard of one change before it asks for the next, and events come in order.
+    master.grant(128);
     master.resize(&grant, 1, Resources::new(128, 1));
     let exit = master.exit(&grant);
     assert!(

@@ -111,7 +111,7 @@ fn assert_refused<T: std::fmt::Debug>(answer: Result<T, String>, words: &str) {
 
 #[test]
 fn any_node_of_the_host_serves_output_across_restarts_until_the_application_ends() {
-    let cluster = one_node().nodes(2).start();
+    let cluster = crate::cluster().replicas(1).nodes(2).start();
     let application = SparkApplication::start(cluster.api(), "");
     let connect = || Executor::connect(&cluster, &application);
     cluster.run(&["config", "hadoop", "generated"]).ok();
