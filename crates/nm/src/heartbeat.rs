@@ -113,7 +113,8 @@ impl Heartbeat {
         self.node.add_usage(&mut request);
         self.node.list_system_tokens(&mut request);
         request.machine_used = self.node.meter.read();
-        request.spark_shuffle_port = self.node.config.spark_shuffle.port.map(u32::from);
+        let spark = &self.node.config.spark_shuffle;
+        request.spark_shuffle_port = spark.port.filter(|_| spark.enabled).map(u32::from);
         // A container may be reported as never started only once the record would refuse it too.
         self.node.saved().await;
         self.replicas.call(request).await
