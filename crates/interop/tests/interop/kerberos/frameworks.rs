@@ -55,9 +55,20 @@ fn rides_through_a_failover(cluster: &Cluster, job: &Job, submitter: &Process) {
     succeeded(cluster);
 }
 
+/// Runs the example under `heading` in docs/kerberos.md.
+fn run_spark(cluster: &Cluster, heading: &str, variables: &str) {
+    let job = Job::new(cluster, &heading.replace(' ', "-"));
+    let spark = Spark::new(cluster)
+        .unset("spark.yarn.stagingDir")
+        .set("spark.executor.instances", "1")
+        .set("spark.test.folder", job.folder.to_str().unwrap());
+    let script = format!("{variables}\n{}", documented("kerberos.md", heading));
+    rides_through_a_failover(cluster, &job, &spark.spawn("sum.py", &script));
+}
+
 #[test]
 #[ignore = "scripts/test kerberos"]
-fn spark_runs_by_ticket_by_proxy_and_by_keytab() {
+fn spark_runs_by_ticket_and_by_proxy() {
     in_realm(|kdc| {
         let proxy_rules = ["hosts", "users"].map(|list| format!("hadoop.proxyuser.{PROXY}.{list}"));
         let hdfs =
@@ -66,30 +77,14 @@ fn spark_runs_by_ticket_by_proxy_and_by_keytab() {
             "rm.cluster.proxy_users.{PROXY}={{ hosts = ['localhost'], users = ['{USER}'] }}"
         );
         let cluster = start(&hdfs, kdc, cluster().set(&rule));
-        let (keytab, principal) = (kdc.keytab(&[USER]), Kdc::principal(USER));
-        let ways = [
-            ("With a ticket", String::new()),
-            ("As a proxy", format!("export KRB5CCNAME={}", kdc.kinit(PROXY))),
-            (
-                "With a keytab",
-                format!("export KRB5CCNAME=FILE:none KEYTAB={keytab:?} PRINCIPAL={principal}"),
-            ),
-        ];
-        for (index, (heading, variables)) in ways.into_iter().enumerate() {
-            let job = Job::new(&cluster, &format!("job-{index}"));
-            let spark = Spark::new(&cluster)
-                .unset("spark.yarn.stagingDir")
-                .set("spark.executor.instances", "1")
-                .set("spark.test.folder", job.folder.to_str().unwrap());
-            let script = format!("{variables}\n{}", documented("kerberos.md", heading));
-            rides_through_a_failover(&cluster, &job, &spark.spawn("sum.py", &script));
-        }
+        run_spark(&cluster, "With a ticket", "");
+        run_spark(&cluster, "As a proxy", &format!("export KRB5CCNAME={}", kdc.kinit(PROXY)));
     });
 }
 
 #[test]
 #[ignore = "scripts/test kerberos"]
-fn mapreduce_and_flink_run_and_yarn_reads_their_logs() {
+fn mapreduce_runs_and_yarn_reads_its_logs() {
     in_realm(|kdc| {
         let hdfs = Hdfs::start_secure(kdc, true, &[]);
         let cluster = start(&hdfs, kdc, cluster());
@@ -113,13 +108,26 @@ fn mapreduce_and_flink_run_and_yarn_reads_their_logs() {
         curl.arg(format!("http://{address}/proxy/{id}/ws/v1/mapreduce/info"));
         assert_eq!(Process::spawn(curl).wait().json()["info"]["appId"], id);
 
-        // The client follows the job by calling its master, with a token from the new leader.
+        // The client follows the job by calling its master, with a ClientToAM token.
         word_count.finish();
         let master_log = cluster.run(&["logs", &succeeded(&cluster)]).ok();
-        let by_token = format!("Auth successful for {} (auth:TOKEN)", Kdc::principal(USER));
+        let by_token =
+            format!("Authorization successful for {} (auth:TOKEN)", Kdc::principal(USER));
         assert!(master_log.contains(&by_token), "{master_log}");
         // From HDFS.
         yarn_logs_has_every_map();
+    });
+}
+
+#[test]
+#[ignore = "scripts/test kerberos"]
+fn spark_runs_by_keytab_and_flink_by_ticket() {
+    in_realm(|kdc| {
+        let hdfs = Hdfs::start_secure(kdc, false, &[]);
+        let cluster = start(&hdfs, kdc, cluster());
+        let (keytab, principal) = (kdc.keytab(&[USER]), Kdc::principal(USER));
+        let login = format!("export KRB5CCNAME=FILE:none KEYTAB={keytab:?} PRINCIPAL={principal}");
+        run_spark(&cluster, "With a keytab", &login);
 
         let (flink, job) = (Flink::new(&cluster), Job::new(&cluster, "flink"));
         let on_hdfs = "sed -i /yarn.staging-directory/d \"$FLINK_CONF_DIR/config.yaml\"";
