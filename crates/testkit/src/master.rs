@@ -36,6 +36,11 @@ impl RawMaster {
         api.call(request).unwrap();
         let token = api.details(application).master_token.expect("the owner is given the token");
         api.call_as(&token, RegisterMasterRequest { endpoint, ..Default::default() }).unwrap();
+        Self::resume(api, application, token)
+    }
+
+    /// For an application whose master has registered, and has made no other call.
+    pub fn resume(api: Api, application: ApplicationId, token: Token) -> Self {
         Self {
             api,
             application,

@@ -89,6 +89,10 @@ async fn as_proxy(
     let user = do_as(&request.uri).filter(|user| *user != caller.name);
     let user = user.filter(|_| caller.method() != AuthMethod::Kerberos);
     match (user, request.extensions.get::<Peer>()) {
+        // It would shed its limits that way.
+        (Some(_), _) if caller.job.is_some() => {
+            Err(CallError::denied("a job's token may not act as another user"))
+        }
         (Some(user), Some(peer)) if service.knows_proxies() => {
             service.impersonate(&caller, &user, peer.ip()).await
         }

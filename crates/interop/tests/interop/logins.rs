@@ -1,9 +1,14 @@
 //! Hadoop's own client, with the file that `triply login` writes.
 
+use std::fs;
 use std::path::Path;
 
-use triply_interop::{JVM_TIMEOUT, cluster, java};
+use triply_hadoop::credentials::Credentials;
+use triply_hadoop::delegation::{Identifier, KIND, Purpose};
+use triply_interop::{JVM_TIMEOUT, Spark, cluster, documented, java};
 use triply_testkit::{Cluster, Finished, Process};
+
+use crate::job::{Job, applications, wait_for_success};
 
 /// Runs `yarn application ARGS` under a name that is nobody's, with only `HOME` to find a login by.
 fn yarn(cluster: &Cluster, home: &Path, variables: &[(&str, &str)], args: &[&str]) -> Finished {
@@ -39,9 +44,38 @@ fn with_a_login_the_yarn_command_is_the_certificates_holder() {
     assert!(killed["diagnostics"].as_str().unwrap().contains("ann"), "{killed}");
 
     let copy = cluster.scratch("copy");
-    std::fs::copy(home.join(".triply/token"), &copy).unwrap();
+    fs::copy(home.join(".triply/token"), &copy).unwrap();
     as_ann(&["login", "--cancel"]).ok();
     let stolen = [("HADOOP_TOKEN_FILE_LOCATION", copy.to_str().unwrap())];
     let ended = yarn(&cluster, &home, &stolen, &["-status", id]);
     assert!(!ended.succeeded() && ended.stderr.contains("run `triply login` again"), "{ended}");
+}
+
+#[test]
+fn spark_submits_with_a_login_and_its_containers_do_not_inherit_it() {
+    let cluster = cluster().replicas(1).nodes(1).set("rm.unproven_names=refuse").start();
+    cluster.run(&["cert", "issue", "ann", "--authority", "dev/authority"]).ok();
+    let job = Job::new(&cluster, "job");
+    let script = format!(
+        "export HOME=$PWD/ann HADOOP_USER_NAME=mallory\ntriply --config ann/client.toml login\n{}",
+        documented("spark.md", "Cluster mode")
+    );
+    let spark = Spark::new(&cluster).set("spark.test.folder", job.folder.to_str().unwrap());
+    let submitter = spark.spawn("sum.py", &script);
+    let containers = job.wait_for_containers(2, &submitter);
+
+    let application = applications(&cluster).remove(0);
+    assert_eq!(application["user"], "ann");
+    let folder = cluster.daemon("nm1").data_dir.join("local/usercache/ann/appcache");
+    let folder = folder.join(application["id"].as_str().unwrap());
+    for container in containers {
+        let file = fs::read(folder.join(container).join("container_tokens")).unwrap();
+        let credentials = Credentials::parse(&file).unwrap();
+        let held = credentials.tokens().filter(|token| token.kind == KIND);
+        let purposes = held.map(|token| Identifier::read(&token.identifier).unwrap().purpose);
+        assert_eq!(Vec::from_iter(purposes), [Purpose::Job]);
+    }
+    job.finish(&submitter);
+    submitter.wait_within(JVM_TIMEOUT).ok();
+    wait_for_success(&cluster, 1);
 }

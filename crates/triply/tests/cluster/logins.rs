@@ -1,6 +1,7 @@
 //! Logins and delegation tokens, and what a name is worth without one.
 
 use std::fs;
+use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
 
 use serde_json::{Value, json};
@@ -10,7 +11,7 @@ use triply_hadoop::delegation::{self, HEADER, Identifier, KIND, Purpose, SUBJECT
 use triply_hadoop::ipc::{self, ConnectionError, Exception, Login, protocol};
 use triply_hadoop::proto::{common, yarn};
 use triply_proto::v1::*;
-use triply_testkit::{Api, Cluster, Http, wait_for, wait_until};
+use triply_testkit::{Api, Cluster, Http, RawMaster, wait_for, wait_until};
 
 use crate::callers::user;
 use crate::cluster;
@@ -261,6 +262,7 @@ fn a_job_gets_a_token_of_its_own_in_place_of_the_login() {
     assert_eq!(kill(unrelated).unwrap_err().code(), Code::PermissionDenied);
     let order = ann.call_as(&token, RefreshNodesRequest::default());
     assert_eq!(order.unwrap_err().code(), Code::PermissionDenied);
+    assert_eq!(bearing(&cluster, "rm1", &token).get(&format!("{APPS}?doAs=bob")).status, 403);
     kill(child_id).unwrap();
     kill(launcher).unwrap();
     assert!(!is_good(&cluster, &token) && is_good(&cluster, &login));
@@ -302,4 +304,35 @@ fn a_claimed_name_is_believed_isolated_or_refused_as_each_replica_is_set() {
     let path = format!("{APPS}/{}/state?user.name=ann", hers.id);
     assert_eq!(ann.call(hers).unwrap_err().code(), Code::PermissionDenied);
     assert_eq!(http.send("PUT", &path, &json!({ "state": "KILLED" })).status, 200);
+}
+
+#[test]
+fn nobody_reaches_anothers_page_by_naming_its_address() {
+    let cluster = cluster().replicas(1).nodes(0).start();
+    let (ann, http) = (user(&cluster, "ann"), cluster.http("rm1"));
+    let page = TcpListener::bind("127.0.0.1:0").unwrap();
+    page.set_nonblocking(true).unwrap();
+    let naming = |host: &str| MasterEndpoint {
+        tracking_url: format!("{host}:{}", page.local_addr().unwrap().port()),
+        ..MasterEndpoint::default()
+    };
+    let draft = ann.draft(None);
+    let ann = RawMaster::of(ann, draft, naming("http://localhost")).api;
+
+    let id = ann.draft(None).id;
+    let context = json!({ "application-id": id, "unmanaged-AM": true });
+    assert_eq!(http.send("POST", &format!("{APPS}?user.name=ann"), &context).status, 202);
+    let registration =
+        RegisterMasterRequest { endpoint: naming("127.0.0.1"), ..Default::default() };
+    ann.call_as(&ann.details(id).master_token.unwrap(), registration).unwrap();
+    let by_claim = http.get(&format!("/proxy/{id}/?user.name=ann"));
+
+    let bob = user(&cluster, "bob");
+    let (draft, login) = (bob.draft(None), log_in(&cluster, "bob", &[]));
+    let his = RawMaster::of(bob, draft, naming("127.0.0.1")).application;
+    let by_login = bearing(&cluster, "rm1", &login).get(&format!("/proxy/{his}/"));
+    for answer in [by_claim, by_login] {
+        assert!(answer.status == 403 && answer.body.contains("also names"), "{answer:?}");
+    }
+    assert!(page.accept().is_err(), "the proxy went there");
 }

@@ -1,6 +1,8 @@
 //! From the latest release to this build, as docs/operations.md says. `scripts/test upgrade` builds
 //! the release, and names its folder in `TRIPLY_RELEASED`.
 
+mod names;
+
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::Command;

@@ -17,7 +17,7 @@ use triply_model::CallError;
 use triply_proto::v1::{ApplicationId, GetApplicationRequest};
 use url::{Position, Url};
 
-use self::target::{own_address, page_of};
+use self::target::{check_not_borrowed, own_address, page_of};
 use crate::context::{Routes, Web};
 use crate::guard::Visitor;
 use crate::page_origin::{Port, is_browser, make_inert};
@@ -123,6 +123,7 @@ impl Visit {
 
         let permit = web.outbound.permits.acquire(&found.application)?;
         let address = own_address(&self.visitor, &found, &page).await?;
+        check_not_borrowed(&self.visitor, address).await?;
         let user: String =
             url::form_urlencoded::byte_serialize(self.visitor.caller.name.as_bytes()).collect();
         let unreachable = |cause: reqwest::Error| {

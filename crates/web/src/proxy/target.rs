@@ -1,5 +1,6 @@
 //! Where an application's page is, and whether the proxy may go there.
 
+use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
 use tokio::net::lookup_host;
@@ -10,7 +11,7 @@ use url::Url;
 
 use crate::guard::Visitor;
 
-/// `rest` under the URL that the master named. As in YARN, that may lack its scheme.
+/// `rest` under the URL that the master named.
 pub(super) fn page_of(
     found: &GetApplicationResponse,
     rest: &str,
@@ -20,12 +21,7 @@ pub(super) fn page_of(
     if matches!(found.application.state(), ApplicationState::Killed | ApplicationState::Failed) {
         return None;
     }
-    let named = AttemptView::new(&found.application.attempt, "").endpoint?.tracking_url.trim();
-    let mut page = match named {
-        "" | "N/A" => return None,
-        _ if named.contains("://") => Url::parse(named).ok()?,
-        _ => Url::parse(&format!("http://{named}")).ok()?,
-    };
+    let mut page = parse(&AttemptView::new(&found.application.attempt, "").endpoint?.tracking_url)?;
     if !rest.is_empty() {
         page.set_path(&format!("{}/{rest}", page.path().trim_end_matches('/')));
     }
@@ -33,6 +29,38 @@ pub(super) fn page_of(
         page.set_query(query);
     }
     matches!(page.scheme(), "http" | "https").then_some(page)
+}
+
+/// As in YARN, a tracking URL may lack its scheme.
+fn parse(named: &str) -> Option<Url> {
+    match named.trim() {
+        "" | "N/A" => None,
+        named if named.contains("://") => Url::parse(named).ok(),
+        named => Url::parse(&format!("http://{named}")).ok(),
+    }
+}
+
+/// A master lets in whomever the proxy brings. So a visitor must not reach the page of an application
+/// that they may not view, by giving its address to one of their own.
+pub(super) async fn check_not_borrowed(
+    visitor: &Visitor,
+    address: SocketAddr,
+) -> Result<(), CallError> {
+    let has_port = |named: &str| {
+        parse(named).and_then(|page| page.port_or_known_default()) == Some(address.port())
+    };
+    let pages = visitor.web.service.pages_closed_to(&visitor.caller, has_port).await?;
+    let by_host = |(id, named): (_, String)| Some((parse(&named)?.host_str()?.to_owned(), id));
+    let hosts: BTreeMap<_, _> = pages.into_iter().filter_map(by_host).collect();
+    for (host, id) in hosts {
+        // A master may listen on all of its host's addresses.
+        if address.ip().is_loopback() || resolve(&host).await.contains(&address.ip()) {
+            return Err(CallError::denied(format!(
+                "{id} also names {address} as its page, and you may not view that application"
+            )));
+        }
+    }
+    Ok(())
 }
 
 /// The application chooses its URL, so the proxy goes only to its nodes, or to its submitter's host.

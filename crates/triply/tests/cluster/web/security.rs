@@ -89,7 +89,11 @@ impl Trial<'_> {
             LabelNode => api
                 .call_at(at, UpdateNodeRequest { id: self.node.clone(), ..Default::default() })
                 .map(|_| true),
-            Heartbeat => api.call_at(at, HeartbeatRequest::default()).map(|_| true),
+            // Only one who may call is told that it names no node.
+            Heartbeat => match api.call_at(at, HeartbeatRequest::default()) {
+                Err(status) if status.code() == Code::InvalidArgument => Ok(true),
+                outcome => outcome.map(|_| true),
+            },
             Allocate => api.call_at(at, AllocateRequest::default()).map(|_| true),
             AskAsReplica => api.call_at(at, UtilizationRequest::default()).map(|_| true),
         };
@@ -161,7 +165,8 @@ impl Trial<'_> {
             // Like Hadoop, a refused submission wraps the cause in a `YarnException`.
             Err(ConnectionError::Refused(exception))
                 if exception.class == Exception::ACCESS_CONTROL
-                    || exception.message.starts_with(Exception::ACCESS_CONTROL) =>
+                    || exception.message.starts_with(Exception::ACCESS_CONTROL)
+                    || exception.message.contains("does not have privilege") =>
             {
                 None
             }
