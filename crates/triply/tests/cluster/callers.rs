@@ -1,5 +1,7 @@
 //! Who makes a call: their groups, and the record of what they changed.
 
+mod endpoints;
+
 use std::time::Duration;
 
 use triply_proto::Method;
