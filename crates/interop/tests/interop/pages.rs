@@ -89,7 +89,8 @@ fn yarn_logs_trusts_https_with_nothing_but_the_generated_folder() {
 
     let conf = cluster.hadoop_conf();
     let mut logs = hadoop::program(&conf, "org.apache.hadoop.yarn.client.cli.LogsCLI");
-    logs.args(["-applicationId", &id]).env("HADOOP_CONF_DIR", &conf);
+    // With retries, it first probes the node in a way that ignores `ssl-client.xml`.
+    logs.args(["-applicationId", &id, "-client_max_retries", "0"]).env("HADOOP_CONF_DIR", &conf);
     let printed = Process::spawn(logs).wait_within(JVM_TIMEOUT).ok();
     assert!(printed.contains("42 lines"), "{printed}");
 }
