@@ -7,6 +7,8 @@ import { button, el, nodesOf } from "./parts.js";
 const STORED = "triply.session";
 const SIGN_IN = "#sign-in=";
 const RETRY_MS = 3000;
+/** Longer than a replica waits for a leader. */
+const ACT_TIMEOUT_MS = 20_000;
 
 export class NoAnswer extends Error {}
 
@@ -28,7 +30,8 @@ export async function request(path, options = {}) {
   if (response.status === 401 && token && !path.endsWith("/sign-in")) {
     // Another tab may have signed in afresh meanwhile.
     if (localStorage.getItem(STORED) === token) localStorage.removeItem(STORED);
-    notify("Your session has ended. `triply console` prints a link for a new one.");
+    // An offer to sign in with a link says more.
+    if (!document.querySelector("#notice button")) notify("Your session has ended. `triply console` prints a link for a new one.");
     showVisitor();
   }
   const text = await response.text().catch(() => "");
@@ -42,7 +45,8 @@ export async function request(path, options = {}) {
  * @returns {Promise<any>}
  */
 export async function act(path, body = {}) {
-  return (await request(`/console/act/${path}`, { method: "POST", body: JSON.stringify(body) })).json();
+  const options = { method: "POST", body: JSON.stringify(body), signal: AbortSignal.timeout(ACT_TIMEOUT_MS) };
+  return (await request(`/console/act/${path}`, options)).json();
 }
 
 /** @param {string} text */
@@ -62,12 +66,32 @@ export async function beginSession() {
   if (location.hash.startsWith(SIGN_IN)) {
     const code = location.hash.slice(SIGN_IN.length);
     history.replaceState(null, "", location.pathname + location.search);
-    await act("sign-in", { code }).then(
-      ({ token }) => localStorage.setItem(STORED, token),
-      (error) => notify(`That link did not sign you in: ${messageOf(error)}`),
-    );
+    if (localStorage.getItem(STORED) === null) await signIn(code);
+    else offerToReplace(code);
   }
   showVisitor();
+}
+
+/** @param {string} code */
+function signIn(code) {
+  return act("sign-in", { code }).then(
+    ({ token }) => localStorage.setItem(STORED, token),
+    (error) => notify(`That link did not sign you in: ${messageOf(error)}`),
+  );
+}
+
+/**
+ * Any page can send a browser to such a link, so it replaces no session unasked.
+ * @param {string} code
+ */
+function offerToReplace(code) {
+  const replace = async () => {
+    notify("");
+    await signIn(code);
+    showVisitor();
+  };
+  notify("This browser has a session already. Use the link only if you made it yourself. ");
+  document.querySelector("#notice")?.append(button("Sign in with the link", replace));
 }
 
 async function signOut() {

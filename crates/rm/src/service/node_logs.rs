@@ -1,21 +1,51 @@
 //! Reading a container's logs from its node, under this replica's certificate.
 //!
-//! The node lets a replica read any log. So whoever asks must first have been shown the node by a
-//! detailed report on the application, which needs the right to view it.
+//! The node lets a replica read any log. So whoever asks must first have been given the node by
+//! [`Service::log_holder`], which checks the right to view the application.
 
 use std::time::Duration;
 
 use bytes::Bytes;
 use triply_model::CallError;
 use triply_net::tls::Role;
-use triply_proto::v1::{ContainerId, ListLogsRequest, LogFile, NodeAddresses, ReadLogRequest};
+use triply_proto::v1::{
+    Caller, ContainerId, ListLogsRequest, LogFile, NodeAddresses, NodeId, ReadLogRequest,
+};
 use triply_proto::{Method, status};
+use triply_state::Rejection;
 
 use super::handle::Service;
+use super::reports;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
 impl Service {
+    /// The owner of the container's application, and the node, if `caller` may read its logs there.
+    pub async fn log_holder(
+        &self,
+        caller: &Caller,
+        node: &NodeId,
+        container: ContainerId,
+    ) -> Result<(String, NodeAddresses), CallError> {
+        // A log matters most when the cluster is in trouble, so this needs no leader.
+        if self.has_leader() {
+            self.catch_up().await?;
+        }
+        // Without its groups, a caller has only the rights of its own name.
+        let groups = self.groups.of(&caller.name).await.unwrap_or_default();
+        let (caller, view) = (Caller { groups, ..caller.clone() }, self.view());
+        let id = container.application().into();
+        let application = view.application(id).ok_or(Rejection::UnknownApplication(id))?;
+        if !view.may_view(&(&caller).into(), application) {
+            let (name, owner) = (&caller.name, &application.user);
+            return Err(CallError::denied(format!("{name} may not read the logs of {owner}")));
+        }
+        let holder =
+            view.node_named(&node.into()).filter(|each| application.nodes.contains(each.number));
+        let missing = || CallError::not_found(format!("{container} did not run on {node}"));
+        Ok((application.user.clone(), reports::addresses(holder.ok_or_else(missing)?)))
+    }
+
     /// The files with these `names`, or all if there are none.
     pub async fn log_files(
         &self,

@@ -1,8 +1,11 @@
 //! The replicas, the cluster's totals, and the queues.
 
+use std::time::Duration;
+
 use axum::Json;
 use axum::routing::get;
 use serde_json::{Value, json};
+use tokio::time::timeout;
 use triply_hadoop::view::daemon_url;
 use triply_proto::v1::{
     GetClusterRequest, GetQueuesRequest, ListEventsRequest, QueueLabelReport, QueueReport,
@@ -15,6 +18,7 @@ use crate::context::{Reply, Routes, VERSION};
 use crate::guard::Visitor;
 
 const ELECTIONS_SHOWN: u32 = 5;
+const ELECTIONS_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(super) fn routes() -> Routes {
     Routes::new()
@@ -46,8 +50,9 @@ async fn replicas(visitor: Visitor) -> Reply {
         stale: true,
         ..ListEventsRequest::default()
     });
-    // A cluster that is being upgraded has no events yet.
-    let elections = elections.await.map(|listed| listed.events).unwrap_or_default();
+    // A cluster that is being upgraded has no events yet, and a long search must not delay the rest.
+    let elections = timeout(ELECTIONS_TIMEOUT, elections).await.ok().and_then(Result::ok);
+    let elections = elections.map(|listed| listed.events).unwrap_or_default();
     let elections =
         elections.iter().map(|each| json!({ "leader": each.subject, "time": each.time_ms }));
     Ok(Json(json!({

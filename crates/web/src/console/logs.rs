@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use triply_hadoop::rest::{Failure, parse_id};
 use triply_model::CallError;
-use triply_proto::v1::{ContainerId, GetApplicationRequest, NodeAddresses, NodeId, ReadLogRequest};
+use triply_proto::v1::{ApplicationReport, ContainerId, NodeAddresses, NodeId, ReadLogRequest};
 
 use super::search::Search;
 use crate::context::{Reply, Routes};
@@ -52,21 +52,10 @@ struct Source {
 impl Source {
     async fn open(visitor: Visitor, node: &str, container: &str) -> Result<Self, CallError> {
         let (node, container): (NodeId, ContainerId) = (parse_id(node)?, parse_id(container)?);
-        let request = GetApplicationRequest {
-            id: container.application(),
-            detailed: true,
-            stale: visitor.stale(),
-            page_size: 1,
-            ..Default::default()
-        };
-        let found = visitor.call(request).await?;
-        if found.application.restricted {
-            let (name, owner) = (&visitor.caller.name, &found.application.user);
-            return Err(CallError::denied(format!("{name} may not read the logs of {owner}")));
-        }
-        let missing = || CallError::not_found(format!("{container} did not run on {node}"));
-        let node = found.nodes.into_iter().find(|each| each.id == node).ok_or_else(missing)?;
-        let permit = visitor.web.outbound.permits.acquire(&found.application)?;
+        let (user, node) =
+            visitor.web.service.log_holder(&visitor.caller, &node, container).await?;
+        let owned = ApplicationReport { id: container.application(), user, ..Default::default() };
+        let permit = visitor.web.outbound.permits.acquire(&owned)?;
         Ok(Self { visitor, node, container, _permit: permit })
     }
 

@@ -38,19 +38,24 @@ fn list(
 ) -> Result<ListContainersResponse, CallError> {
     let id = request.id.map(ContainerId::from);
     let mut found = candidates(cluster, request)?;
-    found.retain(|(container, ended)| {
+    found.retain(|(container, _)| {
         id.is_none_or(|id| id == container.id)
             && request.attempt.is_none_or(|number| number == container.id.attempt.number)
-            && (!request.only_failed || ended.is_some_and(|ended| is_failure(ended.exit.status)))
     });
     found.sort_by_key(|(container, _)| Reverse(container.id));
 
-    let mut visible: Vec<Found> = Vec::new();
+    let (mut visible, mut hidden) = (Vec::<Found>::new(), 0);
+    let is_wanted = |(_, ended): &&Found| {
+        !request.only_failed || ended.is_some_and(|ended| is_failure(ended.exit.status))
+    };
     for group in found.chunk_by(|(one, _), (next, _)| one.id.application() == next.id.application())
     {
         let application = cluster.application(group[0].0.id.application());
         if application.is_some_and(|application| cluster.may_view(viewer, application)) {
-            visible.extend(group);
+            visible.extend(group.iter().filter(is_wanted));
+        } else {
+            // Whether they failed is not the caller's to learn.
+            hidden += group.len() as u32;
         }
     }
     let limit = request.limit.map_or(PAGE_ITEMS, |limit| limit.min(PAGE_ITEMS));
@@ -61,7 +66,7 @@ fn list(
     Ok(ListContainersResponse {
         containers: window(&visible, request.offset, Some(limit)).iter().map(report).collect(),
         total: visible.len() as u32,
-        hidden: (found.len() - visible.len()) as u32,
+        hidden,
     })
 }
 

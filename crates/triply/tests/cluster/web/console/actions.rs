@@ -4,6 +4,7 @@ use serde_json::Value;
 use triply_testkit::{Cluster, wait_until};
 
 use super::browser::{BACKSPACE, Browser, ENTER, ESCAPE};
+use super::sign_in_code;
 use crate::web::{TWO_QUEUES, a_follower};
 
 /// Who the events say made the changes of this kind.
@@ -87,6 +88,11 @@ fn a_signed_in_user_acts_by_keyboard_and_through_a_failover() {
     for kind in kinds.split_whitespace() {
         assert!(actors(&cluster, kind).contains(&user), "{kind}: {:?}", actors(&cluster, kind));
     }
+
+    let session = browser.eval("localStorage['triply.session']");
+    browser.open(&format!("/cluster/nodes#sign-in={}", sign_in_code(&cluster)));
+    browser.wait_for("has a session already");
+    assert_eq!(browser.eval("localStorage['triply.session']"), session);
 
     browser.click("Sign out");
     browser.wait_for("ot signed in");
