@@ -4,11 +4,17 @@ use std::fmt;
 use std::sync::Arc;
 
 use triply_model::{ApplicationId, Label};
-use triply_proto::store::{AttributeTest, Attributes, Cardinality, Constraint, PlacementSpec};
+use triply_proto::store::{
+    Alternatives, AttributeTest, Attributes, Cardinality, Constraint, PlacementSpec,
+};
 
 use crate::labels::{Labels, NODE_PREFIX, PARTITION_ATTRIBUTE};
 use crate::tags::{Namespace, Scope, TagCounts, Tags};
 use crate::{NodeNumber, Rejection};
+
+/// How deep alternatives may nest. Protobuf's decoder stops at 100 levels of messages, and an entry
+/// or a snapshot that it cannot read halts every replica.
+const NESTING: usize = 8;
 
 /// An ask's tags and constraint, in the form in which they are checked.
 #[derive(Debug, PartialEq)]
@@ -47,6 +53,16 @@ pub(crate) struct Site<'a> {
     pub rack: &'a str,
     pub label: &'a Label,
     pub attributes: &'a Attributes,
+}
+
+/// Must pass before a command with this constraint is logged.
+pub(crate) fn check_nesting(spec: &PlacementSpec) -> Result<(), Rejection> {
+    fn depth(constraint: &Constraint) -> usize {
+        let below = |each: &Alternatives| 1 + each.any.iter().map(depth).max().unwrap_or(0);
+        constraint.alternatives.iter().map(below).max().unwrap_or(0)
+    }
+    let what = "in levels of alternatives, a placement constraint";
+    Rejection::unless_within(what, depth(&spec.constraint), NESTING, "flatten it")
 }
 
 impl TaskPlacement {

@@ -13,6 +13,7 @@ use triply_proto::store::{
     NodeNews, Settings, StoredHostLists, SubmitApplicationRequest, UpdateNodeRequest,
 };
 
+use crate::constraint::check_nesting;
 use crate::labels::{HOST_PREFIX, NODE_PREFIX};
 use crate::{Cluster, Rejection};
 
@@ -52,6 +53,7 @@ pub fn check(command: &Kind) -> Result<(), Rejection> {
             check_text("in bytes, the tracking URL", &request.url, REMARK_BYTES)
         }
         Kind::Register(register) => {
+            register.request.placements.iter().try_for_each(check_nesting)?;
             let (what, size) = ("in bytes, the registration", register.request.encoded_len());
             Rejection::unless_within(what, size, SETTINGS_BYTES, "use fewer constraints")?;
             let size = register.request.endpoint.encoded_len();

@@ -13,6 +13,7 @@ use triply_proto::store::{
 };
 
 use super::{ResizeVerdict, Step};
+use crate::constraint::check_nesting;
 use crate::demand::is_growth_key;
 use crate::{
     ANYWHERE, Application, Change, Cluster, Event, MAX_OPEN_ASKS, Rejection, Session, Tags,
@@ -54,6 +55,7 @@ impl Cluster {
             ALLOCATE_BYTES,
             "spread it over several",
         )?;
+        request.asks.iter().flat_map(|ask| &ask.placement).try_for_each(check_nesting)?;
         let asks = request.asks.iter().map(Message::encoded_len);
         let largest =
             asks.chain(request.blacklist_additions.iter().map(String::len)).max().unwrap_or(0);

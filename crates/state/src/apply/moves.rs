@@ -63,10 +63,13 @@ fn check_containers(
         queues.check_ask(to, &application.master_size, &application.master_partition)?;
     }
     for (_, demand) in application.demands() {
-        queues.check_ask(to, &demand.size, &demand.partition)?;
+        let size = demand.growth.as_ref().map_or(&demand.size, |growth| &growth.target);
+        queues.check_ask(to, size, &demand.partition)?;
     }
     for container in application.containers.iter().filter(|each| each.stopping.is_none()) {
         let label = cluster.node(container.node).map_or("", |node| node.partition().as_str());
+        // Any queue may borrow a label that is not exclusive.
+        let label = if cluster.labels.is_lent(label) { "" } else { label };
         queues.check_ask(to, &container.size, label)?;
     }
     Ok(())

@@ -230,6 +230,7 @@ impl Step<'_> {
             if self.cluster.add_container(container).is_none() {
                 never!("{id} was dropped while its node was relabelled");
             }
+            self.renew_growth(id);
         }
 
         self.changes.push(Change::Node(number));

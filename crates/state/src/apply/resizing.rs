@@ -153,7 +153,11 @@ impl Step<'_> {
             container.size = resized.size.clone();
             container.set_resized(Resized { confirmed: true, ..resized });
         });
-        // It may now lack more than it did.
+        self.renew_growth(id);
+    }
+
+    /// States any demand for the container's growth anew, since its size or its node's label differs.
+    pub(super) fn renew_growth(&mut self, id: ContainerId) {
         if let Some(target) = self.withdraw_growth(id) {
             self.resize(id, target);
         }

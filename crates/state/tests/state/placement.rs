@@ -1,5 +1,6 @@
 //! Placement constraints, labels and resizing.
 
+use prost::Message;
 use triply_model::{ApplicationId, ContainerId, NodeId};
 use triply_proto::store::command::Kind;
 use triply_proto::store::*;
@@ -134,4 +135,60 @@ fn a_label_exists_once_it_is_declared() {
     let add = [("gpu".into(), true)].into();
     world.ok(Kind::ChangeLabels(ChangeLabelsRequest { add, ..Default::default() }));
     assert!(world.try_submit(labelled).is_ok());
+}
+
+#[test]
+fn whatever_nesting_the_leader_lets_through_can_be_read_back() {
+    let (mut constraint, mut deepest) = (apart().constraint, 0);
+    for depth in 1..60 {
+        let alternatives = vec![Alternatives { any: vec![constraint] }];
+        constraint = Constraint { alternatives, ..Constraint::default() };
+        let spec = PlacementSpec { constraint: constraint.clone(), ..apart() };
+        let mut world = World::new();
+        let id = world.try_submit(|submission| submission.unmanaged = true).unwrap();
+        let attempt = world.attempt(id).into();
+        let request =
+            RegisterMasterRequest { placements: vec![spec.clone()], ..Default::default() };
+        let register = Kind::Register(Register { attempt, request });
+        let asks = vec![Ask { placement: Some(spec), ..ask(1) }];
+        let request = AllocateRequest { asks, ..Default::default() };
+        for command in [register, Kind::Allocate(Allocate { attempt, request })] {
+            if triply_state::limits::check(&command).is_ok() {
+                // This also reads a snapshot back.
+                world.ok(command);
+                Entry::decode(&world.log.last().unwrap().encode_to_vec()[..]).unwrap();
+                deepest = depth;
+            }
+        }
+    }
+    assert_eq!(deepest, 8);
+}
+
+#[test]
+fn growth_follows_its_node_to_another_label_and_a_move_heeds_its_target() {
+    let mut world = World::new();
+    let queue = |path: &str| QueueSpec { path: path.into(), ..QueueSpec::default() };
+    let mut queues = vec![queue("root"), queue("root.default"), queue("root.small")];
+    queues[2].settings.labels = Some(LabelAccess::default());
+    queues[2].settings.max_allocation.insert("memory-mb".into(), 3 * 1024);
+    let config =
+        QueueConfig { policy: SchedulingPolicy::Fair.into(), queues, ..Default::default() };
+    world.ok(Kind::ApplyQueues(ApplyQueuesRequest { config, ..Default::default() }));
+    let (id, _) = world.running();
+    let task = world.task(id);
+    let wish = |world: &mut World, size_gib| {
+        let resizes = vec![resize(task, 0, size_gib)];
+        world.allocate(id, |request| (request.cursor, request.resizes) = (1, resizes)).unwrap();
+    };
+    wish(&mut world, 4);
+    assert!(world.move_to(id, "root.small").is_err());
+
+    let (add, nodes) = ([("ssd".into(), false)].into(), vec![assign(node_id(1), "ssd")]);
+    world.ok(Kind::ChangeLabels(ChangeLabelsRequest { add, nodes, ..Default::default() }));
+    let growth = world.application(id).demands().next().unwrap().1;
+    assert_eq!(growth.partition.as_str(), "ssd");
+
+    // What it holds of that label is only borrowed in a queue that may not use it.
+    wish(&mut world, 1);
+    world.move_to(id, "root.small").unwrap();
 }
