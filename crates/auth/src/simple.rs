@@ -4,7 +4,8 @@ use std::collections::HashSet;
 use std::net::IpAddr;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use http::HeaderMap;
+use http::uri::Authority;
+use http::{HeaderMap, header};
 use nix::unistd::{Uid, User};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -40,6 +41,8 @@ pub struct SimpleAuthenticator {
     level: UnprovenNames,
     /// Many users' containers run under it, so owning a socket as it proves nobody's name.
     shared_account: String,
+    /// The name by which the daemon is known.
+    host: String,
     unproven: AtomicU64,
     logged: Mutex<HashSet<(String, IpAddr)>>,
 }
@@ -50,8 +53,8 @@ struct Account {
 }
 
 impl SimpleAuthenticator {
-    pub fn new(level: UnprovenNames, shared_account: String) -> Self {
-        Self { level, shared_account, unproven: AtomicU64::new(0), logged: Mutex::default() }
+    pub fn new(level: UnprovenNames, shared_account: String, host: String) -> Self {
+        Self { level, shared_account, host, unproven: AtomicU64::new(0), logged: Mutex::default() }
     }
 
     /// How many connections and HTTP requests have stated a name without proof.
@@ -72,8 +75,19 @@ impl SimpleAuthenticator {
         peer: Peer,
     ) -> Result<Principal, CallError> {
         let is_relayed = RELAY_HEADERS.iter().any(|header| headers.contains_key(*header));
-        let account = if is_relayed { None } else { self.local_account(peer).await };
+        let is_direct = !is_relayed && self.is_meant_for_this_host(headers);
+        let account = if is_direct { self.local_account(peer).await } else { None };
         self.judge(name, account, peer.ip())
+    }
+
+    /// Any site can point its own name at loopback, and then read through a local user's browser.
+    fn is_meant_for_this_host(&self, headers: &HeaderMap) -> bool {
+        let Some(named) = headers.get(header::HOST) else { return true };
+        Authority::try_from(named.as_bytes()).is_ok_and(|named| {
+            let host = named.host().trim_matches(['[', ']']);
+            host.parse::<IpAddr>().is_ok()
+                || ["localhost", &self.host].iter().any(|own| own.eq_ignore_ascii_case(host))
+        })
     }
 
     /// The account of one of Hadoop's own NodeManagers, which can prove nothing without Kerberos.

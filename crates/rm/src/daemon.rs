@@ -148,7 +148,7 @@ pub async fn run<W: Future<Output = ()>>(
     };
     let trusted = TrustedHosts::resolve(&config.trusted_hosts);
     let shared_account = config.shared_account.unwrap_or_else(|| SHARED_ACCOUNT.to_owned());
-    let simple = SimpleAuthenticator::new(config.unproven_names, shared_account);
+    let simple = SimpleAuthenticator::new(config.unproven_names, shared_account, host.clone());
     let setup = Setup {
         addresses,
         tls: tls.clone(),

@@ -6,6 +6,7 @@
 
 use axum::http::{HeaderMap, HeaderValue, header};
 use axum::response::Response;
+use triply_hadoop::spnego::is_browser;
 use triply_net::http::{Scheme, authority_in};
 use triply_proto::v1::ApplicationId;
 use triply_rm::config::APPLICATION_PLACEHOLDER;
@@ -59,14 +60,6 @@ impl PageOrigin {
 fn is_host_of(origin: &str, host: &str) -> bool {
     url::Url::parse(origin)
         .is_ok_and(|url| url.host_str().is_some_and(|own| own.eq_ignore_ascii_case(host)))
-}
-
-/// Browsers send `Sec-Fetch-Dest` only to secure origins, but all of them call themselves Mozilla.
-pub(crate) fn is_browser(headers: &HeaderMap) -> bool {
-    let text = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
-    headers.contains_key("sec-fetch-dest")
-        || text(header::USER_AGENT).starts_with("Mozilla/")
-        || text(header::ACCEPT).starts_with("text/html,application/xhtml")
 }
 
 /// Middleware for the console's port, in case a browser is not recognised as one.

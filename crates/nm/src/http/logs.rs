@@ -17,6 +17,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio_util::io::ReaderStream;
 use tonic::Status;
 use triply_hadoop::rest::{Failure, parse_id};
+use triply_hadoop::spnego::is_browser;
 use triply_proto::v1::{Caller, ContainerId, ContainerLogs, LogFile};
 use triply_storage::INCOMPLETE;
 
@@ -129,11 +130,9 @@ async fn plain(
     let id = parse_id(&id)?;
     let file = node.open_log(&viewer, id, name.clone()).await?;
     let content = part.of(node.start_of_log(id, &file)?, file)?;
-    let accepted = headers.get(header::ACCEPT).and_then(|kinds| kinds.to_str().ok());
-    let is_browser = accepted.is_some_and(|kinds| kinds.starts_with("text/html,application/xhtml"));
     // Spark links to the last 4 KiB, and its reader needs a way to the rest.
     let is_short_tail = |start: &i64| (-TAIL_PAGE_BYTES..0).contains(start);
-    let Some(start) = part.start.filter(is_short_tail).filter(|_| is_browser) else {
+    let Some(start) = part.start.filter(is_short_tail).filter(|_| is_browser(&headers)) else {
         return Ok(text(content));
     };
     let mut tail = Vec::new();

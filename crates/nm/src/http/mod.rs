@@ -39,7 +39,8 @@ pub async fn serve(node: Arc<Node>, listener: TcpListener) -> anyhow::Result<()>
     let trusted = node.blocking(|node| TrustedHosts::resolve(&node.config.trusted_hosts)).await;
     let trusted = trusted.with_added(node.trust.added_hosts.clone());
     let shared_account = node.config.containers.shared().to_owned();
-    let simple = SimpleAuthenticator::new(node.config.unproven_names, shared_account);
+    let simple =
+        SimpleAuthenticator::new(node.config.unproven_names, shared_account, node.id.host.clone());
     let routes = Router::new()
         .merge(rest::routes())
         .merge(logs::routes())

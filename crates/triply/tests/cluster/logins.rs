@@ -288,6 +288,8 @@ fn a_claimed_name_is_believed_isolated_or_refused_as_each_replica_is_set() {
 
         // Whatever the level, a socket proves its owner, and a master's filter finds the proxy.
         assert_eq!(shown(format!("{APPS}/{id}"))["app"]["name"], "test");
+        let rebound = cluster.http(replica).with_header("host", "elsewhere.example");
+        assert!(!rebound.get(APPS).body.contains("\"test\""));
         let nameless = http.with_header("x-forwarded-for", "127.0.0.1");
         assert_eq!(nameless.get(APPS).status, if replica == "rm3" { 401 } else { 200 });
         assert!(!nameless.get(APPS).body.contains("\"test\""));

@@ -12,6 +12,7 @@ use axum::middleware::map_response;
 use axum::response::{Html, IntoResponse, Redirect, Response};
 use axum::routing::get;
 use triply_hadoop::rest::{Failure, parse_id};
+use triply_hadoop::spnego::is_browser;
 use triply_hadoop::view::daemon_url;
 use triply_model::CallError;
 use triply_proto::v1::{ApplicationId, GetApplicationRequest};
@@ -20,7 +21,7 @@ use url::{Position, Url};
 use self::target::{check_not_borrowed, own_address, page_of};
 use crate::context::{Routes, Web};
 use crate::guard::Visitor;
-use crate::page_origin::{Port, is_browser, make_inert};
+use crate::page_origin::{Port, make_inert};
 
 /// Only these pass, so a visitor's cookies and credentials never reach a master. A browser sends a
 /// host's cookies to all its ports, and so to this one.

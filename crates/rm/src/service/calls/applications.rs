@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use prost::Message;
 use triply_leader::View;
+use triply_model::access::Proof;
 use triply_model::limits::{self, REMARK_BYTES};
 use triply_model::{ApplicationId, CallError, ContainerId};
 use triply_proto::store::{self, UtilizationRequest};
@@ -77,7 +78,12 @@ impl Call for GetApplicationRequest {
                 .await?;
         }
         if application.outcome.is_none() {
-            if application.submission.unmanaged && cluster.is_owner(&viewer, application) {
+            // One from before names were proven may run under its owner's account.
+            let needs_proof = application.proof != Proof::Claimed && cluster.is_at_level(2);
+            if application.submission.unmanaged
+                && cluster.is_owner(&viewer, application)
+                && (viewer.is_proven() || !needs_proof)
+            {
                 response.master_token =
                     Some(tokens::master_token(&cluster, application.attempt.id));
             }
