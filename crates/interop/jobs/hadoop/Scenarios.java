@@ -122,7 +122,7 @@ public final class Scenarios {
 
     var unknown = ApplicationId.newInstance(1, 1);
     Script.expectRefusal(ApplicationNotFoundException.class, unknown.toString(), () -> yarn.getApplicationReport(unknown));
-    Script.expectRefusal(YarnException.class, "getNewReservation", yarn::createReservation);
+    Script.expectRefusal(YarnException.class, "Reservation is not enabled", yarn::createReservation);
     var huge = yarn.createApplication().getApplicationSubmissionContext();
     huge.setResource(Resource.newInstance(Master.CONTAINER_MB, 1));
     huge.setAMContainerSpec(Master.launch("x".repeat(20 << 20)));

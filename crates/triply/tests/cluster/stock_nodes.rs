@@ -64,14 +64,21 @@ impl StockNode {
         })
     }
 
-    fn register(&mut self, applications: &[ApplicationId]) {
+    fn try_to_register(
+        &mut self,
+        applications: &[ApplicationId],
+    ) -> yarn::RegisterNodeManagerResponse {
         let request = yarn::RegisterNodeManagerRequest {
             node_id: self.id(),
             resource: (&Resources::new(4096, 4)).into(),
             running_applications: applications.iter().map(|id| (*id).into()).collect(),
             ..Default::default()
         };
-        let answer: yarn::RegisterNodeManagerResponse = self.call("registerNodeManager", &request);
+        self.call("registerNodeManager", &request)
+    }
+
+    fn register(&mut self, applications: &[ApplicationId]) {
+        let answer = self.try_to_register(applications);
         assert_eq!(answer.node_action(), NodeAction::Normal, "{}", answer.diagnostics_message);
         (self.response_id, self.key) = (0, answer.container_token_master_key);
     }
@@ -206,7 +213,7 @@ fn a_node_known_by_name_is_excluded_by_address_on_any_port_and_has_the_tables_ra
     assert_eq!(node.api.nodes()[0].state(), NodeState::Decommissioned);
     // It restarts on another port, as by default it does.
     node.own = Port::free().unwrap();
-    node.register(&[]);
+    assert_eq!(node.try_to_register(&[]).node_action(), NodeAction::Shutdown);
     let states: Vec<_> = node.api.nodes().iter().map(|node| node.state()).collect();
     assert_eq!(states, [NodeState::Decommissioned; 2]);
 }

@@ -4,7 +4,7 @@ use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context, Result, ensure};
 use nix::unistd::{Uid, User};
-use triply_auth::socket_owner;
+use triply_auth::{UnprovenNames, socket_owner};
 use triply_hadoop::trust::{AddedHosts, TrustedHosts};
 use triply_net::listener::Peer;
 
@@ -15,6 +15,8 @@ pub struct Gate {
     trusted: TrustedHosts,
     /// Without this, every container can read the files itself.
     keeps_users_apart: bool,
+    /// Whether a trusted host is taken at its word, as in Hadoop.
+    believes_hosts: bool,
 }
 
 impl Gate {
@@ -23,6 +25,7 @@ impl Gate {
         Self {
             trusted: TrustedHosts::resolve(&config.trusted_hosts).with_added(added),
             keeps_users_apart: config.containers.switches_account(),
+            believes_hosts: config.unproven_names == UnprovenNames::Believe,
         }
     }
 
@@ -32,6 +35,12 @@ impl Gate {
         ensure!(secret.is_empty(), "{id} uses `spark.authenticate`, and this caller does not");
         let is_local = peer.ip().is_loopback() || peer.ip() == peer.local.ip().to_canonical();
         if !is_local {
+            ensure!(
+                !self.keeps_users_apart || self.believes_hosts,
+                "{id} does not authenticate, so nothing shows whose process calls from {}; \
+                 set `spark.authenticate=true`",
+                peer.ip()
+            );
             return self.trusted.admit(peer.ip()).ok().with_context(|| {
                 format!(
                     "{id} does not authenticate, and {} is not among this node's `trusted_hosts`; \

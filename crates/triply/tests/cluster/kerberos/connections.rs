@@ -152,8 +152,12 @@ fn a_clients_token_for_a_master_outlives_failovers_and_key_rolls() {
         let submitted = ipc.submit(as_self(&ann)).unwrap();
         assert_eq!(submitted.client_to_am_token, None, "no master listens yet");
         let report = |user| ipc.report(as_self(user), submitted.application_id.into());
-        let key_id =
-            || MasterClaims::read(&report(&ann).am_rm_token.unwrap().identifier).unwrap().1;
+        // Only a master that has yet to register is shown its token, and so the key in use.
+        let unregistered = ipc.submit(as_self(&ann)).unwrap().application_id.into();
+        let key_id = || {
+            let token = ipc.report(as_self(&ann), unregistered).am_rm_token.unwrap();
+            MasterClaims::read(&token.identifier).unwrap().1
+        };
 
         // Keys roll so fast here that a token may be too old by the time it is shown.
         let key = wait_for("the master to register", || {

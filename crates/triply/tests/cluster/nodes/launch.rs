@@ -277,9 +277,9 @@ fn http_shows_containers_and_their_logs_in_hadoops_shapes() {
     let json = |path: &str| serde_json::from_str::<Value>(&get(&cluster, path).1).unwrap();
     let (id, container) = (grant.id.to_string(), format!("/ws/v1/node/containers/{}", grant.id));
     assert_eq!(json("/ws/v1/node/info")["nodeInfo"]["totalPmemAllocatedContainersMB"], 4096);
-    assert_eq!(json("/ws/v1/node/apps?state=running")["apps"]["app"][0]["containerids"][0], id);
+    assert_eq!(json("/ws/v1/node/apps?state=RUNNING")["apps"]["app"][0]["containerids"][0], id);
     assert_eq!(json(&container)["container"]["totalMemoryNeededMB"], 128);
-    let listed = &json(&format!("{container}/logs"))["containerLogsInfo"][0]["containerLogInfo"][2];
+    let listed = &json(&format!("{container}/logs"))["containerLogsInfo"]["containerLogInfo"][2];
     assert_eq!([&listed["fileName"], &listed["fileSize"]], ["stdout", "11"]);
 
     let tail = get(&cluster, &format!("{container}/logs/stdout?size=-3")).1;
