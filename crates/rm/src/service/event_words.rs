@@ -1,5 +1,4 @@
 //! Events in words. The state keeps only the facts, so these words can change with any version.
-//! The kinds cannot: scripts filter by them.
 
 use triply_model::{NodeId, Reason, Resources};
 use triply_proto::store::cluster_event::{
@@ -9,6 +8,7 @@ use triply_proto::store::cluster_event::{
 use triply_proto::store::raft_change::Action;
 use triply_proto::store::{self, ApplicationState, NodeMode, Presence, RaftChange, Settings};
 use triply_proto::v1;
+use triply_state::history::name_of_kind;
 
 use crate::config::ClusterSettings;
 
@@ -27,14 +27,13 @@ pub(super) const FAMILIES: [&str; 10] = [
 ];
 
 struct Words {
-    kind: &'static str,
     /// For an event that is about neither an application nor a node.
     subject: Option<String>,
     text: String,
 }
 
-fn say(kind: &'static str, text: impl Into<String>) -> Words {
-    Words { kind, subject: None, text: text.into() }
+fn say(text: impl Into<String>) -> Words {
+    Words { subject: None, text: text.into() }
 }
 
 impl Words {
@@ -46,7 +45,10 @@ impl Words {
 pub(super) fn report(event: store::ClusterEvent) -> Option<v1::ClusterEvent> {
     let store::ClusterEvent { sequence, time_ms, actor, application, node, kind, .. } = event;
     let queue = application.as_ref().map_or("", |application| &application.queue);
-    let Words { kind, subject, text } = words(kind?, queue);
+    let unproven = application.as_ref().is_some_and(|each| each.unproven && each.user == actor);
+    let kind = kind?;
+    let name = name_of_kind(&kind);
+    let Words { subject, text } = words(kind, queue);
     let subject = subject
         .or_else(|| application.as_ref().map(|application| application.id.to_string()))
         .or_else(|| node.as_ref().map(ToString::to_string))
@@ -54,9 +56,10 @@ pub(super) fn report(event: store::ClusterEvent) -> Option<v1::ClusterEvent> {
     Some(v1::ClusterEvent {
         sequence,
         time_ms,
-        kind: kind.to_owned(),
+        kind: name.to_owned(),
         subject,
         actor,
+        unproven,
         text: text.trim_end().to_owned(),
         application: application.map(|application| application.id.into()),
         node: node.map(|node| NodeId::from(node).into()),
@@ -67,119 +70,91 @@ fn words(kind: Kind, queue: &str) -> Words {
     match kind {
         Kind::Submitted(submitted) => {
             let kind = if submitted.kind.is_empty() { "application" } else { &submitted.kind };
-            say(
-                "application.submitted",
-                format!("Submitted to {queue}: {kind} {:?}.", submitted.name),
-            )
+            say(format!("Submitted to {queue}: {kind} {:?}.", submitted.name))
         }
-        Kind::Moved(moved) => {
-            say("application.moved", format!("Moved from {} to {queue}.", moved.from))
+        Kind::Moved(moved) => say(format!("Moved from {} to {queue}.", moved.from)),
+        Kind::Reprioritized(priority) => {
+            say(format!("Its priority changed from {} to {}.", priority.from, priority.to))
         }
-        Kind::Reprioritized(priority) => say(
-            "application.reprioritized",
-            format!("Its priority changed from {} to {}.", priority.from, priority.to),
-        ),
-        Kind::LifetimeMs(lifetime_ms) => say(
-            "application.lifetime_changed",
-            format!("It may now run until {} s after its submission.", lifetime_ms / 1000),
-        ),
+        Kind::LifetimeMs(lifetime_ms) => {
+            say(format!("It may now run until {} s after its submission.", lifetime_ms / 1000))
+        }
         Kind::Ended(ended) => end_of_application(ended),
         Kind::Registered(attempt) => {
-            say("attempt.registered", format!("The master of {} registered.", name_of(&attempt)))
+            say(format!("The master of {} registered.", name_of(&attempt)))
         }
         Kind::AttemptFailed(attempt) => {
             let name = name_of(&attempt);
-            say("attempt.failed", format!("Failed in {name}: {}", Reason::from(attempt.reason)))
+            say(format!("Failed in {name}: {}", Reason::from(attempt.reason)))
         }
-        Kind::Warned(containers) => say(
-            "preemption.warned",
-            format!("Asked to give up {}, as {queue} is over its share.", list_of(&containers)),
-        ),
-        Kind::Preempted(containers) => say(
-            "preemption.killed",
-            format!("Preempted, to give another queue its share: {}.", list_of(&containers)),
-        ),
+        Kind::Warned(containers) => {
+            say(format!("Asked to give up {}, as {queue} is over its share.", list_of(&containers)))
+        }
+        Kind::Preempted(containers) => {
+            say(format!("Preempted, to give another queue its share: {}.", list_of(&containers)))
+        }
 
-        Kind::NodeJoined(node) => say("node.joined", format!("Joined {}.", offer_of(node))),
-        Kind::NodeRestarted(node) => {
-            say("node.restarted", format!("Restarted {}.", offer_of(node)))
-        }
+        Kind::NodeJoined(node) => say(format!("Joined {}.", offer_of(node))),
+        Kind::NodeRestarted(node) => say(format!("Restarted {}.", offer_of(node))),
         Kind::NodeLeft(presence) => match Presence::try_from(presence) {
-            Ok(Presence::ShutDown) => {
-                say("node.shut_down", "Shut down. Its containers were given up.")
-            }
+            Ok(Presence::ShutDown) => say("Shut down. Its containers were given up."),
             _ => say(
-                "node.lost",
                 "Lost: it was silent for too long, or the cluster was restored. Its containers were given up.",
             ),
         },
-        Kind::NodeUnhealthy(report) => say("node.unhealthy", format!("Unhealthy: {report}")),
-        Kind::NodeHealthy(_) => say("node.healthy", "Healthy again."),
+        Kind::NodeUnhealthy(report) => say(format!("Unhealthy: {report}")),
+        Kind::NodeHealthy(_) => say("Healthy again."),
         Kind::NodeMode(mode) => match NodeMode::try_from(mode).unwrap_or_default() {
-            NodeMode::Serve => say("node.restored", "Returned to service."),
-            NodeMode::Drain => say("node.draining", "Told to drain: it takes no new containers."),
-            NodeMode::Evict => say("node.evicted", "Decommissioned: its containers are stopped."),
+            NodeMode::Serve => say("Returned to service."),
+            NodeMode::Drain => say("Told to drain: it takes no new containers."),
+            NodeMode::Evict => say("Decommissioned: its containers are stopped."),
         },
-        Kind::NodeDrained(_) => say("node.drained", "Drained: no application needs it."),
-        Kind::NodeLabelled(label) if label.is_empty() => {
-            say("node.labelled", "Its label was removed.")
-        }
-        Kind::NodeLabelled(label) => say("node.labelled", format!("Labelled {label}.")),
+        Kind::NodeDrained(_) => say("Drained: no application needs it."),
+        Kind::NodeLabelled(label) if label.is_empty() => say("Its label was removed."),
+        Kind::NodeLabelled(label) => say(format!("Labelled {label}.")),
         Kind::NodeResized(capacity) => {
-            say("node.resized", format!("Its capacity is now {}.", Resources::from(capacity)))
+            say(format!("Its capacity is now {}.", Resources::from(capacity)))
         }
-        Kind::NodeForgotten(_) => say("node.forgotten", "Forgotten."),
+        Kind::NodeForgotten(_) => say("Forgotten."),
 
-        Kind::Created(_) => say("cluster.created", "The cluster was created."),
-        Kind::Restored(_) => say(
-            "cluster.restored",
-            "The cluster was restored or recovered. Events before this may have been lost.",
-        ),
-        Kind::FeatureLevel(level) => say(
-            "cluster.upgraded",
-            format!("Every replica supports feature level {level}, which is now in force."),
-        ),
-        Kind::QueuesApplied(applied) => say("queue.applied", queue_changes(&applied)),
-        Kind::QueueStopped(path) => {
-            say("queue.stopped", "Stopped: it takes no new applications.").about(path)
+        Kind::Created(_) => say("The cluster was created."),
+        Kind::Restored(_) => {
+            say("The cluster was restored or recovered. Events before this may have been lost.")
         }
-        Kind::QueueStarted(path) => say("queue.started", "Started.").about(path),
-        Kind::SettingsApplied(applied) => say("settings.applied", setting_changes(applied)),
-        Kind::HostListsApplied(lists) => say(
-            "settings.host_lists",
-            format!(
-                "The host lists now include {} and exclude {}.",
-                lists.included, lists.excluded
-            ),
-        ),
+        Kind::FeatureLevel(level) => {
+            say(format!("Every replica supports feature level {level}, which is now in force."))
+        }
+        Kind::QueuesApplied(applied) => say(queue_changes(&applied)),
+        Kind::QueueStopped(path) => say("Stopped: it takes no new applications.").about(path),
+        Kind::QueueStarted(path) => say("Started.").about(path),
+        Kind::SettingsApplied(applied) => say(setting_changes(applied)),
+        Kind::HostListsApplied(lists) => say(format!(
+            "The host lists now include {} and exclude {}.",
+            lists.included, lists.excluded
+        )),
         Kind::Elected(elected) => election(elected),
-        Kind::MembersChanged(changed) => say("member.changed", members(&changed)),
+        Kind::MembersChanged(changed) => say(members(&changed)),
         Kind::RaftChange(change) => raft_change(change),
         Kind::LabelsChanged(labels) => {
             let changes = listed([("Added", &labels.added), ("Removed", &labels.removed)]);
-            say("cluster.labels_changed", format!("The node labels changed.{changes}"))
+            say(format!("The node labels changed.{changes}"))
         }
-        Kind::AttributesChanged(Names { count, first }) => say(
-            "cluster.attributes_changed",
-            format!("The attributes of {} changed.", and_more(&first, count)),
-        ),
+        Kind::AttributesChanged(Names { count, first }) => {
+            say(format!("The attributes of {} changed.", and_more(&first, count)))
+        }
 
         Kind::TokenIssued(token) => {
             let renewer = if token.renewer.is_empty() { "nobody" } else { &token.renewer };
             let text =
                 format!("Given delegation token {}, which {renewer} may renew.", token.sequence);
-            say("security.token_issued", text).about(token.owner)
+            say(text).about(token.owner)
         }
         Kind::TokenCancelled(token) => {
             let text = format!("Delegation token {} was cancelled.", token.sequence);
-            say("security.token_cancelled", text).about(token.owner)
+            say(text).about(token.owner)
         }
-        Kind::Revoked(name) => {
-            say("security.revoked", "Its certificates and tokens were revoked.").about(name)
-        }
-        Kind::HostTrusted(host) => {
-            say("security.host_trusted", "Added to the trusted hosts.").about(host)
-        }
+        Kind::Revoked(name) => say("Its certificates and tokens were revoked.").about(name),
+        Kind::HostTrusted(host) => say("Added to the trusted hosts.").about(host),
     }
 }
 
@@ -187,9 +162,8 @@ fn end_of_application(ended: Ended) -> Words {
     let (state, status) = (ended.state(), ended.final_status());
     let reason = Reason::from(ended.reason);
     match state {
-        ApplicationState::Failed => say("application.failed", reason.to_string()),
-        ApplicationState::Killed => say("application.killed", reason.to_string()),
-        _ => say("application.finished", format!("Finished as {status}. {reason}")),
+        ApplicationState::Failed | ApplicationState::Killed => say(reason.to_string()),
+        _ => say(format!("Finished as {status}. {reason}")),
     }
 }
 
@@ -245,7 +219,7 @@ fn election(Elected { leader, term, previous }: Elected) -> Words {
         same if same == leader => format!("{leader} was elected again, in term {term}."),
         other => format!("{leader} took the lead from {other}, in term {term}."),
     };
-    say("leader.elected", text).about(leader)
+    say(text).about(leader)
 }
 
 fn members(MembersChanged { before, after }: &MembersChanged) -> String {
@@ -263,13 +237,11 @@ fn members(MembersChanged { before, after }: &MembersChanged) -> String {
 
 fn raft_change(change: RaftChange) -> Words {
     let words = match change.action() {
-        Action::Add => say("member.added", "Added to the cluster."),
-        Action::Replace => say("member.replaced", "Replaced by a new replica of the same name."),
-        Action::Promote => say("member.promoted", "Given a vote."),
-        Action::Remove => say("member.removed", "Removed from the cluster."),
-        Action::Transfer => {
-            say("leader.transferred", "Leadership was transferred to it, on request.")
-        }
+        Action::Add => say("Added to the cluster."),
+        Action::Replace => say("Replaced by a new replica of the same name."),
+        Action::Promote => say("Given a vote."),
+        Action::Remove => say("Removed from the cluster."),
+        Action::Transfer => say("Leadership was transferred to it, on request."),
     };
     words.about(change.member)
 }

@@ -1,11 +1,13 @@
 //! Writing events, usage and counts, as the other commands take effect.
 //!
 //! To add a kind of event: give it a member of `ClusterEvent.kind` in `history.proto`, call one of
-//! the three `record` functions where it happens, and word it in the replica's `event_words.rs`.
+//! the three `record` functions where it happens, name it in `history/kinds.rs`, and word it in the
+//! replica's `event_words.rs`.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use triply_model::access::Proof;
 use triply_model::time::{ClusterTime, WallTime};
 use triply_model::{
     ApplicationId, ContainerId, Label, NodeId, NodeState, Reason, Resources, limits,
@@ -102,7 +104,8 @@ impl Step<'_> {
     pub(super) fn record_of_application(&mut self, id: ApplicationId, kind: Kind) {
         let Some(application) = self.cluster.application(id) else { return };
         let (user, queue) = (application.user.to_string(), application.queue.to_string());
-        let application = Some(EventApplication { id: id.into(), user, queue });
+        let unproven = application.proof == Proof::Claimed;
+        let application = Some(EventApplication { id: id.into(), user, queue, unproven });
         self.push(ClusterEvent { application, kind: Some(kind), ..ClusterEvent::default() });
     }
 

@@ -15,6 +15,7 @@ use triply_model::time::ClusterTime;
 use triply_proto::store::cluster_event::Kind;
 use triply_proto::store::{ClusterEvent, DroppedEvent, StoredEventLog};
 
+use super::kinds::name_of_kind;
 use super::periods::DAY_MS;
 use crate::{Unreadable, never};
 
@@ -39,6 +40,8 @@ pub struct KeptEvent {
     pub sequence: u64,
     pub time_ms: u64,
     pub application: Option<ApplicationId>,
+    /// Such as `node.lost`.
+    pub kind: &'static str,
     clock: ClusterTime,
     topic: Topic,
     /// Whose share of the pool it takes.
@@ -152,6 +155,8 @@ impl EventLog {
 impl KeptEvent {
     fn new(event: &ClusterEvent) -> Self {
         let (topic, source) = match (&event.application, &event.node) {
+            // Anyone can claim any number of names, so all of those have one share between them.
+            (Some(application), _) if application.unproven => (Topic::Tenants, "".into()),
             (Some(application), _) => (Topic::Tenants, application.user.as_str().into()),
             (None, Some(node)) => (Topic::Nodes, node.to_string().into()),
             // Any user may ask for tokens, and as often as for applications.
@@ -164,11 +169,17 @@ impl KeptEvent {
             sequence: event.sequence,
             time_ms: event.time_ms,
             application: event.application.as_ref().map(|application| application.id.into()),
+            kind: event.kind.as_ref().map_or("", name_of_kind),
             clock: ClusterTime(event.clock_ms),
             topic,
             source,
             encoded: event.encode_to_vec().into(),
         }
+    }
+
+    /// The host and port of the node that it is about.
+    pub fn node(&self) -> Option<&str> {
+        (self.topic == Topic::Nodes).then_some(&*self.source)
     }
 
     pub fn decode(&self) -> ClusterEvent {

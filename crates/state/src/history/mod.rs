@@ -3,6 +3,7 @@
 //! All of it is bounded, and none of it is kept below feature level 2.
 
 mod events;
+mod kinds;
 mod periods;
 mod report;
 mod usage;
@@ -11,6 +12,7 @@ use imbl::OrdMap;
 use triply_proto::store::{Leadership, StoredHistory};
 
 pub use self::events::{EventLog, KeptEvent};
+pub use self::kinds::name_of_kind;
 pub use self::periods::{DAY_MS, FIVE_MINUTES_MS, HOUR_MS};
 pub use self::report::{GroupBy, UsageGroup, UsageQuery, UsageSummary};
 pub use self::usage::UsageLedger;

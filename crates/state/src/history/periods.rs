@@ -31,7 +31,7 @@ const TIERS: [Tier; 3] = [
     Tier { length_ms: DAY_MS, periods: 400, bytes: usize::MAX },
 ];
 
-/// Room for about 5,000 rows. The smallest of the rest are added up in one.
+/// Room for about 5,000 rows.
 const PERIOD_BYTES: usize = 256 << 10;
 
 /// Each tier's periods, in the order in which they ended. One with no rows is not kept.
@@ -110,27 +110,54 @@ pub(super) fn rows_of(period: &UsagePeriod) -> Vec<UsageRow> {
     decoded.rows
 }
 
-/// One row for each account, within [`PERIOD_BYTES`].
+/// One row for each account, within [`PERIOD_BYTES`]. If they do not fit, the largest keep half of
+/// the room. The rest are added up by user, and the smallest of those sums in one row.
 fn compacted(rows: Vec<UsageRow>) -> UsageRows {
-    let mut accounts = BTreeMap::<(String, String), UsageRow>::new();
+    let rows = merged(rows);
+    if bytes_of(&rows) <= PERIOD_BYTES {
+        return UsageRows { rows };
+    }
+    let (mut rows, mut rest): (Vec<_>, Vec<_>) =
+        rows.into_iter().partition(|row| !row.queue.is_empty());
+    rest.extend(overflow(&mut rows, PERIOD_BYTES / 2));
+
+    let without_queue = |row| UsageRow { queue: String::new(), ..row };
+    let (mut users, mut rest): (Vec<_>, Vec<_>) = merged(rest.into_iter().map(without_queue))
+        .into_iter()
+        .partition(|row| !row.user.is_empty());
+    rest.extend(overflow(&mut users, PERIOD_BYTES - bytes_of(&rows)));
+
+    let without_names = |row| UsageRow { user: String::new(), unproven: false, ..row };
+    rows.extend(users);
+    rows.extend(merged(rest.into_iter().map(without_names)));
+    UsageRows { rows }
+}
+
+/// One row for each account, the largest first.
+fn merged(rows: impl IntoIterator<Item = UsageRow>) -> Vec<UsageRow> {
+    let mut accounts = BTreeMap::<_, UsageRow>::new();
     for row in rows {
-        let account = (row.user.clone(), row.queue.clone());
+        let account = (row.user.clone(), row.queue.clone(), row.unproven);
         accounts.entry(account).and_modify(|sum| add(sum, &row)).or_insert(row);
     }
-    let mut others = accounts.remove(&Default::default());
     let mut rows: Vec<_> = accounts.into_values().collect();
     rows.sort_by_key(|row| Reverse(row.seconds.memory_mb));
+    rows
+}
 
+/// Takes out the rows that come after the first `room` bytes.
+fn overflow(rows: &mut Vec<UsageRow>, room: usize) -> Vec<UsageRow> {
     let mut bytes = 0;
-    rows.retain(|row| {
+    let fitting = rows.iter().take_while(|row| {
         bytes += row.encoded_len();
-        if bytes > PERIOD_BYTES {
-            add(others.get_or_insert_default(), row);
-        }
-        bytes <= PERIOD_BYTES
+        bytes <= room
     });
-    rows.extend(others);
-    UsageRows { rows }
+    let count = fitting.count();
+    rows.split_off(count)
+}
+
+fn bytes_of(rows: &[UsageRow]) -> usize {
+    rows.iter().map(Message::encoded_len).sum()
 }
 
 fn add(sum: &mut UsageRow, row: &UsageRow) {

@@ -9,7 +9,7 @@ use triply_model::time::{ClusterTime, WallTime};
 use triply_proto::store::{UsagePeriod, UsageRow, UsageRows};
 
 use super::periods::{DAY_MS, FIVE_MINUTES_MS, rows_of, start_of};
-use super::usage::UsageLedger;
+use super::usage::{AccountRef, UsageLedger, account_of};
 use crate::Application;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -24,8 +24,10 @@ pub struct UsageQuery<'a> {
     /// `None` for a period that reaches the present.
     pub until_ms: Option<u64>,
     pub by: GroupBy,
-    /// Whether to count a user in a queue.
-    pub includes: &'a dyn Fn(&str, &str) -> bool,
+    /// Empty matches all.
+    pub users: &'a [String],
+    /// Whether to count a queue. The name is empty where a period had no room for it.
+    pub includes_queue: &'a dyn Fn(&str) -> bool,
     /// Asks for points of this length.
     pub step_ms: Option<u64>,
     /// The groups beyond this many are added to the one with no name.
@@ -39,10 +41,14 @@ pub struct UsageSummary {
     /// From the start of the first period that was counted to the end of the last.
     pub counted_ms: Option<(u64, u64)>,
     pub kept_since_ms: u64,
+    /// The filters left out usage that may have matched, had its user and queue been kept.
+    pub is_incomplete: bool,
 }
 
 #[derive(Debug, Default, PartialEq)]
 pub struct UsageGroup {
+    /// It was used under a name that was only claimed.
+    pub unproven: bool,
     /// Those that waited or ran at some time in the period.
     pub applications: u64,
     pub seconds: Resources,
@@ -56,6 +62,9 @@ enum Position {
     Within,
     After,
 }
+
+/// A group's name, and whether it is [`UsageGroup::unproven`].
+type Key = (String, bool);
 
 #[derive(Default)]
 struct Tally {
@@ -94,16 +103,15 @@ impl UsageLedger {
             (start_ms, if start_ms <= wall.0 { end_ms.min(wall.0) } else { end_ms })
         };
 
-        let mut tallies = BTreeMap::<String, Tally>::new();
-        for application in live {
-            if let Some(name) = query.name_of(&application.user, application.queue.as_str()) {
-                tallies.entry(name.to_owned()).or_default().applications += 1;
-            }
+        let (mut tallies, mut is_incomplete) = (BTreeMap::<Key, Tally>::new(), false);
+        for key in live.iter().filter_map(|application| query.key_of(account_of(application))) {
+            tallies.entry(key).or_default().applications += 1;
         }
         for position in [Position::Within, Position::After] {
             for row in periods(position).flat_map(|(period, _)| rows_of(period)) {
-                if let Some(name) = query.name_of(&row.user, &row.queue) {
-                    tallies.entry(name.to_owned()).or_default().count(&row, position, query.by);
+                match query.key_of((&row.user, &row.queue, row.unproven)) {
+                    Some(key) => tallies.entry(key).or_default().count(&row, position, query.by),
+                    None => is_incomplete |= position == Position::Within && query.may_match(&row),
                 }
             }
         }
@@ -113,23 +121,25 @@ impl UsageLedger {
             .reduce(|one, other| (one.0.min(other.0), one.1.max(other.1)));
 
         let mut groups = largest(tallies, query.limit);
-        if let Some(step_ms) = query.step_ms {
-            let places: BTreeMap<_, _> =
-                groups.iter().enumerate().map(|(place, (name, _))| (name.clone(), place)).collect();
+        if let Some((step_ms, (first_ms, last_ms))) = query.step_ms.zip(counted_ms) {
+            let keys = groups.iter().map(|(name, group)| (name.clone(), group.unproven));
+            let places: BTreeMap<Key, usize> = keys.zip(0..).collect();
+            let others = places.get(&Key::default());
             for (period, length_ms) in periods(Position::Within) {
                 let length_ms = length_ms.max(step_ms);
-                let point = span(start_of(period.start_ms, length_ms), length_ms);
+                let (begin_ms, end_ms) = span(start_of(period.start_ms, length_ms), length_ms);
+                let point = (begin_ms.max(first_ms), end_ms.min(last_ms));
                 for row in rows_of(period) {
-                    let (name, seconds) =
-                        (query.name_of(&row.user, &row.queue), Resources::from(&row.seconds));
-                    let place = name.and_then(|name| places.get(name).or(places.get("")));
+                    let key = query.key_of((&row.user, &row.queue, row.unproven));
+                    let place = key.and_then(|key| places.get(&key).or(others));
+                    let seconds = Resources::from(&row.seconds);
                     if let Some(place) = place.filter(|_| !seconds.is_zero()) {
                         *groups[*place].1.points.entry(point).or_default() += &seconds;
                     }
                 }
             }
         }
-        UsageSummary { groups, counted_ms, kept_since_ms: ledger.began_ms }
+        UsageSummary { groups, counted_ms, kept_since_ms: ledger.began_ms, is_incomplete }
     }
 }
 
@@ -145,8 +155,21 @@ impl UsageQuery<'_> {
         }
     }
 
-    fn name_of<'a>(&self, user: &'a str, queue: &'a str) -> Option<&'a str> {
-        (self.includes)(user, queue).then_some(if self.by == GroupBy::User { user } else { queue })
+    fn includes_user(&self, user: &str) -> bool {
+        self.users.is_empty() || self.users.iter().any(|name| name == user)
+    }
+
+    /// Wherever usage would pass for a user's, that of a claimed name is kept apart.
+    fn key_of(&self, (user, queue, unproven): AccountRef) -> Option<Key> {
+        let name = if self.by == GroupBy::User { user } else { queue };
+        let is_of_users = self.by == GroupBy::User || !self.users.is_empty();
+        (self.includes_user(user) && (self.includes_queue)(queue))
+            .then(|| (name.to_owned(), unproven && is_of_users))
+    }
+
+    /// Whether the row adds up several accounts, of which the filters might have taken one.
+    fn may_match(&self, row: &UsageRow) -> bool {
+        row.queue.is_empty() && (row.user.is_empty() || self.includes_user(&row.user))
     }
 }
 
@@ -163,9 +186,9 @@ impl Tally {
     }
 }
 
-fn largest(mut tallies: BTreeMap<String, Tally>, limit: usize) -> Vec<(String, UsageGroup)> {
+fn largest(mut tallies: BTreeMap<Key, Tally>, limit: usize) -> Vec<(String, UsageGroup)> {
     tallies.retain(|_, tally| tally.applications > 0 || !tally.seconds.is_zero());
-    let mut others = tallies.remove("");
+    let mut others = tallies.remove(&Key::default());
     let mut tallies: Vec<_> = tallies.into_iter().collect();
     tallies.sort_by_key(|(_, tally)| Reverse(tally.seconds.memory_mb));
     for (_, tally) in tallies.drain(limit.min(tallies.len())..) {
@@ -173,10 +196,10 @@ fn largest(mut tallies: BTreeMap<String, Tally>, limit: usize) -> Vec<(String, U
         others.seconds += &tally.seconds;
         others.applications += tally.applications;
     }
-    tallies.extend(others.map(|tally| (String::new(), tally)));
-    let group = |(name, Tally { seconds, applications })| {
+    tallies.extend(others.map(|tally| (Key::default(), tally)));
+    let group = |((name, unproven), Tally { seconds, applications })| {
         let applications = u64::try_from(applications).unwrap_or(0);
-        (name, UsageGroup { applications, seconds, points: BTreeMap::new() })
+        (name, UsageGroup { unproven, applications, seconds, points: BTreeMap::new() })
     };
     tallies.into_iter().map(group).collect()
 }

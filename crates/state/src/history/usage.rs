@@ -10,6 +10,7 @@ use std::collections::BTreeMap;
 
 use imbl::OrdMap;
 use triply_model::Resources;
+use triply_model::access::Proof;
 use triply_model::time::{ClusterTime, WallTime};
 use triply_proto::store::{OpenAccount, StoredUsage, UsageRow};
 
@@ -21,8 +22,8 @@ const LONGEST_GAP_MS: u64 = 2 * DAY_MS;
 /// Past this many accounts with no live application, the open period is written out early.
 const IDLE_ACCOUNTS: usize = 10_000;
 
-/// A user and a queue.
-type Account = (String, String);
+/// A user, a queue, and whether the user's name was only claimed.
+type Account = (String, String, bool);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct UsageLedger {
@@ -111,8 +112,8 @@ impl UsageLedger {
         let used = used_by_account(live, now);
         let before = std::mem::replace(&mut self.open, opening_balances(&used));
         let mut balances: BTreeMap<_, _> = before.into_iter().collect();
-        for ((user, queue), seconds) in used {
-            balances.entry((user.to_owned(), queue.to_owned())).or_default().departed += &seconds;
+        for (account, seconds) in used {
+            balances.entry(owned(account)).or_default().departed += &seconds;
         }
         let row = |(account, balance): (Account, Balance)| {
             let seconds = &balance.departed - &balance.earlier;
@@ -136,7 +137,7 @@ impl UsageLedger {
     }
 
     fn balance_of(&mut self, application: &Application) -> &mut Balance {
-        self.open.entry((application.user.to_string(), application.queue.to_string())).or_default()
+        self.open.entry(owned(account_of(application))).or_default()
     }
 
     pub(super) fn stored(&self) -> StoredUsage {
@@ -154,9 +155,9 @@ impl UsageLedger {
 
     pub(super) fn restored(stored: StoredUsage) -> Self {
         let restored = |OpenAccount { row, earlier_seconds }| {
-            let UsageRow { user, queue, seconds, arrived, ended, moved_out } = row;
+            let UsageRow { user, queue, seconds, arrived, ended, moved_out, unproven } = row;
             let (departed, earlier) = (seconds.into(), earlier_seconds.into());
-            ((user, queue), Balance { departed, earlier, arrived, ended, moved_out })
+            ((user, queue, unproven), Balance { departed, earlier, arrived, ended, moved_out })
         };
         Self {
             began_ms: stored.began_ms,
@@ -168,29 +169,38 @@ impl UsageLedger {
 }
 
 impl Balance {
-    fn row(&self, (user, queue): Account, seconds: &Resources) -> UsageRow {
+    fn row(&self, (user, queue, unproven): Account, seconds: &Resources) -> UsageRow {
         let Self { arrived, ended, moved_out, .. } = *self;
-        UsageRow { user, queue, seconds: seconds.into(), arrived, ended, moved_out }
+        UsageRow { user, queue, seconds: seconds.into(), arrived, ended, moved_out, unproven }
     }
 }
 
-type UsedByAccount<'a> = BTreeMap<(&'a str, &'a str), Resources>;
+pub(super) type AccountRef<'a> = (&'a str, &'a str, bool);
+type UsedByAccount<'a> = BTreeMap<AccountRef<'a>, Resources>;
+
+pub(super) fn account_of(application: &Application) -> AccountRef<'_> {
+    (&application.user, application.queue.as_str(), application.proof == Proof::Claimed)
+}
+
+fn owned((user, queue, unproven): AccountRef) -> Account {
+    (user.to_owned(), queue.to_owned(), unproven)
+}
 
 fn used_by_account<'a>(live: &[&'a Application], now: ClusterTime) -> UsedByAccount<'a> {
     let mut used = UsedByAccount::new();
     for application in live {
         let seconds = application.resource_seconds(now);
         if !seconds.is_zero() {
-            *used.entry((&application.user, application.queue.as_str())).or_default() += &seconds;
+            *used.entry(account_of(application)).or_default() += &seconds;
         }
     }
     used
 }
 
 fn opening_balances(used: &UsedByAccount) -> OrdMap<Account, Balance> {
-    let opening = |(&(user, queue), seconds): (&(&str, &str), &Resources)| {
+    let opening = |(account, seconds): (&AccountRef, &Resources)| {
         let balance = Balance { earlier: seconds.clone(), ..Balance::default() };
-        ((user.to_owned(), queue.to_owned()), balance)
+        (owned(*account), balance)
     };
     used.iter().map(opening).collect()
 }

@@ -7,7 +7,7 @@ use triply_proto::store::expire::What;
 use triply_proto::store::*;
 use triply_state::Cluster;
 
-use crate::usage::Site;
+use crate::usage::{Site, claiming};
 use crate::world::*;
 
 fn events(cluster: &Cluster, after: u64) -> Vec<ClusterEvent> {
@@ -96,6 +96,33 @@ fn a_late_or_repeated_word_from_raft_is_not_recorded() {
     ] {
         assert_eq!(caused(&mut world, |world| _ = world.ok(command)), expected);
     }
+}
+
+#[test]
+fn an_event_tells_its_kind_and_node_without_being_decoded() {
+    let mut site = Site::new();
+    site.start("ann", "", gib(1));
+    let log = &site.cluster.history().events;
+    let node_of = |kind| log.range(..).find(|event| event.kind == kind).unwrap().node();
+    assert_eq!(node_of("node.joined"), Some(node_id(1).to_string().as_str()));
+    assert_eq!((node_of("application.submitted"), node_of("queue.applied")), (None, None));
+}
+
+#[test]
+fn a_flood_under_claimed_names_pushes_out_nothing_of_a_user() {
+    let mut site = Site::new();
+    let id = site.start("ann", &"x".repeat(1024), gib(1));
+    site.end(id);
+    let before = events(&site.cluster, 0);
+    for number in 0..18_000 {
+        let name = if number % 1000 == 0 { "ann".to_owned() } else { format!("u{number}") };
+        let id = site.start_as(claiming(&name), &"x".repeat(1024), gib(1));
+        site.end(id);
+    }
+    assert!(site.cluster.history().events.newest_dropped().is_some());
+    let kept = events(&site.cluster, 0);
+    assert_eq!(kept[..before.len()], before);
+    assert!(kept[before.len()].application.as_ref().unwrap().unproven);
 }
 
 #[test]

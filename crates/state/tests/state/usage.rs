@@ -76,6 +76,10 @@ impl Site {
 
     /// An application whose master holds `size` from now on.
     pub fn start(&mut self, owner: &str, name: &str, size: Resources) -> ApplicationId {
+        self.start_as(user(owner), name, size)
+    }
+
+    pub fn start_as(&mut self, caller: Caller, name: &str, size: Resources) -> ApplicationId {
         let Answer::Issued(id) = self.apply(Kind::NewApplication(NewApplicationRequest {})) else {
             panic!("no id")
         };
@@ -83,7 +87,7 @@ impl Site {
             Submission { name: name.into(), master_size: size.into(), ..Default::default() };
         self.apply(Kind::Submit(Submit {
             tokens: None,
-            caller: user(owner),
+            caller,
             request: submission(id, described),
         }));
         let grant =
@@ -101,8 +105,8 @@ impl Site {
         self.report(|news| news.finished.push(finished));
     }
 
-    fn usage(&self, edit: impl FnOnce(&mut UsageQuery)) -> UsageSummary {
-        let mut query = everything();
+    fn usage<'a>(&self, edit: impl FnOnce(&mut UsageQuery<'a>)) -> UsageSummary {
+        let mut query: UsageQuery<'a> = everything();
         edit(&mut query);
         self.cluster.usage(WallTime(self.wall_ms), ClusterTime(self.clock_ms), &query)
     }
@@ -121,13 +125,17 @@ impl Site {
     }
 }
 
+pub fn claiming(name: &str) -> Caller {
+    Caller { method: AuthMethod::Claimed.into(), ..user(name) }
+}
+
 fn everything() -> UsageQuery<'static> {
-    let includes = &|_: &str, _: &str| true;
     UsageQuery {
         since_ms: 0,
         until_ms: None,
         by: GroupBy::User,
-        includes,
+        users: &[],
+        includes_queue: &|_| true,
         step_ms: None,
         limit: usize::MAX,
     }
@@ -258,6 +266,65 @@ fn a_period_with_too_many_users_names_the_largest_and_loses_nothing() {
     assert!(all.groups.len() < 1000 && all.groups[0].0.ends_with("700"));
     assert_eq!(all.groups.last().unwrap().0, "");
     assert_eq!(total(&all), Resources::new(1501 * 1024, 1500));
+    assert!(!all.is_incomplete);
+
+    let smallest = [format!("{:0250}", 1499)];
+    let filtered = site.usage(|query| query.users = &smallest);
+    assert!(filtered.groups.is_empty() && filtered.is_incomplete, "{filtered:?}");
+}
+
+#[test]
+fn a_period_with_too_many_pairs_gives_up_queues_before_users() {
+    let mut site = Site::new();
+    let users: Vec<_> = (0..600).map(|number| format!("{number:0250}")).collect();
+    for name in &users {
+        let id = site.start(name, "", gib(1));
+        site.clock_ms += 1000;
+        let queue = Some("other".into());
+        let request = UpdateApplicationRequest { id: id.into(), queue, priority: None };
+        site.apply(Kind::Update(Update { caller: user(name), request }));
+        site.clock_ms += 1000;
+        site.end(id);
+    }
+    site.pass(FIVE_MINUTES_MS);
+    let last = site.usage(|query| query.users = &users[599..]);
+    assert_eq!((total(&last), last.is_incomplete), (gib(1).times(2), false));
+    let all = site.usage(|_| {});
+    assert_eq!((all.groups.len(), total(&all)), (600, gib(1).times(1200)));
+    let other = site.usage(|query| query.includes_queue = &|queue| queue == "root.other");
+    assert!(other.is_incomplete && total(&other).vcores < 600);
+}
+
+#[test]
+fn a_claimed_name_is_not_billed_as_the_user() {
+    let mut site = Site::new();
+    site.start("ann", "", gib(1));
+    site.start_as(claiming("ann"), "", gib(2));
+    site.pass(12 * MINUTE_MS);
+    site.apply(Kind::Plan(Plan::default()));
+    let rows = |by, users: &[String]| {
+        let summary = site.usage(|query| (query.by, query.users) = (by, users));
+        let groups = summary.groups.into_iter().map(|(_, group)| group);
+        Vec::from_iter(groups.map(|group| (group.unproven, group.seconds.memory_mb / 1024 / 60)))
+    };
+    assert_eq!(rows(GroupBy::User, &[]), [(true, 24), (false, 12)]);
+    assert_eq!(rows(GroupBy::Queue, &["ann".into()]), [(true, 24), (false, 12)]);
+    assert_eq!(rows(GroupBy::Queue, &[]), [(false, 36)]);
+    site.cluster.audit().unwrap();
+}
+
+#[test]
+fn a_point_at_an_edge_covers_only_what_was_counted() {
+    let mut site = Site::new();
+    site.start("ann", "", gib(1));
+    site.pass(40 * HOUR_MS);
+    let at = |hours| START_MS + hours * HOUR_MS;
+    let summary = site.usage(|query| {
+        (query.since_ms, query.until_ms, query.step_ms) = (at(12), Some(at(30)), Some(DAY_MS));
+    });
+    let points = summary.groups[0].1.points.iter();
+    let points = Vec::from_iter(points.map(|(span, seconds)| (*span, seconds.vcores / 3600)));
+    assert_eq!(points, [((at(12), at(24)), 12), ((at(24), at(30)), 6)]);
 }
 
 #[test]

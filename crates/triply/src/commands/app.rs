@@ -5,14 +5,14 @@ use serde_json::{Value, json};
 use triply_client::rpc::RpcClient;
 use triply_proto::v1::{
     ApplicationId, ApplicationReport, ApplicationState, AttemptReport, ContainerReport,
-    GetApplicationRequest, GetApplicationResponse, KillApplicationRequest, ListApplicationsRequest,
-    TimeRange, UpdateApplicationRequest,
+    GetApplicationRequest, GetApplicationResponse, GetSettingsRequest, KillApplicationRequest,
+    ListApplicationsRequest, TimeRange, UpdateApplicationRequest,
 };
 
 use crate::figures::{self, age, count, facts};
 use crate::global::Usage;
 use crate::output::Table;
-use crate::{Global, moment, pages};
+use crate::{Global, moment, output, pages};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -139,8 +139,31 @@ impl List {
             "AGE",
             "NAME",
         ];
-        global.print_list(pages, summary, header, row).await
+        global.print_list(pages, summary, header, row).await?;
+        if self.since.is_some() || self.until.is_some() {
+            // The list is out, so a failure to find out only adds the note.
+            if may_have_forgotten(cluster, self.since.unwrap_or(0)).await.unwrap_or(true) {
+                output::note(
+                    "note: the cluster remembers only the latest applications to end, so some of this period's may be missing; `triply events` and `triply usage` reach further back",
+                );
+            }
+        }
+        Ok(())
     }
+}
+
+/// Whether the cluster remembers as many ended applications as it can, and none from before then.
+async fn may_have_forgotten(cluster: &RpcClient, since_ms: u64) -> anyhow::Result<bool> {
+    let ended_by = |end_ms| ListApplicationsRequest {
+        finished: Some(TimeRange { begin_ms: 0, end_ms }),
+        limit: Some(1),
+        ..Default::default()
+    };
+    if cluster.call(ended_by(since_ms)).await?.total > 0 {
+        return Ok(false);
+    }
+    let room = cluster.call(GetSettingsRequest {}).await?.settings.finished_applications;
+    Ok(cluster.call(ended_by(u64::MAX)).await?.total >= room)
 }
 
 pub fn summary(app: &ApplicationReport) -> Value {

@@ -9,6 +9,7 @@ use triply_net::failover::is_retryable;
 use triply_proto::limits::WAIT_MS;
 use triply_proto::v1::{ApplicationId, ClusterEvent, ListEventsRequest};
 
+use super::usage::marked;
 use crate::global::Usage;
 use crate::{Global, moment, output, pages};
 
@@ -68,10 +69,19 @@ impl Args {
         };
         if let Some(page_size) = self.last {
             let latest = ListEventsRequest { newest_first: true, page_size, ..request.clone() };
-            let mut events = cluster.call(latest).await?.events;
+            let page = cluster.call(latest).await?;
+            let mut events = page.events;
             events.reverse();
             if !self.follow {
-                return global.print_list(stream::iter([Ok(events)]), to_json, HEADER, row).await;
+                // What was dropped before the oldest of a full page would not have been shown.
+                let is_full = events.len() == page_size as usize;
+                let from_ms = events.first().filter(|_| is_full).map_or(0, |oldest| oldest.time_ms);
+                global.print_list(stream::iter([Ok(events)]), to_json, HEADER, row).await?;
+                page.dropped_until_ms
+                    .filter(|ms| *ms >= from_ms)
+                    .into_iter()
+                    .for_each(note_dropped);
+                return Ok(());
             }
             request.after = events.first().map_or(0, |oldest| oldest.sequence - 1);
         }
@@ -138,6 +148,7 @@ fn to_json(event: &ClusterEvent) -> Value {
         "kind": event.kind,
         "subject": event.subject,
         "actor": event.actor,
+        "unproven": event.unproven,
         "text": event.text,
     })
 }
@@ -149,7 +160,7 @@ fn row(event: &ClusterEvent) -> [String; 5] {
         moment::local(event.time_ms),
         event.kind.clone(),
         event.subject.clone(),
-        actor.to_owned(),
+        marked(actor, event.unproven),
         text,
     ]
 }

@@ -98,6 +98,11 @@ impl Args {
             let kept_since = moment::local(answer.kept_since_ms);
             output::note(format!("note: no usage is on record before {kept_since}"));
         }
+        if answer.incomplete {
+            output::note(
+                "note: these figures may be too low: part of this period had too many users and queues to keep each apart; without --user and --queue, all of it is counted",
+            );
+        }
         Ok(())
     }
 }
@@ -120,6 +125,11 @@ impl Line<'_> {
     }
 }
 
+/// A name as a table shows it.
+pub(super) fn marked(name: &str, unproven: bool) -> String {
+    if unproven { format!("{name} (unproven)") } else { name.to_owned() }
+}
+
 fn named_resources(rows: &[UsageReport]) -> BTreeSet<&String> {
     rows.iter().flat_map(|row| row.seconds.named.keys()).collect()
 }
@@ -140,8 +150,10 @@ fn to_json(row: &UsageReport, has_points: bool) -> Value {
         value["named_seconds"] = json!(seconds.named);
         value
     };
-    let mut value =
-        with_amounts(json!({ "name": row.name, "applications": row.applications }), &row.seconds);
+    let mut value = with_amounts(
+        json!({ "name": row.name, "unproven": row.unproven, "applications": row.applications }),
+        &row.seconds,
+    );
     if has_points {
         let point = |UsagePoint { begin_ms, end_ms, seconds }: &UsagePoint| {
             with_amounts(json!({ "begin_ms": begin_ms, "end_ms": end_ms }), seconds)
@@ -164,7 +176,12 @@ fn table(heading: &str, rows: &[UsageReport], has_points: bool) -> Table {
             None => line.row.applications.to_string(),
         };
         let memory = figures::hours(seconds.memory_mb as f64 / 1024.0);
-        let fixed = [line.row.name.clone(), second, memory, figures::hours(seconds.vcores as f64)];
+        let fixed = [
+            marked(&line.row.name, line.row.unproven),
+            second,
+            memory,
+            figures::hours(seconds.vcores as f64),
+        ];
         table.row(
             fixed
                 .into_iter()
@@ -178,9 +195,11 @@ fn csv(rows: &[UsageReport], has_points: bool) -> String {
     let named = named_resources(rows);
     let mut header = vec!["name", if has_points { "begin,end" } else { "applications" }];
     header.extend(["memory_mb_seconds", "vcore_seconds"]);
+    let has_unproven = rows.iter().any(|row| row.unproven);
+    let last_header = if has_unproven { ",unproven" } else { "" };
     let named_header: String =
         named.iter().map(|name| format!(",{}", cell(&format!("{name}_seconds")))).collect();
-    let mut text = format!("{}{named_header}\n", header.join(","));
+    let mut text = format!("{}{named_header}{last_header}\n", header.join(","));
     for line in Line::all(rows, has_points) {
         let mut cells = vec![cell(&line.row.name)];
         match line.point {
@@ -191,6 +210,7 @@ fn csv(rows: &[UsageReport], has_points: bool) -> String {
         let amounts = [seconds.memory_mb, seconds.vcores].into_iter();
         let amounts = amounts.chain(named.iter().map(|name| seconds.get(name)));
         cells.extend(amounts.map(|amount| amount.to_string()));
+        cells.extend(has_unproven.then(|| line.row.unproven.to_string()));
         text += &(cells.join(",") + "\n");
     }
     text

@@ -117,27 +117,27 @@ fn matching(
     request: &ListEventsRequest,
     viewer: &Viewer,
 ) -> Option<ClusterEvent> {
+    let ListEventsRequest { user, node, kinds, search, .. } = request;
+    let is_named = |id: &str| {
+        id.eq_ignore_ascii_case(node)
+            || id.rsplit_once(':').is_some_and(|(host, _)| host.eq_ignore_ascii_case(node))
+    };
     let is_wanted = kept.time_ms >= request.since_ms.unwrap_or(0)
         && request.until_ms.is_none_or(|until_ms| kept.time_ms < until_ms)
-        && request.application.is_none_or(|id| kept.application == Some(id.into()));
+        && request.application.is_none_or(|id| kept.application == Some(id.into()))
+        && passes(kinds, |kind| is_of_kind(kept.kind, kind))
+        && (node.is_empty() || kept.node().is_some_and(is_named))
+        && (viewer.is_administrator || !is_of_kind(kept.kind, "security"));
     let stored = is_wanted.then(|| kept.decode()).filter(|event| viewer.may_see(event))?;
 
-    let ListEventsRequest { user, node, kinds, search, .. } = request;
     let is_of_user = stored.actor == *user
         || stored.application.as_ref().is_some_and(|application| application.user == *user);
-    let is_named = |id: &store::NodeId| {
-        id.host.eq_ignore_ascii_case(node) || id.to_string().eq_ignore_ascii_case(node)
-    };
-    if !(user.is_empty() || is_of_user) || !(node.is_empty() || stored.node.iter().any(is_named)) {
+    if !(user.is_empty() || is_of_user) {
         return None;
     }
     event_words::report(stored).filter(|event| {
-        let is_found = || {
-            [&event.subject, &event.text].iter().any(|text| text.to_lowercase().contains(search))
-        };
-        (viewer.is_administrator || !is_of_kind(&event.kind, "security"))
-            && passes(kinds, |kind| is_of_kind(&event.kind, kind))
-            && (search.is_empty() || is_found())
+        search.is_empty()
+            || [&event.subject, &event.text].iter().any(|text| text.to_lowercase().contains(search))
     })
 }
 

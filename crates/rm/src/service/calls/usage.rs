@@ -58,10 +58,8 @@ impl Call for GetUsageRequest {
 
 fn report(view: &View, request: &GetUsageRequest) -> GetUsageResponse {
     let queues: Vec<_> = request.queues.iter().map(|name| QueueName::resolve(view, name)).collect();
-    let includes = |user: &str, queue: &str| {
-        passes(&request.users, |name| name == user)
-            && passes(&queues, |name| lineage(queue).any(|path| name.means(path)))
-    };
+    let includes_queue =
+        |queue: &str| passes(&queues, |name| lineage(queue).any(|path| name.means(path)));
     let step_ms = match request.step() {
         Step::None => None,
         Step::FiveMinutes => Some(FIVE_MINUTES_MS),
@@ -74,7 +72,8 @@ fn report(view: &View, request: &GetUsageRequest) -> GetUsageResponse {
         since_ms: request.since_ms.unwrap_or(0),
         until_ms: request.until_ms.filter(|until_ms| *until_ms < now.wall.0),
         by: if request.by() == By::Queue { GroupBy::Queue } else { GroupBy::User },
-        includes: &includes,
+        users: &request.users,
+        includes_queue: &includes_queue,
         step_ms,
         limit: if request.limit == 0 { most } else { request.limit.min(most) } as usize,
     };
@@ -84,6 +83,7 @@ fn report(view: &View, request: &GetUsageRequest) -> GetUsageResponse {
         begin_ms: summary.counted_ms.map(|(begin_ms, _)| begin_ms),
         end_ms: summary.counted_ms.map(|(_, end_ms)| end_ms),
         kept_since_ms: summary.kept_since_ms,
+        incomplete: summary.is_incomplete,
     }
 }
 
@@ -97,6 +97,7 @@ fn row((name, group): (String, UsageGroup)) -> UsageReport {
     UsageReport {
         name: if name.is_empty() { "(others)".to_owned() } else { name },
         applications: group.applications,
+        unproven: group.unproven,
         seconds: group.seconds.into(),
         points: points
             .map(|((begin_ms, end_ms), seconds)| UsagePoint {
