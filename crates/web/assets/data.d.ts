@@ -215,6 +215,8 @@ export interface UsageRow {
 
 export interface Usage extends Answer {
   rows: UsageRow[];
+  /** The filters left out usage whose user or queue was not kept. */
+  incomplete: boolean;
   begin: number;
   end: number;
 }

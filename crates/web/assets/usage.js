@@ -14,7 +14,7 @@ const PERIODS = { "": "the last day", hour: "the last hour", week: "the last wee
 const rounded = (amount) => amount.toLocaleString("en", amount < 100 ? { maximumSignificantDigits: 3 } : { maximumFractionDigits: 0 });
 
 /** @param {data.Usage} usage */
-function draw({ rows, begin, end }) {
+function draw({ rows, incomplete, begin, end }) {
   if (rows.length === 0) return el("p", { className: "quiet" }, "Nothing that you may see ran in this period.");
   const resource = chosen("resource") === "vcores" ? "vcores" : "memory";
   /** @param {data.UsagePoint} point */
@@ -32,6 +32,7 @@ function draw({ rows, begin, end }) {
       "Vcore-hours": (row) => rounded(row.seconds.vcores / 3600),
       ...Object.fromEntries(named.map(namedColumn)),
     }, ""),
+    incomplete && el("p", { className: "wary" }, "Some small amounts are kept without their user or queue, and these filters leave them out."),
     div("foot", small("What was granted, whether or not it was used. `triply usage` has every row, for any period.")),
   ];
 }

@@ -44,7 +44,7 @@ async fn events(visitor: Visitor, Query(choice): Query<Choice>) -> Reply {
             "time": event.time_ms,
             "kind": event.kind,
             "subject": event.subject,
-            "actor": event.actor,
+            "actor": marked(&event.actor, event.unproven),
             "text": event.text,
             "application": event.application,
             "node": event.node,
@@ -83,7 +83,7 @@ async fn usage(visitor: Visitor, Query(choice): Query<Choice>) -> Reply {
     let point = |point: &UsagePoint| json!({ "begin": point.begin_ms, "end": point.end_ms, "seconds": amounts(&point.seconds) });
     let row = |row: &UsageReport| {
         json!({
-            "name": row.name,
+            "name": marked(&row.name, row.unproven),
             "applications": row.applications,
             "seconds": amounts(&row.seconds),
             "points": row.points.iter().map(point).collect::<Value>(),
@@ -92,7 +92,12 @@ async fn usage(visitor: Visitor, Query(choice): Query<Choice>) -> Reply {
     Ok(Json(json!({
         "rows": usage.rows.iter().map(row).collect::<Value>(),
         "begin": usage.begin_ms.unwrap_or(since_ms),
+        "incomplete": usage.incomplete,
         "end": usage.end_ms.unwrap_or(now_ms),
         "stale": stale,
     })))
+}
+
+fn marked(name: &str, is_unproven: bool) -> String {
+    if is_unproven { format!("{name} (unproven)") } else { name.to_owned() }
 }
