@@ -22,7 +22,7 @@ pub const MAX_FILES: usize = 10_000;
 /// The most entries, of any kind, that a log folder may hold.
 const MAX_ENTRIES: usize = 100_000;
 /// These are looked up by name, so that no number of other files can hide them.
-const STANDARD_FILES: [&str; 3] = ["stdout", "stderr", "syslog"];
+pub const STANDARD_FILES: [&str; 3] = ["stdout", "stderr", "syslog"];
 
 pub struct LogFolder(pub PathBuf);
 

@@ -151,7 +151,7 @@ const GROUPS: &[(Fate, &str, &str)] = &[
         RM.address*  RM.scheduler.address*  RM.admin.address*"),
     (Unsupported, "to admit stock NodeManagers, set `listen.stock_node_port` in rm.toml", "
         RM.resource-tracker.address*"),
-    (Unsupported, "every replica serves the console and the proxy, on `listen.http_port`", "
+    (Unsupported, "every replica serves the console on `listen.http_port`, and the proxy on `listen.proxy_port` too", "
         RM.webapp.address*  yarn.web-proxy.*  RM.proxy.*  yarn.log.server.*"),
     (Unsupported, "for HTTPS, run `init` with `--https`, or set `[https]`, which takes PEM files", "
         yarn.http.policy  yarn.*.https.*  RM.application-https.policy  hadoop.ssl.*

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use prost::Message;
-use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep};
 use triply_proto::v1::ApplicationId;
 
@@ -13,11 +12,12 @@ use super::job::{
     Remainder, Retention, Task, UPLOAD_TIMEOUT, Work, filter_of, max_upload_bytes, time_to_upload,
 };
 use super::rolling;
+use super::slots::{Slots, user_of};
 use crate::ledger::Application;
 use crate::logs::{LogFolder, missing_folders};
 use crate::node::Node;
 
-static UPLOADS: Semaphore = Semaphore::const_new(8);
+static UPLOADS: Slots = Slots::new();
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
@@ -26,7 +26,7 @@ pub async fn upload(node: &Arc<Node>, id: ApplicationId) -> Option<bool> {
     let archive = node.config.logs.archive.as_ref()?;
     rolling::ended(id).await;
     let application = node.read(|ledger| ledger.application(id).cloned())?;
-    let launched = application.launched;
+    let (launched, user) = (application.launched, user_of(&application));
     let uploaded = async {
         let (remainder, bytes) = node.blocking(move |node| survey(node, &application)).await?;
         let missing = missing_folders(launched, remainder.folders.len());
@@ -34,7 +34,7 @@ pub async fn upload(node: &Arc<Node>, id: ApplicationId) -> Option<bool> {
             tracing::error!("cannot upload all the logs of {id}: {reason}");
         }
         if !remainder.folders.is_empty() {
-            keep_trying(node, id, remainder, time_to_upload(bytes)).await?;
+            keep_trying(node, id, &user, remainder, time_to_upload(bytes)).await?;
         }
         anyhow::Ok(missing.is_none())
     };
@@ -67,6 +67,7 @@ fn survey(node: &Node, application: &Application) -> Result<(Remainder, u64)> {
 async fn keep_trying(
     node: &Node,
     id: ApplicationId,
+    user: &str,
     remainder: Remainder,
     limit: Duration,
 ) -> Result<()> {
@@ -74,7 +75,7 @@ async fn keep_trying(
     let mut pause = FIRST_PAUSE;
     loop {
         let attempt = async {
-            let _permit = UPLOADS.acquire().await?;
+            let _slot = UPLOADS.take(user).await;
             // Made anew, as the application's tokens may have been replaced.
             let task = Task::Finish(remainder.clone());
             let work = node.read(|it| Some(Work::for_application(node, it.application(id)?, task)));

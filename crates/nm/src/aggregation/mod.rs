@@ -10,6 +10,7 @@ mod pieces;
 pub mod reading;
 mod remainder;
 mod rolling;
+mod slots;
 mod survey;
 mod sweeping;
 mod uploader;

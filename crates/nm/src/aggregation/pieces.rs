@@ -15,7 +15,7 @@ use rustix::fs::{FallocateFlags, fallocate};
 use triply_hadoop::logs::{Log, Writer};
 
 use super::job::Piece;
-use crate::logs::LogFolder;
+use crate::logs::{LogFolder, start_of};
 
 /// Far beyond the end of any log, where punching a hole only shows whether it can be done.
 const PROBE_OFFSET: u64 = 1 << 40;
@@ -71,7 +71,8 @@ pub fn release(pieces: &[OpenPiece]) -> io::Result<()> {
 impl OpenPiece {
     fn new(piece: Piece) -> io::Result<Self> {
         let file = LogFolder(piece.folder.clone()).open(&piece.name)?;
-        if file.metadata()?.ino() != piece.inode {
+        // A hole that has shrunk means that the file was written anew since the survey.
+        if file.metadata()?.ino() != piece.inode || start_of(&file)? < piece.range.start {
             return Err(ErrorKind::NotFound.into());
         }
         if !piece.is_last {
@@ -149,6 +150,22 @@ mod tests {
         let mut files = folder.list(9).files;
         folder.find_starts(&mut files);
         files.into_iter().map(|file| (file.name, file.start, file.size)).collect()
+    }
+
+    #[test]
+    fn a_file_that_was_written_anew_since_the_survey_waits_for_the_next() {
+        let root = tempfile::tempdir().unwrap();
+        let path = root.path().join("log");
+        fs::write(&path, vec![b'x'; LENGTH]).unwrap();
+        let piece = Piece {
+            container: Default::default(),
+            folder: root.path().into(),
+            name: "log".into(),
+            inode: path.metadata().unwrap().ino(),
+            range: LENGTH as u64 / 2..LENGTH as u64,
+            is_last: false,
+        };
+        assert!(open(vec![piece]).unwrap().is_empty());
     }
 
     #[test]

@@ -5,11 +5,12 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use anyhow::Result;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 use triply_proto::v1::ApplicationId;
 
 use super::job::{Retention, Task, Work, filter_of, max_upload_bytes, time_to_upload};
+use super::slots::{Slots, user_of};
 use super::survey::{MAX_PIECES, Plan, Survey};
 use crate::clock::now_ms;
 use crate::disks::remove_tree;
@@ -18,7 +19,7 @@ use crate::logs::LogFolder;
 use crate::node::Node;
 
 /// Apart from the uploads at the end, as a container that is short of room cannot wait for those.
-static ROLLS: Semaphore = Semaphore::const_new(8);
+static ROLLS: Slots = Slots::new();
 /// The applications that have a roll under way.
 static ROLLING: LazyLock<watch::Sender<BTreeSet<ApplicationId>>> = LazyLock::new(Default::default);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
@@ -88,6 +89,7 @@ async fn roll(node: Arc<Node>, turn: Turn, is_due: bool) {
 /// Returns how many pieces it has moved.
 async fn roll_once(node: &Arc<Node>, id: ApplicationId, is_due: bool) -> Result<usize> {
     let Some(application) = node.read(|ledger| running(ledger, id).cloned()) else { return Ok(0) };
+    let user = user_of(&application);
     let survey = move |node: &Node| survey(node, &application, is_due);
     let (Plan { pieces, spent }, retention) = node.blocking(survey).await?;
     if !spent.is_empty() {
@@ -101,7 +103,10 @@ async fn roll_once(node: &Arc<Node>, id: ApplicationId, is_due: bool) -> Result<
         return Ok(0);
     }
 
-    let _permit = ROLLS.acquire().await?;
+    let _slot = tokio::select! {
+        slot = ROLLS.take(&user) => slot,
+        () = node.until(|ledger| running(ledger, id).is_none()) => return Ok(0),
+    };
     // Readers look in the archive only up to the stamp, so it is saved before anything leaves.
     let stamp = node.update(|ledger| ledger.change_archiving(id, |it| it.begin_roll(now_ms())));
     node.saved().await;

@@ -14,7 +14,7 @@ use triply_proto::v1::{ContainerId, LogFile};
 
 use super::job::Piece;
 use crate::config::Logs;
-use crate::logs::{LogFolder, MAX_FILES};
+use crate::logs::{LogFolder, MAX_FILES, STANDARD_FILES};
 
 /// The uploader keeps each piece's file open. The rest wait for the next roll.
 pub const MAX_PIECES: usize = 4000;
@@ -91,7 +91,9 @@ impl Survey<'_> {
                 continue;
             }
             let is_quiet = is_rolled || self.now_ms.abs_diff(file.modified_ms) >= quiet_ms;
-            let kept = if is_quiet && !is_open(&folder.join(&file.name)) {
+            // These are closed between two runs of a container, and the next run opens them again.
+            let is_reused = STANDARD_FILES.contains(&file.name.as_str());
+            let kept = if is_quiet && !is_reused && !is_open(&folder.join(&file.name)) {
                 None
             } else {
                 Some(if is_rolled { share.min(FOLLOWED_BYTES) } else { share })

@@ -62,6 +62,8 @@ struct Connection {
     requests: BytesMut,
     to_discard: u64,
     unsent: Bytes,
+    /// Its whole buffer, which is held until the last byte has been sent.
+    unsent_capacity: usize,
     /// Follows `unsent`.
     body: Option<Segment>,
     must_hang_up: bool,
@@ -94,6 +96,7 @@ impl Connections {
             requests: BytesMut::new(),
             to_discard: 0,
             unsent: Bytes::new(),
+            unsent_capacity: 0,
             body: None,
             must_hang_up: false,
         });
@@ -202,7 +205,8 @@ impl Connection {
                 break;
             }
         }
-        self.unsent = self.cipher.seal(batch)?.into();
+        let sealed = self.cipher.seal(batch)?;
+        (self.unsent_capacity, self.unsent) = (sealed.capacity(), sealed.into());
         if let Some(cipher) = next_cipher {
             // Anyone on the way could have added those, and they would pass for the caller's.
             ensure!(self.requests.is_empty(), "requests came before authentication was over");
@@ -227,11 +231,9 @@ impl Connection {
             }
         }
         if self.unsent.is_empty() {
-            self.unsent = Bytes::new();
+            (self.unsent_capacity, self.unsent) = (0, Bytes::new());
         }
-        let unsent =
-            if self.unsent.is_empty() { 0 } else { self.unsent.len().max(2 * BATCH_BYTES) };
-        let buffers = self.sealed.capacity() + self.requests.capacity() + unsent;
+        let buffers = self.sealed.capacity() + self.requests.capacity() + self.unsent_capacity;
         let bytes = CONNECTION_BYTES + buffers + self.session.held_bytes();
         let full = "its user's or its host's connections hold too much memory";
         match self.session.user().and_then(|user| Some((self.users.take()?, user))) {
