@@ -94,7 +94,7 @@ fn a_page_that_never_ends_takes_few_connections_and_holds_up_no_other() {
     endless.set_nonblocking(true).unwrap();
     let visit = || {
         let mut visitor = TcpStream::connect(cluster.daemon("rm1").http).unwrap();
-        write!(visitor, "GET /proxy/{slow}/ HTTP/1.1\r\nHost: rm1\r\n\r\n").unwrap();
+        write!(visitor, "GET /proxy/{slow}/ HTTP/1.1\r\nHost: localhost\r\n\r\n").unwrap();
         let (mut page, _) = wait_for("the proxy to connect", || endless.accept().ok());
         page.read_exact(&mut [0; 3]).unwrap();
         write!(page, "HTTP/1.0 200 OK\r\n\r\nthe beginning").unwrap();
@@ -176,8 +176,11 @@ fn with_a_wildcard_name_each_application_has_an_origin_of_its_own() {
     let (id, _) = application_with_page(&cluster.api(), &page.local_addr().unwrap().to_string());
     thread::spawn(move || echo_once(&page, "200 OK"));
     let (path, host) = (format!("/proxy/{id}/"), format!("{id}.apps.test").replace('_', "-"));
+    // Under such a name, a local socket proves nothing.
+    let login = cluster.run(&["login", "--print"]).ok().trim().to_owned();
     let as_host = |host: &str| {
-        Http::new(format!("127.0.0.1:{}", port.number())).with_header("host", host).get(&path)
+        let pages = Http::new(format!("127.0.0.1:{}", port.number())).with_header("host", host);
+        pages.with_header("X-Hadoop-Delegation-Token", &login).get(&path)
     };
 
     let moved = cluster.http("rm1").with_header("user-agent", BROWSER).get(&path);
