@@ -28,7 +28,7 @@ const NODES: u32 = 1000;
 const USERS: usize = 200;
 /// Each application takes its containers in rounds of this many.
 const WAVE: u32 = 20;
-const RUNS: usize = 7;
+const RUNS: usize = 15;
 
 const MONTHS: [u64; 4] = [1, 3, 13, 18];
 /// With names of 240 bytes, these fill each period of usage, as 5,000 with short names would.

@@ -2,6 +2,7 @@
 
 mod busy;
 mod commit;
+mod console;
 mod containers;
 mod failover;
 mod handover;
@@ -27,7 +28,8 @@ pub struct Benchmark {
 }
 
 /// `--quick` runs these only if they are named.
-pub const SLOW: [Benchmark; 7] = [
+pub const SLOW: [Benchmark; 8] = [
+    console::BENCHMARK,
     shuffle::BENCHMARK,
     sharing::BENCHMARK,
     busy::BENCHMARK,
@@ -52,6 +54,7 @@ pub const ALL: &[Benchmark] = &[
     busy::BENCHMARK,
     stock_master::BENCHMARK,
     scale::BENCHMARK,
+    console::BENCHMARK,
     overload::BENCHMARK,
     tenant::BENCHMARK,
     versus::BENCHMARK,

@@ -208,7 +208,7 @@ pub fn queues() -> Vec<(String, String)> {
     keys.into_iter().map(|(key, value)| (format!("yarn.scheduler.capacity.{key}"), value)).collect()
 }
 
-fn queue_of(master: usize) -> String {
+pub fn queue_of(master: usize) -> String {
     match master % QUEUES {
         0 => "default".to_owned(),
         number => format!("team{number}"),

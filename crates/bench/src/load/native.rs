@@ -46,6 +46,11 @@ impl NativeWire {
             shared: vec![OnceLock::new(); MASTER_CONNECTIONS],
         })
     }
+
+    /// One connection, over which any number of nodes may call.
+    pub fn for_many_nodes(&self) -> anyhow::Result<RpcClient> {
+        Ok(RpcClient::new(&self.replicas, self.as_node.clone())?)
+    }
 }
 
 impl Wire for NativeWire {

@@ -1,14 +1,14 @@
 //! The ordered log of events, and which of them are dropped when.
 //!
 //! Tenants, nodes and the cluster itself each have a pool of room, so none can push out the
-//! others' events. A full pool drops the oldest event of whoever has the most in it. So a tenant
-//! that floods, or a node that flaps, pushes out only its own.
+//! others' events. A full pool drops the oldest event of whoever has about the most in it. So a
+//! tenant that floods, or a node that flaps, pushes out only its own.
 
 use std::ops::RangeBounds;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use imbl::{OrdMap, OrdSet};
+use imbl::{OrdMap, OrdSet, Vector};
 use prost::Message;
 use triply_model::ApplicationId;
 use triply_model::time::ClusterTime;
@@ -17,7 +17,7 @@ use triply_proto::store::{ClusterEvent, DroppedEvent, StoredEventLog};
 
 use super::kinds::name_of_kind;
 use super::periods::DAY_MS;
-use crate::{Unreadable, never};
+use crate::{Unreadable, always, never};
 
 /// By the cluster's clock, so that a step of the wall clock drops nothing.
 const RETENTION_MS: u64 = 90 * DAY_MS;
@@ -60,11 +60,17 @@ enum Topic {
 struct Pool {
     /// Invariant: the sum of `shares`.
     bytes: usize,
-    shares: OrdMap<Arc<str>, usize>,
-    /// The same, smallest first.
+    shares: OrdMap<Arc<str>, Arc<Share>>,
+    /// The same, by [`Share::rough_bytes`], smallest first.
     by_size: OrdSet<(usize, Arc<str>)>,
-    /// The sequence numbers of each source's events.
-    events: OrdSet<(Arc<str>, u64)>,
+}
+
+/// One source's events. Invariant: it has some.
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Share {
+    bytes: usize,
+    /// Oldest first, which is also the order in which they are dropped.
+    sequences: Vector<u64>,
 }
 
 impl EventLog {
@@ -112,9 +118,10 @@ impl EventLog {
     }
 
     fn insert(&mut self, event: KeptEvent) {
-        let pool = &mut self.pools[event.topic as usize];
-        pool.events.insert((event.source.clone(), event.sequence));
-        pool.resize(&event.source, |bytes| bytes + event.bytes());
+        self.pools[event.topic as usize].edit_share(&event.source, |share| {
+            share.sequences.push_back(event.sequence);
+            share.bytes += event.bytes();
+        });
         self.by_sequence.insert(event.sequence, Arc::new(event));
     }
 
@@ -124,9 +131,11 @@ impl EventLog {
             self.pools = Default::default();
             return never!("event {sequence} is in a pool, but not in the log");
         };
-        let pool = &mut self.pools[event.topic as usize];
-        pool.events.remove(&(event.source.clone(), sequence));
-        pool.resize(&event.source, |bytes| bytes.saturating_sub(event.bytes()));
+        self.pools[event.topic as usize].edit_share(&event.source, |share| {
+            let oldest = share.sequences.pop_front();
+            always!(oldest == Some(sequence), "event {sequence} is dropped out of turn");
+            share.bytes = share.bytes.saturating_sub(event.bytes());
+        });
         let newest = self.newest_dropped.get_or_insert_default();
         newest.sequence = newest.sequence.max(sequence);
         newest.time_ms = newest.time_ms.max(event.time_ms);
@@ -205,21 +214,33 @@ impl Topic {
 }
 
 impl Pool {
-    fn resize(&mut self, source: &Arc<str>, change: impl FnOnce(usize) -> usize) {
-        let before = self.shares.get(source).copied().unwrap_or(0);
-        let after = change(before);
-        self.bytes = self.bytes - before + after;
-        self.by_size.remove(&(before, source.clone()));
-        if after == 0 {
+    fn edit_share(&mut self, source: &Arc<str>, edit: impl FnOnce(&mut Share)) {
+        let share = Arc::make_mut(self.shares.entry(source.clone()).or_default());
+        let (bytes_before, rough_before) = (share.bytes, share.rough_bytes());
+        edit(share);
+        self.bytes = self.bytes - bytes_before + share.bytes;
+        let rough = share.rough_bytes();
+        if rough == rough_before {
+            return;
+        }
+        self.by_size.remove(&(rough_before, source.clone()));
+        if rough == 0 {
             self.shares.remove(source);
         } else {
-            self.shares.insert(source.clone(), after);
-            self.by_size.insert((after, source.clone()));
+            self.by_size.insert((rough, source.clone()));
         }
     }
 
     fn oldest_of_largest_share(&self) -> Option<u64> {
         let (_, source) = self.by_size.get_max()?;
-        self.events.range((source.clone(), 0)..).next().map(|(_, sequence)| *sequence)
+        self.shares.get(source)?.sequences.front().copied()
+    }
+}
+
+impl Share {
+    /// Its size, rounded down by less than a fifth, so that most events leave its rank alone.
+    fn rough_bytes(&self) -> usize {
+        let dropped_bits = self.bytes.checked_ilog2().unwrap_or(0).saturating_sub(2);
+        self.bytes >> dropped_bits << dropped_bits
     }
 }

@@ -47,7 +47,7 @@ fn rmadmin_works_at_each_protection_and_not_without_a_ticket() {
         cluster.run(&["login", "--file", login.to_str().unwrap()]).ok();
         let id = cluster.api().submit(None).to_string();
         let mut list = hadoop::program(&cluster.hadoop_conf(), APPLICATIONS);
-        list.args(["-Dhadoop.rpc.protection=integrity", "application", "-list"]);
+        list.args(["application", "-Dhadoop.rpc.protection=integrity", "-list"]);
         list.envs(kdc.env()).env("HADOOP_TOKEN_FILE_LOCATION", login);
         assert!(Process::spawn(list).wait_within(JVM_TIMEOUT).ok().contains(&id));
 
