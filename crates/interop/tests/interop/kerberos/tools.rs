@@ -54,7 +54,14 @@ fn rmadmin_works_at_each_protection_and_not_without_a_ticket() {
         // `config hadoop` asks the replicas, and comes to the same as `dev`.
         cluster.run(&["config", "hadoop", "asked"]).ok();
         for file in ["core-site.xml", "yarn-site.xml"] {
-            let read = |folder: std::path::PathBuf| fs::read_to_string(folder.join(file)).unwrap();
+            // Only a node can tell the replicas the port of Spark's shuffle, and there is none.
+            let read = |folder: std::path::PathBuf| -> Vec<String> {
+                let text = fs::read_to_string(folder.join(file)).unwrap();
+                text.lines()
+                    .filter(|line| !line.contains("spark.shuffle"))
+                    .map(Into::into)
+                    .collect()
+            };
             assert_eq!(read(cluster.scratch("asked")), read(cluster.hadoop_conf()));
         }
 
