@@ -43,9 +43,9 @@ impl Global {
 /// A certificate that is unreadable, or has expired already, is reported when it is used.
 fn warn_of_expiry(config: &Config) {
     if let Some(file) = &config.tls.cert
-        && let Ok(Certificate { expires, .. }) = Certificate::read(file)
-        && expires > SystemTime::now()
-        && let Some(notice) = expiry_notice(expires)
+        && let Ok(Certificate { holder, .. }) = Certificate::read(file)
+        && holder.expires > SystemTime::now()
+        && let Some(notice) = expiry_notice(holder.expires)
     {
         tracing::warn!("the certificate {} {notice}", file.display());
     }

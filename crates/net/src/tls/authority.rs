@@ -54,7 +54,7 @@ impl Authority {
             return Err(TlsError::file(dir, "this folder already holds a certificate authority"));
         }
         let key = new_key()?;
-        let mut params = valid_for(AUTHORITY_VALIDITY);
+        let mut params = valid_until(end_of(AUTHORITY_VALIDITY));
         params.distinguished_name.push(DnType::CommonName, "Triply cluster authority");
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
@@ -86,20 +86,20 @@ impl Authority {
         hosts: &[String],
         validity: Duration,
     ) -> Result<Issued, TlsError> {
-        self.certify(&new_holder(identity, hosts), validity)
+        self.certify(&new_holder(identity, hosts, validity))
     }
 
     /// For a node whose host the cluster is to trust, as if `trusted_hosts` listed it.
     pub fn issue_trusted_node(&self, host: &str, validity: Duration) -> Result<Issued, TlsError> {
-        let holder = new_holder(&Identity::new(host, Role::Node), &[host.to_owned()]);
-        self.certify(&Holder { trusted_host: true, ..holder }, validity)
+        let holder = new_holder(&Identity::new(host, Role::Node), &[host.to_owned()], validity);
+        self.certify(&Holder { trusted_host: true, ..holder })
     }
 
-    fn certify(&self, holder: &Holder, validity: Duration) -> Result<Issued, TlsError> {
+    fn certify(&self, holder: &Holder) -> Result<Issued, TlsError> {
         let key = new_key()?;
         Ok(Issued {
             ca_pem: self.trust.pem.clone(),
-            cert_pem: self.sign(holder, validity, &key)?,
+            cert_pem: self.sign(holder, &key)?,
             key_pem: key.serialize_pem(),
         })
     }
@@ -114,22 +114,18 @@ impl Authority {
             .check(&old, UnixTime::since_unix_epoch(started))
             .map_err(|cause| TlsError::OwnCertificate { path: path.to_owned(), cause })?;
         let key = SubjectPublicKeyInfo::from_der(&old.public_key)?;
-        write(path, &self.sign(&old.holder, validity, &key)?, PUBLIC)?;
+        let holder = Holder { expires: end_of(validity), ..old.holder };
+        write(path, &self.sign(&holder, &key)?, PUBLIC)?;
         Certificate::read(path)
     }
 
-    fn sign(
-        &self,
-        holder: &Holder,
-        validity: Duration,
-        key: &impl PublicKeyData,
-    ) -> Result<String, TlsError> {
+    fn sign(&self, holder: &Holder, key: &impl PublicKeyData) -> Result<String, TlsError> {
         let Identity { name, role } = &holder.identity;
         let allowed = |c: char| c.is_alphanumeric() || "-_.@:".contains(c);
         if !(1..=253).contains(&name.len()) || !name.chars().all(allowed) {
             return Err(TlsError::BadName(name.clone()));
         }
-        let mut params = valid_for(validity.min(AUTHORITY_VALIDITY));
+        let mut params = valid_until(holder.expires);
         params.subject_alt_names = CertificateParams::new(holder.hosts.clone())?.subject_alt_names;
         match holder.stamp_ms {
             Some(stamp_ms) => params.serial_number = Some(serial_number(stamp_ms).into()),
@@ -164,23 +160,27 @@ impl Issued {
     }
 }
 
-fn new_holder(identity: &Identity, hosts: &[String]) -> Holder {
+fn new_holder(identity: &Identity, hosts: &[String], validity: Duration) -> Holder {
     let now_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
     Holder {
         identity: identity.clone(),
         hosts: hosts.to_vec(),
         trusted_host: false,
+        expires: end_of(validity),
         stamp_ms: Some(now_ms),
         starts_ms: now_ms,
     }
 }
 
-fn valid_for(validity: Duration) -> CertificateParams {
-    let now = SystemTime::now();
+fn end_of(validity: Duration) -> SystemTime {
+    SystemTime::now() + validity.min(AUTHORITY_VALIDITY)
+}
+
+fn valid_until(end: SystemTime) -> CertificateParams {
     let mut params = CertificateParams::default();
     params.distinguished_name = DistinguishedName::new();
-    params.not_before = (now - BACKDATED_BY).into();
-    params.not_after = (now + validity).into();
+    params.not_before = (SystemTime::now() - BACKDATED_BY).into();
+    params.not_after = end.into();
     params
 }
 

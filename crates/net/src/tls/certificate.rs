@@ -46,7 +46,6 @@ impl Identity {
 #[derive(Clone, Debug)]
 pub struct Certificate {
     pub holder: Holder,
-    pub expires: SystemTime,
     pub(super) starts: SystemTime,
     pub(super) public_key: Vec<u8>,
     pub(super) chain: Vec<CertificateDer<'static>>,
@@ -63,7 +62,6 @@ impl Certificate {
             .map_err(|error| Distrust::Unusable(error.to_string()))?;
         Ok(Self {
             holder: Holder::named_in(&parsed)?,
-            expires: parsed.validity().not_after.to_datetime().into(),
             starts: parsed.validity().not_before.to_datetime().into(),
             public_key: parsed.public_key().raw.to_vec(),
             chain: chain.clone(),

@@ -104,7 +104,7 @@ impl Tls {
     }
 
     pub fn expires(&self) -> Option<SystemTime> {
-        Some(self.credentials().own.as_ref()?.certificate.expires)
+        Some(self.credentials().own.as_ref()?.certificate.holder.expires)
     }
 
     /// For a gauge: when this certificate ends, or the one for HTTPS if that ends sooner.
@@ -120,7 +120,7 @@ impl Tls {
     pub async fn warn_of_expiry(&self) {
         loop {
             if let Some(own) = &self.credentials().own
-                && let Some(notice) = expiry_notice(own.certificate.expires)
+                && let Some(notice) = expiry_notice(own.certificate.holder.expires)
             {
                 tracing::warn!("the certificate {} {notice}", own.path.display());
             }
@@ -202,7 +202,7 @@ impl Credentials {
             .with_custom_certificate_verifier(self.trust.servers(server));
         let mut config = match &self.own {
             // A server's refusal would arrive only after the handshake, as a broken connection.
-            Some(own) if own.certificate.expires < SystemTime::now() => {
+            Some(own) if own.certificate.holder.expires < SystemTime::now() => {
                 return Err(own.distrusted(Distrust::Expired));
             }
             Some(own) => builder.with_client_cert_resolver(own.key.clone()),

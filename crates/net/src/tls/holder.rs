@@ -1,6 +1,7 @@
 //! What a peer's certificate proves beyond its name: when it was issued, and for which hosts.
 
 use std::net::IpAddr;
+use std::time::SystemTime;
 
 use x509_parser::prelude::{GeneralName, X509Certificate};
 
@@ -20,6 +21,7 @@ pub struct Holder {
     pub hosts: Vec<String>,
     /// Whether the cluster is to trust the node's host as if `trusted_hosts` listed it.
     pub trusted_host: bool,
+    pub expires: SystemTime,
     /// The time in the serial number. Certificates from before there were revocations have none.
     pub(super) stamp_ms: Option<u64>,
     pub(super) starts_ms: u64,
@@ -39,6 +41,7 @@ impl Holder {
             identity: identity_in(certificate).ok_or(Distrust::Anonymous)?,
             hosts: hosts_in(certificate),
             trusted_host: organisations.any(|each| each.as_str() == Ok(TRUSTED_HOST)),
+            expires: certificate.validity().not_after.to_datetime().into(),
             stamp_ms: stamp_in(certificate.raw_serial()),
             starts_ms: u64::try_from(starts).unwrap_or(0) * 1000,
         })

@@ -188,8 +188,8 @@ fn print_certificates(files: &[PathBuf], global: &Global) -> anyhow::Result<()> 
 }
 
 fn describe(file: &Path) -> anyhow::Result<Described> {
-    let Certificate { holder, expires, .. } = Certificate::read(file)?;
-    if let Some(notice) = expiry_notice(expires) {
+    let holder = Certificate::read(file)?.holder;
+    if let Some(notice) = expiry_notice(holder.expires) {
         output::note(format!("warning: the certificate {} {notice}", file.display()));
     }
     Ok(Described {
@@ -197,6 +197,6 @@ fn describe(file: &Path) -> anyhow::Result<Described> {
         name: holder.identity.name,
         role: holder.identity.role,
         hosts: holder.hosts,
-        expires: humantime::format_rfc3339_seconds(expires).to_string(),
+        expires: humantime::format_rfc3339_seconds(holder.expires).to_string(),
     })
 }

@@ -27,7 +27,7 @@ pub struct Args {
     /// The file to write. Tokens for other services stay in it [default: ~/.triply/token]
     #[arg(long, value_name = "FILE")]
     file: Option<PathBuf>,
-    /// How long the login lasts; at most 90 days
+    /// How long the login lasts; at most 90 days, and no longer than the certificate
     #[arg(long, default_value = "7d", value_parser = triply_text::duration::parse)]
     lifetime: Duration,
     /// Write no file, and print the token for the header X-Hadoop-Delegation-Token

@@ -183,6 +183,27 @@ fn expired_and_forged_tokens_are_refused_and_a_restart_keeps_good_ones() {
 }
 
 #[test]
+fn no_token_outlasts_the_certificate_that_it_was_got_with() {
+    const HOUR_MS: u64 = DAY_MS / 24;
+    let cluster = cluster().replicas(1).nodes(0).start();
+    cluster
+        .run(&["cert", "issue", "ann", "--valid-for", "1h", "--authority", "dev/authority"])
+        .ok();
+    let ann = Api::new(&cluster.scratch("ann/client.toml"));
+    let get = |login_ms, sign_in_code| {
+        let longest_ms = Some(90 * DAY_MS);
+        ann.call(GetTokenRequest { login_ms, sign_in_code, longest_ms, renewer: String::new() })
+    };
+    let session = ann.call(SignInRequest { code: get(Some(60_000), true).unwrap().token });
+    for issued in [get(Some(DAY_MS), false), get(None, false), session].map(Result::unwrap) {
+        let issued_ms = Identifier::read(&issued.token.identifier).unwrap().issued_ms;
+        for end_ms in [issued.expires_ms, issued.max_ms] {
+            assert!((HOUR_MS / 2..=HOUR_MS).contains(&(end_ms - issued_ms)), "{end_ms}");
+        }
+    }
+}
+
+#[test]
 fn a_delegation_token_is_renewed_by_its_renewer_and_cancelled_by_its_owner() {
     let cluster = cluster().replicas(1).nodes(0).start();
     let (api, me, address) = (cluster.api(), own_account(), hadoop_address(&cluster, "rm1"));

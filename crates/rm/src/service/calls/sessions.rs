@@ -6,15 +6,13 @@ use triply_proto::store::change_token::Change;
 use triply_proto::store::{DelegationToken, ExchangeToken};
 use triply_proto::v1::{Caller, Done, SignInRequest, SignOutRequest, Token};
 
+use super::tokens::SESSION_MS;
 use crate::service::access::Access;
 use crate::service::audit;
 use crate::service::call::Call;
 use crate::service::clock::now;
 use crate::service::handle::Service;
 use crate::service::token_kinds::issued_as;
-
-/// A working day.
-const SESSION_MS: u64 = 12 * 3600 * 1000;
 
 impl Call for SignInRequest {
     /// The code is the proof.
@@ -37,9 +35,10 @@ impl Call for SignInRequest {
         })?;
         let (spent, owner) = (code.key.id, Caller { name: code.owner.clone(), ..caller.clone() });
         let issued_ms = code.issued_ms;
+        let left_ms = code.max_clock_ms.saturating_sub(service.view().time(now()).0);
+        let lasts_ms = left_ms.min(SESSION_MS);
         let holder = DelegationToken { is_sign_in_code: false, ..code };
-        let (mut session, answer) =
-            service.draft_token(Purpose::Login, holder, SESSION_MS, SESSION_MS);
+        let (mut session, answer) = service.draft_token(Purpose::Login, holder, lasts_ms, lasts_ms);
         // A revocation that is on its way, and that covers the code, must cover the session too.
         session.issued_ms = issued_ms;
         service

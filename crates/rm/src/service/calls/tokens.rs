@@ -1,8 +1,11 @@
 //! Calls that issue, renew and cancel delegation tokens.
 
+use std::time::SystemTime;
+
 use triply_hadoop::delegation::{self, Identifier, Purpose};
 use triply_hadoop::tokens::{TokenError, hmac_sha1};
 use triply_model::CallError;
+use triply_net::tls::{Distrust, Holder};
 use triply_proto::store::change_token::Change;
 use triply_proto::store::command::Kind;
 use triply_proto::store::{ChangeToken, DelegationToken, MasterKey, RenewToken};
@@ -23,6 +26,8 @@ const DAY_MS: u64 = 24 * 3600 * 1000;
 const RENEWAL_MS: u64 = DAY_MS;
 const LIFETIME_MS: u64 = 7 * DAY_MS;
 const LONGEST_LOGIN_DAYS: u64 = 90;
+/// Of the console: a working day.
+pub(super) const SESSION_MS: u64 = 12 * 3600 * 1000;
 const RENEWER_BYTES: usize = 512;
 
 impl Call for GetTokenRequest {
@@ -43,6 +48,15 @@ impl Call for GetTokenRequest {
         Err(CallError::invalid(problem))
     }
 
+    /// No token outlasts the certificate that it was got with.
+    fn check_certificate(&mut self, holder: &Holder) -> Result<(), CallError> {
+        let left = holder.expires.duration_since(SystemTime::now()).map_err(|_| {
+            CallError::unauthenticated(format!("the caller's certificate {}", Distrust::Expired))
+        })?;
+        self.longest_ms = Some(self.longest_ms.unwrap_or(u64::MAX).min(left.as_millis() as u64));
+        Ok(())
+    }
+
     fn audited(&self) -> Option<String> {
         Some("get a token".to_owned())
     }
@@ -58,10 +72,16 @@ impl Call for GetTokenRequest {
     async fn serve(&self, service: &Service, caller: &Caller) -> Result<Self::Response, CallError> {
         let has_certificate = caller.method() == AuthMethod::Certificate;
         let (purpose, lasts_ms, lifetime_ms) = match self.login_ms {
+            // A code's lifetime is the most that its session may have.
+            Some(ms) if has_certificate && self.sign_in_code => {
+                (Purpose::Login, ms, ms + SESSION_MS)
+            }
             Some(ms) if has_certificate => (Purpose::Login, ms, ms),
             Some(_) => return Err(CallError::denied("a login needs a certificate")),
             None => (Purpose::Delegation, RENEWAL_MS, LIFETIME_MS),
         };
+        let lifetime_ms = lifetime_ms.min(self.longest_ms.unwrap_or(u64::MAX));
+        let lasts_ms = lasts_ms.min(lifetime_ms);
         let holder = DelegationToken {
             owner: caller.name.clone(),
             full_name: caller.full_name.clone(),
