@@ -22,6 +22,12 @@ macro_rules! callers {
                 }
             }
 
+            /// The name, for a refusal. It says if proof is what the caller lacks.
+            pub fn name_in_refusal(&self) -> String {
+                let remedy = if self.is_proven() { "" } else { " (unproven; see `triply login`)" };
+                format!("{}{remedy}", self.name)
+            }
+
             /// The Kerberos principal if there is one, and otherwise the short name.
             pub fn full_name(&self) -> &str {
                 if self.full_name.is_empty() { &self.name } else { &self.full_name }

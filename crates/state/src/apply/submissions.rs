@@ -263,8 +263,7 @@ fn denied(caller: &Caller, action: &'static str, application: &Application) -> R
     let (id, owner) = (application.id, application.user.clone());
     let user = match caller.job {
         Some(job) => format!("the token of {job}"),
-        None if caller.is_proven() => caller.name.clone(),
-        None => format!("{} (unproven; see `triply login`)", caller.name),
+        None => caller.name_in_refusal(),
     };
     Rejection::Denied { user, action, id, owner }
 }

@@ -251,7 +251,10 @@ impl Queues {
 
     fn admit(&self, queue: &QueuePath, caller: &Caller, user: &str) -> Result<(), QueueRejection> {
         if !self.is_on_submit_acl(queue, caller) && !self.may_administer(queue, caller) {
-            return Err(QueueRejection::Denied { user: caller.name.clone(), queue: queue.clone() });
+            return Err(QueueRejection::Denied {
+                user: caller.name_in_refusal(),
+                queue: queue.clone(),
+            });
         }
         let settings = self.settings(queue.as_str());
         if settings.stopped {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use imbl::OrdMap;
 use triply_model::{Label, Resources};
 use triply_proto::store::{
-    Amount, Caller, QueueConfig, QueueSettings, QueueShare, QueueSpec, Role, SchedulingPolicy,
+    Acl, Amount, Caller, QueueConfig, QueueSettings, QueueShare, QueueSpec, Role, SchedulingPolicy,
 };
 
 use super::path::{QueuePath, lineage};
@@ -148,13 +148,13 @@ impl Queues {
 
     pub fn is_on_submit_acl(&self, queue: &QueuePath, caller: &Caller) -> bool {
         let mut acls = lineage(queue.as_str()).filter_map(|at| self.settings(at).submit.as_ref());
-        acls.any(|acl| acl.admits(caller))
+        acls.any(|acl| admits(acl, caller))
     }
 
     pub fn may_administer(&self, queue: &QueuePath, caller: &Caller) -> bool {
         let mut acls =
             lineage(queue.as_str()).filter_map(|at| self.settings(at).administer.as_ref());
-        caller.role() == Role::Admin || acls.any(|acl| acl.admits(caller))
+        caller.role() == Role::Admin || acls.any(|acl| admits(acl, caller))
     }
 
     /// The largest container of `queue`. Memory or vcores that it does not limit are `u64::MAX`,
@@ -260,4 +260,9 @@ impl Queues {
             }
         }
     }
+}
+
+/// A name that is only claimed gets what everyone gets.
+fn admits(acl: &Acl, caller: &Caller) -> bool {
+    if caller.is_proven() { acl.admits(caller) } else { acl.everyone }
 }

@@ -330,6 +330,46 @@ fn a_claimed_name_is_believed_isolated_or_refused_as_each_replica_is_set() {
 }
 
 #[test]
+fn a_claimed_name_gets_only_into_a_queue_that_admits_everyone() {
+    let queues = r#"
+        [[queue]]
+        path = "root"
+        submit = []
+        [[queue]]
+        path = "root.open"
+        submit = ["*"]
+        [[queue]]
+        path = "root.named"
+        submit = ["ann"]
+        [[queue]]
+        path = "root.grouped"
+        submit = ["@staff"]
+        [[queue]]
+        path = "root.administered"
+        administer = ["ann"]
+    "#;
+    let cluster = cluster().replicas(1).nodes(0).queues("queues.toml", queues);
+    let cluster = cluster.set(r#"rm.groups.ann=["staff"]"#).start();
+    let (ann, claiming) = (user(&cluster, "ann"), cluster.http("rm1"));
+    let proven = bearing(&cluster, "rm1", &log_in(&cluster, "ann", &[]));
+    let submit = |http: &Http, queue: &str| {
+        let id = ann.draft(None).id;
+        let context = json!({ "application-id": id, "unmanaged-AM": true, "queue": queue });
+        (id, http.send("POST", &format!("{APPS}?user.name=ann"), &context))
+    };
+    let (id, answer) = submit(&claiming, "open");
+    assert_eq!(answer.status, 202);
+    for queue in ["named", "grouped", "administered"] {
+        let path = format!("{APPS}/{id}/queue?user.name=ann");
+        let moved = claiming.send("PUT", &path, &json!({ "queue": queue }));
+        for answer in [submit(&claiming, queue).1, moved] {
+            assert!(answer.status == 403 && answer.body.contains("triply login"), "{answer:?}");
+        }
+        assert_eq!(submit(&proven, queue).1.status, 202);
+    }
+}
+
+#[test]
 fn nobody_reaches_anothers_page_by_naming_its_address() {
     let cluster = cluster().replicas(1).nodes(0).start();
     let (ann, http) = (user(&cluster, "ann"), cluster.http("rm1"));
