@@ -1,4 +1,4 @@
-//! A secured site's keys: Kerberos, the rules for names, proxy users and `hadoop-policy.xml`.
+//! A secured site's keys: HTTPS, Kerberos, the rules for names, proxy users and `hadoop-policy.xml`.
 
 use serde::Serialize;
 use toml::Value;
@@ -17,18 +17,44 @@ const HTTP: &str = "hadoop.http.authentication";
 /// Hadoop's default.
 const KEYTAB: &str = "/etc/krb5.keytab";
 
+const HTTP_POLICY: &str = "yarn.http.policy";
+/// Each daemon, the start of its keys, and Hadoop's default port for its HTTPS.
+const DAEMONS: [(&str, &str, i64); 2] =
+    [("rm", "yarn.resourcemanager", 8090), ("nm", "yarn.nodemanager", 8044)];
+
 impl Settings {
+    /// Returns the end of the keys that give the daemons' web addresses under the site's scheme.
+    pub(super) fn scheme(&mut self, keys: &mut Keys) -> Result<&'static str, XmlError> {
+        if !uses_https(keys)? {
+            return Ok("webapp.address");
+        }
+        keys.used(HTTP_POLICY, "https.enabled in rm.toml and nm.toml");
+        for (daemon, prefix, port) in DAEMONS {
+            self.set(&format!("{daemon}.https.enabled"), true);
+            self.set(&format!("{daemon}.listen.http_port"), port);
+            for key in keys.names_under(&format!("{prefix}.webapp.address")) {
+                keys.settle(&key, Unneeded, "the site serves only HTTPS");
+            }
+        }
+        Ok("webapp.https.address")
+    }
+
     /// Returns warnings.
     pub(super) fn security(&mut self, keys: &mut Keys) -> Result<Vec<String>, XmlError> {
         self.access_rules(keys)?;
+        let mut warnings = Vec::new();
+        if uses_https(keys)? {
+            warnings.push(
+                "the site uses HTTPS, and each daemon will show the cluster's own certificate; to keep the site's, convert its keystore to PEM, and set `https.cert` and `https.key`".to_owned(),
+            );
+        }
         if !keys.uses_kerberos()? {
-            return Ok(Vec::new());
+            return Ok(warnings);
         }
         keys.used("hadoop.security.authentication", "[kerberos] in rm.toml and nm.toml");
         self.name_rules(keys)?;
         self.carry(keys, "yarn.nodemanager.principal", "rm.kerberos.node_principal", text)?;
-        let mut warnings = Vec::new();
-        for (daemon, prefix) in [("rm", "yarn.resourcemanager"), ("nm", "yarn.nodemanager")] {
+        for (daemon, prefix, _) in DAEMONS {
             warnings.extend(self.login(keys, daemon, prefix)?);
             self.spnego(keys, daemon, prefix)?;
         }
@@ -126,6 +152,12 @@ impl Settings {
         }
         Ok(())
     }
+}
+
+/// YARN's daemons take `HTTP_AND_HTTPS` to mean HTTP.
+fn uses_https(keys: &Keys) -> Result<bool, XmlError> {
+    let policies = [("HTTP_ONLY", false), ("HTTP_AND_HTTPS", false), ("HTTPS_ONLY", true)];
+    Ok(keys.get(HTTP_POLICY, |text| values::choice(text, &policies))?.unwrap_or(false))
 }
 
 fn protection(text: &str) -> Parsed<Vec<Protection>> {

@@ -55,7 +55,6 @@ const DIRECT: &[(&str, &str, Form)] = &[
     ("nodemanager.resource.cpu-vcores", "nm.resources.vcores", count),
     ("nodemanager.resource.memory-mb", "nm.resources.memory", memory),
     ("nodemanager.sleep-delay-before-sigkill.ms", "nm.containers.kill_grace", millis),
-    ("nodemanager.webapp.address", "nm.listen.http_port", port),
 ];
 
 /// `cluster.stock_expiry` serves for Hadoop's masters and its NodeManagers alike. It takes the longer
@@ -109,7 +108,10 @@ impl Settings {
         }
         settings.maximum_allocation(keys);
         settings.listen_addresses(keys)?;
-        settings.replicas(keys)?;
+        let web_address = settings.scheme(keys)?;
+        let of_nodes = format!("yarn.nodemanager.{web_address}");
+        settings.carry(keys, &of_nodes, "nm.listen.http_port", port)?;
+        settings.replicas(keys, web_address)?;
         settings.administrators(keys)?;
         settings.groups(keys)?;
         settings.racks(keys)?;
@@ -195,7 +197,7 @@ impl Settings {
     }
 
     /// All of Triply's replicas share their settings, so the first ResourceManager's ports are kept.
-    fn replicas(&mut self, keys: &mut Keys) -> Result<(), XmlError> {
+    fn replicas(&mut self, keys: &mut Keys, web_address: &str) -> Result<(), XmlError> {
         const IDS: &str = "yarn.resourcemanager.ha.rm-ids";
         const HOSTS: &str = "the replicas' hosts";
         let suffixes = match keys.get(IDS, values::list)? {
@@ -213,7 +215,7 @@ impl Settings {
             keys.used(&hostname, HOSTS);
         }
         for (name, target) in
-            [("address", "rm.listen.hadoop_port"), ("webapp.address", "rm.listen.http_port")]
+            [("address", "rm.listen.hadoop_port"), (web_address, "rm.listen.http_port")]
         {
             let mut first = None;
             for key in suffixes.iter().map(|suffix| key(name, suffix)) {

@@ -191,6 +191,32 @@ fn settings_in(dir: &Path) -> [Value; 2] {
 }
 
 #[test]
+fn a_site_that_serves_only_https_goes_on_doing_so_at_the_same_ports() {
+    let keys = [
+        ("yarn.http.policy", " https_only ", "used"),
+        ("yarn.resourcemanager.ha.rm-ids", "a", "used"),
+        ("yarn.resourcemanager.webapp.address.a", "127.0.0.2:8088", "unneeded"),
+        ("yarn.resourcemanager.webapp.https.address.a", "127.0.0.2:8443", "used"),
+        ("yarn.nodemanager.webapp.address", "0.0.0.0:8042", "unneeded"),
+    ];
+    let site = document(keys.map(|(key, value, _)| (key, value)));
+    let (report, out) = import_folder(&[("yarn-site.xml", site)]);
+    keys.iter().for_each(|(key, _, fate)| assert_eq!(fate_of(&report, key), *fate, "{key}"));
+    let [rm, nm] = settings_in(out.path());
+    for (daemon, port) in [(rm, 8443), (nm, 8044)] {
+        assert_eq!(daemon["https"]["enabled"], true);
+        assert_eq!(daemon["listen"]["http_port"], port);
+    }
+
+    let (from, dir) = (out.path().to_str().unwrap(), out.path().join("cluster"));
+    let hosts = ["--replicas", "127.0.0.2", "--nodes", "127.0.0.2"];
+    triply(&[&["init", "--from", from, "--dir", dir.to_str().unwrap()][..], &hosts].concat()).ok();
+    let for_clients = dir.join("admin/hadoop-conf/yarn-site.xml");
+    let for_clients = fs::read_to_string(for_clients).unwrap();
+    assert!(for_clients.contains("HTTPS_ONLY") && for_clients.contains(":8443"), "{for_clients}");
+}
+
+#[test]
 fn rolling_uploads_and_the_replacement_of_tokens_are_carried_over() {
     let site = document([
         ("yarn.log-aggregation-enable", "true"),
