@@ -50,6 +50,7 @@ impl Config {
     pub fn connect(&self) -> Result<RpcClient, Error> {
         let tls = Tls::load(&self.tls).map_err(Error::config)?;
         RpcClient::new(&self.replicas, tls)
+            .map(RpcClient::watching_revocations)
             .map_err(|cause| Error::config(format!("`replicas`: {cause}")))
     }
 }

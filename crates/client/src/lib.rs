@@ -28,6 +28,8 @@ mod error;
 mod event;
 mod launch;
 mod master;
+mod request;
+mod revocations;
 // Not part of the API: it serves Triply's own commands and daemons.
 #[doc(hidden)]
 pub mod rpc;

@@ -1,6 +1,7 @@
 //! The ApplicationMaster's side.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::pin::Pin;
 use std::time::Duration;
 use std::{env, fmt, fs};
@@ -21,6 +22,7 @@ use crate::{
 };
 
 const TOKEN_FILE: &str = "TRIPLY_MASTER_TOKEN_FILE";
+const REVOCATIONS_FILE: &str = "TRIPLY_REVOCATIONS_FILE";
 /// Containers keep running while no replica answers, so their master has no reason to give up.
 const REPLICA_TIMEOUT: Duration = Duration::MAX;
 /// Long enough for a node to restart.
@@ -50,10 +52,12 @@ impl Registration {
         let path = env::var_os(TOKEN_FILE).ok_or_else(|| {
             Error::config(format!("{TOKEN_FILE} is not set: no Triply node started this master"))
         })?;
-        let token = fs::read(&path)
-            .and_then(|bytes| Ok(Token::decode(&*bytes)?))
-            .map_err(|cause| Error::config(format!("cannot read {}: {cause}", path.display())))?;
-        Ok(Self::new(&Config::from_env()?.connect()?, token))
+        let (token, replicas) = (read_message(&path)?, Config::from_env()?.connect()?);
+        // To ask the replicas instead would show the token to one that is revoked.
+        if let Some(path) = env::var_os(REVOCATIONS_FILE) {
+            replicas.begin_with_revocations(read_message(&path)?);
+        }
+        Ok(Self::new(&replicas, token))
     }
 
     /// The application's own web page, which the console links to.
@@ -78,6 +82,12 @@ impl Registration {
             nodes: BTreeMap::new(),
         })
     }
+}
+
+fn read_message<M: Message + Default>(path: &OsStr) -> Result<M, Error> {
+    fs::read(path)
+        .and_then(|bytes| Ok(M::decode(&*bytes)?))
+        .map_err(|cause| Error::config(format!("cannot read {}: {cause}", path.display())))
 }
 
 /// One attempt's session with the cluster.

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use prost::Message;
 use tokio::time::Instant;
 use tonic::metadata::MetadataValue;
 use tonic::transport::Channel;
@@ -14,7 +13,10 @@ use triply_net::failover::Failover;
 use triply_net::tls::{Role, Tls, TlsError};
 use triply_proto::Method;
 use triply_proto::limits::WAIT_MS;
-use triply_proto::v1::{GetClusterRequest, REQUEST_ID_METADATA, TOKEN_METADATA, Token};
+use triply_proto::v1::{GetClusterRequest, REQUEST_ID_METADATA, Revocations, Token};
+
+use crate::request::request_as;
+use crate::revocations::RevocationWatch;
 
 /// If its own answers do not list the replicas, a caller asks for them this often while it is active.
 const RELEARN_AFTER: Duration = Duration::from_secs(5);
@@ -25,6 +27,8 @@ pub struct RpcClient {
     servers: Failover,
     /// When the replicas' addresses were last learnt.
     learnt_at: Arc<Mutex<Instant>>,
+    /// Absent if something else keeps the revocations of its [`Tls`], as in a daemon.
+    revocations: Option<RevocationWatch>,
 }
 
 impl RpcClient {
@@ -46,13 +50,34 @@ impl RpcClient {
     }
 
     fn over(servers: Failover) -> Self {
-        Self { servers, learnt_at: Arc::new(Mutex::new(Instant::now())) }
+        Self { servers, learnt_at: Arc::new(Mutex::new(Instant::now())), revocations: None }
+    }
+
+    /// Makes it ask the replicas who is revoked, before its first call and now and then afterwards.
+    /// That also holds for every other connection that shares its [`Tls`].
+    #[must_use]
+    pub fn watching_revocations(self) -> Self {
+        Self { revocations: Some(RevocationWatch::default()), ..self }
+    }
+
+    /// Spares it the first of those questions.
+    pub(crate) fn begin_with_revocations(&self, list: Revocations) {
+        if let Some(watch) = &self.revocations {
+            watch.begin_with(&self.servers, list);
+        }
+    }
+
+    /// Every call begins with this. Await it before using the connections in any other way.
+    pub async fn refresh_revocations(&self, token: Option<&Token>) {
+        if let Some(watch) = &self.revocations {
+            watch.refresh(&self.servers, token).await;
+        }
     }
 
     /// How long a call goes on trying before it fails with UNAVAILABLE. `Duration::MAX` is for ever.
     #[must_use]
     pub fn with_timeout(&self, timeout: Duration) -> Self {
-        Self { servers: self.servers.with_timeout(timeout), learnt_at: self.learnt_at.clone() }
+        Self { servers: self.servers.with_timeout(timeout), ..self.clone() }
     }
 
     pub fn servers(&self) -> &Failover {
@@ -81,16 +106,13 @@ impl RpcClient {
         token: Option<&Token>,
         message: M,
     ) -> Result<M::Response, Status> {
+        self.refresh_revocations(token).await;
         let request_id = M::HAS_REQUEST_ID.then(rand::random::<[u8; 16]>);
         let send = |channel: Channel| {
-            let mut request = Request::new(message.clone());
+            let mut request = request_as(token, message.clone());
             if let Some(id) = &request_id {
                 let id = MetadataValue::from_bytes(id);
                 request.metadata_mut().insert_bin(REQUEST_ID_METADATA, id);
-            }
-            if let Some(token) = token {
-                let token = MetadataValue::from_bytes(&token.encode_to_vec());
-                request.metadata_mut().insert_bin(TOKEN_METADATA, token);
             }
             M::send(channel, request)
         };

@@ -10,7 +10,7 @@ use prost::Message;
 use rand::seq::IndexedRandom;
 use triply_hadoop::credentials::Credentials;
 use triply_net::tls::TlsFiles;
-use triply_proto::v1::{ContainerId, Resources, Token};
+use triply_proto::v1::{ContainerId, Resources, Revocations, Token};
 
 use crate::account::Account;
 use crate::disks::{application_folder, user_folder};
@@ -23,6 +23,7 @@ use crate::script::{Script, Variables};
 const CREDENTIALS: &str = "container_tokens";
 const MASTER_TOKEN: &str = ".triply-master-token";
 const CLIENT_CONFIG: &str = ".triply-client.toml";
+const REVOCATIONS: &str = ".triply-revocations";
 const AUTHORITY: &str = ".triply-ca.pem";
 
 /// Where on the node, and as whom, a container runs.
@@ -74,6 +75,7 @@ impl Workspace {
             credentials.add(token.clone());
             files.extend(master_files(node, token)?);
             imposed.insert("TRIPLY_MASTER_TOKEN_FILE".into(), self.path_of(MASTER_TOKEN));
+            imposed.insert("TRIPLY_REVOCATIONS_FILE".into(), self.path_of(REVOCATIONS));
             imposed.insert("TRIPLY_CONFIG".into(), self.path_of(CLIENT_CONFIG));
         }
         let script = Script {
@@ -135,12 +137,13 @@ impl Workspace {
 }
 
 /// What a master built on `triply-client` needs in order to reach the replicas.
-fn master_files(node: &Node, token: &Token) -> Result<[(&'static str, Vec<u8>); 3]> {
+fn master_files(node: &Node, token: &Token) -> Result<[(&'static str, Vec<u8>); 4]> {
     let tls = TlsFiles { ca: AUTHORITY.into(), cert: None, key: None };
     let config = triply_client::Config::new(node.replicas(), tls);
     Ok([
         (MASTER_TOKEN, token.encode_to_vec()),
         (CLIENT_CONFIG, toml::to_string(&config)?.into_bytes()),
+        (REVOCATIONS, Revocations { revoked_ms: node.tls.revoked() }.encode_to_vec()),
         (AUTHORITY, node.tls.ca_pem().into_bytes()),
     ])
 }

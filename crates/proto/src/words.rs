@@ -94,6 +94,13 @@ impl store::Acl {
     }
 }
 
+impl v1::Revocations {
+    /// Every revocation changes it, so it tells whether two lists are the same.
+    pub fn sum(&self) -> u64 {
+        self.revoked_ms.values().copied().fold(0, u64::wrapping_add)
+    }
+}
+
 impl fmt::Debug for store::MasterKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("MasterKey").field("id", &self.id).finish_non_exhaustive()

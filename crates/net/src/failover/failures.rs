@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tonic::{Code, Status};
 
-use crate::tls::TlsError;
+use crate::tls::{Distrust, TlsError};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
@@ -46,9 +46,15 @@ impl Failures {
     }
 
     /// One replica with a bad certificate is merely down. A majority means the wrong cluster.
+    /// A revoked server is of this cluster, and is down until it has a new certificate.
     fn distrust(&self) -> Option<&TlsError> {
         let statuses = self.latest.values().flatten();
-        statuses.filter_map(|status| TlsError::distrust_behind(status)).nth(self.latest.len() / 2)
+        let causes = statuses.filter_map(|status| TlsError::distrust_behind(status));
+        causes
+            .filter(|it| {
+                !matches!(it, TlsError::PeerCertificate { cause: Distrust::Revoked(_), .. })
+            })
+            .nth(self.latest.len() / 2)
     }
 
     /// A line for each server.

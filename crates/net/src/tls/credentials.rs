@@ -156,6 +156,11 @@ impl Tls {
         self.revocations.replace(revoked_ms);
     }
 
+    /// What [`Tls::set_revoked`] was last given.
+    pub fn revoked(&self) -> BTreeMap<String, u64> {
+        self.revocations.all()
+    }
+
     pub fn is_revoked(&self, name: &str, issued_ms: u64) -> bool {
         self.revocations.covers(name, issued_ms)
     }

@@ -55,6 +55,10 @@ impl Revocations {
         Ok(())
     }
 
+    pub fn all(&self) -> BTreeMap<String, u64> {
+        self.revoked.read().clone()
+    }
+
     pub fn replace(&self, revoked: BTreeMap<String, u64>) {
         *self.revoked.write() = revoked;
         for watch in self.open.lock().values() {

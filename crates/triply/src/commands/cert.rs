@@ -101,9 +101,10 @@ impl Args {
             }
             Action::Show { certificates } => print_certificates(certificates, global),
             Action::Revoke { name } => revoke(name, global).await,
-            Action::Revocations => {
-                print_revocations(global.connect()?.call(ListRevocationsRequest {}).await?, global)
-            }
+            Action::Revocations => print_revocations(
+                global.connect()?.call(ListRevocationsRequest::default()).await?,
+                global,
+            ),
             Action::StateKey { rotate } => self.write_state_key(*rotate, global),
         }
     }

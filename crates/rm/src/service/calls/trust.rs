@@ -87,14 +87,15 @@ async fn prepare_to_lose_member(service: &Service, name: &str) -> Result<(), Cal
 }
 
 impl Call for ListRevocationsRequest {
-    const ACCESS: Access = Access::Administrator;
+    const ACCESS: Access = Access::Anyone;
 
     fn place(&self) -> Place {
-        Place::Here { stale: false }
+        Place::Here { stale: self.stale }
     }
 
     async fn serve(&self, service: &Service, _: &Caller) -> Result<Revocations, CallError> {
-        Ok(Revocations { revoked_ms: service.view().trust().revoked().clone() })
+        let all = Revocations { revoked_ms: service.view().trust().revoked().clone() };
+        Ok(if self.held_sum == Some(all.sum()) { Revocations::default() } else { all })
     }
 }
 

@@ -41,7 +41,7 @@ pub enum Command {
 
 impl Command {
     pub async fn run(self, global: &Global) -> anyhow::Result<()> {
-        let admin = &super::admin(global)?;
+        let admin = &super::admin(global).await?;
         match self {
             Self::Bootstrap => note(match admin.bootstrap().await?.0 {
                 Bootstrapped::Now => "Founded the cluster.",

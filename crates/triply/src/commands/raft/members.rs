@@ -25,7 +25,7 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, global: &Global) -> anyhow::Result<()> {
-        let admin = super::admin(global)?;
+        let admin = super::admin(global).await?;
         if !self.watch {
             return print(&admin.members().await?, global);
         }
@@ -51,7 +51,7 @@ impl Args {
 }
 
 pub async fn verify(global: &Global) -> anyhow::Result<()> {
-    let all = super::admin(global)?.compare_digests().await?;
+    let all = super::admin(global).await?.compare_digests().await?;
     print(&all, global)?;
     let index = |member: &MemberStatus| Some(member.report.as_ref()?.snapshot?.index);
     let latest = all.members.iter().filter_map(index).max();

@@ -12,7 +12,6 @@ use std::time::SystemTime;
 use anyhow::Context;
 use triply_consensus::offline::DataFolder;
 use triply_consensus::{Admin, Keyring, Member};
-use triply_net::tls::Tls;
 
 use crate::Global;
 
@@ -49,9 +48,11 @@ impl Command {
     }
 }
 
-fn admin(global: &Global) -> anyhow::Result<Admin> {
+async fn admin(global: &Global) -> anyhow::Result<Admin> {
     let config = global.client_config()?;
-    Ok(Admin::new(Tls::load(&config.tls)?, &config.replicas))
+    let cluster = config.connect()?;
+    cluster.refresh_revocations(None).await;
+    Ok(Admin::new(cluster.tls().clone(), &config.replicas))
 }
 
 #[derive(clap::Args)]

@@ -21,7 +21,7 @@ impl Args {
         let folder = self.survivor.open()?;
         let summary = folder.summary()?;
         // The survivor's host need not have a client's file.
-        if let Ok(admin) = super::admin(global)
+        if let Ok(admin) = super::admin(global).await
             && let Ok(members) = admin.members().await
             && let Some(leader) = members.leader()
         {

@@ -33,7 +33,7 @@ impl Command {
     pub async fn run(self, global: &Global) -> anyhow::Result<()> {
         match self {
             Self::Save { file } => {
-                let saved = super::admin(global)?.save_snapshot(&file).await?;
+                let saved = super::admin(global).await?.save_snapshot(&file).await?;
                 print(&file, &saved, &state_in(&file, &saved)?, global)
             }
             Self::Inspect { file } => {

@@ -2,12 +2,15 @@
 
 use tokio::io::AsyncReadExt;
 use tonic::{Code, Request};
+use triply_client::rpc::RpcClient;
+use triply_client::{Application, Client, Config, Launch, Resources};
 use triply_net::tls::Role;
 use triply_proto::Method;
 use triply_proto::v1::{GetClusterRequest, ListLogsRequest, NewApplicationRequest};
 use triply_testkit::{Api, WAIT_TIMEOUT};
 
 use super::*;
+use crate::jobs::Gate;
 use crate::logins::log_in;
 
 fn issue(cluster: &Cluster, name: &str, role: &str, dir: &str) {
@@ -118,4 +121,56 @@ fn a_revoked_node_or_leader_is_cut_off_and_returns_with_a_new_certificate() {
     reissue(&cluster, &revoked, "replica", "127.0.0.1");
     wait_for_member(&cluster, &revoked, "health", "ok");
     cluster.run(&["raft", "verify"]).ok();
+}
+
+#[test]
+fn clients_and_masters_call_no_revoked_daemon() {
+    let cluster = crate::cluster().nodes(1).start();
+    let (api, gate) = (cluster.api(), Gate::new(&cluster, "gate"));
+    let connect =
+        || api.runtime.block_on(async { Config::load(cluster.client_config())?.connect() });
+    let refuses = |client: &RpcClient, daemon: &str, role| {
+        let address = cluster.daemon(daemon).api;
+        let connection = api.runtime.block_on(client.tls().connect(&address, role));
+        connection.is_err_and(|refusal| refusal.to_string().contains("revoked"))
+    };
+    let submit = |client: &RpcClient| {
+        let submitter = Client::from(client.clone());
+        api.runtime.block_on(submitter.submit(Application::unmanaged("test"))).unwrap()
+    };
+    let earlier = connect().unwrap();
+    submit(&earlier);
+    assert!(!refuses(&earlier, "rm2", Role::Replica));
+    let writer = cluster.submit(&["--", "sh", "-c", &format!("echo hello; {}", gate.script())]);
+    gate.wait_for_arrivals(1);
+
+    // It runs on, and would answer a stale read.
+    cluster.run(&["cert", "revoke", "rm2"]).ok();
+    let later = connect().unwrap();
+    later.servers().prefer(&cluster.daemon("rm2").api);
+    let answer = api.runtime.block_on(later.call(GetClusterRequest { stale: true }));
+    assert_ne!(answer.unwrap().answered_by.name, "rm2");
+    wait_until("a client that was running to hear of it", || {
+        submit(&earlier);
+        refuses(&earlier, "rm2", Role::Replica)
+    });
+
+    // A new master has the list from its node, so it sends nothing to the only replica that it knows.
+    let job =
+        r#"{"command": [], "tasks": 1, "size": {}, "retries": 0, "gang": false, "files": []}"#;
+    let only_revoked = format!(
+        "sed -i '/^replicas/c replicas = [\"{}\"]' $TRIPLY_CONFIG; exec $TRIPLY_BIN task-master",
+        cluster.daemon("rm2").api
+    );
+    let launch = Launch::command(["sh", "-c", &only_revoked]).file("job.json", job);
+    let master = Application::new("test", launch, Resources::new(256, 1));
+    let id = api.runtime.block_on(Client::from(later).submit(master)).unwrap().to_string();
+    wait_until("the master to refuse it", || {
+        cluster.run(&["logs", &id]).stdout.contains("was revoked")
+    });
+
+    assert!(cluster.run(&["logs", &writer]).ok().contains("hello"));
+    cluster.run(&["cert", "revoke", "nm1"]).ok();
+    let logs = cluster.run(&["logs", &writer]);
+    assert!(!logs.stdout.contains("hello") && logs.stderr.contains("was revoked"), "{logs}");
 }
