@@ -13,7 +13,7 @@ use triply_testkit::{Api, Cluster, Kdc};
 
 const REPLICA: &str = "rm/localhost@TRIPLY.TEST";
 
-fn identity(kdc: &Kdc, name: &str) -> Kerberos {
+pub fn identity(kdc: &Kdc, name: &str) -> Kerberos {
     Kerberos::new(&Settings::new(name, kdc.keytab(&[name])), "localhost").unwrap()
 }
 

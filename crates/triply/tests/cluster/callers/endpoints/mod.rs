@@ -7,6 +7,8 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
+use triply_testkit::Kdc;
+
 use self::Who::*;
 use self::trial::{NAME_SECRET, Outcome, Scene};
 
@@ -33,6 +35,16 @@ enum Who {
     ClaimsOwner,
     ClaimsAdmin,
     Nameless,
+    /// These have Kerberos tickets. The administrator is one by `cluster.admin_users`.
+    AdminTicket,
+    OwnerTicket,
+    StrangerTicket,
+    /// A proxy user, acting as the owner.
+    ProxyTicket,
+    /// The stranger, acting as the owner without the right to.
+    FalseProxyTicket,
+    /// The principal of Hadoop's NodeManagers.
+    NodeTicket,
 }
 
 const CERTIFICATES: [Who; 5] =
@@ -40,6 +52,8 @@ const CERTIFICATES: [Who; 5] =
 const TOKENS: [Who; 7] =
     [AdminLogin, OwnerLogin, StrangerLogin, OtherJob, OtherMaster, OwnMaster, Forger];
 const NAMES: [Who; 3] = [Local, ClaimsOwner, ClaimsAdmin];
+const TICKETS: [Who; 6] =
+    [AdminTicket, OwnerTicket, StrangerTicket, ProxyTicket, FalseProxyTicket, NodeTicket];
 
 #[derive(Debug)]
 struct Row {
@@ -80,6 +94,32 @@ impl Row {
         callers
     }
 
+    /// Kerberos leaves gRPC as it is.
+    fn callers_under_kerberos(&self) -> Vec<Who> {
+        if self.verb == "grpc" {
+            return Vec::new();
+        }
+        let mut callers = [&self.callers()[..], &TICKETS].concat();
+        // These are then not open, since a master's filter takes a challenge for an answer.
+        if self.rule == "open" && (self.port == "pages" || self.path.starts_with("/proxy")) {
+            callers.retain(|who| self.counterpart(*who) != Forger);
+        }
+        callers
+    }
+
+    /// The caller without Kerberos who must get just what `who` gets with it.
+    fn counterpart(&self, who: Who) -> Who {
+        let (by_certificate, by_login) = match who {
+            _ if self.port == "stock" => return if who == NodeTicket { Local } else { Forger },
+            AdminTicket => (AdminCertificate, AdminLogin),
+            OwnerTicket | ProxyTicket => (OwnerCertificate, OwnerLogin),
+            StrangerTicket | NodeTicket => (StrangerCertificate, StrangerLogin),
+            FalseProxyTicket | Local | ClaimsOwner | ClaimsAdmin | Nameless => return Forger,
+            _ => return who,
+        };
+        if self.rule.starts_with("signed-in") { by_login } else { by_certificate }
+    }
+
     fn is_viewer(&self, who: Who) -> bool {
         match self.port.as_str() {
             "nm" if who == OwnMaster => true,
@@ -98,6 +138,8 @@ impl Row {
             AdminLogin | OwnerLogin | StrangerLogin | OtherJob => self.port != "nm",
             Nameless => self.verb == "GET",
             NodeCertificate | ReplicaCertificate | OtherMaster | OwnMaster | Forger => false,
+            AdminTicket | OwnerTicket | StrangerTicket | ProxyTicket | FalseProxyTicket
+            | NodeTicket => unreachable!("a ticket is judged as its counterpart"),
         };
         let is_master = matches!(who, OtherMaster | OwnMaster) && !self.is_http();
         let is_viewer = self.is_viewer(who) && who != OwnMaster;
@@ -157,12 +199,22 @@ fn every_endpoint_in_the_source_has_a_row() {
 
 #[test]
 fn every_endpoint_admits_only_its_callers_and_shows_them_only_their_own() {
-    let scene = Scene::new();
+    try_table(&Scene::new(None), Row::callers, |_, who| who);
+}
+
+#[test]
+fn under_kerberos_a_ticket_is_as_good_as_a_certificate_and_a_bare_name_is_worth_nothing() {
+    Kdc::around(|kdc| {
+        try_table(&Scene::new(Some(kdc)), Row::callers_under_kerberos, Row::counterpart);
+    });
+}
+
+fn try_table(scene: &Scene, callers: fn(&Row) -> Vec<Who>, judged_as: fn(&Row, Who) -> Who) {
     let (secrets, mut faults) = (scene.secrets(), Vec::new());
     for row in rows() {
-        for who in row.callers() {
+        for who in callers(&row) {
             let outcome = scene.attempt(&row, who);
-            if let Some(fault) = row.fault(who, &outcome, &secrets) {
+            if let Some(fault) = row.fault(judged_as(&row, who), &outcome, &secrets) {
                 let (Row { port, verb, path, .. }, outcome) = (&row, format!("{outcome:?}"));
                 faults.push(format!("{port} {verb} {path}: {who:?} {fault}: {outcome:.200}"));
             }

@@ -4,23 +4,27 @@ use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use bytes::{Buf, BufMut};
 use prost::encoding::{self, DecodeContext, WireType};
 use prost::{DecodeError, Message};
 use serde_json::Value;
 use tonic::metadata::BinaryMetadataValue;
 use tonic::{Code, Request};
+use triply_auth::kerberos::Kerberos;
 use triply_hadoop::credentials::Credentials;
 use triply_hadoop::delegation::{self, HEADER, KIND};
 use triply_hadoop::ipc::{self, ConnectionError, Exception, Login, protocol};
 use triply_hadoop::proto::yarn;
 use triply_net::tls::{Authority, DEFAULT_VALIDITY, Identity, Role, Tls, TlsFiles};
 use triply_proto::v1::*;
-use triply_testkit::{Api, Cluster, Http, Port, RawMaster, wait_for, wait_until};
+use triply_testkit::{Api, Cluster, Http, Kdc, Port, RawMaster, wait_for, wait_until};
 
 use super::Who::{self, *};
 use super::{CERTIFICATES, Row};
 use crate::callers::user;
+use crate::kerberos::identity;
 use crate::logins::{log_in, own_account};
 
 pub const NAME_SECRET: &str = "secret-name";
@@ -28,13 +32,14 @@ const HOST_SECRET: &str = "secret-host";
 const TEXT_SECRET: &str = "secret-text";
 
 /// Hadoop has no class for some refusals, so they are known by their words.
-const IPC_REFUSALS: [&str; 6] = [
+const IPC_REFUSALS: [&str; 7] = [
     Exception::ACCESS_CONTROL,
     Exception::AUTHORIZATION,
     Exception::INVALID_TOKEN,
     "does not have privilege",
     "may not make this call",
     "Unauthorized request",
+    "does not offer KERBEROS",
 ];
 
 /// Each holds the answer as text.
@@ -54,20 +59,30 @@ pub struct Scene {
     tls: Vec<Tls>,
     /// Each with the token that it shows to a replica, and the one that it shows to a node.
     tokens: Vec<(Who, Token, Token)>,
+    /// Empty without Kerberos.
+    tickets: Vec<(Who, Kerberos)>,
     stock_port: Port,
     pages_port: Port,
     replica: triply_rm::Config,
 }
 
 impl Scene {
-    pub fn new() -> Self {
+    pub fn new(kdc: Option<&Kdc>) -> Self {
         let [stock_port, pages_port] = [(); 2].map(|()| Port::free().unwrap());
         let cluster = crate::cluster().replicas(1).nodes(1).node_resources("memory=4G,vcores=8");
         let cluster = cluster.set(&format!("rm.listen.stock_node_port={}", stock_port.number()));
         let cluster = cluster.set(&format!("rm.listen.proxy_port={}", pages_port.number()));
         // The masters here make no calls while the table is tried.
         let cluster = cluster.set("rm.cluster.master_expiry=10m");
-        let cluster = cluster.set(r#"rm.cluster.admin_users=["boss"]"#).start();
+        let cluster = cluster.set(r#"rm.cluster.admin_users=["boss"]"#);
+        let cluster = match kdc {
+            Some(kdc) => cluster
+                .kerberos(kdc)
+                .set(&format!("rm.kerberos.node_principal={:?}", Kdc::principal("nm/_HOST")))
+                .set(r#"rm.cluster.proxy_users.knox={ hosts = ["*"], users = ["ann"] }"#),
+            None => cluster,
+        };
+        let cluster = cluster.start();
         let (owner, _) = (user(&cluster, "ann"), user(&cluster, "eve"));
         let (login, strangers) = (log_in(&cluster, "ann", &[]), log_in(&cluster, "eve", &[]));
         let owners_api = || Api::new(&cluster.scratch("ann/client.toml"));
@@ -123,6 +138,7 @@ impl Scene {
             cluster,
             owner,
             tokens,
+            tickets: kdc.map(tickets).unwrap_or_default(),
             stock_port,
             pages_port,
         }
@@ -156,6 +172,10 @@ impl Scene {
     fn token(&self, row: &Row, who: Who) -> Option<&Token> {
         let (_, for_replica, for_node) = self.tokens.iter().find(|(bearer, ..)| *bearer == who)?;
         Some(if row.port == "nm" { for_node } else { for_replica })
+    }
+
+    fn ticket(&self, who: Who) -> Option<&Kerberos> {
+        self.tickets.iter().find(|(holder, _)| *holder == who).map(|(_, own)| own)
     }
 
     /// Builds a message from words such as `1:app`, each of which is a field's number and its value.
@@ -238,9 +258,11 @@ impl Scene {
             other => panic!("there is no protocol {other:?}"),
         };
         let name = name_of(who).unwrap_or_default();
-        let login = match self.token(row, who) {
-            Some(Token { identifier, password, .. }) => Login::Token { identifier, password },
-            None => Login::Simple { user: &name },
+        let server = &Kdc::principal(if row.port == "nm" { "nm/localhost" } else { "rm/localhost" });
+        let login = match (self.token(row, who), self.ticket(who)) {
+            (Some(Token { identifier, password, .. }), _) => Login::Token { identifier, password },
+            (_, Some(own)) => Login::Kerberos { own, server, proxy_for: acts_as(who) },
+            _ => Login::Simple { user: &name },
         };
         let call = async {
             let mut client = ipc::Client::connect(("127.0.0.1", port), protocol, login).await?;
@@ -287,6 +309,7 @@ impl Scene {
             "pages" => Http::new(self.pages_port.address().to_string()),
             _ => self.cluster.http("rm1"),
         };
+        let separator = if path.contains('?') { '&' } else { '?' };
         if let Some(token) = self.token(row, who) {
             // Signing out would end the login that later rows need.
             let is_spent = row.path.ends_with("sign-out")
@@ -294,8 +317,14 @@ impl Scene {
             let spare = is_spent.then(|| log_in(&self.cluster, "eve", &[]));
             let token = spare.as_ref().unwrap_or(token);
             http = http.with_header(HEADER, &delegation::to_text(token));
+        } else if let Some(own) = self.ticket(who) {
+            let server = Kdc::principal("HTTP/127.0.0.1");
+            let (_, ticket) = self.owner.runtime.block_on(own.initiate(&server)).unwrap();
+            let ticket = BASE64_STANDARD.encode(ticket);
+            http = http.with_header("authorization", &format!("Negotiate {ticket}"));
+            path.extend(acts_as(who).map(|user| format!("{separator}doAs={user}")));
         } else if let Some(name) = name_of(who) {
-            path += &format!("{}user.name={name}", if path.contains('?') { '&' } else { '?' });
+            path += &format!("{separator}user.name={name}");
         } else {
             http = http.with_header("forwarded", "for=unknown");
         }
@@ -323,6 +352,22 @@ fn name_of(who: Who) -> Option<String> {
         ClaimsAdmin => Some("boss".into()),
         _ => None,
     }
+}
+
+fn acts_as(who: Who) -> Option<&'static str> {
+    matches!(who, ProxyTicket | FalseProxyTicket).then_some("ann")
+}
+
+fn tickets(kdc: &Kdc) -> Vec<(Who, Kerberos)> {
+    let principals = [
+        (AdminTicket, "boss"),
+        (OwnerTicket, "ann"),
+        (StrangerTicket, "eve"),
+        (ProxyTicket, "knox"),
+        (FalseProxyTicket, "eve"),
+        (NodeTicket, "nm/localhost"),
+    ];
+    principals.map(|(who, name)| (who, identity(kdc, name))).into()
 }
 
 /// The token that a master finds, if its submission held `login`.
