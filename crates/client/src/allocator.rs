@@ -24,6 +24,8 @@ pub(crate) struct Allocator {
     /// Requests whose count the cluster has yet to hear.
     changed: BTreeSet<i64>,
     releases: Vec<ContainerId>,
+    /// Hosts and racks that have joined the blacklist (`true`) or left it, unknown to the cluster.
+    blacklisting: BTreeMap<String, bool>,
     /// A call with changes is repeated as it is until it is answered, since the cluster may have
     /// applied it, and ignores a call that a later one has overtaken.
     unanswered: Option<AllocateRequest>,
@@ -71,13 +73,21 @@ impl Allocator {
         self.releases.push(id);
     }
 
+    pub fn set_blacklisted(&mut self, location: String, is_listed: bool) {
+        self.blacklisting.insert(location, is_listed);
+    }
+
     pub fn next_event(&mut self) -> Option<Event> {
         self.events.pop_front()
     }
 
     /// Whether a call that only waits for events should be dropped, so that changes are sent now.
     pub fn has_changes_to_send(&self) -> bool {
-        self.unanswered.is_none() && !(self.changed.is_empty() && self.releases.is_empty())
+        self.unanswered.is_none() && self.has_changes()
+    }
+
+    fn has_changes(&self) -> bool {
+        !(self.changed.is_empty() && self.releases.is_empty() && self.blacklisting.is_empty())
     }
 
     pub fn request(&mut self, progress: f32) -> AllocateRequest {
@@ -85,6 +95,7 @@ impl Allocator {
             return request.clone();
         }
         self.sequence = (self.sequence + 1) % SEQUENCE_MODULUS;
+        let has_changes = self.has_changes();
         let asks_of = |id| self.pending[&id].demand.asks(id, self.pending[&id].count);
         let mut request = AllocateRequest {
             cursor: self.cursor,
@@ -94,10 +105,16 @@ impl Allocator {
             progress,
             ..Default::default()
         };
-        if request.asks.is_empty() && request.releases.is_empty() {
-            request.wait_ms = POLL_MS;
-        } else {
+        for (location, is_listed) in mem::take(&mut self.blacklisting) {
+            match is_listed {
+                true => request.blacklist_additions.push(location),
+                false => request.blacklist_removals.push(location),
+            }
+        }
+        if has_changes {
             self.unanswered = Some(request.clone());
+        } else {
+            request.wait_ms = POLL_MS;
         }
         request
     }
@@ -123,9 +140,16 @@ impl Allocator {
     /// The cluster refused the call and would do so again, so its demands are withdrawn.
     pub fn refused(&mut self) {
         let Some(request) = self.unanswered.take() else { return };
-        // Releases are sent again, unless the call held nothing else: then they caused the refusal.
-        if !request.asks.is_empty() {
+        // The likeliest cause is dropped, and the rest is sent again: first the asks, then the
+        // additions to the blacklist, and last all else.
+        let (has_asks, additions) = (!request.asks.is_empty(), request.blacklist_additions);
+        if has_asks || !additions.is_empty() {
             self.releases.extend(request.releases);
+            let additions = additions.into_iter().filter(|_| has_asks).map(|it| (it, true));
+            let removals = request.blacklist_removals.into_iter().map(|it| (it, false));
+            for (location, is_listed) in additions.chain(removals) {
+                self.blacklisting.entry(location).or_insert(is_listed);
+            }
         }
         for ask in request.asks {
             self.pending.entry(ask.request_id).and_modify(|pending| pending.count = 0);
@@ -248,6 +272,22 @@ mod tests {
         allocator.refused();
         let request = allocator.request(0.0);
         assert_eq!((counts(&request), request.releases), (vec![], vec![id(7)]));
+    }
+
+    #[test]
+    fn the_blacklist_outlasts_a_refused_ask_but_not_its_own_refusal() {
+        let mut allocator = Allocator::default();
+        allocator.ask(&small(), 1);
+        allocator.release(id(7));
+        ["a", "b"].into_iter().for_each(|host| allocator.set_blacklisted(host.into(), true));
+        allocator.request(0.0);
+        allocator.set_blacklisted("b".into(), false);
+        allocator.refused();
+        assert_eq!(allocator.request(0.0).blacklist_additions, ["a"]);
+        allocator.refused();
+        let request = allocator.request(0.0);
+        assert!(request.blacklist_additions.is_empty());
+        assert_eq!((request.blacklist_removals, request.releases), (vec!["b".into()], vec![id(7)]));
     }
 
     #[test]

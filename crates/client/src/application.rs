@@ -1,5 +1,7 @@
 //! An application, as it is submitted and as it is reported.
 
+use std::time::Duration;
+
 use triply_proto::v1::{self, ApplicationReport, ApplicationState, Submission};
 
 use crate::{ApplicationId, Launch, Resources};
@@ -61,6 +63,19 @@ impl Application {
     /// How many masters may fail before the application does. The cluster may cap this.
     pub fn max_attempts(mut self, attempts: u32) -> Self {
         self.submission.max_attempts = attempts;
+        self
+    }
+
+    /// Counts only the failures of this last period, for an application that never ends.
+    pub fn failure_window(mut self, window: Duration) -> Self {
+        self.submission.failure_window_ms = window.as_millis().try_into().unwrap_or(u64::MAX);
+        self
+    }
+
+    /// Lets started containers outlive their master, and pass to the next:
+    /// see [`Master::inherited`](crate::Master::inherited).
+    pub fn keep_containers(mut self) -> Self {
+        self.submission.keep_containers = true;
         self
     }
 }

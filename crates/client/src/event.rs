@@ -10,7 +10,8 @@ use crate::{ContainerId, Demand, NodeId, Resources};
 pub enum Event {
     /// The container is the master's to start or to release. Left unused, it expires.
     Granted(Container),
-    /// A container's processes are gone, or will never start. One follows each `Granted`.
+    /// A container's processes are gone, or will never start. One follows each `Granted`, and
+    /// each [inherited](crate::Master::inherited) container.
     Completed(Completion),
     /// The container will be taken for another queue, unless it ends soon.
     PreemptionWarning(ContainerId),
@@ -23,6 +24,11 @@ pub struct Container(Box<(Grant, Demand)>);
 impl Container {
     pub(crate) fn new(grant: Grant, demand: Demand) -> Self {
         Self(Box::new((grant, demand)))
+    }
+
+    pub(crate) fn inherited(grant: Grant) -> Self {
+        let demand = Demand::new(grant.size.clone()).priority(grant.priority);
+        Self::new(grant, demand)
     }
 
     pub(crate) fn grant(&self) -> &Grant {
@@ -44,7 +50,7 @@ impl Container {
         &self.grant().size
     }
 
-    /// The demand that it serves.
+    /// The demand that it serves. Of an inherited container, only the size and priority are known.
     pub fn demand(&self) -> &Demand {
         &self.0.1
     }

@@ -1,7 +1,7 @@
 //! The ApplicationMaster's side.
 
 use std::collections::BTreeMap;
-use std::ffi::OsStr;
+use std::path::Path;
 use std::pin::Pin;
 use std::time::Duration;
 use std::{env, fmt, fs};
@@ -52,12 +52,21 @@ impl Registration {
         let path = env::var_os(TOKEN_FILE).ok_or_else(|| {
             Error::config(format!("{TOKEN_FILE} is not set: no Triply node started this master"))
         })?;
-        let (token, replicas) = (read_message(&path)?, Config::from_env()?.connect()?);
+        let registration = Self::from_files(&Config::from_env()?, path)?;
         // To ask the replicas instead would show the token to one that is revoked.
         if let Some(path) = env::var_os(REVOCATIONS_FILE) {
-            replicas.begin_with_revocations(read_message(&path)?);
+            registration.replicas.begin_with_revocations(read_message(path.as_ref())?);
         }
-        Ok(Self::new(&replicas, token))
+        Ok(registration)
+    }
+
+    /// As [`Registration::from_env`], for a process that has been handed a master's token file.
+    ///
+    /// # Panics
+    /// Outside a tokio runtime.
+    pub fn from_files(config: &Config, token_file: impl AsRef<Path>) -> Result<Self, Error> {
+        let token = read_message(token_file.as_ref())?;
+        Ok(Self::new(&config.connect()?, token))
     }
 
     /// The application's own web page, which the console links to.
@@ -78,13 +87,14 @@ impl Registration {
             progress: 0.0,
             allocator: Allocator::default(),
             call: None,
-            node_tokens: BTreeMap::new(),
+            inherited: response.inherited.into_iter().map(Container::inherited).collect(),
+            node_tokens: response.node_tokens.into_iter().map(|it| (it.node, it.token)).collect(),
             nodes: BTreeMap::new(),
         })
     }
 }
 
-fn read_message<M: Message + Default>(path: &OsStr) -> Result<M, Error> {
+fn read_message<M: Message + Default>(path: &Path) -> Result<M, Error> {
     fs::read(path)
         .and_then(|bytes| Ok(M::decode(&*bytes)?))
         .map_err(|cause| Error::config(format!("cannot read {}: {cause}", path.display())))
@@ -92,7 +102,7 @@ fn read_message<M: Message + Default>(path: &OsStr) -> Result<M, Error> {
 
 /// One attempt's session with the cluster.
 ///
-/// Asks, releases and progress are noted at once, and travel while [`Master::next_event`] is being
+/// Asks, releases, the blacklist and progress are noted at once, and travel while [`Master::next_event`] is being
 /// awaited. That is also the heartbeat: a master that stays away from it for the cluster's expiry
 /// time (60 s by default) loses its attempt. Calls to the replicas wait out any outage.
 pub struct Master {
@@ -104,6 +114,7 @@ pub struct Master {
     /// The call in flight. It is kept when `next_event` is cancelled, so that a busy `select!`
     /// does not start it again and again.
     call: Option<AllocateCall>,
+    inherited: Vec<Container>,
     node_tokens: BTreeMap<NodeId, Token>,
     /// By address.
     nodes: BTreeMap<String, RpcClient>,
@@ -117,6 +128,13 @@ impl Master {
         &self.maximum_allocation
     }
 
+    /// The containers of earlier attempts that were running when this master registered, if the
+    /// application [keeps them](crate::Application::keep_containers). They can be stopped and released
+    /// like its own.
+    pub fn inherited(&self) -> &[Container] {
+        &self.inherited
+    }
+
     /// Asks for `count` more containers. Exactly that many are granted, as room allows.
     pub fn ask(&mut self, demand: &Demand, count: u32) {
         self.allocator.ask(demand, count);
@@ -125,6 +143,17 @@ impl Master {
     /// Cancels what is left of a demand. No further container is granted for it.
     pub fn withdraw(&mut self, demand: &Demand) {
         self.allocator.withdraw(demand);
+    }
+
+    /// Takes no more containers on this host, or in this rack (`/rack1`), for the rest of the attempt.
+    /// One that was granted before the cluster heard of this may still arrive.
+    pub fn blacklist(&mut self, location: impl Into<String>) {
+        self.allocator.set_blacklisted(location.into(), true);
+    }
+
+    /// Undoes [`Master::blacklist`].
+    pub fn unblacklist(&mut self, location: impl Into<String>) {
+        self.allocator.set_blacklisted(location.into(), false);
     }
 
     /// Gives a container back, whether or not it was started. Its completion follows.

@@ -8,10 +8,12 @@ use std::time::Duration;
 use tokio::time::{sleep, timeout};
 use triply_client::{
     Application, ApplicationId, Client, Completion, Config, Container, Demand, ErrorKind, Event,
-    FinalStatus, Launch, Master, Resources, State,
+    FinalStatus, Launch, Master, Registration, Resources, State,
 };
 use triply_proto::exit_status::STOPPED_BY_MASTER;
-use triply_proto::v1::{AllocateRequest, Ask, GetQueuesRequest};
+use triply_proto::v1::{
+    AllocateRequest, Ask, FailAttemptRequest, GetQueuesRequest, ListContainersRequest,
+};
 use triply_testkit::{Cluster, Process, WAIT_TIMEOUT, wait_until};
 
 use crate::jobs::{Gate, small_cluster, status, wait_until_idle};
@@ -233,4 +235,71 @@ fn a_master_with_many_hopeless_asks_stops_nobody_even_after_a_failover() {
     let why = cluster.run(&["app", "why", &id.to_string()]).ok();
     assert!(why.contains("allow 0 of 1 nodes"), "{why}");
     cluster.run(&["app", "kill", &id.to_string()]).ok();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_blacklisted_rack_gets_no_container_until_it_is_taken_off() {
+    let cluster = crate::cluster().replicas(1).node_resources("memory=1G,vcores=8");
+    let cluster = cluster.set("nm1.rack=/a").set("nm2.rack=/b").start();
+    let (_, mut master) = unmanaged(&client(&cluster)).await;
+    master.blacklist("/a");
+    master.ask(&Demand::new(Resources::new(512, 1)), 4);
+    let [first, second] = [granted(&mut master).await, granted(&mut master).await];
+    assert_eq!(first.node(), second.node());
+
+    // The other node is empty, but the next container waits for room on this one.
+    master.release(first.id());
+    completed(&mut master).await;
+    assert_eq!(granted(&mut master).await.node(), first.node());
+    master.unblacklist("/a");
+    assert_ne!(granted(&mut master).await.node(), first.node());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_next_master_inherits_the_running_containers_and_can_stop_them() {
+    let cluster = small_cluster();
+    let (client, gate) = (client(&cluster), Gate::new(&cluster, "gate"));
+    // Each attempt's master only hands its token to the test.
+    let script = format!(
+        "cp $TRIPLY_MASTER_TOKEN_FILE {0}.new; mv {0}.new {0}; sleep 600",
+        cluster.scratch("token").display()
+    );
+    let application = Application::new("test", Launch::command(["sh", "-c", &script]), small());
+    let application = application.keep_containers().failure_window(Duration::from_secs(60));
+    let id = client.submit(application).await.unwrap();
+    let register = async || {
+        let file = cluster.scratch("token");
+        wait_until("a master to start", || file.exists());
+        let registration = Registration::from_files(&config(&cluster), &file).unwrap();
+        std::fs::remove_file(file).unwrap();
+        soon(registration.register()).await.unwrap()
+    };
+
+    let mut first = register().await;
+    assert!(first.inherited().is_empty());
+    first.ask(&Demand::new(small()).priority(7), 1);
+    let container = granted(&mut first).await;
+    first.start(&container, Launch::command(["sh", "-c", &gate.script()])).await.unwrap();
+    gate.wait_for_arrivals(1);
+    let rpc = config(&cluster).connect().unwrap();
+    let is_reported = async || {
+        let listed =
+            rpc.call(ListContainersRequest { application: id, ..Default::default() }).await;
+        listed.unwrap().containers.iter().all(|each| each.started)
+    };
+    soon(async { while !is_reported().await {} }).await;
+    rpc.call(FailAttemptRequest { id: container.id().attempt }).await.unwrap();
+
+    let mut second = register().await;
+    let [kept] = <[_; 1]>::try_from(second.inherited().to_vec()).unwrap();
+    assert_eq!((kept.id(), kept.demand()), (container.id(), container.demand()));
+    second.stop(&kept).await.unwrap();
+    let completion = loop {
+        let completion = completed(&mut second).await;
+        if completion.id == kept.id() {
+            break completion;
+        }
+    };
+    assert_eq!(completion.exit_status, STOPPED_BY_MASTER);
+    gate.wait_until_all_are_dead();
 }

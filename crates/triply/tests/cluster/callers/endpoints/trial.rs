@@ -258,7 +258,8 @@ impl Scene {
             other => panic!("there is no protocol {other:?}"),
         };
         let name = name_of(who).unwrap_or_default();
-        let server = &Kdc::principal(if row.port == "nm" { "nm/localhost" } else { "rm/localhost" });
+        let server =
+            &Kdc::principal(if row.port == "nm" { "nm/localhost" } else { "rm/localhost" });
         let login = match (self.token(row, who), self.ticket(who)) {
             (Some(Token { identifier, password, .. }), _) => Login::Token { identifier, password },
             (_, Some(own)) => Login::Kerberos { own, server, proxy_for: acts_as(who) },
