@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use triply_proto::v1::{self, ApplicationReport, ApplicationState, Submission};
 
-use crate::{ApplicationId, Launch, Resources};
+use crate::{ApplicationId, Launch, Resources, Upload};
 
 /// What [`Client::submit`](crate::Client::submit) takes.
 #[derive(Clone, Debug)]
@@ -12,20 +12,27 @@ use crate::{ApplicationId, Launch, Resources};
 pub struct Application {
     pub(crate) submission: Submission,
     pub(crate) launch: v1::Launch,
+    pub(crate) uploads: Vec<Upload>,
 }
 
 impl Application {
     /// An application whose master the cluster starts, in a container of this size.
     pub fn new(name: impl Into<String>, master: Launch, master_size: Resources) -> Self {
         let submission = Submission { name: name.into(), master_size, ..Default::default() };
-        Self { submission, launch: master.0 }
+        Self { submission, launch: master.0, uploads: Vec::new() }
     }
 
     /// An application whose master is the submitting program itself: see
     /// [`Client::registration`](crate::Client::registration).
     pub fn unmanaged(name: impl Into<String>) -> Self {
         let submission = Submission { name: name.into(), unmanaged: true, ..Default::default() };
-        Self { submission, launch: v1::Launch::default() }
+        Self { submission, launch: v1::Launch::default(), uploads: Vec::new() }
+    }
+
+    /// Sends this file to the replicas with the submission. They keep it until the application ends.
+    pub fn upload(mut self, file: Upload) -> Self {
+        self.uploads.push(file);
+        self
     }
 
     /// YARN's application type, such as `SPARK`.

@@ -39,8 +39,11 @@ impl Client {
     /// Returns once the application is stored on a majority of the replicas. However many of them
     /// this call had to try, it is stored once.
     pub async fn submit(&self, application: Application) -> Result<ApplicationId, Error> {
-        let Application { submission, launch } = application;
+        let Application { submission, launch, uploads } = application;
         let id = self.call(NewApplicationRequest {}).await?.id;
+        for upload in uploads {
+            upload.send(&self.replicas, id).await?;
+        }
         match self.call(SubmitApplicationRequest { id, submission, launch }).await {
             Ok(_) => Ok(id),
             Err(error) if error.kind() == ErrorKind::Unavailable => {

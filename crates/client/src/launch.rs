@@ -44,7 +44,8 @@ impl Launch {
         self.resource(name.into(), Source::Content(content.into().into()), Kind::File)
     }
 
-    /// Has the node fetch an `hdfs://`, `http(s)://` or `file://` URL into the working folder.
+    /// Has the node fetch an `hdfs://`, `http(s)://` or `file://` URL, or that of an
+    /// [`Upload`](crate::Upload), into the working folder.
     pub fn download(self, name: impl Into<String>, url: impl Into<String>) -> Self {
         self.resource(name.into(), Source::Url(url.into()), Kind::File)
     }

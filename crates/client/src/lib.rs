@@ -30,6 +30,7 @@ mod launch;
 mod master;
 mod request;
 mod revocations;
+mod upload;
 // Not part of the API: it serves Triply's own commands and daemons.
 #[doc(hidden)]
 pub mod rpc;
@@ -42,6 +43,7 @@ pub use error::{Error, ErrorKind};
 pub use event::{Completion, Container, Event};
 pub use launch::Launch;
 pub use master::{Master, Registration};
+pub use upload::Upload;
 // Only messages that will never gain a field are shared with the protocol: YARN fixes the ids, and
 // a new resource is a new name.
 pub use triply_proto::v1::{ApplicationId, AttemptId, ContainerId, NodeId, Resources};

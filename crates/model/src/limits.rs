@@ -5,6 +5,8 @@
 pub const LAUNCH_BYTES: usize = 4 << 20;
 /// A gRPC message. Far above a launch, so that an oversized one gets a refusal that explains.
 pub const MESSAGE_BYTES: usize = 64 << 20;
+/// The part of an uploaded file that one call carries.
+pub const CHUNK_BYTES: usize = 1 << 20;
 /// One page of a list.
 pub const PAGE_ITEMS: u32 = 1000;
 /// An application's diagnostics. Longer text is cut.

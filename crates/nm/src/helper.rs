@@ -1,9 +1,11 @@
 //! The node starts its own binary again for work that needs a process of its own.
 
 use std::path::Path;
+use std::pin::pin;
 use std::process::{Output, Stdio};
 
 use anyhow::{Context, Result, bail};
+use futures::{Stream, TryStreamExt, stream};
 use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, Command};
 
@@ -46,10 +48,24 @@ impl Helper {
 }
 
 /// Runs a helper to its end. Dropping the future kills it.
-pub async fn complete(mut command: Command, input: &[u8]) -> Result<()> {
+pub async fn complete(command: Command, input: &[u8]) -> Result<()> {
+    complete_with(command, stream::iter([Ok(input)])).await
+}
+
+/// As [`complete`], with an input that arrives in parts. If one fails, the helper is killed.
+pub async fn complete_with(
+    mut command: Command,
+    input: impl Stream<Item = Result<impl AsRef<[u8]>>>,
+) -> Result<()> {
     command.stderr(Stdio::piped()).kill_on_drop(true);
     let mut child = command.spawn().context("cannot start a helper process")?;
-    hand_over(&mut child, input).await;
+    let mut input = pin!(input);
+    while let (Some(part), Some(stdin)) = (input.try_next().await?, &mut child.stdin) {
+        // A helper that stops reading has failed, and the way it ends says why.
+        if stdin.write_all(part.as_ref()).await.is_err() {
+            break;
+        }
+    }
     let Output { status, stderr, .. } = child.wait_with_output().await?;
     match String::from_utf8_lossy(&stderr).trim() {
         _ if status.success() => Ok(()),

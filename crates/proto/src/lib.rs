@@ -29,6 +29,9 @@ pub mod v1 {
     /// The metadata entry in which an ApplicationMaster sends its encoded [`Token`].
     pub const TOKEN_METADATA: &str = "triply-token-bin";
 
+    /// Of the URL of a file in the `Uploads` service.
+    pub const UPLOAD_SCHEME: &str = "triply";
+
     /// The metadata entry in which a client names a call, so that its copies are recognised.
     pub const REQUEST_ID_METADATA: &str = "triply-request-id-bin";
 }

@@ -22,6 +22,7 @@ use triply_proto::v1::history_server::HistoryServer;
 use triply_proto::v1::masters_server::MastersServer;
 use triply_proto::v1::tokens_server::TokensServer;
 use triply_proto::v1::tracker_server::TrackerServer;
+use triply_proto::v1::uploads_server::UploadsServer;
 use triply_proto::v1::*;
 use triply_proto::{methods_of, status};
 
@@ -58,6 +59,7 @@ pub(crate) async fn serve(
         .add_service(TrackerServer::new(endpoint.clone()).max_decoding_message_size(MESSAGE_BYTES))
         .add_service(ClusterServer::new(endpoint.clone()).max_decoding_message_size(MESSAGE_BYTES))
         .add_service(TokensServer::new(endpoint.clone()))
+        .add_service(UploadsServer::new(endpoint.clone()))
         .add_service(HistoryServer::new(endpoint.clone()))
         .add_service(LeaderServer::new(endpoint))
         .add_service(service.replica().admin_service())
@@ -209,3 +211,4 @@ methods_of!(Leader => pass_through);
 methods_of!(Masters => pass_through);
 methods_of!(Tokens => pass_through);
 methods_of!(Tracker => pass_through);
+methods_of!(Uploads => pass_through);

@@ -13,6 +13,7 @@ pub mod sealing;
 mod service;
 mod site;
 mod stock;
+mod uploads;
 
 pub use config::Config;
 pub use daemon::{Error, WebPorts, run};

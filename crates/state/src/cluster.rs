@@ -204,6 +204,11 @@ impl Cluster {
         self.applications.get(&id).map(Arc::as_ref)
     }
 
+    /// Whether this id has been issued, and still waits for its submission.
+    pub fn is_unused(&self, id: ApplicationId) -> bool {
+        id.cluster_timestamp == self.timestamp && self.unused_ids.contains(&id.sequence)
+    }
+
     /// Retired ones too, oldest first.
     pub fn applications(&self) -> impl DoubleEndedIterator<Item = &Application> {
         self.applications.values().map(Arc::as_ref)

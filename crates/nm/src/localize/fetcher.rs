@@ -16,8 +16,8 @@ use regex::Regex;
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Runtime;
 use tokio_util::io::{StreamReader, SyncIoBridge};
-use triply_proto::v1::LocalResource;
 use triply_proto::v1::local_resource::{Kind, Source, Visibility};
+use triply_proto::v1::{LocalResource, UPLOAD_SCHEME};
 use triply_storage::Keytab;
 use triply_text::ByteSize;
 use url::Url;
@@ -45,16 +45,20 @@ pub struct Job {
 }
 
 impl Job {
-    /// The helper's standard input: a line of JSON, then the resource.
+    /// The helper's standard input: a line of JSON, then the resource's length and the resource.
+    /// The content of an upload follows.
     pub fn with(&self, resource: &LocalResource) -> Result<Vec<u8>> {
-        Ok([serde_json::to_vec(self)?, vec![b'\n'], resource.encode_to_vec()].concat())
+        let length = resource.encoded_len().to_be_bytes().to_vec();
+        Ok([serde_json::to_vec(self)?, vec![b'\n'], length, resource.encode_to_vec()].concat())
     }
 }
 
 pub fn fetch(folder: &Path) -> Result<()> {
-    let (mut line, mut rest) = (String::new(), Vec::new());
+    let (mut line, mut length) = (String::new(), [0; size_of::<usize>()]);
     io::stdin().lock().read_line(&mut line)?;
-    io::stdin().read_to_end(&mut rest)?;
+    io::stdin().read_exact(&mut length)?;
+    let mut resource = vec![0; usize::from_be_bytes(length)];
+    io::stdin().read_exact(&mut resource)?;
     let mut job: Job = serde_json::from_str(&line)?;
     use_tokens(&job.tokens)?;
     let copy = job.keytab.as_ref().map(OpenKeytab::new).transpose()?;
@@ -63,7 +67,7 @@ pub fn fetch(folder: &Path) -> Result<()> {
     prctl::set_pdeathsig(Signal::SIGKILL)?;
     // This fails only where the limit is lower already.
     setrlimit(Resource::RLIMIT_DATA, MEMORY_LIMIT.0, MEMORY_LIMIT.0).ok();
-    materialize(&job, &LocalResource::decode(&*rest)?, folder)
+    materialize(&job, &LocalResource::decode(&*resource)?, folder)
 }
 
 fn materialize(job: &Job, resource: &LocalResource, folder: &Path) -> Result<()> {
@@ -112,6 +116,7 @@ fn download(
             check_unchanged(resource, modified.unwrap_or_default().as_millis().try_into()?)?;
             budget.copy(&source, target)
         }
+        UPLOAD_SCHEME => budget.write_file(io::stdin().lock(), target),
         "http" | "https" => download_from_web(url, budget, target),
         "hdfs" | "viewfs" => {
             let check = |modified_ms| check_unchanged(resource, modified_ms);

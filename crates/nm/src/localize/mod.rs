@@ -5,6 +5,7 @@
 mod fetcher;
 mod hdfs;
 mod unpack;
+mod upload;
 
 use std::ffi::OsStr;
 use std::fs::{self, Permissions};
@@ -15,18 +16,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use prost::Message;
 use sha2::{Digest, Sha256};
 use tokio::sync::Semaphore;
 use triply_proto::v1::local_resource::{Source, Visibility};
-use triply_proto::v1::{ApplicationId, Launch, LocalResource};
+use triply_proto::v1::{ApplicationId, Launch, LocalResource, UploadId};
 
 use self::fetcher::Job;
 pub use self::fetcher::fetch;
 use crate::account::Account;
 use crate::cache::Entry;
-use crate::helper::{Helper, complete};
+use crate::helper::{Helper, complete_with};
 use crate::node::Node;
 
 const FETCHES_PER_CONTAINER: usize = 4;
@@ -54,10 +56,11 @@ pub fn cache_names(launch: &Launch, application: ApplicationId, user: &str) -> V
 }
 
 /// Without a modification time nothing shows that a source has changed, so it is not kept for
-/// later applications.
+/// later applications. An upload is its application's alone.
 fn sharing(resource: &LocalResource) -> Visibility {
     match resource.source {
         Some(Source::Url(_)) if resource.modified_ms.is_none() => Visibility::Application,
+        _ if matches!(upload::key_of(resource), Ok(Some(_))) => Visibility::Application,
         _ => resource.visibility(),
     }
 }
@@ -149,8 +152,11 @@ impl Localizer<'_> {
         }
         let job =
             Job { account, file_name, max_size: config.disks.max_resource_size, tokens, keytab };
-        let input = job.with(resource)?;
-        let mut fetch = pin!(complete(command, &input));
+        let upload =
+            upload::key_of(resource)?.map(|key| UploadId { application: self.application, key });
+        let content = stream::iter(upload).flat_map(|id| upload::content(self.node, id));
+        let input = stream::iter([job.with(resource).map(Bytes::from)]).chain(content);
+        let mut fetch = pin!(complete_with(command, input.boxed()));
         let finished_early = tokio::time::timeout(PERMIT_TIME, &mut fetch).await;
         drop(permit);
         match finished_early {

@@ -28,6 +28,7 @@ use super::router::Router;
 use super::shares::Shares;
 use crate::renewer::Renewer;
 use crate::site::{Locator, SiteFiles};
+use crate::uploads::Uploads;
 
 /// Of one caller. The planner's thread takes everybody's reports in order, one between two plans.
 pub(super) const REPORTS_IN_FLIGHT: usize = 4;
@@ -55,6 +56,7 @@ pub struct Parts {
     /// By caller: its reports that the planner has yet to make.
     pub(super) report_turns: Shares<String>,
     pub(super) capacities: RecentCapacities,
+    pub(super) uploads: Arc<Uploads>,
 }
 
 impl Service {

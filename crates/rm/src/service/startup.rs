@@ -25,17 +25,20 @@ use super::enforcer::Enforcer;
 use super::handle::{Parts, REPORTS_IN_FLIGHT, Service};
 use super::host::RaftHost;
 use super::machine::Machine;
+use super::paging::spawn_blocking;
 use super::proposer::Proposer;
 use super::router::Router;
 use super::shares::Shares;
 use super::{raft_events, upkeep};
 use crate::renewer::Renewer;
 use crate::site::{Locator, SiteFiles};
+use crate::uploads::Uploads;
 
 /// The one thread that recovers from a panic. On any other, the process should stop.
 pub const PLANNER_THREAD: &str = "planner";
 /// After this long without a leader, news may be passing this replica by.
 const LONGEST_ELECTION: Duration = Duration::from_secs(2);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 
 pub(crate) struct Setup {
     pub addresses: ReplicaAddresses,
@@ -68,6 +71,7 @@ impl Service {
             ask_waits: Default::default(),
             audit_log: AuditLog::open(&raft.data_dir),
         };
+        let uploads = Arc::new(Uploads::open(&raft.data_dir));
         let replica = Replica::open(raft, machine).await?;
         let (proposer, batching) =
             Proposer::new(replica.clone(), subscriptions.views.clone(), sealer);
@@ -91,6 +95,7 @@ impl Service {
             calls,
             report_turns: Shares::new(REPORTS_IN_FLIGHT),
             capacities: Default::default(),
+            uploads,
         }));
 
         let mut tasks = JoinSet::new();
@@ -106,6 +111,7 @@ impl Service {
         tasks.spawn(time_elections(service.clone()));
         tasks.spawn(end_stale_waits(service.clone()));
         tasks.spawn(announce_revocations(service.clone(), revoked));
+        tasks.spawn(sweep_uploads(service.clone()));
         Ok((service, Background(tasks)))
     }
 }
@@ -169,5 +175,16 @@ async fn announce_revocations(service: Service, revoked: Arc<Notify>) {
     loop {
         revoked.notified().await;
         service.calls.wake_long_polls();
+    }
+}
+
+async fn sweep_uploads(service: Service) {
+    loop {
+        tokio::time::sleep(SWEEP_INTERVAL).await;
+        // A replica that is behind would take a running application for one that was never submitted.
+        if !service.uploads.is_empty() && service.catch_up().await.is_ok() {
+            let (uploads, view) = (service.uploads.clone(), service.view());
+            _ = spawn_blocking(move || uploads.sweep(&view)).await;
+        }
     }
 }

@@ -104,7 +104,7 @@ impl Step<'_> {
             None => {}
         }
 
-        if id.cluster_timestamp != cluster.timestamp || !cluster.unused_ids.contains(&id.sequence) {
+        if !cluster.is_unused(id) {
             return Err(Rejection::UnissuedId(id));
         }
         Cluster::check_submission(&request)?;

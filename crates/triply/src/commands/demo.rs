@@ -73,7 +73,7 @@ impl Args {
         let local = LocalCluster::start(&options).await?;
         let cluster = Config::load(local.client_config())?.connect()?;
         let meeting = TempDir::with_prefix("triply-demo-").context("cannot make a folder")?;
-        let application = self.job(meeting.path()).application("demo")?;
+        let application = self.job(meeting.path()).application("demo", &[])?;
         let id = Client::from(cluster.clone()).submit(application).await?;
         output::note(format!("Running {TASKS} tasks as {id}"));
 

@@ -13,7 +13,7 @@ use triply_client::{Application, ApplicationId, Client, Resources};
 use triply_config::Memory;
 
 use crate::figures::count;
-use crate::job::{self, Job, WatchOptions};
+use crate::job::{self, Input, Job, WatchOptions};
 use crate::{Global, output, signals};
 
 const NAME_CHARS: usize = 60;
@@ -45,9 +45,12 @@ pub struct Args {
     /// The job's name [default: the command]
     #[arg(long)]
     name: Option<String>,
-    /// Copy this file into each task's working folder; may be repeated, up to 4 MiB in all
-    #[arg(long = "file", value_name = "PATH")]
+    /// Copy this file or URL into each task's working folder; may be repeated
+    #[arg(long = "file", value_name = "PATH[#NAME]")]
     files: Vec<PathBuf>,
+    /// Unpack this tar, tar.gz, zip or jar into a folder there, of the same name; may be repeated
+    #[arg(long = "archive", value_name = "PATH[#NAME]")]
+    archives: Vec<PathBuf>,
     /// How often to run a failed task again; preemption and the loss of a node do not count
     #[arg(long, value_name = "N", default_value_t = 0)]
     retries: u32,
@@ -114,7 +117,7 @@ impl Args {
             retries: self.retries,
             gang: self.gang,
             label: self.label.clone(),
-            files: self.files.clone(),
+            ..Job::default()
         }
     }
 
@@ -125,7 +128,9 @@ impl Args {
                 line.to_string_lossy().split_whitespace().map(String::from).collect();
             words.join(" ").chars().take(NAME_CHARS).collect()
         });
-        let mut application = job.application(&name)?;
+        let files = self.files.iter().map(|written| Input::file(written));
+        let inputs = files.chain(self.archives.iter().map(|written| Input::archive(written)));
+        let mut application = job.application(&name, &inputs.collect::<Result<Vec<_>, _>>()?)?;
         if let Some(queue) = &self.queue {
             application = application.queue(queue);
         }

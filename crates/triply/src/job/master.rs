@@ -13,7 +13,7 @@ use triply_client::{
 use triply_proto::v1::Exit;
 
 use super::journal::{self, Journal};
-use super::spec::{JOB_FILE, Job, name_in_master, name_in_task};
+use super::spec::{Fetched, JOB_FILE, Job, name_in_master};
 use super::tasks::{Tasks, Verdict};
 use crate::output;
 
@@ -59,9 +59,16 @@ fn task_launch(job: &Job) -> anyhow::Result<(Launch, usize)> {
     let mut launch = Launch::command(&job.command).env("TRIPLY_TASK_COUNT", job.tasks.to_string());
     let mut bytes = 1 + job.command.iter().map(|word| word.len()).sum::<usize>();
     for (index, path) in job.files.iter().enumerate() {
-        let content = read(&name_in_master(index))?;
-        bytes += content.len();
-        launch = launch.file(name_in_task(path)?, content);
+        let name = path.rsplit('/').next().unwrap_or_default();
+        launch = match job.fetched.get(name) {
+            Some(Fetched { url, is_archive: true }) => launch.unpack(name, url),
+            Some(Fetched { url, is_archive: false }) => launch.download(name, url),
+            None => {
+                let content = read(&name_in_master(index))?;
+                bytes += content.len();
+                launch.file(name, content)
+            }
+        };
     }
     Ok((launch, bytes))
 }

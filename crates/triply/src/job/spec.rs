@@ -1,17 +1,14 @@
 //! What a job is, and how it travels to its master.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::Read;
-use std::path::{Path, PathBuf};
 
-use anyhow::{Context, bail};
+use anyhow::bail;
 use serde::{Deserialize, Serialize};
-use triply_client::{Application, Launch, Resources};
-use triply_config::ByteSize;
+use triply_client::{Application, Launch, Resources, Upload};
 use triply_proto::limits::LAUNCH_BYTES;
 
+use super::inputs::{Carriage, Input};
 use crate::Usage;
 
 const KIND: &str = triply_model::NATIVE_KIND;
@@ -19,11 +16,12 @@ const KIND: &str = triply_model::NATIVE_KIND;
 const MASTER_COMMAND: &str = r#"exec \"\$TRIPLY_BIN\" task-master"#;
 const MASTER_MEMORY_MB: u64 = 256;
 pub(super) const JOB_FILE: &str = "job.json";
-/// For the names, the command line and the framing around a launch's files.
+/// For the command line and the framing of a launch, and for each input's names and URL.
 const LAUNCH_OVERHEAD: usize = 16 << 10;
+const INPUT_OVERHEAD: usize = 2 << 10;
 
 /// The master reads this on a node that may run another version: a new field needs a default.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Job {
     pub command: Vec<OsString>,
     pub tasks: u32,
@@ -33,13 +31,25 @@ pub struct Job {
     pub retries: u32,
     pub gang: bool,
     pub label: Option<String>,
-    /// As the submitter names them. A task sees the last part of each.
-    pub files: Vec<PathBuf>,
+    /// The inputs. A task sees the last part of each.
+    pub files: Vec<String>,
+    /// By name: those that a task's node fetches. The others come with the master. A master that is
+    /// too old to read this fails for want of them.
+    #[serde(default)]
+    pub fetched: BTreeMap<String, Fetched>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Fetched {
+    pub url: String,
+    pub is_archive: bool,
 }
 
 impl Job {
-    pub fn application(&self, name: &str) -> anyhow::Result<Application> {
-        let mut application = Application::new(name, self.master()?, master_size()).kind(KIND);
+    pub fn application(&self, name: &str, inputs: &[Input]) -> anyhow::Result<Application> {
+        let (master, uploads) = self.clone().master(inputs)?;
+        let application = Application::new(name, master, master_size()).kind(KIND);
+        let mut application = uploads.into_iter().fold(application, Application::upload);
         if let Some(label) = &self.label {
             application = application.label(label);
         }
@@ -49,21 +59,31 @@ impl Job {
         Ok(application)
     }
 
-    fn master(&self) -> anyhow::Result<Launch> {
-        let description = serde_json::to_vec(self).context("a --file path is not UTF-8")?;
-        let mut room = LAUNCH_BYTES.saturating_sub(description.len() + LAUNCH_OVERHEAD);
-        let mut launch = Launch::shell(MASTER_COMMAND).file(JOB_FILE, description);
-        let mut names = BTreeSet::new();
-        for (index, path) in self.files.iter().enumerate() {
-            let content = read_within(path, room)?;
-            let name = name_in_task(path)?;
-            if !names.insert(name) {
+    fn master(mut self, inputs: &[Input]) -> anyhow::Result<(Launch, Vec<Upload>)> {
+        let overhead = LAUNCH_OVERHEAD + inputs.len() * INPUT_OVERHEAD;
+        let mut room = LAUNCH_BYTES.saturating_sub(serde_json::to_vec(&self)?.len() + overhead);
+        let (mut launch, mut uploads) = (Launch::shell(MASTER_COMMAND), Vec::new());
+        for (index, input @ Input { name, is_archive, .. }) in inputs.iter().enumerate() {
+            if self.files.contains(name) {
                 bail!(Usage(format!("two files are named {name}, but a task has one folder")));
             }
-            room -= content.len();
-            launch = launch.file(name_in_master(index), content);
+            self.files.push(name.clone());
+            let url = match input.carriage(room)? {
+                Carriage::Inline(content) => {
+                    room -= content.len();
+                    launch = launch.file(name_in_master(index), content);
+                    continue;
+                }
+                Carriage::Uploaded(upload) => {
+                    let url = upload.url();
+                    uploads.push(upload);
+                    url
+                }
+                Carriage::Fetched(url) => url,
+            };
+            self.fetched.insert(name.clone(), Fetched { url, is_archive: *is_archive });
         }
-        Ok(launch)
+        Ok((launch.file(JOB_FILE, serde_json::to_vec(&self)?), uploads))
     }
 }
 
@@ -74,31 +94,6 @@ pub(super) fn master_size() -> Resources {
 /// Numbered, so that no user's file can clash with the master's own.
 pub(super) fn name_in_master(index: usize) -> String {
     format!("file-{index}")
-}
-
-pub(super) fn name_in_task(path: &Path) -> anyhow::Result<&str> {
-    let name = path.file_name().and_then(|name| name.to_str());
-    name.with_context(|| format!("{} does not name a file", path.display()))
-}
-
-fn read_within(path: &Path, room: usize) -> anyhow::Result<Vec<u8>> {
-    let shown = path.display();
-    if path.is_dir() {
-        bail!("{shown} is a folder; pack it with tar, and unpack it in the command");
-    }
-    let mut content = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(room as u64 + 1).read_to_end(&mut content))
-        .with_context(|| format!("cannot read {shown}"))?;
-    if content.len() > room {
-        bail!(
-            "{shown} is too large: files travel inside the submission, which holds {} in all\n\
-             Put it where the nodes can read it (a shared folder, HDFS or a web server), and have \
-             the command fetch it from there.",
-            ByteSize(LAUNCH_BYTES as u64)
-        );
-    }
-    Ok(content)
 }
 
 mod by_name {

@@ -8,11 +8,12 @@ use std::time::Duration;
 use tokio::time::{sleep, timeout};
 use triply_client::{
     Application, ApplicationId, Client, Completion, Config, Container, Demand, ErrorKind, Event,
-    FinalStatus, Launch, Master, Registration, Resources, State,
+    FinalStatus, Launch, Master, Registration, Resources, State, Upload,
 };
 use triply_proto::exit_status::STOPPED_BY_MASTER;
 use triply_proto::v1::{
-    AllocateRequest, Ask, FailAttemptRequest, GetQueuesRequest, ListContainersRequest,
+    AllocateRequest, Ask, ContainerState, FailAttemptRequest, GetQueuesRequest,
+    ListContainersRequest,
 };
 use triply_testkit::{Cluster, Process, WAIT_TIMEOUT, wait_until};
 
@@ -284,8 +285,8 @@ async fn the_next_master_inherits_the_running_containers_and_can_stop_them() {
     let rpc = config(&cluster).connect().unwrap();
     let is_reported = async || {
         let listed =
-            rpc.call(ListContainersRequest { application: id, ..Default::default() }).await;
-        listed.unwrap().containers.iter().all(|each| each.started)
+            rpc.call(ListContainersRequest { application: Some(id), ..Default::default() }).await;
+        listed.unwrap().containers.iter().all(|each| each.state() == ContainerState::Running)
     };
     soon(async { while !is_reported().await {} }).await;
     rpc.call(FailAttemptRequest { id: container.id().attempt }).await.unwrap();
@@ -302,4 +303,26 @@ async fn the_next_master_inherits_the_running_containers_and_can_stop_them() {
     };
     assert_eq!(completion.exit_status, STOPPED_BY_MASTER);
     gate.wait_until_all_are_dead();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_upload_serves_its_own_application_and_no_other() {
+    let cluster = small_cluster();
+    let client = client(&cluster);
+    std::fs::write(cluster.scratch("status"), "7").unwrap();
+    let upload = Upload::open(cluster.scratch("status")).unwrap();
+    let launch = Launch::shell("exit $(cat given)").download("given", upload.url());
+    let mut exits = Vec::new();
+    for application in
+        [Application::unmanaged("own").upload(upload), Application::unmanaged("other")]
+    {
+        let id = client.submit(application).await.unwrap();
+        let mut master = soon(client.registration(id).await.unwrap().register()).await.unwrap();
+        master.ask(&Demand::new(small()), 1);
+        let container = granted(&mut master).await;
+        master.start(&container, launch.clone()).await.unwrap();
+        exits.push(completed(&mut master).await);
+    }
+    assert_eq!(exits[0].exit_status, 7);
+    assert!(exits[1].diagnostics.contains("does not have the file"), "{exits:?}");
 }

@@ -1,7 +1,7 @@
 //! `triply run`.
 
 use std::ffi::OsStr;
-use std::fs;
+use std::fs::{self, File};
 use std::os::unix::ffi::OsStrExt;
 use std::process::Command;
 
@@ -81,7 +81,7 @@ fn arguments_and_output_pass_through_byte_for_byte() {
 }
 
 #[test]
-fn files_travel_with_the_job_up_to_the_limit() {
+fn files_travel_with_the_job() {
     let cluster = small_cluster();
     fs::write(cluster.scratch("it's $a task.sh"), "#!/bin/sh\nwc -c < job.json\n").unwrap();
     fs::write(cluster.scratch("job.json"), vec![7; 4_000_000]).unwrap();
@@ -89,11 +89,58 @@ fn files_travel_with_the_job_up_to_the_limit() {
     let files = ["run", "-n", "2", "--file", "it's $a task.sh", "--file", "job.json"];
     let run = |more: &[&str]| cluster.run(&[&files, more, &["--", "./it's $a task.sh"]].concat());
     assert_eq!(run(&[]).ok(), "4000000\n".repeat(2));
-    run(&["--file", "more"]).fails(1, "more is too large").fails(1, "4 MiB");
+    assert_eq!(run(&["--file", "more"]).ok(), "4000000\n".repeat(2));
+    File::create(cluster.scratch("huge")).unwrap().set_len(9 << 30).unwrap();
+    run(&["--file", "huge"]).fails(1, "may take 8 GiB").fails(1, "give its URL");
     run(&["--file", "/dev/zero"]).fails(1, "too large");
     run(&["--file", "absent"]).fails(1, "cannot read absent");
     run(&["--file", "dev"]).fails(1, "dev is a folder");
     run(&["--file", "./it's $a task.sh"]).fails(2, "two files are named");
+    run(&["--archive", "more"]).fails(2, "must end in one of");
+    run(&["--archive", "absent.zip"]).fails(1, "cannot read absent.zip");
+    run(&["--file", "more#../more"]).fails(2, "does not name a file");
+    run(&["--file", "s3://bucket/key"]).fails(2, "nodes cannot fetch");
+}
+
+#[test]
+fn large_files_and_archives_stay_out_of_the_log_and_outlast_replicas() {
+    let cluster = crate::cluster().nodes(1).node_resources("memory=2G,vcores=8").start();
+    let prepare =
+        "mkdir -p env/bin; echo 'echo packed' > env/bin/tool; tar -C env -czf 'my env.TGZ' .
+        head -c 9000001 /dev/urandom > 'data #1'; echo far > shared; sha256sum < 'data #1'";
+    let mut shell = Command::new("sh");
+    shell.args(["-c", prepare]).current_dir(cluster.scratch(""));
+    let digest = Process::spawn(shell).wait().ok();
+    let uploads_at = |replica: &str| {
+        let folder = cluster.daemon(replica).data_dir.join("uploads");
+        fs::read_dir(folder).into_iter().flatten().count()
+    };
+
+    // The job must wait, and one replica misses the upload.
+    let blocker = Gate::new(&cluster, "blocker");
+    cluster.submit(&["--memory", "1792m", "--", "sh", "-c", &blocker.script()]);
+    blocker.wait_for_arrivals(1);
+    cluster.kill("rm3");
+    let url = format!("file://{}#link", cluster.scratch("shared").display());
+    let inputs = ["--file", "data #1", "--archive", "my env.TGZ#env", "--file", &url];
+    let task = ["--", "sh", "-c", "sha256sum < 'data #1'; env/bin/tool; cat link"];
+    let id = cluster.submit(&[&inputs[..], &task].concat());
+    ["data #1", "my env.TGZ"].iter().for_each(|it| fs::remove_file(cluster.scratch(it)).unwrap());
+    assert_eq!(["rm1", "rm2", "rm3"].map(uploads_at), [2, 2, 0]);
+    let saved = cluster.json(&["raft", "snapshot", "save", "backup"]);
+    assert!(saved["size_bytes"].as_u64().unwrap() < 1 << 20, "{saved}");
+
+    // Of the two that have the files, one is gone and the other has restarted.
+    cluster.restart("rm3");
+    cluster.kill("rm1");
+    cluster.kill("rm2");
+    cluster.restart("rm2");
+    blocker.open();
+    cluster.wait_for_state(&id, "FINISHED");
+    let logs = cluster.run(&["logs", &id, "--file", "stdout"]).ok();
+    assert!(logs.contains(&format!("{digest}packed\nfar\n")), "{logs}");
+    cluster.restart("rm1");
+    wait_until("the uploads to be removed", || ["rm1", "rm2"].map(uploads_at) == [0, 0]);
 }
 
 #[test]

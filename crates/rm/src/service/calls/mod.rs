@@ -16,5 +16,6 @@ mod submissions;
 mod tokens;
 mod tracker;
 mod trust;
+mod uploads;
 mod usage;
 mod utilization;

@@ -1,0 +1,130 @@
+//! Sending a large file to the replicas, from which nodes fetch it.
+
+use std::collections::BTreeMap;
+use std::fs::{File, Metadata};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use tokio::task::spawn_blocking;
+use tokio::time::timeout;
+use tonic::transport::Channel;
+use tonic::{Request, Status};
+use triply_net::failover::is_retryable;
+use triply_proto::Method;
+use triply_proto::limits::CHUNK_BYTES;
+use triply_proto::v1::{GetClusterRequest, UPLOAD_SCHEME, UploadId, WriteUploadRequest};
+use url::Url;
+
+use crate::rpc::RpcClient;
+use crate::{ApplicationId, Error, ErrorKind};
+
+const CHUNK_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// A local file that is too large for a [`Launch`](crate::Launch). Give it to
+/// [`Application::upload`](crate::Application::upload), and its [URL](Upload::url) to any launch of
+/// that application.
+#[derive(Clone, Debug)]
+pub struct Upload {
+    path: PathBuf,
+    file: Arc<File>,
+    key: u64,
+}
+
+impl Upload {
+    /// Opens the file. It is read when its application is submitted.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let path = path.as_ref();
+        if !path.metadata().map_err(|cause| unreadable(path, cause))?.is_file() {
+            return Err(Error::config(format!("{} is not a regular file", path.display())));
+        }
+        let file = File::open(path).map_err(|cause| unreadable(path, cause))?;
+        Ok(Self { path: path.to_owned(), file: file.into(), key: rand::random() })
+    }
+
+    /// For [`Launch::download`](crate::Launch::download) or [`unpack`](crate::Launch::unpack).
+    pub fn url(&self) -> String {
+        let base = format!("{UPLOAD_SCHEME}:///{:x}", self.key);
+        let mut url = Url::parse(&base).expect("it has a scheme and a path");
+        let name = self.path.file_name().unwrap_or_default().to_string_lossy();
+        url.path_segments_mut().expect("its path begins with a slash").push(&name);
+        url.into()
+    }
+
+    /// Returns once a majority of the replicas have synced the whole file.
+    pub(crate) async fn send(
+        &self,
+        cluster: &RpcClient,
+        application: ApplicationId,
+    ) -> Result<(), Error> {
+        let members =
+            cluster.call(GetClusterRequest::default()).await.map_err(Error::from_status)?;
+        let (majority, mut replicas) =
+            (members.replicas.len() / 2 + 1, cluster.servers().channels());
+        let (before, id) = (self.metadata()?, UploadId { application, key: self.key });
+        let size = before.len();
+        // An empty file needs one call too.
+        for offset in (0..size.max(1)).step_by(CHUNK_BYTES) {
+            let data = self.read(offset, (size - offset).min(CHUNK_BYTES as u64) as usize).await?;
+            let request = WriteUploadRequest { id, size, offset, data: data.into() };
+            replicas = write_to_all(replicas, &request, majority).await.map_err(|cause| {
+                Error::new(cause.kind(), format!("cannot upload {}: {cause}", self.path.display()))
+            })?;
+        }
+        let after = self.metadata()?;
+        if (after.len(), after.modified().ok()) != (size, before.modified().ok()) {
+            return Err(Error::config(format!(
+                "{} changed during its upload",
+                self.path.display()
+            )));
+        }
+        Ok(())
+    }
+
+    fn metadata(&self) -> Result<Metadata, Error> {
+        self.file.metadata().map_err(|cause| unreadable(&self.path, cause))
+    }
+
+    async fn read(&self, offset: u64, length: usize) -> Result<Vec<u8>, Error> {
+        let (file, mut data) = (self.file.clone(), vec![0; length]);
+        let read = spawn_blocking(move || file.read_exact_at(&mut data, offset).map(|()| data));
+        read.await
+            .unwrap_or_else(|cause| Err(cause.into()))
+            .map_err(|cause| unreadable(&self.path, cause))
+    }
+}
+
+/// Returns the replicas that took the part, each once, even if it has two addresses.
+async fn write_to_all(
+    replicas: Vec<(String, Channel)>,
+    request: &WriteUploadRequest,
+    majority: usize,
+) -> Result<Vec<(String, Channel)>, Error> {
+    let write = |(_, channel): &(String, Channel)| {
+        timeout(CHUNK_TIMEOUT, Method::send(channel.clone(), Request::new(request.clone())))
+    };
+    let answers = join_all(replicas.iter().map(write)).await;
+    let (mut by_name, mut failures) = (BTreeMap::new(), Vec::new());
+    for (replica, answer) in replicas.into_iter().zip(answers) {
+        match answer.unwrap_or_else(|_| Err(Status::unavailable("no answer"))) {
+            Ok(answer) => _ = by_name.insert(answer.replica, replica),
+            Err(status) => failures.push((replica.0, status)),
+        }
+    }
+    if by_name.len() >= majority {
+        return Ok(by_name.into_values().collect());
+    }
+    if let Some((_, refusal)) = failures.iter().find(|(_, status)| !is_retryable(status)) {
+        return Err(Error::from_status(refusal.clone()));
+    }
+    let causes = failures.iter().map(|(at, status)| format!("\n  {at}: {}", status.message()));
+    let problem = format!("it needs {majority} replicas; try again{}", causes.collect::<String>());
+    Err(Error::new(ErrorKind::Unavailable, problem))
+}
+
+fn unreadable(path: &Path, cause: io::Error) -> Error {
+    Error::config(format!("cannot read {}: {cause}", path.display()))
+}

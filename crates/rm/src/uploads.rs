@@ -1,0 +1,223 @@
+//! The files that submitters have uploaded to this replica, in a folder beside its log.
+//!
+//! A file's name says whose it is and how large it will be, so the folder is the only record.
+//! Every method blocks.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use sha2::{Digest, Sha256};
+use triply_model::limits::CHUNK_BYTES;
+use triply_model::{ApplicationId, CallError};
+use triply_state::Cluster;
+use triply_text::ByteSize;
+
+const USER_BYTES: ByteSize = ByteSize::gib(8);
+const USER_FILES: usize = 1000;
+const ALL_FILES: usize = 100_000;
+/// For an application that has not been submitted, from the last write to any of its files.
+const ABANDONED_AFTER: Duration = Duration::from_secs(600);
+
+/// An application, and a key of its submitter's choice.
+pub type FileId = (ApplicationId, u64);
+
+pub struct Uploads {
+    folder: PathBuf,
+    files: Mutex<BTreeMap<FileId, Entry>>,
+}
+
+#[derive(Clone, Copy)]
+struct Entry {
+    owner: Owner,
+    /// When it is whole.
+    size: u64,
+    written_at: Instant,
+}
+
+/// A digest of a user's name, which may be too long for a file's.
+#[derive(Clone, Copy, PartialEq)]
+struct Owner(u128);
+
+impl Owner {
+    fn named(user: &str) -> Self {
+        Self(u128::from_be_bytes(*Sha256::digest(user).first_chunk().expect("it has 32 bytes")))
+    }
+}
+
+impl Uploads {
+    pub fn open(data_dir: &Path) -> Self {
+        let folder = data_dir.join("uploads");
+        let found = fs::read_dir(&folder).into_iter().flatten().flatten();
+        let files = found.filter_map(|file| parse_name(file.file_name().to_str()?)).collect();
+        Self { folder, files: Mutex::new(files) }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.files.lock().is_empty()
+    }
+
+    /// Writes part of a file of `size` bytes, and syncs it.
+    pub fn write(
+        &self,
+        id: FileId,
+        user: &str,
+        size: u64,
+        offset: u64,
+        data: &[u8],
+    ) -> Result<(), CallError> {
+        fs::create_dir_all(&self.folder).map_err(disk_failure)?;
+        let path = self.admit(id, user, size)?;
+        let file = File::options().write(true).create(true).truncate(false).open(path);
+        let file = file.map_err(disk_failure)?;
+        let length = file.metadata().map_err(disk_failure)?.len();
+        if offset > length {
+            return Err(CallError::invalid(format!(
+                "the upload must go on at {length}, not {offset}"
+            )));
+        }
+        // Syncing each part also keeps unwritten data from piling up in front of the log's.
+        file.write_all_at(data, offset).and_then(|()| file.sync_data()).map_err(disk_failure)?;
+        if offset == 0 {
+            File::open(&self.folder).and_then(|folder| folder.sync_all()).map_err(disk_failure)?;
+        }
+        Ok(())
+    }
+
+    /// A new file counts at its whole size from the start, so that it is refused early or not at all.
+    fn admit(&self, id: FileId, user: &str, size: u64) -> Result<PathBuf, CallError> {
+        let entry = Entry { owner: Owner::named(user), size, written_at: Instant::now() };
+        let mut files = self.files.lock();
+        match files.get(&id) {
+            Some(known) if known.owner == entry.owner && known.size == size => {}
+            Some(_) => return Err(CallError::invalid("another upload has this key")),
+            None => self.check_room(&files, entry)?,
+        }
+        files.insert(id, entry);
+        Ok(self.path_of(id, entry))
+    }
+
+    fn check_room(&self, files: &BTreeMap<FileId, Entry>, new: Entry) -> Result<(), CallError> {
+        const REMEDY: &str = "put it on HDFS, a shared folder or a web server, and give its URL";
+        if new.size > USER_BYTES.0 {
+            return Err(CallError::invalid(format!("an upload may take {USER_BYTES}; {REMEDY}")));
+        }
+        let own = || files.values().filter(|each| each.owner == new.owner);
+        let own_bytes = own().map(|each| each.size).sum::<u64>() + new.size;
+        if own_bytes > USER_BYTES.0 || own().count() >= USER_FILES {
+            return Err(CallError::overloaded(format!(
+                "a user's unfinished applications may have {USER_FILES} uploads, of {USER_BYTES} together; wait for some to end, or {REMEDY}"
+            )));
+        }
+        let disk = nix::sys::statvfs::statvfs(&self.folder);
+        let disk = disk.map_err(|cause| disk_failure(cause.into()))?;
+        let all_bytes = files.values().map(|each| each.size).sum::<u64>() + new.size;
+        // The log shares this disk, and must never find it full.
+        if all_bytes > disk.blocks_available() * disk.fragment_size() / 2
+            || files.len() >= ALL_FILES
+        {
+            return Err(CallError::overloaded(format!(
+                "uploads may take half of a replica's free disk, in {ALL_FILES} files; {REMEDY}"
+            )));
+        }
+        Ok(())
+    }
+
+    /// The part of a whole file that begins at `offset`, and the file's size.
+    pub fn read(&self, id: FileId, offset: u64) -> Result<(Vec<u8>, u64), CallError> {
+        let missing = || CallError::not_found("this replica does not have the file");
+        let entry = self.files.lock().get(&id).copied().ok_or_else(missing)?;
+        let file = File::open(self.path_of(id, entry)).map_err(|cause| match cause.kind() {
+            io::ErrorKind::NotFound => missing(),
+            _ => disk_failure(cause),
+        })?;
+        if file.metadata().map_err(disk_failure)?.len() != entry.size {
+            return Err(missing());
+        }
+        let mut data = vec![0; entry.size.saturating_sub(offset).min(CHUNK_BYTES as u64) as usize];
+        file.read_exact_at(&mut data, offset).map_err(disk_failure)?;
+        Ok((data, entry.size))
+    }
+
+    /// Removes the files that nothing will read. `cluster` must not be behind the leader's.
+    pub fn sweep(&self, cluster: &Cluster) {
+        let files = self.files.lock().clone();
+        for (&id @ (application, _), &entry) in &files {
+            let is_needed = match cluster.application(application) {
+                Some(it) => it.outcome.is_none() && Owner::named(&it.user) == entry.owner,
+                None => files
+                    .range((application, 0)..=(application, u64::MAX))
+                    .any(|(_, each)| each.written_at.elapsed() < ABANDONED_AFTER),
+            };
+            if is_needed {
+                continue;
+            }
+            let path = self.path_of(id, entry);
+            match fs::remove_file(&path) {
+                Err(cause) if cause.kind() != io::ErrorKind::NotFound => {
+                    tracing::warn!("cannot remove {}: {cause}", path.display());
+                }
+                _ => _ = self.files.lock().remove(&id),
+            }
+        }
+    }
+
+    fn path_of(&self, (application, key): FileId, Entry { owner, size, .. }: Entry) -> PathBuf {
+        self.folder.join(format!("{application}-{key:x}-{:x}-{size}", owner.0))
+    }
+}
+
+fn parse_name(name: &str) -> Option<(FileId, Entry)> {
+    let [application, key, owner, size] = name.split('-').collect::<Vec<_>>()[..] else {
+        return None;
+    };
+    let id = (application.parse().ok()?, u64::from_str_radix(key, 16).ok()?);
+    let owner = Owner(u128::from_str_radix(owner, 16).ok()?);
+    Some((id, Entry { owner, size: size.parse().ok()?, written_at: Instant::now() }))
+}
+
+fn disk_failure(cause: io::Error) -> CallError {
+    CallError::internal(format!("the replica's folder of uploads is unusable: {cause}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use triply_model::ErrorKind;
+
+    use super::*;
+
+    fn id(key: u64) -> FileId {
+        (ApplicationId { cluster_timestamp: 1, sequence: 1 }, key)
+    }
+
+    #[test]
+    fn only_its_owner_writes_a_file_in_order_and_only_a_whole_one_is_read() {
+        let folder = tempfile::tempdir().unwrap();
+        let uploads = Uploads::open(folder.path());
+        uploads.write(id(7), "ann", 6, 0, b"ab").unwrap();
+        assert!(uploads.write(id(7), "ann", 6, 4, b"ef").is_err());
+        assert!(uploads.write(id(7), "eve", 6, 2, b"xx").is_err());
+        assert_eq!(uploads.read(id(7), 0).unwrap_err().kind, ErrorKind::NotFound);
+
+        let restarted = Uploads::open(folder.path());
+        restarted.write(id(7), "ann", 6, 2, b"cdef").unwrap();
+        restarted.write(id(7), "ann", 6, 0, b"ab").unwrap();
+        assert_eq!(restarted.read(id(7), 1).unwrap(), (b"bcdef".to_vec(), 6));
+    }
+
+    #[test]
+    fn one_users_limit_leaves_room_for_another() {
+        let folder = tempfile::tempdir().unwrap();
+        let uploads = Uploads::open(folder.path());
+        fs::create_dir(&uploads.folder).unwrap();
+        let admit = |key, user, size| uploads.admit(id(key), user, size).map_err(|it| it.kind);
+        assert_eq!(admit(0, "ann", u64::MAX), Err(ErrorKind::Invalid));
+        (0..USER_FILES as u64).for_each(|key| _ = admit(key, "ann", 1).unwrap());
+        assert_eq!(admit(u64::MAX, "ann", 1), Err(ErrorKind::Overloaded));
+        admit(u64::MAX, "bob", 1).unwrap();
+    }
+}
