@@ -23,6 +23,7 @@ mod operations;
 mod prometheus;
 mod queues;
 mod run;
+mod soak;
 mod stock_nodes;
 mod tasks;
 mod upgrade;
