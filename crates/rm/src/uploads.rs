@@ -10,6 +10,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use nix::sys::statvfs::statvfs;
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 use triply_model::limits::CHUNK_BYTES;
@@ -71,7 +72,10 @@ impl Uploads {
         data: &[u8],
     ) -> Result<(), CallError> {
         fs::create_dir_all(&self.folder).map_err(disk_failure)?;
-        let path = self.admit(id, user, size)?;
+        let disk = statvfs(&self.folder).map_err(|cause| disk_failure(cause.into()))?;
+        // The log shares this disk, and must never find it full.
+        let pool_bytes = disk.blocks_available() * disk.fragment_size() / 2;
+        let path = self.admit(id, user, size, pool_bytes)?;
         let file = File::options().write(true).create(true).truncate(false).open(path);
         let file = file.map_err(disk_failure)?;
         let length = file.metadata().map_err(disk_failure)?.len();
@@ -89,19 +93,19 @@ impl Uploads {
     }
 
     /// A new file counts at its whole size from the start, so that it is refused early or not at all.
-    fn admit(&self, id: FileId, user: &str, size: u64) -> Result<PathBuf, CallError> {
+    fn admit(&self, id: FileId, user: &str, size: u64, pool_bytes: u64) -> Result<PathBuf, CallError> {
         let entry = Entry { owner: Owner::named(user), size, written_at: Instant::now() };
         let mut files = self.files.lock();
         match files.get(&id) {
             Some(known) if known.owner == entry.owner && known.size == size => {}
             Some(_) => return Err(CallError::invalid("another upload has this key")),
-            None => self.check_room(&files, entry)?,
+            None => Self::check_room(&files, entry, pool_bytes)?,
         }
         files.insert(id, entry);
         Ok(self.path_of(id, entry))
     }
 
-    fn check_room(&self, files: &BTreeMap<FileId, Entry>, new: Entry) -> Result<(), CallError> {
+    fn check_room(files: &BTreeMap<FileId, Entry>, new: Entry, pool_bytes: u64) -> Result<(), CallError> {
         const REMEDY: &str = "put it on HDFS, a shared folder or a web server, and give its URL";
         if new.size > USER_BYTES.0 {
             return Err(CallError::invalid(format!("an upload may take {USER_BYTES}; {REMEDY}")));
@@ -113,15 +117,10 @@ impl Uploads {
                 "a user's unfinished applications may have {USER_FILES} uploads, of {USER_BYTES} together; wait for some to end, or {REMEDY}"
             )));
         }
-        let disk = nix::sys::statvfs::statvfs(&self.folder);
-        let disk = disk.map_err(|cause| disk_failure(cause.into()))?;
         let all_bytes = files.values().map(|each| each.size).sum::<u64>() + new.size;
-        // The log shares this disk, and must never find it full.
-        if all_bytes > disk.blocks_available() * disk.fragment_size() / 2
-            || files.len() >= ALL_FILES
-        {
+        if all_bytes + own_bytes > pool_bytes || files.len() >= ALL_FILES {
             return Err(CallError::overloaded(format!(
-                "uploads may take half of a replica's free disk, in {ALL_FILES} files; {REMEDY}"
+                "uploads may take half of a replica's free disk, in {ALL_FILES} files, and a user no more than it leaves to others; {REMEDY}"
             )));
         }
         Ok(())
@@ -213,11 +212,12 @@ mod tests {
     fn one_users_limit_leaves_room_for_another() {
         let folder = tempfile::tempdir().unwrap();
         let uploads = Uploads::open(folder.path());
-        fs::create_dir(&uploads.folder).unwrap();
-        let admit = |key, user, size| uploads.admit(id(key), user, size).map_err(|it| it.kind);
+        let admit = |key, user, size| uploads.admit(id(key), user, size, 10_000).map_err(|it| it.kind);
         assert_eq!(admit(0, "ann", u64::MAX), Err(ErrorKind::Invalid));
         (0..USER_FILES as u64).for_each(|key| _ = admit(key, "ann", 1).unwrap());
         assert_eq!(admit(u64::MAX, "ann", 1), Err(ErrorKind::Overloaded));
-        admit(u64::MAX, "bob", 1).unwrap();
+        assert_eq!(admit(u64::MAX, "bob", 4_501), Err(ErrorKind::Overloaded));
+        admit(u64::MAX, "bob", 4_500).unwrap();
+        admit(u64::MAX - 1, "cat", 2_000).unwrap();
     }
 }

@@ -1,5 +1,6 @@
 //! Writing and reading the files that are uploaded for an application.
 
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use tokio::sync::Mutex;
@@ -15,12 +16,16 @@ use crate::service::access::Access;
 use crate::service::call::{Call, Place};
 use crate::service::handle::Service;
 use crate::service::paging::spawn_blocking;
+use crate::service::shares::Shares;
 use crate::uploads::FileId;
 
 /// Holds each direction to 100 MiB a second, since Raft needs the same disk and network.
 const TIME_PER_CHUNK: Duration = Duration::from_millis(10);
 static WRITERS: Mutex<()> = Mutex::const_new(());
 static READERS: Mutex<()> = Mutex::const_new(());
+/// Of one user. Each write that waits holds its data, and delays everyone behind it.
+const WRITES_IN_FLIGHT: usize = 32;
+static WRITES: LazyLock<Shares<String>> = LazyLock::new(|| Shares::new(WRITES_IN_FLIGHT));
 
 impl Call for WriteUploadRequest {
     const ACCESS: Access = Access::Person;
@@ -46,6 +51,9 @@ impl Call for WriteUploadRequest {
             let problem = format!("{application} has been submitted already, or was never issued");
             return Err(CallError::invalid(problem));
         }
+        let _share = WRITES.try_take(&caller.name, 1).ok_or_else(|| {
+            CallError::overloaded(format!("a user may upload {WRITES_IN_FLIGHT} files at a time"))
+        })?;
         wait_for_turn(&WRITERS).await;
         let (uploads, user) = (service.uploads.clone(), caller.name.clone());
         let Self { size, offset, data, .. } = self.clone();
