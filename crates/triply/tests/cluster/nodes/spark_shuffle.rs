@@ -7,7 +7,7 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use triply_proto::exit_status::INVALID;
-use triply_testkit::{Cluster, RawMaster, SparkApplication, WAIT_TIMEOUT, wait_until};
+use triply_testkit::{Cluster, RawMaster, SparkApplication, WAIT_TIMEOUT, wait_for, wait_until};
 
 use super::{master_on, one_node};
 
@@ -53,7 +53,9 @@ fn write_output(application: &SparkApplication) -> PathBuf {
 
 impl Executor {
     fn connect(cluster: &Cluster, application: &SparkApplication) -> Self {
-        let socket = TcpStream::connect(("127.0.0.1", cluster.spark_shuffle_port())).unwrap();
+        // A node that has just restarted opens this port after its others.
+        let address = ("127.0.0.1", cluster.spark_shuffle_port());
+        let socket = wait_for("the service to listen", || TcpStream::connect(address).ok());
         socket.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
         Self { socket, application: application.id() }
     }
@@ -131,6 +133,29 @@ fn any_node_of_the_host_serves_output_across_restarts_until_the_application_ends
     });
     let registry = cluster.dir().join("spark-shuffle");
     wait_until("its secret to be removed", || fs::read_dir(&registry).unwrap().count() == 0);
+}
+
+#[test]
+fn a_node_with_a_registry_of_its_own_catches_up_as_it_restarts() {
+    let cluster = one_node().start();
+    let node = cluster.daemon("nm1");
+    let settings = fs::read_to_string(&node.config).unwrap();
+    fs::write(&node.config, settings.replace("shared_dir =", "#shared_dir =")).unwrap();
+    cluster.kill("nm1");
+    cluster.restart("nm1");
+    let [kept, ended] = [(); 2].map(|()| SparkApplication::start(cluster.api(), ""));
+    for application in [&kept, &ended] {
+        Executor::connect(&cluster, application).register(&write_output(application)).unwrap();
+    }
+    let registry = node.data_dir.join("private/spark-shuffle");
+    assert!(registry.join(ended.id()).exists());
+
+    cluster.kill("nm1");
+    ended.master.kill_application();
+    cluster.restart("nm1");
+    assert_eq!(Executor::connect(&cluster, &kept).fetch(1).unwrap(), "one");
+    wait_until("the other to be forgotten", || !registry.join(ended.id()).exists());
+    assert_refused(Executor::connect(&cluster, &ended).fetch(1), "is over");
 }
 
 #[test]
