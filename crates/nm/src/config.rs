@@ -45,6 +45,8 @@ pub struct Config {
     pub listen: Listen,
     #[serde(default)]
     pub resources: Capacity,
+    #[serde(default, skip_serializing_if = "Gpus::is_default")]
+    pub gpus: Gpus,
     #[serde(default)]
     pub containers: Containers,
     /// Given to each container that does not set them itself, such as `HADOOP_CONF_DIR`.
@@ -92,6 +94,17 @@ pub struct Capacity {
     pub vcores: Option<u64>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub named: BTreeMap<String, u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Gpus {
+    /// Whether the node offers the machine's GPUs, and keeps containers from those of others.
+    pub discover: bool,
+    /// By default, the one on the node's `PATH`.
+    pub nvidia_smi: Option<PathBuf>,
+    /// The GPUs that may be granted, by the N in `/dev/nvidiaN`; by default all.
+    pub minors: Option<Vec<u32>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -199,6 +212,18 @@ impl Default for SparkShuffle {
     }
 }
 
+impl Gpus {
+    fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+impl Default for Gpus {
+    fn default() -> Self {
+        Self { discover: true, nvidia_smi: None, minors: None }
+    }
+}
+
 impl Default for Listen {
     fn default() -> Self {
         let address = Ipv4Addr::UNSPECIFIED.into();
@@ -283,6 +308,7 @@ impl Config {
             kerberos: None,
             listen: Listen::default(),
             resources: Capacity::default(),
+            gpus: Gpus::default(),
             containers: Containers::default(),
             environment: BTreeMap::new(),
             admin_environment: BTreeMap::new(),
@@ -308,6 +334,7 @@ impl Config {
         }
         let Disks { local_dirs, log_dirs, .. } = &mut config.disks;
         let paths = local_dirs.iter_mut().chain(log_dirs).chain(&mut config.health.script);
+        let paths = paths.chain(&mut config.gpus.nvidia_smi);
         for path in paths.chain(&mut config.spark_shuffle.shared_dir).chain([&mut config.data_dir])
         {
             *path = folder.join(&path);

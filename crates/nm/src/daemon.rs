@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::net::TcpListener;
+use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
@@ -20,14 +21,18 @@ use crate::cache::Cache;
 use crate::clock::now_ms;
 use crate::config::{Config, OnStop};
 use crate::data_folder::DataFolder;
+use crate::devices::Devices;
 use crate::disks::Disks;
+use crate::enforcement::Enforcement;
 use crate::heartbeat::Heartbeat;
 use crate::ledger::Ledger;
 use crate::metrics::Metrics;
 use crate::node::{Node, State};
 use crate::record::Record;
 use crate::trust::Trust;
-use crate::{aggregation, grpc, hadoop, health, http, machine, monitor, recovery, upkeep};
+use crate::{
+    aggregation, disk_space, grpc, hadoop, health, http, machine, monitor, recovery, upkeep,
+};
 
 /// Each container takes a descriptor, and the usual soft limit is 1024.
 const OPEN_FILES: u64 = 65_536;
@@ -65,6 +70,7 @@ pub async fn run(mut config: Config, shutdown: impl Future<Output = ()>) -> Resu
     node.spawn(health::run(node.clone()));
     node.spawn(node.services.serve());
     node.spawn(monitor::run(node.clone()));
+    node.spawn(disk_space::run(node.clone()));
     node.spawn(upkeep::run(node.clone()));
     node.spawn(aggregation::roll_regularly(node.clone()));
     node.spawn(aggregation::sweep_regularly(node.clone()));
@@ -129,19 +135,24 @@ fn assemble(
         let replicas = RpcClient::for_heartbeats(&replicas, tls.clone()).context("`replicas`")?;
         anyhow::Ok(Arc::new(Kerberized::new(kerberos, replicas)))
     });
+    let (mut offered, cgroups) = (machine::offered(&config)?, machine::cgroups(&config));
+    let devices = Handle::current().block_on(Devices::discover(&config));
+    let local_dirs = local_disks.usable().unwrap_or_default();
+    let enforcement = Enforcement::survey(&mut offered, devices, cgroups.as_ref(), &local_dirs);
     Ok(Node {
         kerberized: kerberized.transpose()?,
         id: ledger.membership().node.clone(),
         https: Https::load(&config.https, &config.tls, &ledger.membership().node.host)?,
         trust,
         tls,
-        offered: machine::offered(&config)?,
+        offered,
         started_ms: now_ms(),
         cache: Cache::load(&local_disks),
         data_folder,
         local_disks,
         log_disks: Disks::new("log", config.log_dirs(), &config),
-        cgroups: machine::cgroups(&config),
+        cgroups: cgroups.ok(),
+        enforcement,
         inherited: machine::inherited(&config),
         binary: machine::runnable_binary(&config)?.display().to_string(),
         services,

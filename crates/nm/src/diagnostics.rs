@@ -1,9 +1,12 @@
-//! The exits of containers that outgrow their memory. Spark and others pick the figures out of
-//! these texts, so the figures and the words after them are in Hadoop's form.
+//! The exits of containers that outgrow their size. Spark and others pick the figures out of the
+//! texts on memory, so the figures and the words after them are in Hadoop's form.
 
 use triply_proto::exit_status::{EXCEEDED_PHYSICAL_MEMORY, EXCEEDED_VIRTUAL_MEMORY};
 use triply_proto::v1::Exit;
 use triply_text::Memory;
+
+/// YARN's `KILLED_FOR_EXCESS_LOGS`. It has no status for other files, so this serves for those too.
+pub const EXCESS_FILES: i32 = -109;
 
 pub fn over_memory(used: Memory, limit: Memory) -> Exit {
     let diagnostics = format!(

@@ -113,6 +113,7 @@ impl Heartbeat {
         self.node.add_usage(&mut request);
         self.node.list_system_tokens(&mut request);
         request.machine_used = self.node.meter.read();
+        request.enforcement = Some(self.node.enforcement.report());
         let spark = &self.node.config.spark_shuffle;
         request.spark_shuffle_port = spark.port.filter(|_| spark.enabled).map(u32::from);
         // A container may be reported as never started only once the record would refuse it too.

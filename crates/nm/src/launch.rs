@@ -68,7 +68,13 @@ impl Workspace {
         order: &Order,
         links: Vec<(String, PathBuf)>,
     ) -> Result<LaunchSpec> {
+        let known = node.read(|ledger| {
+            let known = ledger.container(self.id)?;
+            Some((known.size.clone(), known.devices.clone(), known.runs.earlier > 0))
+        });
+        let (size, held, is_rerun) = known.context("the node no longer has a record of it")?;
         let mut imposed = self.variables(node);
+        imposed.extend(node.enforcement.variables(&held)?);
         let mut credentials = Credentials::parse(&order.launch.credentials)?;
         let mut files = Vec::new();
         if let Some(token) = &order.master_token {
@@ -88,15 +94,12 @@ impl Workspace {
         files.push((SCRIPT, script.write()?.into_bytes()));
         files.push((CREDENTIALS, credentials.encode()));
 
-        let known = node.read(|ledger| {
-            ledger.container(self.id).map(|known| (known.size.clone(), known.runs.earlier > 0))
-        });
-        let (size, is_rerun) = known.context("the node no longer has a record of it")?;
         Ok(LaunchSpec {
             files: files.into_iter().map(|(name, content)| (name.to_owned(), content)).collect(),
             links,
             cgroup: node.cgroups.as_ref().map(|root| root.of(self.id)),
             limits: limits(node, &size),
+            confinement: node.enforcement.confinement(&size, &held, &self.local_dirs),
             kill_grace: node.config.containers.kill_grace,
             is_rerun,
             account: self.account,

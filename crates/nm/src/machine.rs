@@ -46,18 +46,16 @@ pub fn offered(config: &Config) -> Result<Resources> {
     Ok(offered)
 }
 
-pub fn cgroups(config: &Config) -> Option<Cgroup> {
+pub fn cgroups(config: &Config) -> Result<Cgroup> {
     let claimed = if config.containers.cgroups {
         Cgroup::claim()
     } else {
         Err(anyhow::anyhow!("`containers.cgroups` is off"))
     };
     if let Err(cause) = &claimed {
-        tracing::warn!(
-            "no cgroups ({cause:#}): memory is checked each second, and CPU is not limited"
-        );
+        tracing::warn!("no cgroups ({cause:#}): memory is checked each second");
     }
-    claimed.ok()
+    claimed
 }
 
 /// The variables that each container gets unless it sets them itself.

@@ -9,14 +9,12 @@ use procfs::process::Stat;
 use triply_proto::v1::{ContainerId, Exit, Usage};
 use triply_text::Memory;
 
-use crate::diagnostics::{over_memory, over_virtual_memory};
+use crate::diagnostics::{EXCESS_FILES, over_memory, over_virtual_memory};
 use crate::logs::LogFolder;
 use crate::node::Node;
 use crate::process::ProcessTable;
 
 const INTERVAL: Duration = Duration::from_secs(1);
-/// YARN's `KILLED_FOR_EXCESS_LOGS`.
-const EXCESS_LOGS: i32 = -109;
 
 /// A container's processes at one moment.
 struct Sample {
@@ -74,7 +72,7 @@ fn memory_excess(
 
 fn log_excess(node: &Node, id: ContainerId) -> Option<Exit> {
     let diagnostics = LogFolder::find(&node.log_disks, id)?.excess(node.config.logs.max_size)?;
-    Some(Exit::new(EXCESS_LOGS, diagnostics))
+    Some(Exit::new(EXCESS_FILES, diagnostics))
 }
 
 impl Sample {

@@ -19,6 +19,7 @@ use crate::cache::Cache;
 use crate::config::Config;
 use crate::data_folder::DataFolder;
 use crate::disks::Disks;
+use crate::enforcement::Enforcement;
 use crate::ledger::Ledger;
 use crate::meter::Meter;
 use crate::metrics::Metrics;
@@ -41,6 +42,7 @@ pub struct Node {
     pub cache: Cache,
     /// Absent where the node must watch memory itself.
     pub cgroups: Option<Cgroup>,
+    pub enforcement: Enforcement,
     pub inherited: Variables,
     /// A `triply` that containers can run.
     pub binary: String,

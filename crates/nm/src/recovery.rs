@@ -93,7 +93,7 @@ pub fn end_containers(config: &Config) -> Result<()> {
     // The outcomes stay, for the node's next start to report.
     for (id, folder) in entries_named(&config.run_dir()) {
         if RunState::read(&folder) == RunState::Lost {
-            kill_leftovers(id, machine::cgroups(&config).as_ref());
+            kill_leftovers(id, machine::cgroups(&config).ok().as_ref());
         }
     }
     Ok(())

@@ -53,10 +53,15 @@ impl RawMaster {
         }
     }
 
-    /// Asks for containers, and waits for them all.
     #[track_caller]
     pub fn grants(&mut self, count: u32, memory_mb: u64) -> Vec<Grant> {
-        let asks = vec![Ask { size: Resources::new(memory_mb, 1), count, ..Ask::default() }];
+        self.grants_of(count, Resources::new(memory_mb, 1))
+    }
+
+    /// Asks for containers, and waits for them all.
+    #[track_caller]
+    pub fn grants_of(&mut self, count: u32, size: Resources) -> Vec<Grant> {
+        let asks = vec![Ask { size, count, ..Ask::default() }];
         self.allocate(AllocateRequest { asks, ..AllocateRequest::default() });
         self.wait(|master| {
             (master.granted.len() >= count as usize).then(|| master.granted.drain(..).collect())

@@ -75,6 +75,9 @@ pub struct Application {
     /// The code of its owner's [`Proof`], from the first launch on this node.
     #[prost(uint32, tag = "30")]
     pub proof: u32,
+    /// The disk space that its ended containers were granted, as far as its shared files still use it.
+    #[prost(uint64, tag = "46")]
+    pub left_disk_mb: u64,
 }
 
 impl Application {
@@ -141,6 +144,9 @@ pub struct Container {
     /// The latest things that happened to it, a line for each. They begin its diagnostics.
     #[prost(string, tag = "93")]
     pub notes: String,
+    /// The ids of the devices that it holds, through all its runs, until its processes are gone.
+    #[prost(string, repeated, tag = "94")]
+    pub devices: Vec<String>,
 }
 
 #[derive(Clone, PartialEq, Message)]

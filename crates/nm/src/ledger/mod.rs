@@ -2,6 +2,7 @@
 
 mod archiving;
 mod entries;
+mod holdings;
 mod phase;
 mod runs;
 #[cfg(test)]
@@ -23,6 +24,7 @@ use self::archiving::Archiving;
 pub use self::entries::{
     AddedResource, Application, Container, Membership, Order, Runs, Stage, cache_owner,
 };
+pub use self::holdings::DISK_SPACE;
 pub use self::phase::Phase;
 pub use self::runs::Rerun;
 use crate::record::{Changes, Entries};
@@ -327,6 +329,7 @@ impl Ledger {
 
     /// The container's processes are gone.
     pub fn finish(&mut self, id: ContainerId, mut exit: Exit) {
+        self.release_holdings(id);
         self.change_container(id, |container| {
             exit.diagnostics.insert_str(0, &std::mem::take(&mut container.notes));
             (container.runs, container.added) = (Runs::default(), BTreeMap::new());

@@ -23,8 +23,17 @@ const SUPERVISORS_LEAF: &str = "supervisors";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Cgroup {
-    V1 { memory: PathBuf, cpu: PathBuf },
+    V1 { memory: PathBuf, cpu: PathBuf, extra: ExtraGroups },
     V2(PathBuf),
+}
+
+/// A group's folders in those other hierarchies that are mounted. Each is made only if it is needed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ExtraGroups {
+    pub devices: Option<PathBuf>,
+    pub blkio: Option<PathBuf>,
+    /// In v2's hierarchy, which has no controllers here, but takes BPF programs.
+    pub unified: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -39,7 +48,9 @@ impl Cgroup {
     /// The group beneath which the node may make its containers' groups.
     pub fn claim() -> Result<Self> {
         if let (Some(memory), Some(cpu)) = (own_group(Some("memory")), own_group(Some("cpu"))) {
-            return Self::V1 { memory, cpu }.tested();
+            let [devices, blkio, unified] = [Some("devices"), Some("blkio"), None].map(own_group);
+            let extra = ExtraGroups { devices, blkio, unified };
+            return Self::V1 { memory, cpu, extra }.tested();
         }
         let Some(prepared) = prepared_group() else {
             let own = own_group(None).context("no cgroups are mounted")?;
@@ -53,12 +64,17 @@ impl Cgroup {
         Self::V2(prepared).tested()
     }
 
-    /// Makes and removes a child, to find out now whether containers' groups can be made.
+    /// Finds out now whether containers' groups can be made.
     fn tested(self) -> Result<Self> {
+        self.with_trial_child(|_| Ok(())).map(|()| self)
+    }
+
+    pub(super) fn with_trial_child(&self, test: impl FnOnce(&Self) -> Result<()>) -> Result<()> {
         let trial = self.child(&format!("triply-trial-{}", std::process::id()));
         let made = trial.create(Limits { memory_mb: 64, vcores: 1, millicores: None });
+        let tested = made.and_then(|()| test(&trial));
         trial.remove();
-        made.map(|()| self)
+        tested
     }
 
     pub fn of(&self, container: ContainerId) -> Self {
@@ -67,16 +83,31 @@ impl Cgroup {
 
     fn child(&self, name: &str) -> Self {
         match self {
-            Self::V1 { memory, cpu } => Self::V1 { memory: memory.join(name), cpu: cpu.join(name) },
+            Self::V1 { memory, cpu, extra } => {
+                let [devices, blkio, unified] = [&extra.devices, &extra.blkio, &extra.unified]
+                    .map(|folder| folder.as_ref().map(|folder| folder.join(name)));
+                let extra = ExtraGroups { devices, blkio, unified };
+                Self::V1 { memory: memory.join(name), cpu: cpu.join(name), extra }
+            }
             Self::V2(folder) => Self::V2(folder.join(name)),
         }
     }
 
     fn folders(&self) -> Vec<&Path> {
         match self {
-            Self::V1 { memory, cpu } => vec![memory, cpu],
+            Self::V1 { memory, cpu, .. } => vec![memory, cpu],
             Self::V2(folder) => vec![folder],
         }
+    }
+
+    /// The same, with those of the extra groups that have been made.
+    fn all_folders(&self) -> Vec<&Path> {
+        let mut folders = self.folders();
+        if let Self::V1 { extra: ExtraGroups { devices, blkio, unified }, .. } = self {
+            let extra = [devices, blkio, unified].into_iter().filter_map(Option::as_deref);
+            folders.extend(extra.filter(|folder| folder.is_dir()));
+        }
+        folders
     }
 
     fn memory_folder(&self) -> &Path {
@@ -108,7 +139,7 @@ impl Cgroup {
             .map(|millicores| (millicores * CPU_PERIOD_US / 1000).max(MIN_CPU_QUOTA_US));
         // The files that limit swap are absent where the kernel does not count it.
         match self {
-            Self::V1 { memory, cpu } => {
+            Self::V1 { memory, cpu, .. } => {
                 // The limit with swap may never be the lower one, so it rises first and falls last.
                 set(memory, "memory.memsw.limit_in_bytes", bytes).ok();
                 set(memory, "memory.limit_in_bytes", bytes)?;
@@ -135,9 +166,12 @@ impl Cgroup {
 
     /// A process with one thread joins the group by writing `0` to each of these files.
     pub fn open_procs_files(&self) -> io::Result<Vec<File>> {
-        // Moving a thread, unlike moving a process, takes no machine-wide lock.
-        let name = if matches!(self, Self::V1 { .. }) { "tasks" } else { "cgroup.procs" };
-        self.folders().iter().map(|folder| File::create(folder.join(name))).collect()
+        let open = |folder: &Path| {
+            // Moving a thread, which only v1 allows, takes no machine-wide lock.
+            let threads = folder.join("tasks");
+            File::create(if threads.exists() { threads } else { folder.join("cgroup.procs") })
+        };
+        self.all_folders().into_iter().map(open).collect()
     }
 
     pub fn members(&self) -> Vec<Pid> {
@@ -159,7 +193,7 @@ impl Cgroup {
     }
 
     pub fn remove(&self) {
-        for folder in self.folders() {
+        for folder in self.all_folders() {
             fs::remove_dir(folder).ok();
         }
     }
@@ -180,7 +214,7 @@ fn prepared_group() -> Option<PathBuf> {
 }
 
 /// This process's folder in a v1 controller's hierarchy or, for `None`, in v2's.
-fn own_group(controller: Option<&str>) -> Option<PathBuf> {
+pub(super) fn own_group(controller: Option<&str>) -> Option<PathBuf> {
     let process = Process::myself().ok()?;
     let group = process.cgroups().ok()?.into_iter().find(|group| match controller {
         Some(wanted) => group.controllers.iter().any(|name| name == wanted),
@@ -232,7 +266,7 @@ fn is_delegated(group: &Path) -> bool {
         || is_marked("user.delegate")
 }
 
-fn make_group(folder: &Path) -> Result<()> {
+pub(super) fn make_group(folder: &Path) -> Result<()> {
     match fs::create_dir(folder) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
         made => made.with_context(|| format!("cannot make the cgroup {folder:?}")),

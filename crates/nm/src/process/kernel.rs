@@ -77,3 +77,69 @@ pub fn reap_child() -> nix::Result<Option<(Pid, i32)>> {
     };
     Ok((pid != 0).then_some((Pid::from_raw(pid), code)))
 }
+
+/// When a cgroup's BPF program runs.
+#[derive(Clone, Copy)]
+pub enum BpfHook {
+    Device,
+    Egress,
+}
+
+/// A BPF map that holds one `u64`.
+pub fn bpf_counter() -> nix::Result<OwnedFd> {
+    const MAP_CREATE: i32 = 0;
+    const ARRAY: u32 = 2;
+    let (key_bytes, value_bytes, entries) = (4, 8, 1);
+    // SAFETY: this command's attributes hold no pointer, and it returns a new descriptor.
+    unsafe { Ok(OwnedFd::from_raw_fd(bpf(MAP_CREATE, &[ARRAY, key_bytes, value_bytes, entries])?)) }
+}
+
+/// Loads a program, and adds it to those of a v2 cgroup.
+pub fn bpf_attach(cgroup: BorrowedFd, hook: BpfHook, program: &[[u8; 8]]) -> nix::Result<()> {
+    const PROG_LOAD: i32 = 5;
+    const PROG_ATTACH: i32 = 8;
+    const ALLOW_MULTI: u32 = 2;
+
+    #[repr(C)]
+    struct Load {
+        program_type: u32,
+        instruction_count: u32,
+        instructions: u64,
+        license: u64,
+        /// The verifier's log, the kernel's version and the flags.
+        unused: [u32; 6],
+        name: [u8; 16],
+        interface: u32,
+        attach_type: u32,
+    }
+
+    let (program_type, attach_type) = match hook {
+        BpfHook::Device => (15, 6),
+        BpfHook::Egress => (8, 1),
+    };
+    let load = Load {
+        program_type,
+        instruction_count: program.len() as u32,
+        instructions: program.as_ptr() as u64,
+        license: c"".as_ptr() as u64,
+        unused: [0; 6],
+        name: *b"triply\0\0\0\0\0\0\0\0\0\0",
+        interface: 0,
+        attach_type,
+    };
+    // SAFETY: both pointers outlive the call, which only reads them, and returns a new descriptor.
+    let loaded = unsafe { OwnedFd::from_raw_fd(bpf(PROG_LOAD, &load)?) };
+    let [target, loaded] = [cgroup.as_raw_fd(), loaded.as_raw_fd()].map(RawFd::cast_unsigned);
+    // SAFETY: this command's attributes hold no pointer.
+    unsafe { bpf(PROG_ATTACH, &[target, loaded, attach_type, ALLOW_MULTI]) }.map(drop)
+}
+
+/// # Safety
+///
+/// `attributes` must be laid out as the start of that command's part of `union bpf_attr`.
+unsafe fn bpf<T>(command: i32, attributes: &T) -> nix::Result<RawFd> {
+    let attributes = std::ptr::from_ref(attributes);
+    // SAFETY: the kernel reads no more of them than their size, and the caller vouches for the rest.
+    let result = unsafe { libc::syscall(libc::SYS_bpf, command, attributes, size_of::<T>()) };
+    Errno::result(result).map(|fd| fd as RawFd)
+}

@@ -1,6 +1,8 @@
 //! A container's processes: the node's side of starting, finding, awaiting and ending them.
 
+mod bpf;
 mod cgroup;
+mod confinement;
 mod kernel;
 mod oom;
 mod outcome;
@@ -21,7 +23,9 @@ use procfs::process::Process;
 use tokio::process::Child;
 use triply_proto::v1::ContainerId;
 
+pub use self::bpf::DeviceNumber;
 pub use self::cgroup::{Cgroup, Limits, memory_limit_mb};
+pub use self::confinement::{Confinement, DiskBandwidth, check_writeback};
 pub use self::outcome::{Outcome, OutcomeFile, RunState};
 pub use self::spec::{LaunchSpec, SCRIPT};
 pub use self::supervisor::supervise;

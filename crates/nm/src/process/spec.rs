@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::cgroup::{Cgroup, Limits};
+use super::confinement::Confinement;
 use crate::account::Account;
 
 /// The file in the working folder that bash runs.
@@ -23,6 +24,7 @@ pub struct LaunchSpec {
     pub links: Vec<(String, PathBuf)>,
     pub cgroup: Option<Cgroup>,
     pub limits: Limits,
+    pub confinement: Confinement,
     pub kill_grace: Duration,
     /// The working folder holds what an earlier run of the container left there.
     pub is_rerun: bool,

@@ -72,6 +72,7 @@ impl Container {
         let mut oom = None;
         if let Some(cgroup) = &spec.cgroup {
             cgroup.create(spec.limits)?;
+            cgroup.confine(&spec.confinement)?;
             oom = Some(OomWatch::start(cgroup)?);
         }
         let streams = spec.account.act(|| {

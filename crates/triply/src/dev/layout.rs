@@ -100,6 +100,8 @@ fn settings(id: &str, role: Role, options: &Options, ports: &Ports) -> anyhow::R
         _ => toml! {
             on_stop = "end-containers"
             resources = (Value::try_from(&options.node_resources)?)
+            // The nodes share one machine, and would grant the same ones.
+            gpus.discover = false
             containers.run_as = "node"
             environment.HADOOP_CONF_DIR = (format!("../{}", site::HADOOP_CONF))
             spark_shuffle.port = (ports.of(SPARK_SHUFFLE)["port"])

@@ -9,7 +9,7 @@ use tonic::Code;
 use triply_proto::exit_status::{ABORTED, DISKS_FAILED, EXCEEDED_PHYSICAL_MEMORY, INVALID};
 use triply_proto::v1::local_resource::Visibility;
 use triply_proto::v1::{LogAggregation, NodeState, ReadLogRequest};
-use triply_testkit::{Api, Builder, Cluster, Process, RawMaster, SparkApplication, wait_until};
+use triply_testkit::{Api, Builder, Cluster, RawMaster, SparkApplication, wait_until};
 
 use super::archive::{wait_for_status, with_archive};
 use super::health::{disks_fail_one_by_one, wait_for_health, with_two_disks};
@@ -17,13 +17,7 @@ use super::launch::output_is_whole_across_a_restart;
 use super::limits::{only_resident_memory_counts, the_limit_follows_a_resize, use_memory};
 use super::shuffle::Job;
 use super::spark_shuffle::register_frame;
-use super::{Stubborn, lines, master_on, metric, one_node, with_file};
-
-fn shell(script: &str) -> String {
-    let mut command = Command::new("sh");
-    command.args(["-c", script]);
-    Process::spawn(command).wait().ok()
-}
+use super::{Stubborn, lines, master_on, metric, one_node, shell, with_file};
 
 #[test]
 #[ignore = "scripts/test isolation"]

@@ -2,8 +2,10 @@
 
 mod accounts;
 mod archive;
+mod bandwidth;
 mod changes;
 mod clocks;
+mod gpus;
 mod health;
 mod isolation;
 mod launch;
@@ -17,16 +19,34 @@ mod web;
 
 use std::fs;
 use std::path::Path;
+use std::process::Command;
 
-use triply_proto::v1::{Grant, Launch, LocalResource, local_resource};
-use triply_testkit::{Builder, Cluster, RawMaster, wait_for, wait_until};
+use triply_proto::v1::{Grant, Launch, LocalResource, Resources, local_resource};
+use triply_testkit::{Builder, Cluster, Process, RawMaster, wait_for, wait_until};
 
 fn one_node() -> Builder {
     crate::cluster().replicas(1).nodes(1).node_resources("memory=4G,vcores=8")
 }
 
+fn offering(cluster: Builder, name: &str, amount: u64) -> Builder {
+    cluster.set(&format!("nm.resources.named={{{name:?}={amount}}}"))
+}
+
 fn master_on(cluster: &Cluster) -> RawMaster {
     RawMaster::new(cluster.api())
+}
+
+/// A small container, with this much of a named resource.
+fn granted(master: &mut RawMaster, name: &str, amount: u64) -> Grant {
+    let mut size = Resources::new(128, 1);
+    size.set(name, amount);
+    master.grants_of(1, size).remove(0)
+}
+
+fn shell(script: &str) -> String {
+    let mut command = Command::new("sh");
+    command.args(["-c", script]);
+    Process::spawn(command).wait().ok()
 }
 
 /// The status and the body of the node's answer.
