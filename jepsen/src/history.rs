@@ -74,6 +74,18 @@ pub enum Fact {
         reason: String,
     },
     Ended(ContainerId),
+    /// A user is about to send this signal, and may send it several times.
+    SignalSent {
+        container: ContainerId,
+        signal: i32,
+    },
+    /// A node was ordered to pass a signal on.
+    Signalled {
+        node: usize,
+        number: u64,
+        container: ContainerId,
+        signal: i32,
+    },
 
     /// From now on the cluster has good cause to end this.
     Condemned(Subject),
@@ -124,10 +136,26 @@ pub enum Operation {
         revision: u64,
         value: u64,
     },
+    /// Stores a value that no other call stores.
+    WriteSlot {
+        slot: Slot,
+        value: u64,
+    },
+    ReadSlot(Slot),
+    Signal(ContainerId),
     Heartbeat,
     Register,
     Allocate,
     Finish(ApplicationId),
+}
+
+/// A piece of the state that holds one value, at first 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Slot {
+    Label,
+    Attribute,
+    TrackingUrl(ApplicationId),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -147,6 +175,7 @@ pub enum Reply {
     Id(ApplicationId),
     Application { ended: bool },
     Queues { revision: u64, value: u64 },
+    Value(u64),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]

@@ -1,18 +1,22 @@
 //! A master that raises its asks while grants are on their way, releases and resizes some of its
-//! containers, and finishes only once it has been told of every grant and every completion.
+//! containers, and finishes only once it has been told of every grant, completion and signal.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use rand::prelude::*;
 use triply_proto::v1::*;
 
-use super::node::Node;
+use super::node::{EVEN, Node};
 use crate::history::{Fact, History, Subject};
 
 /// One request for each size.
-const TASK_MB: [u64; 3] = [1, 3, 1];
+const TASK_MB: [u64; 4] = [1, 3, 1, 1];
 /// The request whose containers must each have a node to themselves.
 pub const APART: i64 = 2;
+/// The request whose containers need a node with an even number, on a host that is not [`CLOSED`].
+pub const CHOOSY: i64 = 3;
+/// An attribute that an administrator may set to `true`.
+pub const CLOSED: &str = "rm.yarn.io/closed";
 const RAISES: u32 = 4;
 
 #[derive(Clone, Debug)]
@@ -68,12 +72,17 @@ impl Master {
         }
     }
 
-    pub fn next_call(&mut self, rng: &mut impl Rng) -> MasterCall {
+    pub fn is_far_from_done(&self) -> bool {
+        self.raises_left > 0
+    }
+
+    pub fn next_call(&mut self, nodes: &[Node], rng: &mut impl Rng) -> MasterCall {
         if !self.registered {
             return MasterCall::Register(RegisterMasterRequest::default());
         }
         let served = self.requests.iter().all(|request| request.granted >= request.total);
-        if self.raises_left == 0 && served && self.held.is_empty() {
+        let awaits_signal = nodes[self.node].awaits_signal(self.container);
+        if self.raises_left == 0 && served && self.held.is_empty() && !awaits_signal {
             self.history
                 .record(Fact::Condemned(Subject::Application(self.container.application())));
             let final_status = FinalStatus::Succeeded.into();
@@ -158,7 +167,11 @@ impl Master {
             request_id: number as i64,
             size: super::size(TASK_MB[number]),
             count: request.outstanding(),
-            placement: (number as i64 == APART).then(apart),
+            placement: match number as i64 {
+                APART => Some(apart()),
+                CHOOSY => Some(choosy()),
+                _ => None,
+            },
             ..Ask::default()
         };
         changed.map(ask).collect()
@@ -172,6 +185,16 @@ fn apart() -> PlacementSpec {
         tags,
         constraint: Constraint { cardinalities: vec![none], ..Default::default() },
     }
+}
+
+fn choosy() -> PlacementSpec {
+    let test = |name: &str, negated| AttributeTest {
+        name: name.into(),
+        values: vec![true.to_string()],
+        negated,
+    };
+    let attributes = vec![test(EVEN, false), test(CLOSED, true)];
+    PlacementSpec { tags: Vec::new(), constraint: Constraint { attributes, ..Default::default() } }
 }
 
 impl Request {

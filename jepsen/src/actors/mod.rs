@@ -10,7 +10,7 @@ use rand::prelude::*;
 use triply_proto::v1::*;
 
 use self::master::Master;
-pub use self::master::{APART, MasterAnswer, MasterCall};
+pub use self::master::{APART, CHOOSY, CLOSED, MasterAnswer, MasterCall};
 use self::node::Node;
 use crate::history::{Fact, History, Subject};
 
@@ -29,7 +29,7 @@ pub fn node_id(number: usize) -> NodeId {
     NodeId { host: "localhost".into(), port: number as u32 + 1 }
 }
 
-fn node_number(id: &NodeId) -> usize {
+pub fn node_number(id: &NodeId) -> usize {
     id.port as usize - 1
 }
 
@@ -92,7 +92,7 @@ impl Actors {
 
     /// The master's next call, while it lives. It repeats whatever went unanswered before.
     pub fn call_of(&mut self, attempt: AttemptId) -> Option<MasterCall> {
-        Some(self.masters.get_mut(&attempt)?.next_call(&mut self.rng))
+        Some(self.masters.get_mut(&attempt)?.next_call(&self.nodes, &mut self.rng))
     }
 
     /// Takes the answer to the master's latest call.
@@ -116,6 +116,19 @@ impl Actors {
         let attempt = *self.masters.keys().choose(&mut self.rng)?;
         self.history.record(Fact::Condemned(Subject::Attempt(attempt)));
         Some(attempt)
+    }
+
+    /// Picks a master, which will not finish without this signal. So the caller must send it until
+    /// it has an answer. No signal ends a simulated container.
+    pub fn next_signal(&mut self) -> Option<SignalContainerRequest> {
+        let is_fit = |master: &&Master| {
+            master.is_far_from_done() && self.nodes[master.node].is_sure_of_signals()
+        };
+        let master = self.masters.values().filter(is_fit).choose(&mut self.rng)?;
+        let signal =
+            *[Signal::ThreadDump, Signal::Terminate, Signal::Kill].choose(&mut self.rng)?;
+        self.nodes[master.node].await_signal(master.container, signal);
+        Some(SignalContainerRequest { id: master.container, signal: signal.into() })
     }
 
     pub fn end_master(&mut self, attempt: AttemptId, status: i32) {

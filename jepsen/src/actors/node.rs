@@ -12,6 +12,8 @@ use crate::history::{Fact, History};
 
 /// The chance that a task ends between two answered heartbeats. So it outlasts any outage.
 const TASK_ENDS: f64 = 0.3;
+/// An attribute of each node's own: whether its number is even.
+pub const EVEN: &str = "nm.yarn.io/even";
 
 pub(super) struct Node {
     number: usize,
@@ -26,6 +28,9 @@ pub(super) struct Node {
     /// Containers that it will not start: they have run already, or were stopped first.
     spent: BTreeSet<ContainerId>,
     applications: BTreeSet<ApplicationId>,
+    last_signal: u64,
+    /// Those that were sent to this incarnation, and have yet to arrive.
+    awaited_signals: BTreeSet<(ContainerId, Signal)>,
 }
 
 enum Phase {
@@ -49,6 +54,8 @@ impl Node {
             containers: BTreeMap::new(),
             spent: BTreeSet::new(),
             applications: BTreeSet::new(),
+            last_signal: 0,
+            awaited_signals: BTreeSet::new(),
         }
     }
 
@@ -60,6 +67,7 @@ impl Node {
             ..NodeSpec::default()
         };
         let application = |&id| NodeApplication { id, used: Usage::default() };
+        let even = (EVEN.to_owned(), self.number.is_multiple_of(2).to_string());
         let mut request = HeartbeatRequest {
             node: node_id(self.number),
             spec: (!self.stock || !self.registered).then_some(spec),
@@ -67,6 +75,8 @@ impl Node {
             sequence: self.sequence,
             key_id: self.key_id,
             takes_updates: true,
+            last_signal: self.last_signal,
+            attributes: Some(Attributes { values: [even].into() }),
             applications: self.applications.iter().map(application).collect(),
             ..HeartbeatRequest::default()
         };
@@ -90,7 +100,7 @@ impl Node {
     pub fn obey(&mut self, response: &HeartbeatResponse, rng: &mut impl Rng) {
         self.registered = response.register_above.is_none();
         if let Some(above) = response.register_above {
-            self.incarnation = above + 1;
+            self.become_incarnation(above + 1);
             return;
         }
         self.key_id = response.keys.last().map(|key| key.id).or(self.key_id);
@@ -99,6 +109,7 @@ impl Node {
             self.containers.remove(id);
         }
         response.stops.iter().for_each(|order| self.stop(order));
+        response.signals.iter().for_each(|order| self.take_signal(order));
         self.applications.retain(|id| !response.finished_applications.contains(id));
     }
 
@@ -124,7 +135,22 @@ impl Node {
 
     pub fn end(&mut self, container: ContainerId, exit: Exit) {
         self.containers.insert(container, Phase::Finished(exit));
+        self.awaited_signals.retain(|(id, _)| *id != container);
         self.history.record(Fact::Ended(container));
+    }
+
+    /// A signal is for the incarnation that the cluster knows, and a stock node has none.
+    pub fn is_sure_of_signals(&self) -> bool {
+        self.registered && !self.stock
+    }
+
+    pub fn await_signal(&mut self, container: ContainerId, signal: Signal) {
+        self.awaited_signals.insert((container, signal));
+        self.history.record(Fact::SignalSent { container, signal: signal.into() });
+    }
+
+    pub fn awaits_signal(&self, container: ContainerId) -> bool {
+        self.awaited_signals.iter().any(|(id, _)| *id == container)
     }
 
     pub fn runs(&self, container: ContainerId) -> bool {
@@ -133,7 +159,7 @@ impl Node {
 
     pub fn restart(&mut self) {
         (self.registered, self.sequence) = (false, 0);
-        self.incarnation += 1;
+        self.become_incarnation(self.incarnation + 1);
     }
 
     pub fn reboot(&mut self) {
@@ -149,9 +175,26 @@ impl Node {
 
     pub fn leftovers(&self) -> Option<String> {
         let containers = self.containers.keys().map(ContainerId::to_string);
-        let held: Vec<_> =
-            containers.chain(self.applications.iter().map(ToString::to_string)).collect();
+        let applications = self.applications.iter().map(ToString::to_string);
+        let signals = self
+            .awaited_signals
+            .iter()
+            .map(|(id, signal)| format!("a wait for {signal:?} to {id}"));
+        let held: Vec<_> = containers.chain(applications).chain(signals).collect();
         (!held.is_empty()).then(|| format!("node {} still holds {}", self.number, held.join(", ")))
+    }
+
+    fn become_incarnation(&mut self, incarnation: u64) {
+        (self.incarnation, self.last_signal) = (incarnation, 0);
+        self.awaited_signals.clear();
+    }
+
+    /// A real node drops a signal that it has had. This one does not, so that a repeat shows.
+    fn take_signal(&mut self, order: &SignalOrder) {
+        let &SignalOrder { number, id: container, signal } = order;
+        self.last_signal = number;
+        self.awaited_signals.remove(&(container, order.signal()));
+        self.history.record(Fact::Signalled { node: self.number, number, container, signal });
     }
 
     fn let_time_pass(&mut self, rng: &mut impl Rng) {

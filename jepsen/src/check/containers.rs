@@ -6,7 +6,7 @@ use std::mem::replace;
 use triply_proto::v1::{AttemptId, ContainerId};
 
 use super::{Verdict, facts};
-use crate::actors::APART;
+use crate::actors::{APART, CHOOSY};
 use crate::history::{Fact, Record, Subject};
 
 /// The promise leaves out a stock node, which cannot refuse a late start, and a node that was lost.
@@ -63,6 +63,39 @@ pub(super) fn constraints_hold(history: &[Record]) -> Verdict {
                 });
             }
             Fact::Ended(container) => _ = apart.remove(&container),
+            _ => {}
+        }
+    }
+    verdict
+}
+
+pub(super) fn attributes_hold(history: &[Record]) -> Verdict {
+    let mut verdict = Verdict::on("Containers that need an attribute get it", "grants");
+    for fact in facts(history) {
+        if let Fact::Granted { container, node, request: CHOOSY } = *fact {
+            verdict.require(node.is_multiple_of(2), || format!("{container} is on node {node}"));
+        }
+    }
+    verdict
+}
+
+/// A master that misses a signal never finishes, which shows as a leak.
+pub(super) fn signals_arrive_as_sent(history: &[Record]) -> Verdict {
+    let mut verdict = Verdict::on("Signals arrive as they were sent, in order", "signals");
+    let (mut sent, mut nodes, mut last_numbers) = (HashSet::new(), HashMap::new(), HashMap::new());
+    for fact in facts(history) {
+        match *fact {
+            Fact::Started { container, node, .. } => _ = nodes.insert(container, node),
+            Fact::SignalSent { container, signal } => _ = sent.insert((container, signal)),
+            Fact::Signalled { node, number, container, signal } => {
+                let is_meant =
+                    sent.contains(&(container, signal)) && nodes.get(&container) == Some(&node);
+                let last = last_numbers.insert(node, number);
+                verdict.require(is_meant && last < Some(number), || match is_meant {
+                    true => format!("node {node} got signal number {number} after {last:?}"),
+                    false => format!("nobody sent signal {signal} to {container} on node {node}"),
+                });
+            }
             _ => {}
         }
     }

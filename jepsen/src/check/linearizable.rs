@@ -2,7 +2,7 @@
 //!
 //! The search is porcupine's. A write whose outcome is unknown is given no end.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::mem::discriminant;
 use std::time::Duration;
 
@@ -21,6 +21,11 @@ pub(super) fn applications(history: &[Record]) -> Verdict {
             (Operation::Read(_), Outcome::Unknown) => {}
             (Operation::Submit(id) | Operation::Kill(id) | Operation::Read(id), _) => {
                 by_application.entry(id).or_default().push(call);
+            }
+            // It may end the application, at once or later.
+            (Operation::Intervene(id), _) => {
+                let (operation, outcome) = (Operation::Kill(id), Outcome::Unknown);
+                by_application.entry(id).or_default().push(Call { operation, outcome, ..call });
             }
             _ => {}
         }
@@ -67,6 +72,39 @@ pub(super) fn queues(history: &[Record]) -> Verdict {
     let settled: Vec<_> = settled.collect();
     verdict.examined = settled.len();
     verdict.violations.extend(search::<Queues>(&settled));
+    verdict
+}
+
+/// A write that was not acknowledged matters only if its value was read, and then it took effect
+/// before the first such read ended.
+pub(super) fn slots(history: &[Record]) -> Verdict {
+    let promise = "Labels, attributes and tracking URLs are linearizable";
+    let mut verdict = Verdict::on(promise, "operations");
+    let mut first_read_us = HashMap::new();
+    for call in calls(history) {
+        if let Outcome::Ok(Reply::Value(value)) = call.outcome {
+            first_read_us.entry(value).or_insert(call.ended_us);
+        }
+    }
+    let mut by_slot = BTreeMap::<_, Vec<_>>::new();
+    for call in calls(history) {
+        let (slot, settled) = match (call.operation, call.outcome) {
+            (Operation::WriteSlot { slot, .. } | Operation::ReadSlot(slot), Outcome::Ok(_)) => {
+                (slot, call)
+            }
+            (Operation::WriteSlot { slot, value }, _) if first_read_us.contains_key(&value) => {
+                let ended_us = first_read_us[&value].max(call.began_us);
+                (slot, Call { ended_us, outcome: Outcome::Ok(Reply::Done), ..call })
+            }
+            _ => continue,
+        };
+        by_slot.entry(slot).or_default().push(settled);
+    }
+    for (slot, calls) in by_slot {
+        verdict.examined += calls.len();
+        let problem = search::<Value>(&calls);
+        verdict.violations.extend(problem.map(|problem| format!("{slot:?}: {problem}")));
+    }
     verdict
 }
 
@@ -147,6 +185,27 @@ impl Model for Queues {
             }
             Operation::SwapQueues { .. } => (call.outcome == Outcome::Failed, state),
             _ => (shows(state), state),
+        }
+    }
+}
+
+/// What a slot holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct Value(u64);
+
+impl Model for Value {
+    type State = Self;
+    type Op = Call;
+    type Metadata = ();
+
+    fn init() -> Self {
+        Self(0)
+    }
+
+    fn step(&state: &Self, call: &Call) -> (bool, Self) {
+        match call.operation {
+            Operation::WriteSlot { value, .. } => (true, Self(value)),
+            _ => (call.outcome == Outcome::Ok(Reply::Value(state.0)), state),
         }
     }
 }

@@ -13,11 +13,13 @@ use crate::history::{Fact, Operation, Outcome, Record};
 type Checker = fn(&[Record]) -> Verdict;
 
 /// These need only the order of the facts, so they also suit a simulation.
-const OF_WORK: [Checker; 9] = [
+const OF_WORK: [Checker; 11] = [
     service::nothing_acknowledged_is_lost,
     service::no_id_is_issued_twice,
     containers::no_node_is_over_committed,
     containers::constraints_hold,
+    containers::attributes_hold,
+    containers::signals_arrive_as_sent,
     containers::events_arrive_exactly_once,
     containers::no_more_is_granted_than_asked,
     containers::no_healthy_container_dies,
@@ -25,9 +27,10 @@ const OF_WORK: [Checker; 9] = [
     service::nothing_unexplained_happens,
 ];
 
-const OF_REAL_CLUSTER: [Checker; 6] = [
+const OF_REAL_CLUSTER: [Checker; 7] = [
     linearizable::applications,
     linearizable::queues,
+    linearizable::slots,
     containers::real_tasks_run_once,
     service::digests_agree,
     service::service_resumes,

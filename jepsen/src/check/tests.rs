@@ -3,7 +3,7 @@
 use triply_proto::v1::{ApplicationId, ContainerId};
 
 use super::*;
-use crate::history::{Reply, Subject};
+use crate::history::{Reply, Slot, Subject};
 
 const APP: ApplicationId = ApplicationId { cluster_timestamp: 1, sequence: 1 };
 const DONE: Outcome = Outcome::Ok(Reply::Done);
@@ -169,4 +169,41 @@ fn containers_that_must_keep_apart_may_follow_each_other() {
     let sound =
         [joined, apart(2), started(2), Fact::Ended(container(2)), apart(3), started(3), apart(4)];
     catches(containers::constraints_hold, &sound, started(4));
+}
+
+#[test]
+fn a_choosy_container_needs_an_even_node() {
+    let request = crate::actors::CHOOSY;
+    let choosy = |serial, node| Fact::Granted { container: container(serial), node, request };
+    catches(containers::attributes_hold, &[choosy(2, 0), choosy(3, 2)], choosy(4, 1));
+}
+
+#[test]
+fn a_signal_may_be_sent_twice_but_no_order_is_repeated_or_made_up() {
+    let order =
+        |node, number, signal| Fact::Signalled { node, number, container: container(2), signal };
+    let sent = Fact::SignalSent { container: container(2), signal: 1 };
+    let sound = [started(2), sent, order(0, 7, 1), order(0, 8, 1)];
+    for wrong in [order(0, 8, 1), order(0, 7, 1), order(0, 9, 2), order(1, 9, 1)] {
+        catches(containers::signals_arrive_as_sent, &sound, wrong);
+    }
+}
+
+#[test]
+fn an_unknown_write_to_a_slot_may_land_late_but_only_once() {
+    let write = |value, outcome| call(Operation::WriteSlot { slot: Slot::Label, value }, outcome);
+    let read = |slot, value| call(Operation::ReadSlot(slot), Outcome::Ok(Reply::Value(value)));
+    let label = |value| read(Slot::Label, value);
+    let sound = [write(7, Outcome::Unknown), write(8, DONE), label(8), label(7), write(9, DONE)];
+    for wrong in [label(7), label(0), read(Slot::Attribute, 9)] {
+        catches(linearizable::slots, &sound, wrong);
+    }
+}
+
+#[test]
+fn an_application_may_end_some_time_after_its_deadline_is_set() {
+    let read = |ended| call(Operation::Read(APP), Outcome::Ok(Reply::Application { ended }));
+    let (submit, expire) = (Operation::Submit(APP), Operation::Intervene(APP));
+    let sound = [call(submit, DONE), call(expire, DONE), read(false), read(true)];
+    catches(linearizable::applications, &sound, read(false));
 }

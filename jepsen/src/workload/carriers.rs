@@ -81,7 +81,7 @@ fn heard<T>(answer: Answer<T>, meaning: impl FnOnce(T) -> MasterAnswer) -> Optio
     }
 }
 
-fn showing<R>(token: &Token, message: R) -> Request<R> {
+pub(super) fn showing<R>(token: &Token, message: R) -> Request<R> {
     let mut request = Request::new(message);
     request
         .metadata_mut()

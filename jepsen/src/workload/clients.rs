@@ -15,7 +15,8 @@ use crate::history::{Fact, Operation, Reply, Subject};
 
 /// The name of applications that exist only to be submitted, read and killed.
 pub(super) const PROBE: &str = "probe";
-const PAUSE: Duration = Duration::from_millis(5);
+pub(super) const PAUSE: Duration = Duration::from_millis(5);
+const BETWEEN_SIGNALS: Duration = Duration::from_millis(100);
 
 impl Link {
     pub async fn new_id(&mut self) -> Option<ApplicationId> {
@@ -26,6 +27,22 @@ impl Link {
     async fn submit(&mut self, request: SubmitApplicationRequest) {
         let operation = Operation::Submit(request.id);
         while self.call(operation, Request::new(request.clone())).await.is_unknown() {}
+    }
+
+    pub async fn submit_probe(&mut self, id: ApplicationId) {
+        let submission =
+            Submission { name: PROBE.into(), unmanaged: true, ..Submission::default() };
+        self.submit(SubmitApplicationRequest { id, submission, launch: Launch::default() }).await;
+    }
+
+    async fn fail_first_attempt(&mut self, id: ApplicationId) {
+        let request = FailAttemptRequest { id: id.attempt(1) };
+        while self.call(Operation::Intervene(id), Request::new(request)).await.is_unknown() {}
+    }
+
+    async fn end_lifetime(&mut self, id: ApplicationId) {
+        let request = SetDeadlineRequest { id, deadline_ms: 0 };
+        while self.call(Operation::Intervene(id), Request::new(request)).await.is_unknown() {}
     }
 
     pub async fn kill(&mut self, id: ApplicationId) -> Answer<Done> {
@@ -68,17 +85,25 @@ pub(super) async fn contend(shared: Arc<Shared>, mut link: Link) {
     while !shared.closing.is_cancelled() {
         let Some(id) = link.new_id().await else { continue };
         *shared.newest_probe.lock() = id;
-        let submission =
-            Submission { name: PROBE.into(), unmanaged: true, ..Submission::default() };
-        link.submit(SubmitApplicationRequest { id, submission, launch: Launch::default() }).await;
+        link.submit_probe(id).await;
         link.read(id).await;
         for _ in 0..link.rng.random_range(4..16) {
             meddle(&shared, &mut link).await;
             sleep(PAUSE).await;
         }
-        while link.kill(id).await.is_unknown() {}
+        end_probe(&shared, &mut link, id).await;
         link.read(id).await;
     }
+}
+
+/// If a deadline or a failure were lost, the probe would live on, which shows as a leak.
+async fn end_probe(shared: &Shared, link: &mut Link, id: ApplicationId) {
+    match link.rng.random_range(0..10) {
+        0 => link.fail_first_attempt(id).await,
+        1 => link.end_lifetime(id).await,
+        _ => return while link.kill(id).await.is_unknown() {},
+    }
+    shared.await_end(id).await;
 }
 
 async fn meddle(shared: &Shared, link: &mut Link) {
@@ -110,19 +135,24 @@ pub(super) async fn supply_work(shared: Arc<Shared>, mut link: Link) {
 }
 
 async fn disturb(link: &mut Link, id: ApplicationId) {
-    let (operation, choice) = (Operation::Intervene(id), link.rng.random_range(0..4));
-    let first = AttemptId { application: id, number: 1 };
-    let subject = if choice == 0 { Subject::Attempt(first) } else { Subject::Application(id) };
+    let choice = link.rng.random_range(0..4);
+    let subject =
+        if choice == 0 { Subject::Attempt(id.attempt(1)) } else { Subject::Application(id) };
     link.history.record(Fact::Condemned(subject));
     match choice {
-        0 => {
-            let request = FailAttemptRequest { id: first };
-            while link.call(operation, Request::new(request)).await.is_unknown() {}
-        }
-        1 => {
-            let request = SetDeadlineRequest { id, deadline_ms: 0 };
-            while link.call(operation, Request::new(request)).await.is_unknown() {}
-        }
+        0 => link.fail_first_attempt(id).await,
+        1 => link.end_lifetime(id).await,
         _ => while link.kill(id).await.is_unknown() {},
+    }
+}
+
+pub(super) async fn send_signals(shared: Arc<Shared>, mut link: Link) {
+    while !shared.closing.is_cancelled() {
+        let next = shared.actors.lock().next_signal();
+        if let Some(request) = next {
+            let operation = Operation::Signal(request.id);
+            while link.call(operation, Request::new(request)).await.is_unknown() {}
+        }
+        sleep(BETWEEN_SIGNALS).await;
     }
 }

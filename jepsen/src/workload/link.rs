@@ -86,6 +86,13 @@ impl Link {
             {
                 (Outcome::Failed, Answer::No)
             }
+            // The container has ended.
+            Ok(Err(no))
+                if matches!(operation, Operation::Signal(_))
+                    && matches!(no.code(), Code::InvalidArgument | Code::FailedPrecondition) =>
+            {
+                (Outcome::Failed, Answer::No)
+            }
             Ok(Err(status)) if !is_retryable(&status) => {
                 self.history.record(Fact::Surprise(format!(
                     "rm{} refused {operation:?}: {status}",
@@ -98,7 +105,10 @@ impl Link {
         self.history.record(Fact::Call { began_us, replica, operation, outcome });
 
         let count = self.channels.len();
-        let is_write = matches!(operation, Operation::Submit(_) | Operation::Kill(_));
+        let is_write = matches!(
+            operation,
+            Operation::Submit(_) | Operation::Kill(_) | Operation::WriteSlot { .. }
+        );
         if answer.is_unknown() || is_write || self.rng.random_bool(0.2) {
             self.replica = (replica + self.rng.random_range(1..count)) % count;
         }

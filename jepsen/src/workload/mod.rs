@@ -5,6 +5,7 @@ mod clients;
 mod closing;
 mod jobs;
 mod link;
+mod slots;
 mod survey;
 
 use std::sync::Arc;
@@ -35,6 +36,7 @@ use crate::bed::Site;
 use crate::history::History;
 
 const CONTENDERS: usize = 4;
+const SLOT_WRITERS: usize = 2;
 const SIMULATED_NODES: usize = 3;
 const SIMULATED_APPLICATIONS: usize = 3;
 
@@ -125,6 +127,10 @@ impl Workload {
         for _ in 0..SIMULATED_APPLICATIONS {
             self.clients.spawn(clients::supply_work(shared.clone(), shared.link(&shared.admin)));
         }
+        for _ in 0..SLOT_WRITERS {
+            self.clients.spawn(slots::rewrite(shared.clone(), shared.link(&shared.admin)));
+        }
+        self.clients.spawn(clients::send_signals(shared.clone(), shared.link(&shared.admin)));
         self.clients.spawn(jobs::run(shared.clone(), site.clone()));
     }
 

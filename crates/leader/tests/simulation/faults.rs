@@ -1,24 +1,21 @@
 //! What may go wrong after any step.
 
 use rand::prelude::*;
-use triply_jepsen::actors::{self, NODE_MB};
+use triply_jepsen::actors::{self, CLOSED, NODE_MB};
 use triply_jepsen::history::{Fact, Subject};
 use triply_proto::store::command::Kind;
 use triply_proto::store::{
-    self, ApplyQueuesRequest, FailAttempt, NodeMode, Role, SetDeadline, SetHostLists,
-    UpdateNodeRequest,
+    ApplyQueuesRequest, Attributes, ChangeAttributesRequest, ChangeLabelsRequest, FailAttempt,
+    NodeLabel, NodeMode, SetDeadline, SetHostLists, SetTrackingUrl, UpdateNodeRequest,
 };
-use triply_state::NodeNumber;
+use triply_state::{Application, NodeNumber};
 
 use crate::host::COUNT;
-use crate::limits;
+use crate::limits::{self, EXCLUSIVE, LENT};
+use crate::service::administrator;
 use crate::world::{Caller, EXPIRY_MS, Event, Leadership, NODE_WITH_LATE_HEARTBEATS, NODES, World};
 
 const DAY_MS: u64 = 24 * 3_600_000;
-
-fn administrator() -> store::Caller {
-    store::Caller { name: "admin".into(), role: Role::Admin.into(), ..Default::default() }
-}
 
 impl World {
     pub fn tempt_fate(&mut self) {
@@ -49,6 +46,15 @@ impl World {
             170..172 => self.fail_attempt(),
             172..180 => self.extend_lifetime(),
             180 => self.exclude_node(node),
+            181..191 => {
+                let label = *["", "", LENT, EXCLUSIVE].choose(&mut self.rng).unwrap();
+                self.propose(labelling(node, label));
+            }
+            191..199 => {
+                let is_closed = self.rng.random_bool(0.3);
+                self.propose(closing(is_closed));
+            }
+            199..205 => self.change_tracking_url(),
             _ => {}
         }
     }
@@ -57,6 +63,8 @@ impl World {
     pub fn restore_nodes(&mut self) {
         self.propose(Kind::SetHostLists(SetHostLists::default()));
         (0..NODES).for_each(|node| self.update_node(node, NodeMode::Serve, NODE_MB));
+        (0..NODES).for_each(|node| self.propose(labelling(node, "")));
+        self.propose(closing(false));
     }
 
     /// Some of its proposals commit without an answer, and the rest are lost.
@@ -131,6 +139,19 @@ impl World {
         }
     }
 
+    /// For a master that has gone on from its registration to `allocate`.
+    fn change_tracking_url(&mut self) {
+        let view = self.replicas.view();
+        let has_called =
+            |it: &&Application| it.session.as_ref().is_some_and(|it| it.sequence.is_some());
+        if let Some(application) = view.live_applications().filter(has_called).choose(&mut self.rng)
+        {
+            let (attempt, url) =
+                (application.attempt.id.into(), format!("http://localhost/{}", self.now_ms));
+            self.propose(Kind::SetTrackingUrl(SetTrackingUrl { attempt, url }));
+        }
+    }
+
     /// It drains, and loses its containers if that takes too long.
     fn exclude_node(&mut self, node: usize) {
         self.history.record(Fact::Condemned(Subject::Node(node)));
@@ -147,7 +168,8 @@ impl World {
         self.update_node(node, mode, memory_mb);
     }
 
-    /// A node shrinks just before the plan in flight commits, so that its grants no longer fit.
+    /// Just before the plan in flight commits, a node shrinks, gets a label or has its host closed.
+    /// So the plan's grants there no longer hold.
     fn overtake_plan(&mut self) {
         let (view, mut raft) = (self.replicas.view(), self.replicas.raft());
         let planned = raft.proposed.iter().enumerate().find_map(|(place, (command, _))| {
@@ -156,12 +178,16 @@ impl World {
             Some((place, view.node(number)?.id.clone()))
         });
         if let Some((place, id)) = planned.filter(|(_, id)| *id != actors::node_id(0).into()) {
-            let request = UpdateNodeRequest {
-                id: id.into(),
-                capacity: Some(actors::size(1).into()),
-                ..Default::default()
+            let command = match self.rng.random_range(0..6) {
+                0 => closing(true),
+                1 => labelling(actors::node_number(&id.into()), EXCLUSIVE),
+                _ => Kind::UpdateNode(UpdateNodeRequest {
+                    id: id.into(),
+                    capacity: Some(actors::size(1).into()),
+                    ..Default::default()
+                }),
             };
-            raft.proposed.insert(place, (Kind::UpdateNode(request), None));
+            raft.proposed.insert(place, (command, None));
         }
     }
 
@@ -175,4 +201,19 @@ impl World {
         };
         self.propose(Kind::UpdateNode(request));
     }
+}
+
+fn labelling(node: usize, label: &str) -> Kind {
+    Kind::ChangeLabels(ChangeLabelsRequest {
+        add: [(EXCLUSIVE.to_owned(), true), (LENT.to_owned(), false)].into(),
+        nodes: vec![NodeLabel { node: actors::node_id(node).into(), label: label.into() }],
+        ..Default::default()
+    })
+}
+
+/// All the nodes share one host.
+fn closing(is_closed: bool) -> Kind {
+    let attributes = Attributes { values: [(CLOSED.to_owned(), is_closed.to_string())].into() };
+    let hosts = [(actors::node_id(0).host, attributes)].into();
+    Kind::ChangeAttributes(ChangeAttributesRequest { hosts, ..Default::default() })
 }

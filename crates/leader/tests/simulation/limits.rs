@@ -1,11 +1,15 @@
 //! The queues that a run uses, and a check of their limits that shares no code with `apply`.
 
 use rand::prelude::*;
+use triply_jepsen::actors::{CHOOSY, CLOSED};
 use triply_proto::v1::*;
 use triply_state::queues::WHOLE;
-use triply_state::{Cluster, Container};
+use triply_state::{Cluster, Container, Node};
 
 pub const QUEUES: [&str; 2] = ["root.a", "root.b"];
+/// Labels that nodes get. No ask has one, so only a node that is lent may serve it.
+pub const EXCLUSIVE: &str = "exclusive";
+pub const LENT: &str = "lent";
 
 /// Capacity or Fair, with or without preemption.
 pub fn queues(rng: &mut impl Rng) -> QueueConfig {
@@ -53,14 +57,23 @@ pub fn check(before: &Cluster, cluster: &Cluster) -> Result<(), String> {
             return Err(format!("{id} over-commits node {}", node.id));
         }
 
+        if before.container(id).is_none() {
+            check_place(cluster, granted, node)?;
+        }
+        if !node.partition().is_empty() {
+            continue;
+        }
+
+        let has_no_label = |node: &Node| node.partition().is_empty();
         let queue_of = |id: ContainerId| {
             cluster.application(id.application().into()).map(|it| it.queue.as_str())
         };
         let in_queue = cluster
             .containers()
-            .filter(|container| queue_of(container.id.into()) == queue_of(id.into()));
+            .filter(|container| queue_of(container.id.into()) == queue_of(id.into()))
+            .filter(|container| cluster.node(container.node).is_some_and(has_no_label));
         let held_mb: u64 = in_queue.map(|container| container.size.memory_mb).sum();
-        let usable = cluster.nodes().filter(|node| node.is_usable());
+        let usable = cluster.nodes().filter(|node| node.is_usable() && has_no_label(node));
         let total_mb: u64 = usable.map(|node| node.capacity().memory_mb).sum();
         let queue = queue_of(id.into()).expect("it has an application");
         let maximum_ppm = cluster.queues().settings(queue).share.maximum.ppm.unwrap_or(WHOLE);
@@ -70,6 +83,18 @@ pub fn check(before: &Cluster, cluster: &Cluster) -> Result<(), String> {
                 "{id} over-commits queue {queue}: {held_mb} MB of the cluster's {total_mb}"
             ));
         }
+    }
+    Ok(())
+}
+
+fn check_place(cluster: &Cluster, granted: &Container, node: &Node) -> Result<(), String> {
+    if node.partition().as_str() == EXCLUSIVE {
+        return Err(format!("{} is on node {}, whose label it lacks", granted.id, node.id));
+    }
+    let mut attributes = cluster.labels().hosts().flat_map(|(_, all)| &all.values);
+    let is_closed = attributes.any(|(name, value)| name == CLOSED && value == "true");
+    if is_closed && granted.request_id == CHOOSY {
+        return Err(format!("{} is on a host that is closed", granted.id));
     }
     Ok(())
 }

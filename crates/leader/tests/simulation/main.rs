@@ -12,11 +12,11 @@ mod service;
 mod stories;
 mod world;
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::{env, panic};
 
-use triply_jepsen::check;
-use triply_jepsen::history::Fact;
+use triply_jepsen::check::{self, Verdict};
 
 use crate::world::World;
 
@@ -32,10 +32,9 @@ fn seeds() -> Range<u64> {
     }
 }
 
-/// Returns how many grants the masters received.
-fn run_and_check(seed: u64) -> usize {
-    let history = World::run(seed).history.records();
-    for verdict in check::work(&history) {
+fn run_and_check(seed: u64) -> Vec<Verdict> {
+    let verdicts = check::work(&World::run(seed).history.records());
+    for verdict in &verdicts {
         assert!(
             verdict.violations.is_empty(),
             "violated: {} (seed {seed})\n{:#?}",
@@ -43,17 +42,24 @@ fn run_and_check(seed: u64) -> usize {
             verdict.violations
         );
     }
-    history.iter().filter(|record| matches!(record.fact, Fact::Granted { .. })).count()
+    verdicts
 }
 
 /// Two tests share the seeds, and so the processors.
 fn keep_promises(parity: u64) {
     let run = |seed| {
-        let grants = panic::catch_unwind(|| run_and_check(seed));
-        grants.unwrap_or_else(|_| panic!("to repeat it: SEEDS={seed} cargo test -p triply-leader"))
+        let verdicts = panic::catch_unwind(|| run_and_check(seed));
+        verdicts
+            .unwrap_or_else(|_| panic!("to repeat it: SEEDS={seed} cargo test -p triply-leader"))
     };
-    let grants: Vec<_> = seeds().filter(|seed| seed % 2 == parity).map(run).collect();
-    assert!(grants.iter().sum::<usize>() >= 5 * grants.len(), "too little happened: {grants:?}");
+    let own = || seeds().filter(|seed| seed % 2 == parity);
+    let mut examined = BTreeMap::<_, usize>::new();
+    for verdict in own().flat_map(run) {
+        *examined.entry(verdict.promise).or_default() += verdict.examined;
+    }
+    // One seed alone may have little to show for some promise.
+    let least = own().count().saturating_sub(1);
+    assert!(examined.values().all(|count| *count >= least), "too little happened: {examined:#?}");
 }
 
 #[test]

@@ -13,8 +13,8 @@ use triply_jepsen::actors::{MasterAnswer, MasterCall};
 use triply_leader::{Calls, Delivery, Host, Orders};
 use triply_model as model;
 use triply_model::{CallError, ErrorKind};
-use triply_proto::store::Finish;
 use triply_proto::store::command::Kind;
+use triply_proto::store::{self, Finish, SentSignal, SignalContainer};
 use triply_proto::v1::*;
 use triply_state::{Answer, Container};
 
@@ -29,12 +29,15 @@ pub enum Call {
     Master(AttemptId, MasterCall),
     /// A user's, which goes straight to the log.
     Command(Box<Kind>),
+    Signal(SignalContainerRequest),
 }
 
 pub enum Reply {
     Orders(Box<HeartbeatResponse>),
     Master(MasterAnswer),
     Applied(Answer),
+    /// The signal was logged, or its container is gone.
+    Signalled,
 }
 
 /// A replica, as calls reach it.
@@ -97,16 +100,33 @@ impl Network {
                 };
                 Ok(Reply::Applied(self.forward(from, propose).await?.answer))
             }
+            Call::Signal(SignalContainerRequest { id, signal }) => {
+                let command = Kind::Signal(SignalContainer {
+                    caller: administrator(),
+                    id: id.into(),
+                    signal,
+                });
+                let propose = |leader: Rc<Calls<VirtualHost>>| async move {
+                    leader.host().propose(command).await
+                };
+                match self.forward(from, propose).await {
+                    Err(error) if error.kind != ErrorKind::Invalid => Err(error),
+                    _ => Ok(Reply::Signalled),
+                }
+            }
             Call::Heartbeat(request) => {
                 let ask = |request| self.forward(from, |leader| heartbeat(leader, request));
                 Ok(Reply::Orders(calls.long_poll(&Caller::default(), *request, ask).await?.into()))
             }
             Call::Master(attempt, MasterCall::Register(request)) => {
-                self.forward(from, |leader| async move {
+                let register = |leader: Rc<Calls<VirtualHost>>| async move {
                     leader.register(attempt.into(), request).await
-                })
-                .await?;
-                Ok(Reply::Master(MasterAnswer::Registered))
+                };
+                match self.forward(from, register).await {
+                    // A late copy, after the tracking URL has changed. Nobody waits for its answer.
+                    Err(error) if error.kind == ErrorKind::Invalid => Err(unavailable()),
+                    outcome => outcome.map(|_| Reply::Master(MasterAnswer::Registered)),
+                }
             }
             Call::Master(attempt, MasterCall::Allocate(request)) => {
                 let caller = Caller { attempt: Some(attempt), ..Caller::default() };
@@ -146,6 +166,10 @@ impl Network {
     }
 }
 
+pub fn administrator() -> store::Caller {
+    store::Caller { name: "admin".into(), role: store::Role::Admin.into(), ..Default::default() }
+}
+
 /// The container that an order launches.
 pub fn launched(order: &LaunchOrder) -> ContainerId {
     ContainerId::decode(&order.container_token.identifier[..]).unwrap()
@@ -181,7 +205,10 @@ fn response(orders: Orders) -> HeartbeatResponse {
         let order = Resize { id, version: container.version(), size };
         Token { identifier: order.encode_to_vec().into(), ..Token::default() }
     };
+    let signal =
+        |SentSignal { number, id, signal, .. }| SignalOrder { number, id: id.into(), signal };
     HeartbeatResponse {
+        signals: orders.signals.into_iter().map(signal).collect(),
         updates: orders.updates.into_iter().map(update).collect(),
         launches: orders.launches.into_iter().map(launch).collect(),
         stops: orders.stops.into_iter().map(stop).collect(),

@@ -35,6 +35,7 @@ pub enum Caller {
     Node(usize),
     Master(v1::AttemptId),
     User(usize),
+    Signaller,
 }
 
 /// Only the answer to a caller's latest call counts, as over gRPC.
@@ -82,6 +83,8 @@ pub struct World {
     turns: BTreeMap<Caller, u64>,
     /// What each user is trying to do.
     users: [Option<Operation>; USERS],
+    /// The one that is sent until it is answered.
+    signal: Option<v1::SignalContainerRequest>,
     ticks: u32,
 }
 
@@ -133,6 +136,7 @@ impl World {
             scheduled: 0,
             turns: BTreeMap::new(),
             users: [Some(Operation::NewApplication); USERS],
+            signal: None,
             ticks: 0,
         };
         world.handle(Event::Tick);
@@ -140,6 +144,7 @@ impl World {
         world.run_replicas();
         (0..NODES).for_each(|node| _ = world.give_turn(Caller::Node(node), 0..300));
         (0..USERS).for_each(|user| _ = world.give_turn(Caller::User(user), 0..2500));
+        world.give_turn(Caller::Signaller, 0..300);
         world
     }
 
@@ -305,6 +310,12 @@ impl World {
             Caller::User(user) => {
                 self.users[user].map(|it| Call::Command(self.command(user, it).into()))
             }
+            Caller::Signaller => {
+                self.signal = self.signal.or_else(|| self.actors.next_signal());
+                // It looks again later, if there is nobody to signal now.
+                self.give_turn(caller, 20..300);
+                self.signal.map(Call::Signal)
+            }
         };
         let Some(call) = call else { return };
         let ticket = self.give_turn(caller, CALL_TIMEOUT_MS..CALL_TIMEOUT_MS + 100);
@@ -357,6 +368,7 @@ impl World {
                     pause_ms = 0..3000;
                 }
             }
+            (Caller::Signaller, Reply::Signalled) => self.signal = None,
             _ => unreachable!("each caller gets its own kind of reply"),
         }
         self.give_turn(caller, pause_ms);
