@@ -8,7 +8,9 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::{ConnectionError, Exception};
 use crate::proto::common::{
-    RpcResponseHeader, RpcSasl, rpc_response_header::RpcStatus, rpc_sasl::SaslState,
+    RpcResponseHeader, RpcSasl,
+    rpc_response_header::{RpcErrorCode, RpcStatus},
+    rpc_sasl::SaslState,
 };
 
 /// A connection opens with these, the version, a service class and one of the `AUTH_` bytes.
@@ -114,8 +116,16 @@ pub fn success(call_id: i32, message: &[u8]) -> Vec<u8> {
 
 /// `Error` fails one call, and `Fatal` the whole connection.
 pub fn failure(call_id: i32, status: RpcStatus, exception: &Exception) -> Vec<u8> {
+    let code = match status {
+        RpcStatus::Fatal if exception.class == Exception::PROTOCOL => {
+            RpcErrorCode::FatalInvalidRpcHeader
+        }
+        RpcStatus::Fatal => RpcErrorCode::FatalUnauthorized,
+        _ => RpcErrorCode::ErrorApplication,
+    };
     let header = RpcResponseHeader {
         call_id: call_id as u32,
+        error_detail: Some(code.into()),
         status: status.into(),
         exception_class_name: Some(exception.class.clone()),
         error_msg: Some(exception.message.clone()),

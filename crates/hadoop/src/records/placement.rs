@@ -167,6 +167,7 @@ pub fn attribute_map(theirs: Vec<yarn::NodeAttribute>) -> v1::Attributes {
 pub fn attribute_list(ours: v1::Attributes) -> Vec<yarn::NodeAttribute> {
     let attribute = |(name, attribute_value): (String, String)| yarn::NodeAttribute {
         attribute_key: yarn::NodeAttributeKey::named(&name),
+        attribute_type: yarn::NodeAttributeType::String.into(),
         attribute_value,
     };
     ours.values.into_iter().map(attribute).collect()

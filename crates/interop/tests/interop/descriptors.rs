@@ -129,8 +129,9 @@ impl Schema {
 impl Field {
     fn of(field: &FieldDescriptorProto) -> Self {
         // Zero is the default anyway, as is an enum's first value.
-        let default = Some(field.default_value())
-            .filter(|value| !["0", "false", "ALL", "NORMAL", "NEVER_RETRY"].contains(value));
+        let default = Some(field.default_value()).filter(|value| {
+            !["0", "false", "ALL", "NORMAL", "NEVER_RETRY", "STRING"].contains(value)
+        });
         let (name, kind, named_type) =
             (plain(field.name()), field.r#type(), type_name(field.type_name()));
         let repeated = field.label() == Label::Repeated;
