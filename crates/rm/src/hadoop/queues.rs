@@ -60,16 +60,18 @@ impl Session<'_> {
 struct Infos<'a> {
     tree: QueueTree<'a>,
     policy: SchedulingPolicy,
+    preempts_within_leaves: bool,
     /// As they are written, for the queues that are declared.
     settings: BTreeMap<&'a str, &'a QueueSettings>,
 }
 
 impl<'a> Infos<'a> {
     fn new(answer: &'a v1::GetQueuesResponse) -> Self {
-        let declared = answer.config.queues.iter();
+        let (declared, preemption) = (answer.config.queues.iter(), answer.config.preemption);
         Self {
             tree: QueueTree::new(&answer.queues),
             policy: answer.config.policy(),
+            preempts_within_leaves: preemption.is_some_and(|all| all.within_leaves.is_some()),
             settings: declared.map(|spec| (spec.path.as_str(), &spec.settings)).collect(),
         }
     }
@@ -103,6 +105,9 @@ impl<'a> Infos<'a> {
             partition_name: label.to_owned(),
             queue_configurations: self.configurations(queue, label),
         };
+        let preempts_within = self.preempts_within_leaves
+            && queue.preemptable
+            && queue.settings.preemptable_within != Some(false);
         yarn::QueueInfo {
             scheduler_type: is_capacity.then(|| "CapacityScheduler".into()),
             queue_name: view.name.into(),
@@ -114,7 +119,7 @@ impl<'a> Infos<'a> {
             accessible_node_labels: labels,
             default_node_label_expression: Some(queue.default_label.clone())
                 .filter(|label| !label.is_empty()),
-            intra_queue_preemption_disabled: Some(true),
+            intra_queue_preemption_disabled: Some(!preempts_within),
             queue_configurations_map: partitions.map(configured).collect(),
             ..Default::default()
         }
