@@ -1,5 +1,7 @@
 import java.io.IOException;
 import java.io.OutputStream;
+import java.net.URL;
+import java.net.URLClassLoader;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.nio.file.StandardCopyOption;
@@ -30,6 +32,7 @@ final class Cluster implements AutoCloseable {
   private final Map<String, UserGroupInformation> users = new HashMap<>();
   private final Map<List<Object>, Object> proxies = new HashMap<>();
   private Process process;
+  private ClassLoader clientFiles;
   private List<NodeReport> nodes;
 
   private Cluster(String name, Path home, String site) throws IOException {
@@ -84,6 +87,7 @@ final class Cluster implements AutoCloseable {
   }
 
   private void connect(Path addresses) throws Exception {
+    clientFiles = new URLClassLoader(new URL[] {addresses.toUri().toURL()});
     conf.addResource(addresses.resolve("yarn-site.xml").toUri().toURL());
     conf.addResource(home.resolve("sites/client.xml").toUri().toURL());
     nodes = client(ADMINISTRATOR).getClusterNodes(GetClusterNodesRequest.newInstance()).getNodeReports();
@@ -116,6 +120,11 @@ final class Cluster implements AutoCloseable {
   /** The daemons' configuration folder. */
   Path files() {
     return folder.resolve("files");
+  }
+
+  /** Finds the clients' configuration folder, as `HADOOP_CONF_DIR` does. */
+  ClassLoader clientFiles() {
+    return clientFiles;
   }
 
   Configuration conf() {

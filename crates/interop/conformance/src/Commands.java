@@ -27,7 +27,7 @@ final class Commands {
           Map.entry("yarn schedulerconf", "yarn.client.cli.SchedConfCLI"),
           Map.entry("mapred job", "mapred.JobClient"),
           Map.entry("mapred queue", "mapred.JobQueueClient"));
-  private static final String LOOKS = "-(list|status|info|showacls|get|check|lnl|lna|-list|applicationId).*";
+  private static final String LOOKS = "-(list|status|info|showacls|get|check|lnl|lna|nodestoattr|attributesto|-list|applicationId).*";
 
   private Commands() {}
 
@@ -53,6 +53,11 @@ final class Commands {
     var complaints = new ByteArrayOutputStream();
     System.setOut(new PrintStream(printed, true, StandardCharsets.UTF_8));
     System.setErr(new PrintStream(complaints, true, StandardCharsets.UTF_8));
+    ClassLoader usual = Thread.currentThread().getContextClassLoader();
+    // This one ignores the configuration that it is given.
+    if (type.endsWith("NodeAttributesCLI")) {
+      Thread.currentThread().setContextClassLoader(stage.cluster.clientFiles());
+    }
     try {
       var constructor = Class.forName("org.apache.hadoop." + type).getDeclaredConstructor();
       constructor.setAccessible(true);
@@ -70,6 +75,7 @@ final class Commands {
       answer.put("errorMessage", complaints.toString(StandardCharsets.UTF_8).split("\n\tat ")[0]);
       return answer;
     } finally {
+      Thread.currentThread().setContextClassLoader(usual);
       System.setOut(out);
       System.setErr(err);
     }

@@ -34,6 +34,7 @@ final class Names {
   /** Also `NAME.1` for its first attempt, and `NAME.master1` for that attempt's first container. */
   void bindApplication(String name, ApplicationId id, boolean isManaged) {
     bind(name, id);
+    bind(name + ".job", id.toString().replace("application", "job"));
     bind(name + ".none", ApplicationAttemptId.newInstance(id, -1));
     for (int number = 0; number <= ATTEMPTS; number++) {
       ApplicationAttemptId attempt = ApplicationAttemptId.newInstance(id, number);
