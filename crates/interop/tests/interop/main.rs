@@ -5,6 +5,7 @@ mod commands;
 mod conformance;
 mod descriptors;
 mod flink;
+mod hadoop_tests;
 mod hdfs;
 mod hostile;
 mod job;
