@@ -15,7 +15,7 @@ use crate::{JVM_TIMEOUT, java, project, wait_for_output, yarn_site};
 /// Not HDFS's superuser, so that every permission counts.
 pub const USER: &str = "ann";
 
-const LOGGING: &str = "\
+pub const LOGGING: &str = "\
 log4j.rootLogger=INFO,console
 log4j.appender.console=org.apache.log4j.ConsoleAppender
 log4j.appender.console.target=System.err
@@ -99,6 +99,11 @@ impl Hdfs {
         Self::launch(with_history, None, &[])
     }
 
+    /// As [`Hdfs::start`]. `more` adds to its settings.
+    pub fn start_with(with_history: bool, more: &[(&str, &str)]) -> Self {
+        Self::launch(with_history, None, more)
+    }
+
     /// With Kerberos and `privacy`, and `yarn` as a proxy for anyone. `more` adds to its settings.
     pub fn start_secure(kdc: &Kdc, with_history: bool, more: &[(&str, &str)]) -> Self {
         Self::launch(with_history, Some(kdc), more)
@@ -173,6 +178,25 @@ impl Hdfs {
         ];
         extend_yarn_site(cluster, &logs);
         wait_for_output(&self.process, "ready\n");
+    }
+
+    /// Writes a `mapred-site.xml` for small jobs that use this history server, and then `more`.
+    pub fn configure_mapreduce(&self, cluster: &Cluster, more: &[(&str, &str)]) {
+        let options = format!("-Xmx300m {}", java::CHEAP_FLAGS.join(" "));
+        let site = [
+            ("mapreduce.framework.name", "yarn"),
+            ("mapreduce.jobhistory.address", &self.history_address()),
+            ("mapreduce.jobhistory.intermediate-done-dir", "/history/new"),
+            ("yarn.app.mapreduce.am.staging-dir", "/user"),
+            ("yarn.app.mapreduce.am.command-opts", &options),
+            ("mapreduce.map.java.opts", &options),
+            ("mapreduce.reduce.java.opts", &options),
+            ("mapreduce.map.speculative", "false"),
+            ("mapreduce.reduce.speculative", "false"),
+            ("mapreduce.task.io.sort.mb", "10"),
+        ];
+        let site = document([&site, more].concat());
+        fs::write(cluster.hadoop_conf().join("mapred-site.xml"), site).unwrap();
     }
 
     /// Whether [`USER`] has read a file whose path begins so.

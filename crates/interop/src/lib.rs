@@ -2,6 +2,7 @@
 //!
 //! `scripts/install-frameworks` fetches them. Their jobs are in `jobs/`, and the tests in `tests/`.
 
+pub mod ecosystem;
 mod flink;
 pub mod hadoop;
 pub mod java;
@@ -59,10 +60,10 @@ pub fn kill_leader(cluster: &Cluster) {
     cluster.restart("rm1");
 }
 
-/// The properties of the cluster's generated `yarn-site.xml`.
+/// The properties of the cluster's generated `yarn-site.xml`, with their variables unexpanded.
 pub fn yarn_site(cluster: &Cluster) -> BTreeMap<String, String> {
     let site = Configuration::read(&cluster.hadoop_conf().join("yarn-site.xml")).unwrap();
-    site.names().map(|name| (name.to_owned(), site.get(name).unwrap().unwrap().value)).collect()
+    site.names().map(|name| (name.to_owned(), site.written(name).unwrap().value.clone())).collect()
 }
 
 /// A configuration folder in the cluster's scratch space, with this `yarn-site.xml`.
@@ -79,10 +80,16 @@ pub fn hadoop_conf_with(
 /// The first shell example under `heading` in a page of `docs/`.
 #[track_caller]
 pub fn documented(page: &str, heading: &str) -> String {
+    example(page, heading, "sh")
+}
+
+/// As [`documented`], for an example in any language.
+#[track_caller]
+pub fn example(page: &str, heading: &str, language: &str) -> String {
     let text = fs::read_to_string(project("docs").join(page)).unwrap();
-    let example =
-        || text.split_once(&format!("# {heading}\n"))?.1.split_once("```sh\n")?.1.split_once("```");
-    example().unwrap_or_else(|| panic!("{page} has no example under {heading:?}")).0.to_owned()
+    let (title, fence) = (format!("# {heading}\n"), format!("```{language}\n"));
+    let found = || text.split_once(&title)?.1.split_once(&fence)?.1.split_once("```");
+    found().unwrap_or_else(|| panic!("{page} has no example under {heading:?}")).0.to_owned()
 }
 
 /// Runs `script` in the cluster's scratch space, as a user who has exported what `dev` prints.

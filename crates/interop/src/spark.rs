@@ -11,6 +11,7 @@ pub struct Spark<'a> {
     cluster: &'a Cluster,
     home: PathBuf,
     settings: Vec<(String, String)>,
+    environment: Vec<(&'static str, String)>,
 }
 
 impl<'a> Spark<'a> {
@@ -44,7 +45,7 @@ impl<'a> Spark<'a> {
             ("spark.python.authenticate.socketTimeout", "600s"),
         ]
         .map(|(name, value)| (name.to_owned(), value.to_owned()));
-        Self { cluster, home, settings: settings.into() }
+        Self { cluster, home, settings: settings.into(), environment: Vec::new() }
     }
 
     /// Adds a line to `spark-defaults.conf`. The last one for a name counts.
@@ -57,6 +58,13 @@ impl<'a> Spark<'a> {
     #[must_use]
     pub fn unset(mut self, name: &str) -> Self {
         self.settings.retain(|(each, _)| each != name);
+        self
+    }
+
+    /// Sets a variable for the submitter.
+    #[must_use]
+    pub fn env(mut self, name: &'static str, value: &str) -> Self {
+        self.environment.push((name, value.into()));
         self
     }
 
@@ -76,6 +84,7 @@ impl<'a> Spark<'a> {
             .env("SPARK_CONF_DIR", conf)
             .env("SPARK_LOCAL_IP", "127.0.0.1");
         command.env("SPARK_SUBMIT_OPTS", java::CHEAP_FLAGS.join(" "));
+        command.envs(self.environment.clone());
         Process::spawn(command)
     }
 }

@@ -317,7 +317,9 @@ impl Inquiry<'_> {
 
     fn unmet_placement(&self) -> String {
         let nodes = self.partition.nodes();
-        let rules = Vec::from_iter(self.constraints.placements().map(ToString::to_string));
+        let mut rules = Vec::from_iter(self.constraints.placements().map(ToString::to_string));
+        // DistributedShell gives the same constraint at registration and in each ask.
+        rules.dedup();
         let allowed = nodes.iter().filter(|node| node.meets(&self.constraints)).count();
         format!(
             "its placement constraint ({}) allows {allowed} of {} nodes{}",

@@ -1,5 +1,7 @@
 """Shuffles once, idles until the test's go-ahead, and then reads that shuffle's output again."""
 
+from __future__ import annotations
+
 import time
 import uuid
 from operator import add

@@ -4,6 +4,7 @@ mod clients;
 mod commands;
 mod conformance;
 mod descriptors;
+mod ecosystem;
 mod flink;
 mod hadoop_tests;
 mod hdfs;

@@ -38,24 +38,6 @@ fn counts_in(text: &str) -> Counts {
     text.lines().map(|line| pair(line).unwrap()).collect()
 }
 
-fn configure_mapreduce(cluster: &Cluster, hdfs: &Hdfs) {
-    let options = format!("-Xmx300m {}", java::CHEAP_FLAGS.join(" "));
-    let site = [
-        ("mapreduce.framework.name", "yarn"),
-        ("mapreduce.application.classpath", &hadoop::classpath()),
-        ("mapreduce.jobhistory.address", &hdfs.history_address()),
-        ("mapreduce.jobhistory.intermediate-done-dir", "/history/new"),
-        ("yarn.app.mapreduce.am.staging-dir", "/user"),
-        ("yarn.app.mapreduce.am.command-opts", &options),
-        ("mapreduce.map.java.opts", &options),
-        ("mapreduce.reduce.java.opts", &options),
-        ("mapreduce.map.speculative", "false"),
-        ("mapreduce.reduce.speculative", "false"),
-        ("mapreduce.task.io.sort.mb", "10"),
-    ];
-    fs::write(cluster.hadoop_conf().join("mapred-site.xml"), document(site)).unwrap();
-}
-
 /// A run of `WordCount.java`, with a second jar in `-libjars`.
 pub struct WordCount<'a> {
     job: Job<'a>,
@@ -65,7 +47,8 @@ pub struct WordCount<'a> {
 
 impl<'a> WordCount<'a> {
     pub fn submit(cluster: &'a Cluster, hdfs: &Hdfs) -> Self {
-        configure_mapreduce(cluster, hdfs);
+        let classpath = hadoop::classpath();
+        hdfs.configure_mapreduce(cluster, &[("mapreduce.application.classpath", &classpath)]);
         let job = Job::new(cluster, "word-count");
         let expected = write_input(&job.folder.join("input"));
         let library = java::jar("library", ".");

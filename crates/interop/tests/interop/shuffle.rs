@@ -3,7 +3,7 @@
 use std::fs;
 
 use triply_interop::{JVM_TIMEOUT, Spark, cluster, java, shuffle};
-use triply_testkit::{Process, SparkApplication};
+use triply_testkit::{Cluster, Process, SparkApplication};
 
 use crate::job::{Job, applications, wait_for_success};
 use crate::spark::submit;
@@ -40,13 +40,17 @@ fn spark_3s_client_is_served_under_every_form_of_authentication() {
 #[ignore = "scripts/test shuffle"]
 fn output_outlives_its_executors_and_a_restart_of_every_node() {
     let cluster = cluster().replicas(1).start();
-    let job = Job::new(&cluster, "job");
-    let spark = Spark::new(&cluster).set("spark.dynamicAllocation.executorIdleTimeout", "2s");
+    reads_output_after_a_restart_of_every_node(&cluster, Spark::new(&cluster));
+}
+
+pub fn reads_output_after_a_restart_of_every_node(cluster: &Cluster, spark: Spark) {
+    let job = Job::new(cluster, "job");
+    let spark = spark.set("spark.dynamicAllocation.executorIdleTimeout", "2s");
     let spark = spark.set("spark.network.crypto.enabled", "true");
     let submitter = submit(spark, &job, "shuffled.py", "Dynamic allocation");
     job.wait("the shuffle", &submitter, || job.folder.join("shuffled").exists().then_some(()));
     // The master and each executor have one vcore.
-    let only_the_master = || (applications(&cluster)[0]["allocated"]["vcores"] == 1).then_some(());
+    let only_the_master = || (applications(cluster)[0]["allocated"]["vcores"] == 1).then_some(());
     job.wait("the executors to leave", &submitter, only_the_master);
     for node in ["nm1", "nm2"] {
         cluster.kill(node);
@@ -55,7 +59,7 @@ fn output_outlives_its_executors_and_a_restart_of_every_node() {
 
     job.finish(&submitter);
     submitter.wait_within(JVM_TIMEOUT).ok();
-    let logs = wait_for_success(&cluster, 1);
+    let logs = wait_for_success(cluster, 1);
     let names = fs::read_dir(&job.folder).unwrap().map(|file| file.unwrap().file_name());
     let maps_run = names.filter(|name| name.to_string_lossy().starts_with("map-")).count();
     assert!(maps_run == 2 && !logs.contains("FetchFailed"), "{maps_run} maps ran:\n{logs}");

@@ -13,7 +13,7 @@ pub fn submit(spark: Spark, job: &Job, source: &str, heading: &str) -> Process {
         .spawn(source, &documented("spark.md", heading))
 }
 
-fn rides_through_two_failovers(cluster: &Cluster, spark: Spark, mode: &str) {
+pub fn rides_through_two_failovers(cluster: &Cluster, spark: Spark, mode: &str) {
     let job = Job::new(cluster, "job");
     let submitter = submit(spark, &job, "sum.py", mode);
     // The client has its application id, and has yet to submit.

@@ -14,6 +14,8 @@ use super::wire::{Reader, put_bytes};
 
 /// The first byte of its messages.
 pub const TAG: u8 = 0xFB;
+/// The first byte of a challenge in the weak exchange that this one replaced in Spark 3.1.3.
+pub const RETIRED_TAG: u8 = 0xFA;
 
 pub struct AuthMessage<'a> {
     pub application: &'a str,

@@ -91,6 +91,11 @@ impl Session {
     pub fn answer(&mut self, frame: &[u8]) -> Result<Reply> {
         let mut reply = Reply::default();
         match Request::parse(frame)? {
+            // As with Spark's own service, the client may then fall back to SASL on this connection.
+            Request::Call { id, body: [auth_engine::RETIRED_TAG, ..] } => {
+                let reason = "spark.network.crypto.enabled needs Spark 3.1.3 or later; use SASL";
+                reply.frame = messages::call_failure(id, reason);
+            }
             Request::Call { id, body } => {
                 let answered = match body.first() {
                     Some(&(auth_engine::TAG | sasl::TAG)) => self.authenticate(body),
