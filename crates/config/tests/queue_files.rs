@@ -3,11 +3,14 @@
 use std::fs;
 
 use expect_test::{expect, expect_file};
-use triply_config::queues::{QueueFile, differences, parse, to_toml};
+use triply_config::queues::{
+    Mutation, Properties, QueueFile, capacity_properties, differences, mutate, parse, to_toml,
+};
 
 const EXAMPLE: &str = include_str!("../../../config/queues.toml");
 
-/// Reads the first of some files that share a folder, and checks that it survives an export.
+/// Reads the first of some files that share a folder, and checks that it survives an export, as
+/// TOML and as Hadoop's keys.
 fn read(files: &[(&str, &str)]) -> Result<QueueFile, String> {
     let folder = tempfile::tempdir().unwrap();
     files.iter().for_each(|(name, text)| fs::write(folder.path().join(name), text).unwrap());
@@ -16,6 +19,12 @@ fn read(files: &[(&str, &str)]) -> Result<QueueFile, String> {
     let mut file = file.map_err(|error| shorten(&error.to_string()))?;
     file.warnings = file.warnings.iter().map(|warning| shorten(warning)).collect();
     assert_eq!(parse(&to_toml(&file.config).unwrap(), "x".as_ref()).unwrap().config, file.config);
+    if let (Ok(keys), true) = (capacity_properties(&file.config), files[0].0.ends_with(".xml")) {
+        let lines: Vec<_> = keys.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        let text = properties(&lines.iter().map(String::as_str).collect::<Vec<_>>());
+        let again = parse(&text, &folder.path().join("apart/keys.xml")).unwrap().config;
+        assert_eq!(again.queues, file.config.queues);
+    }
     Ok(file)
 }
 
@@ -179,4 +188,39 @@ fn the_difference_names_each_queue_and_setting() {
         ~ root.default: max_lifetime "12h" -> "1h"
         - root.etl
         ~ scheduler: preemption { grace = "15s", tolerance = "0%", utilization_threshold = "0%" } -> { grace = "5s", tolerance = "0%", utilization_threshold = "0%" }"#]].assert_eq(&differences(&old, &new).unwrap().join("\n"));
+}
+
+fn mutation(update: &[(&str, &str, &str)]) -> Mutation {
+    let one = |(path, key, value): &(&str, &str, &str)| {
+        (path.to_string(), Properties::from([(key.to_string(), value.to_string())]))
+    };
+    Mutation { update: update.iter().map(one).collect(), ..Mutation::default() }
+}
+
+#[test]
+fn a_change_to_keys_touches_nothing_else() {
+    let current = parse(EXAMPLE, "queues.toml".as_ref()).unwrap().config;
+    assert_eq!(mutate(&current, &Mutation::default()).unwrap(), current);
+
+    let shares = mutation(&[("root.etl", "capacity", "50"), ("root.default", "capacity", "20")]);
+    let changes = differences(&current, &mutate(&current, &shares).unwrap()).unwrap();
+    expect![[r#"
+        ~ root.default: guaranteed "10%" -> "20%"
+        ~ root.etl: guaranteed "60%" -> "50%""#]]
+    .assert_eq(&changes.join("\n"));
+}
+
+#[test]
+fn a_change_to_keys_is_refused_in_a_queue_files_words() {
+    let current = parse(EXAMPLE, "queues.toml".as_ref()).unwrap().config;
+    for (change, cause) in [
+        (("root.etl", "capacity", "70"), "110%"),
+        (("root.etl", "capacity", "lots"), "root.etl.capacity = lots: expected a percentage"),
+        (("root.etl", "capcity", "60"), "root.etl.capcity would have no effect"),
+        (("root.gone", "capacity", "0"), "there is no queue or setting gone"),
+        (("root.etl", "acl_submit_applications", "${env.HOME}"), "variables or files"),
+    ] {
+        let error = mutate(&current, &mutation(&[change])).unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
 }

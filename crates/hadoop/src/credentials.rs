@@ -33,6 +33,10 @@ pub struct Credentials {
 }
 
 impl Credentials {
+    pub fn new(tokens: BTreeMap<String, Token>, secrets: BTreeMap<String, Bytes>) -> Self {
+        Self { tokens, secrets }
+    }
+
     /// Reads either of Hadoop's formats. No bytes at all are no credentials.
     pub fn parse(file: &[u8]) -> Result<Self, CredentialsError> {
         match file.strip_prefix(MAGIC) {

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use triply_model::Resources;
+use triply_model::{ApplicationId, Resources};
 use triply_proto::store::{LabelAccess, QueueOrdering, QueueSettings, SchedulingPolicy};
 use triply_state::Cluster;
-use triply_state::queues::{WHOLE, may_use};
+use triply_state::queues::{WHOLE, may_use, portion};
 
 use crate::entitlement::to_ppm;
 use crate::limits::Limits;
@@ -119,19 +119,45 @@ pub fn queue_reports(mirror: &Mirror, cluster: &Cluster) -> Vec<QueueReport> {
             users[index].waiting_applications += 1;
         }
     }
-    for (_, partition) in mirror.partitions() {
-        for (owner, reservation) in partition.nodes().reservations() {
-            let app = partition.app(owner.app);
-            let Some(slot) = owner.purpose.ask_in(&app.asks) else { continue };
-            let batches = if owner.purpose == Purpose::Gang { 1 } else { reservation.nodes.len() };
-            let reserved = app.asks[slot].ask.batch_size().times(batches as u64);
-            for id in tree.lineage(app.queue) {
-                reports[id].reserved += &reserved;
-                reports[id].reserved_containers += reservation.nodes.len() as u64;
-            }
+    for Reserved { queue, amount, containers, .. } in reservations(mirror) {
+        for id in tree.lineage(queue) {
+            reports[id].reserved += &amount;
+            reports[id].reserved_containers += containers;
         }
     }
     order.into_iter().map(|id| std::mem::take(&mut reports[id])).collect()
+}
+
+pub fn reserved_by_application(mirror: &Mirror) -> BTreeMap<ApplicationId, Resources> {
+    let mut sums = BTreeMap::<_, Resources>::new();
+    reservations(mirror)
+        .for_each(|each| *sums.entry(each.application).or_default() += &each.amount);
+    sums
+}
+
+struct Reserved {
+    application: ApplicationId,
+    queue: QueueId,
+    amount: Resources,
+    containers: u64,
+}
+
+fn reservations(mirror: &Mirror) -> impl Iterator<Item = Reserved> {
+    mirror.partitions().flat_map(|(_, partition)| {
+        partition.nodes().reservations().iter().filter_map(move |(owner, reservation)| {
+            let app = partition.app(owner.app);
+            let slot = owner.purpose.ask_in(&app.asks)?;
+            let containers = reservation.nodes.len() as u64;
+            let batches = if owner.purpose == Purpose::Gang { 1 } else { containers };
+            let amount = app.asks[slot].ask.batch_size().times(batches);
+            Some(Reserved {
+                application: app.summary.attempt.application,
+                queue: app.queue,
+                amount,
+                containers,
+            })
+        })
+    })
 }
 
 fn report(mirror: &Mirror, cluster: &Cluster, id: QueueId) -> QueueReport {
@@ -167,7 +193,7 @@ fn report(mirror: &Mirror, cluster: &Cluster, id: QueueId) -> QueueReport {
         guaranteed_ppm: to_ppm(own.steady),
         capacity_ppm: if above > 0.0 { to_ppm(own.steady / above) } else { 0 },
         maximum_ppm: match plain.total().memory_mb {
-            0 => WHOLE,
+            0 => configured_maximum_ppm(mirror, id),
             total => to_ppm(own.maximum.memory_mb as f64 / total as f64),
         },
         allocated_ppm: of_cluster(&usage.used),
@@ -188,6 +214,13 @@ fn report(mirror: &Mirror, cluster: &Cluster, id: QueueId) -> QueueReport {
         },
         ..QueueReport::default()
     }
+}
+
+/// For a cluster without nodes. Under Capacity, each maximum is a part of the parent's.
+fn configured_maximum_ppm(mirror: &Mirror, id: QueueId) -> u64 {
+    let tree = mirror.tree();
+    let ratios = tree.lineage(id).filter_map(|at| tree[at].settings.share.maximum.ppm);
+    ratios.fold(WHOLE, if tree.policy == SchedulingPolicy::Fair { u64::min } else { portion })
 }
 
 /// One user's limits in one partition, each within the queue's maximum.

@@ -217,6 +217,10 @@ impl Scheduler {
         report::queue_reports(&self.mirror, cluster)
     }
 
+    pub fn reserved_by_application(&self) -> BTreeMap<ApplicationId, Resources> {
+        report::reserved_by_application(&self.mirror)
+    }
+
     /// A master that has just registered shows that its node works.
     fn note_registration(&mut self, cluster: &Cluster, id: ApplicationId) {
         let attempt = cluster.application(id).map(|app| &app.attempt);

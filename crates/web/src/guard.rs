@@ -10,7 +10,7 @@ use futures::{Stream, stream};
 use triply_auth::Principal;
 use triply_hadoop::delegation;
 use triply_hadoop::rest::{Failure, claimed_user, parse_id};
-use triply_hadoop::spnego::do_as;
+use triply_hadoop::spnego::{do_as, is_browser};
 use triply_model::CallError;
 use triply_net::listener::Peer;
 use triply_proto::Paged;
@@ -48,6 +48,10 @@ impl Visitor {
         })
     }
 
+    pub async fn require_administrator(&self) -> Result<(), CallError> {
+        self.web.service.require_administrator(&self.caller).await
+    }
+
     /// An application's report and its attempts.
     pub async fn application(&self, id: &str) -> Result<GetApplicationResponse, CallError> {
         self.call(GetApplicationRequest { id: parse_id(id)?, ..Default::default() }).await
@@ -60,24 +64,40 @@ impl FromRequestParts<Arc<Web>> for Visitor {
     async fn from_request_parts(parts: &mut Parts, web: &Arc<Web>) -> Result<Self, Failure> {
         let caller = authenticate(parts, &web.service).await?;
         let caller = as_proxy(caller, parts, &web.service).await?;
-        if parts.method.is_safe() {
-            return Ok(Self { web: web.clone(), caller });
-        }
-        if parts.headers.contains_key(header::ORIGIN) {
-            // A browser adds this host's cookies and tickets even to what an application's page sends.
-            let reason =
-                "a web page may not change anything here; use the command line or a script";
-            return Err(CallError::denied(reason).into());
-        }
-        // Another local program may have been tricked into sending it, so a socket alone is too little.
-        let is_implied = matches!(caller.method(), AuthMethod::Anonymous | AuthMethod::SocketOwner);
-        if is_implied && claimed_user(parts).is_none() {
-            let remedy =
-                "say who makes this change, with `?user.name=NAME` or `X-Hadoop-Delegation-Token`";
-            return Err(CallError::unauthenticated(remedy).into());
+        if !parts.method.is_safe() {
+            check_change(parts, &caller, parts.headers.contains_key(header::ORIGIN))?;
         }
         Ok(Self { web: web.clone(), caller })
     }
+}
+
+/// A visitor to a route that changes something on a GET, which a page sends without an `Origin`.
+pub(crate) struct Changer(pub Visitor);
+
+impl FromRequestParts<Arc<Web>> for Changer {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, web: &Arc<Web>) -> Result<Self, Failure> {
+        let visitor = Visitor::from_request_parts(parts, web).await?;
+        check_change(parts, &visitor.caller, is_browser(&parts.headers))?;
+        Ok(Self(visitor))
+    }
+}
+
+fn check_change(request: &Parts, caller: &Principal, is_from_page: bool) -> Result<(), CallError> {
+    if is_from_page {
+        // A browser adds this host's cookies and tickets even to what an application's page sends.
+        let reason = "a web page may not change anything here; use the command line or a script";
+        return Err(CallError::denied(reason));
+    }
+    // Another local program may have been tricked into sending it, so a socket alone is too little.
+    let is_implied = matches!(caller.method(), AuthMethod::Anonymous | AuthMethod::SocketOwner);
+    if is_implied && claimed_user(request).is_none() {
+        let remedy =
+            "say who makes this change, with `?user.name=NAME` or `X-Hadoop-Delegation-Token`";
+        return Err(CallError::unauthenticated(remedy));
+    }
+    Ok(())
 }
 
 /// Honours `doAs`, once the cluster has any rule about proxies. SPNEGO has done so already.

@@ -3,6 +3,10 @@
 //! YARN's REST API and JMX beans, the tracking-URL proxy, metrics and the console. All of them
 //! only translate to and from the ResourceManager's service.
 
+// `json!` takes three steps for each field, and some of Hadoop's shapes have dozens.
+#![recursion_limit = "256"]
+
+mod conf;
 mod console;
 mod context;
 mod guard;
@@ -23,6 +27,7 @@ use std::sync::Arc;
 use axum::Router;
 use axum::middleware::{from_fn, from_fn_with_state, map_response};
 use futures::StreamExt;
+use triply_hadoop::rest::with_any_trailing_slash;
 use triply_hadoop::spnego::authenticate;
 use triply_net::http::{self, Scheme};
 use triply_rm::{Service, WebPorts};
@@ -44,6 +49,7 @@ pub async fn serve(service: Service, ports: WebPorts) {
     let routes = Router::new()
         .nest("/ws/v1/cluster", rest::routes())
         .merge(jmx::routes())
+        .merge(conf::routes())
         .merge(metrics::routes())
         .merge(probes::routes())
         .merge(console::routes())
@@ -66,7 +72,7 @@ pub async fn serve(service: Service, ports: WebPorts) {
         ready(())
     });
     tokio::join!(
-        http::serve(console, routes, https.clone(), Router::new()),
+        http::serve(console, with_any_trailing_slash(routes), https.clone(), Router::new()),
         http::serve(proxy, pages, https.clone(), Router::new()),
         record_leaders,
     );

@@ -16,14 +16,15 @@ use crate::queues::mappings;
 use crate::values::{self, Parsed, unless_negative};
 
 pub const TOP_QUEUES: &str = "yarn.scheduler.capacity.root.queues";
-const PREEMPTION: &str = "yarn.resourcemanager.monitor.capacity.preemption.";
+pub const PREEMPTION: &str = "yarn.resourcemanager.monitor.capacity.preemption.";
+const MAX_APPLICATIONS: u32 = 10_000;
 
 /// `file` is the place to blame for the root queue.
 pub fn read(mut keys: Keys, file: &Origin) -> Result<Draft, XmlError> {
     let defaults = Defaults::read(&mut keys)?;
     let mut queues = Vec::new();
     read_subtree(&mut keys, &defaults, QueuePath::ROOT, file, &mut queues)?;
-    limit_applications(&mut queues, &defaults);
+    limit_applications(&mut queues, defaults.max_applications);
     let paths: BTreeSet<_> = queues.iter().map(|spec| spec.path.clone()).collect();
     let mut creates_parents = false;
     for spec in queues.iter().filter(|spec| spec.template.is_some()) {
@@ -51,7 +52,9 @@ impl Defaults {
     fn read(keys: &mut Keys) -> Result<Self, XmlError> {
         let mut all = Scope::new(keys, "", &[PREFIX.to_owned()]);
         Ok(Self {
-            max_applications: all.get("maximum-applications", values::whole)?.unwrap_or(10_000),
+            max_applications: all
+                .get("maximum-applications", values::whole)?
+                .unwrap_or(MAX_APPLICATIONS),
             max_applications_per_leaf: all.limit("global-queue-max-application")?,
             max_running: all.limit("max-parallel-apps")?,
             master_share: all.master_share()?.unwrap_or(WHOLE / 10),
@@ -312,8 +315,17 @@ fn read_template(
     Scope::new(keys, path, &prefixes).leaf_settings(&lifted).map(Some)
 }
 
-/// Gives each leaf its part of `maximum-applications`, and each user a part of that.
-fn limit_applications(queues: &mut [QueueSpec], defaults: &Defaults) {
+/// For each queue, the limit on applications that it would have as a leaf without a key of its own.
+pub fn derived_application_limits(queues: &[QueueSpec]) -> Vec<Option<u32>> {
+    let total = queues.first().and_then(|root| root.settings.max_applications);
+    let mut queues = queues.to_vec();
+    queues.iter_mut().for_each(|spec| spec.settings.max_applications = None);
+    limit_applications(&mut queues, total.unwrap_or(MAX_APPLICATIONS));
+    queues.iter().map(|spec| spec.settings.max_applications).collect()
+}
+
+/// Gives each leaf its part of `total`, and each user a part of that.
+fn limit_applications(queues: &mut [QueueSpec], total: u32) {
     let mut parts = BTreeMap::from([(QueuePath::ROOT.to_owned(), WHOLE)]);
     let scaled = |limit: u32, ppm| portion(limit.into(), ppm).clamp(1, limit.max(1).into()) as u32;
     for QueueSpec { path, settings, .. } in queues {
@@ -324,12 +336,12 @@ fn limit_applications(queues: &mut [QueueSpec], defaults: &Defaults) {
         if path == QueuePath::ROOT {
             // The root has all that there is, whatever its `capacity` says.
             settings.share.guaranteed = Amount::default();
-            settings.max_applications = Some(defaults.max_applications);
+            settings.max_applications = Some(total);
             settings.administer.get_or_insert(Acl { everyone: true, ..Acl::default() });
         } else if settings.master_share_ppm.is_some() {
             // Only leaves have a share for masters.
             // A queue with no share of the unlabelled nodes may well have one of the others.
-            let own = part.filter(|ppm| *ppm > 0).map(|ppm| scaled(defaults.max_applications, ppm));
+            let own = part.filter(|ppm| *ppm > 0).map(|ppm| scaled(total, ppm));
             settings.max_applications = settings.max_applications.or(own);
             let least = settings.minimum_user_limit_ppm.unwrap_or(WHOLE);
             let per_user = settings.user_limit_factor_ppm.map(|factor| portion(least, factor));

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use triply_proto::v1::Resources;
 use triply_state::queues::Setting;
-use triply_text::xml::{Configuration, Element, Origin, XmlError};
+use triply_text::xml::{Configuration, Element, Origin, Property, XmlError};
 
 use crate::queues::draft::Draft;
 use crate::values::{self, Parsed};
@@ -41,6 +41,13 @@ impl Keys {
             keys.all.add(&root)?;
         }
         Ok(keys)
+    }
+
+    /// Properties that come from no file.
+    pub fn of(properties: impl Iterator<Item = Property>) -> Self {
+        let mut own = Configuration::default();
+        properties.for_each(|property| own.set(property));
+        Self { all: own.clone(), own, ..Self::default() }
     }
 
     pub fn get<T>(

@@ -9,8 +9,10 @@ mod draft;
 mod fair;
 mod keys;
 mod mappings;
+mod mutation;
 mod native;
 mod outcome;
+mod properties;
 pub(crate) mod site;
 
 use std::path::Path;
@@ -19,8 +21,10 @@ use triply_text::xml::Element;
 
 pub use crate::values::write_amount;
 pub use difference::differences;
+pub use mutation::{Mutation, MutationError, capacity_properties, mutate};
 pub use native::to_toml;
 pub use outcome::{Account, Ignored, QueueFile, QueueFileError};
+pub use properties::{Properties, template_properties};
 
 /// Reads a `capacity-scheduler.xml`, a `fair-scheduler.xml` or Triply's TOML, under any name.
 ///

@@ -193,14 +193,18 @@ pub fn parse_acl(text: &str) -> v1::Acl {
     v1::Acl { everyone: false, users: names(users), groups: names(groups) }
 }
 
+pub fn acl_text(acl: &v1::Acl) -> String {
+    if acl.everyone {
+        "*".into()
+    } else {
+        format!("{} {}", acl.users.join(","), acl.groups.join(","))
+    }
+}
+
 pub fn acl_entries(view: &v1::Acl, modify: &v1::Acl) -> Vec<yarn::ApplicationAclMap> {
     let entry = |access: ApplicationAccessType, acl: &v1::Acl| yarn::ApplicationAclMap {
         access_type: access.into(),
-        acl: if acl.everyone {
-            "*".into()
-        } else {
-            format!("{} {}", acl.users.join(","), acl.groups.join(","))
-        },
+        acl: acl_text(acl),
     };
     vec![
         entry(ApplicationAccessType::ViewApp, view),

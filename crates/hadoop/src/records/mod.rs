@@ -4,7 +4,7 @@ mod launch;
 mod placement;
 mod units;
 
-pub use launch::{InlineResource, acl_entries, parse_acl};
+pub use launch::{InlineResource, acl_entries, acl_text, parse_acl};
 pub use placement::{attribute_list, attribute_map, required_label};
 use triply_proto::{exit_status, v1};
 pub use units::Units;

@@ -5,8 +5,8 @@ use std::sync::OnceLock;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use triply_net::tls::Scheme;
 use triply_proto::v1::{
-    self, ApplicationId, ApplicationReport, AttemptReport, AttemptState, ContainerId,
-    ContainerReport,
+    self, ApplicationId, ApplicationReport, ApplicationState, AttemptReport, AttemptState,
+    ContainerId, ContainerReport,
 };
 
 use crate::proto::yarn::ContainerState;
@@ -73,6 +73,14 @@ impl<'a> AttemptView<'a> {
             original_tracking_url: named.filter(|url| !url.trim().is_empty()),
         }
     }
+
+    /// Hadoop puts no proxy in front of an unmanaged master.
+    pub fn public_url(&self, application: &ApplicationReport) -> Option<&str> {
+        match application.unmanaged {
+            true => self.original_tracking_url.as_deref(),
+            false => Some(&self.tracking_url),
+        }
+    }
 }
 
 /// What Hadoop's `AppInfo` adds to a report.
@@ -80,27 +88,38 @@ pub struct ApplicationView {
     pub tracking_url: String,
     /// Where `tracking_url` leads.
     pub tracking_ui: &'static str,
+    pub diagnostics: String,
     pub master_log_url: Option<String>,
     pub master_rpc_address: Option<String>,
 }
 
 impl ApplicationView {
     pub fn new(report: &ApplicationReport, replica: &str) -> Self {
-        let AttemptView { endpoint, tracking_url, original_tracking_url } =
-            AttemptView::new(&report.attempt, replica);
-        let has_page = original_tracking_url.is_some();
+        let attempt = AttemptView::new(&report.attempt, replica);
+        let (endpoint, was_admitted) = (attempt.endpoint, report.attempt.id.number > 0);
         Self {
-            tracking_url,
-            tracking_ui: match (report.state().is_final(), has_page) {
-                (true, _) => "History",
-                (false, true) => "ApplicationMaster",
-                (false, false) => "UNASSIGNED",
+            tracking_url: attempt.public_url(report).unwrap_or(&attempt.tracking_url).to_owned(),
+            tracking_ui: match report.state() {
+                ApplicationState::Running => "ApplicationMaster",
+                state if state.is_final() && was_admitted => "History",
+                _ => "UNASSIGNED",
             },
+            diagnostics: diagnostics(report),
             master_log_url: master_log_url(&report.attempt, &report.user),
             master_rpc_address: endpoint
                 .and_then(|endpoint| Some(format!("{}:{}", endpoint.host, endpoint.rpc_port?))),
         }
     }
+}
+
+/// As in Hadoop, an application that has not begun to run always says why.
+pub fn diagnostics(report: &ApplicationReport) -> String {
+    let is_starting =
+        matches!(report.attempt.state(), AttemptState::Allocated | AttemptState::Launched);
+    if is_starting && report.diagnostics.is_empty() {
+        return "Waiting for its ApplicationMaster to register.".into();
+    }
+    report.diagnostics.clone()
 }
 
 /// What Hadoop's `ContainerReport` adds to a report.

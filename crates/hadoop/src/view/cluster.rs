@@ -1,6 +1,6 @@
 //! The cluster's totals, and its nodes.
 
-use triply_proto::v1::{GetClusterResponse, NodeReport, Resources};
+use triply_proto::v1::{GetClusterResponse, NodeReport, NodeState, Resources};
 
 /// What Hadoop's `ClusterMetricsInfo` and `YarnClusterMetrics` add to a report.
 pub struct ClusterView {
@@ -37,6 +37,8 @@ pub struct NodeView {
     pub last_health_update_ms: u64,
     /// What its containers really use.
     pub cores_in_use: f64,
+    /// It has not been lost, shut down or decommissioned.
+    pub is_live: bool,
 }
 
 impl NodeView {
@@ -46,6 +48,7 @@ impl NodeView {
             label: Some(report.partition.clone()).filter(|label| !label.is_empty()),
             last_health_update_ms: report.last_heard_ms.unwrap_or(0),
             cores_in_use: report.used.map_or(0.0, |used| used.millicores as f64 / 1000.0),
+            is_live: report.state() <= NodeState::Decommissioning,
         }
     }
 }
@@ -53,4 +56,9 @@ impl NodeView {
 /// The `units` of Hadoop's `ResourceInformation`.
 pub fn resource_units(name: &str) -> &'static str {
     if name == Resources::MEMORY { "Mi" } else { "" }
+}
+
+/// A label, or Hadoop's name for the nodes without one.
+pub fn partition_name(label: &str) -> String {
+    if label.is_empty() { "<DEFAULT_PARTITION>" } else { label }.into()
 }

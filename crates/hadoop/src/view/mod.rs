@@ -5,11 +5,13 @@
 
 mod application;
 mod cluster;
+mod lifetime;
 mod queue;
 
 pub use application::{
-    ApplicationView, AttemptView, ContainerView, daemon_url, log_url, master_log_url, proxy_url,
-    set_link_scheme,
+    ApplicationView, AttemptView, ContainerView, daemon_url, diagnostics, log_url, master_log_url,
+    proxy_url, set_link_scheme,
 };
-pub use cluster::{ClusterView, NodeView, resource_units};
-pub use queue::{QueueTree, QueueView, Ratio};
+pub use cluster::{ClusterView, NodeView, partition_name, resource_units};
+pub use lifetime::{LifetimeView, expiry_date, expiry_ms};
+pub use queue::{PartitionView, QueueTree, QueueView, Ratio};

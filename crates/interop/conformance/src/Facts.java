@@ -28,17 +28,20 @@ final class Facts {
   static final String THROWS = "throws = ";
 
   // By the last part of a path, in lower case and with only its letters.
-  private static final Pattern PROSE = Pattern.compile(".*(diagnostics(info|message)?|message|healthreport)");
+  private static final Pattern PROSE = Pattern.compile(".*(diagnostics?(info|message)?|message|healthreport)");
   private static final Pattern TIME = Pattern.compile(".*(time|timestamp|healthupdate|startedon)|rmidentifier");
-  private static final Pattern MEASURED = Pattern.compile(".*(seconds|secondsmap|utilization|aggregateresource).*");
+  private static final Pattern MEASURED =
+      Pattern.compile(".*(second|utilization|utilized|aggregate|delay|eventproc|queuesize|busy|unmanagedapps).*");
   /** These count from the cluster's start, so only their change within a scenario compares. */
   private static final Pattern COUNTER =
       Pattern.compile(
-          ".*\\.num(Apps(Submitted|Completed|Killed|Failed)|(Decommissioned|Lost|Shutdown)NodeManagers) = \\d+");
+          "(?i).*\\.(num)?(Apps(Submitted|Completed|Killed|Failed)|(Decommissioned|Lost|Shutdown)(NodeManagers|Nodes|NMs)"
+              + "|totalNodes|versionID|Containers(Launched|Completed|Failed|Killed)) = \\d+");
 
   /** The getters by which an element of a list is known, best first. */
   private static final List<String> KEYS =
-      List.of("id", "containerId", "applicationAttemptId", "applicationId", "nodeId", "queueName", "name");
+      List.of("id", "containerId", "applicationAttemptId", "applicationId", "nodeId", "queueName", "modelerType", "name",
+          "NodeId", "username", "partitionName", "accessType", "fileName");
   private static final List<Class<?>> PLAIN =
       List.of(ApplicationId.class, ApplicationAttemptId.class, ContainerId.class, NodeId.class, Priority.class,
           Resource.class, Enum.class, String.class, Number.class, Boolean.class);
@@ -164,10 +167,10 @@ final class Facts {
     String field = whole.substring(whole.lastIndexOf('.') + 1);
     String text = names.hide(value.toString());
     boolean isPlaceholder = List.of("", "0", "-1", "N/A", "null", "UNLIMITED").contains(text);
-    if (MEASURED.matcher(whole).matches()) {
+    if (field.startsWith("remainingtime")) {
+      return isPlaceholder ? text : "about " + Math.round(Double.parseDouble(text.replaceAll("\\D", "")) / 100) * 100;
+    } else if (MEASURED.matcher(whole).matches()) {
       return text.isEmpty() ? "\"\"" : "measured";
-    } else if (field.equals("remainingtime") && !isPlaceholder) {
-      return "about " + Math.round(Double.parseDouble(text.replaceAll("\\D", "")) / 100) * 100;
     } else if (TIME.matcher(field).matches() && !isPlaceholder && !text.startsWith("$")) {
       return "a time";
     } else if (PROSE.matcher(field).matches() && !isPlaceholder) {

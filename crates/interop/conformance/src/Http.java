@@ -1,4 +1,3 @@
-import com.fasterxml.jackson.databind.ObjectMapper;
 import java.net.URI;
 import java.net.http.HttpClient;
 import java.net.http.HttpRequest;
@@ -8,18 +7,22 @@ import java.util.HashMap;
 import java.util.Map;
 import java.util.concurrent.Callable;
 
-/** `http METHOD ADDRESS/PATH [JSON]`. Redirects are not followed, and only a body of JSON is compared. */
+/** `http METHOD ADDRESS/PATH [BODY]`, and `xml`, which asks for XML. Redirects are not followed. */
 final class Http {
   private static final HttpClient CLIENT = HttpClient.newBuilder().version(HttpClient.Version.HTTP_1_1).build();
-  private static final ObjectMapper JSON = new ObjectMapper();
+  /** The user who gives no name. */
+  private static final String NOBODY = "nobody";
 
   private Http() {}
 
-  static Action prepare(String method, String arguments) {
+  static Action prepare(String user, boolean wantsXml, String method, String arguments) {
     String[] parts = arguments.split(" ", 2);
-    var request = HttpRequest.newBuilder(URI.create("http://" + parts[0])).timeout(Stage.TIMEOUT);
+    String name = user.equals(NOBODY) ? "" : (parts[0].contains("?") ? "&" : "?") + "user.name=" + user;
+    var request = HttpRequest.newBuilder(URI.create("http://" + parts[0] + name)).timeout(Stage.TIMEOUT);
+    request.header("Accept", wantsXml ? "application/xml" : "application/json");
     if (parts.length == 2) {
-      request.header("Content-Type", "application/json").method(method, BodyPublishers.ofString(parts[1]));
+      String type = parts[1].startsWith("<") ? "xml" : parts[1].startsWith("{") ? "json" : "x-www-form-urlencoded";
+      request.header("Content-Type", "application/" + type).method(method, BodyPublishers.ofString(parts[1]));
     } else {
       request.method(method, BodyPublishers.noBody());
     }
@@ -30,10 +33,21 @@ final class Http {
   private static Object send(HttpRequest request) throws Exception {
     var response = CLIENT.send(request, BodyHandlers.ofString());
     Map<String, Object> answer = new HashMap<>(Map.of("status", response.statusCode()));
-    response.headers().firstValue("Location").ifPresent(to -> answer.put("location", request.uri().resolve(to).toString()));
-    if (response.headers().firstValue("Content-Type").orElse("").startsWith("application/json")) {
-      answer.put("body", JSON.readValue(response.body(), Object.class));
+    response.headers().firstValue("Location").ifPresent(to -> answer.put("location", location(request, to)));
+    String type = response.headers().firstValue("Content-Type").orElse("");
+    String body = response.body().strip();
+    if (type.contains("json") && body.startsWith("{")) {
+      answer.put("body", Bodies.json(body));
+    } else if (type.contains("xml") && body.startsWith("<")) {
+      answer.put("xml", Bodies.xml(body));
+    } else if (!body.isEmpty() && !type.contains("html")) {
+      // Hadoop sends some plain sentences under the type that was asked for.
+      answer.put("message", body);
     }
     return answer;
+  }
+
+  private static String location(HttpRequest request, String to) {
+    return request.uri().resolve(to).toString().replaceFirst("\\?user.name=\\w+$", "");
   }
 }

@@ -35,6 +35,7 @@ final class Stage {
     names.bind("tag", scratch.getFileName().toString());
     names.bind("rm", cluster.http().replace("127.0.0.1", "localhost"));
     names.bind("rm", cluster.http());
+    names.define("ws", cluster.http() + "/ws/v1/cluster");
     names.define("next.host", ScriptedNode.nextHost());
     for (NodeReport node : cluster.nodes()) {
       if (node.getNodeState().isActiveState()) {

@@ -4,19 +4,19 @@ use std::fs::File;
 use std::io::{Cursor, Seek, SeekFrom};
 use std::sync::Arc;
 
+use axum::Router;
 use axum::body::Body;
 use axum::extract::{Path, Query, State};
 use axum::http::{HeaderMap, header};
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::get;
-use axum::{Json, Router};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio_util::io::ReaderStream;
 use tonic::Status;
-use triply_hadoop::rest::{Failure, parse_id};
+use triply_hadoop::rest::{Document, Failure, parse_id};
 use triply_hadoop::spnego::is_browser;
 use triply_proto::v1::{Caller, ContainerId, ContainerLogs, LogFile};
 use triply_storage::INCOMPLETE;
@@ -65,7 +65,7 @@ async fn list(
     State(node): Shared,
     Viewer(viewer): Viewer,
     Path(id): Path<String>,
-) -> Result<Json<Value>, Failure> {
+) -> Result<Document, Failure> {
     let logs = all_logs(&node, &viewer, parse_id(&id)?).await?;
     let describe = |name: &str, size: u64, modified_ms| json!({ "fileName": name, "fileSize": size.to_string(), "lastModifiedTime": time_text(modified_ms) });
     let place = |place: &str, files: Vec<Value>| json!({ "containerId": logs.id, "nodeId": node.id, "logAggregationType": place, "containerLogInfo": files });
@@ -81,7 +81,7 @@ async fn list(
     }
     // As in Hadoop, a list of one is written as its item.
     let places = if places.len() == 1 { places.remove(0) } else { places.into() };
-    Ok(Json(json!({ "containerLogsInfo": places })))
+    Ok(Document::bare("containerLogsInfoes", json!({ "containerLogsInfo": places })))
 }
 
 /// `yarn logs` prints this as it comes, so it has the lines that scripts look for around a log.

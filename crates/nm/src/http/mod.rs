@@ -22,7 +22,9 @@ use tokio::net::TcpListener;
 use tonic::Status;
 use triply_auth::{Principal, SimpleAuthenticator};
 use triply_hadoop::delegation;
-use triply_hadoop::rest::{Failure, claimed_user, remember_user};
+use triply_hadoop::rest::{
+    Failure, claimed_user, negotiate, remember_user, with_any_trailing_slash,
+};
 use triply_hadoop::spnego::authenticate;
 use triply_hadoop::trust::TrustedHosts;
 use triply_net::listener::Peer;
@@ -49,13 +51,14 @@ pub async fn serve(node: Arc<Node>, listener: TcpListener) -> anyhow::Result<()>
         .layer(from_fn_with_state(Arc::new(Guard { trusted, simple }), guard))
         .layer(from_fn(remember_user))
         .layer(from_fn_with_state(Spnego(node.clone()), authenticate::<Spnego>))
+        .layer(from_fn(negotiate))
         .route("/metrics", get(metrics::prometheus))
         .with_state(node.clone())
         .merge(node.services.routes());
     // Reducers speak HTTPS only if their job says so.
     let shuffle = node.services.routes();
     let https = node.https.clone();
-    triply_net::http::serve(listener, routes, https, shuffle).await;
+    triply_net::http::serve(listener, with_any_trailing_slash(routes), https, shuffle).await;
     Ok(())
 }
 

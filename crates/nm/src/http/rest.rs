@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use axum::Router;
 use axum::extract::{Path, Query, State};
-use axum::routing::get;
-use axum::{Json, Router};
+use axum::routing::{get, put};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 use tonic::Status;
-use triply_hadoop::rest::{Failure, parse_id};
+use triply_hadoop::rest::{Document, Failure, parse_id};
+use triply_model::{CallError, ErrorKind};
 
 use super::extract::{Shared, Viewer};
 use super::shapes;
@@ -24,7 +25,7 @@ const APPLICATION_STATES: [&str; 6] = [
     "FINISHED",
 ];
 
-type Reply = Result<Json<Value>, Failure>;
+type Reply = Result<Document, Failure>;
 
 pub fn routes() -> Router<Arc<Node>> {
     Router::new()
@@ -36,10 +37,11 @@ pub fn routes() -> Router<Arc<Node>> {
         .route("/ws/v1/node/containers/{id}", get(container))
         .route("/ws/v1/node/resources/{*name}", get(resource))
         .route("/ws/v1/node/auxiliaryservices", get(no_manifest).put(no_manifest))
+        .route("/ws/v1/node/yarn/sysfs/{user}/{id}", put(no_sysfs))
 }
 
-async fn info(State(node): Shared) -> Json<Value> {
-    Json(json!({ "nodeInfo": shapes::node(&node) }))
+async fn info(State(node): Shared) -> Document {
+    Document::named("nodeInfo", shapes::node(&node))
 }
 
 #[derive(Deserialize)]
@@ -56,7 +58,7 @@ async fn applications(
     let state = state.filter(|state| !state.is_empty());
     if let Some(unknown) = state.as_deref().filter(|state| !APPLICATION_STATES.contains(state)) {
         let problem = format!("{unknown:?} is not one of {}", APPLICATION_STATES.join(", "));
-        return Err(Status::invalid_argument(problem).into());
+        return Err(Failure::illegal_argument(CallError::invalid(problem)));
     }
     if user.as_deref() == Some("") {
         return Err(
@@ -67,31 +69,31 @@ async fn applications(
     for (key, wanted) in [("state", state), ("user", user)] {
         listed.retain(|shape| wanted.as_ref().is_none_or(|wanted| shape[key] == *wanted));
     }
-    Ok(Json(json!({ "apps": list("app", listed) })))
+    Ok(Document::named("apps", json!({ "app": listed })))
 }
 
 async fn application(State(node): Shared, Viewer(viewer): Viewer, Path(id): Path<String>) -> Reply {
-    Ok(Json(json!({ "app": shapes::application(&node, &viewer, parse_id(&id)?).await? })))
+    Ok(Document::named("app", shapes::application(&node, &viewer, parse_id(&id)?).await?))
 }
 
-async fn containers(State(node): Shared, Viewer(viewer): Viewer) -> Json<Value> {
+async fn containers(State(node): Shared, Viewer(viewer): Viewer) -> Document {
     let mut listed = shapes::containers(&node, &viewer).await;
     for shape in &mut listed {
         shapes::add_log_files(&node, &viewer, shape).await;
     }
-    Json(json!({ "containers": list("container", listed) }))
+    Document::named("containers", json!({ "container": listed }))
 }
 
 async fn container(State(node): Shared, Viewer(viewer): Viewer, Path(id): Path<String>) -> Reply {
     let mut shape = shapes::container(&node, &viewer, parse_id(&id)?).await?;
     shapes::add_log_files(&node, &viewer, &mut shape).await;
-    Ok(Json(json!({ "container": shape })))
+    Ok(Document::named("container", shape))
 }
 
 /// How much of a named resource the node offers. As in Hadoop, any other name gives zero.
-async fn resource(State(node): Shared, Path(name): Path<String>) -> Json<Value> {
+async fn resource(State(node): Shared, Path(name): Path<String>) -> Document {
     let amount = node.offered.named.get(&name).unwrap_or(&0);
-    Json(json!({ "nmResourceInfo": { "resourceValue": amount } }))
+    Document::named("nmResourceInfo", json!({ "resourceValue": amount }))
 }
 
 /// Hadoop's answer too, unless it loads its services from a manifest.
@@ -99,7 +101,7 @@ async fn no_manifest() -> Failure {
     Status::invalid_argument("Auxiliary services manifest is not enabled").into()
 }
 
-/// Hadoop leaves an empty list out.
-fn list(name: &str, items: Vec<Value>) -> Value {
-    if items.is_empty() { json!({}) } else { json!({ name: items }) }
+/// Hadoop's fails too, unless it runs containers in Docker.
+async fn no_sysfs() -> Failure {
+    CallError::new(ErrorKind::Unsupported, "Triply gives containers no sysfs folder").into()
 }

@@ -9,7 +9,7 @@ use axum::routing::get;
 use axum::{Json, Router};
 use serde_json::Value;
 use triply_hadoop::rest::Failure;
-use triply_hadoop::servlets::{BeanQuery, SettingQuery};
+use triply_hadoop::servlets::{BeanQuery, SettingQuery, jvm_metrics};
 
 use super::beans;
 use super::extract::Shared;
@@ -20,7 +20,10 @@ pub fn routes() -> Router<Arc<Node>> {
 }
 
 async fn jmx(State(node): Shared, Query(query): Query<BeanQuery>) -> Result<Json<Value>, Failure> {
-    query.answer(vec![node.blocking(beans::node_manager_metrics).await])
+    let all = |node: &Node| {
+        vec![beans::node_manager_metrics(node), jvm_metrics("NodeManager", &node.id.host)]
+    };
+    query.answer(node.blocking(all).await)
 }
 
 async fn conf(

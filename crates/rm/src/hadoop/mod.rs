@@ -185,7 +185,7 @@ impl Session<'_> {
 
     /// Those in which the cluster counts its named resources.
     fn units(&self) -> Units {
-        self.service.inspect(|cluster| cluster.queues().config().resource_units.clone())
+        self.service.resource_units()
     }
 
     async fn ask<R: crate::Call>(&self, request: R) -> Answer<R::Response> {

@@ -1,16 +1,12 @@
 //! A client's calls about queues.
 
-use std::collections::BTreeMap;
-
 use triply_hadoop::proto::yarn::{self, QueueAcl};
 use triply_hadoop::records::{int, long};
-use triply_hadoop::view::{QueueTree, QueueView, Ratio};
-use triply_proto::v1::{self, Amount, QueueReport, QueueSettings, Resources, SchedulingPolicy};
+use triply_hadoop::view::{PartitionView, QueueTree, QueueView, Ratio};
+use triply_proto::v1::{self, QueueReport, SchedulingPolicy};
 
 use super::{Answer, Session};
 use crate::service::QueueName;
-
-const ROOT: &str = "root";
 
 impl Session<'_> {
     /// As in Hadoop, an unknown or ambiguous name gets an empty answer.
@@ -60,20 +56,11 @@ impl Session<'_> {
 struct Infos<'a> {
     tree: QueueTree<'a>,
     policy: SchedulingPolicy,
-    preempts_within_leaves: bool,
-    /// As they are written, for the queues that are declared.
-    settings: BTreeMap<&'a str, &'a QueueSettings>,
 }
 
 impl<'a> Infos<'a> {
     fn new(answer: &'a v1::GetQueuesResponse) -> Self {
-        let (declared, preemption) = (answer.config.queues.iter(), answer.config.preemption);
-        Self {
-            tree: QueueTree::new(&answer.queues),
-            policy: answer.config.policy(),
-            preempts_within_leaves: preemption.is_some_and(|all| all.within_leaves.is_some()),
-            settings: declared.map(|spec| (spec.path.as_str(), &spec.settings)).collect(),
-        }
+        Self { tree: QueueTree::new(answer), policy: answer.config.policy() }
     }
 
     /// With `depth` levels of children.
@@ -89,7 +76,7 @@ impl<'a> Infos<'a> {
         yarn::QueueInfo {
             state: view.state.into(),
             preemption_disabled: !queue.preemptable,
-            weight: queue.weight_ppm.map_or(-1.0, |weight| Ratio::from_ppm(weight).fraction()),
+            weight: view.weight as f32,
             queue_statistics: statistics(queue, &view),
             child_queues: children.into_iter().map(|child| self.info(child, depth - 1)).collect(),
             ..own
@@ -98,16 +85,11 @@ impl<'a> Infos<'a> {
 
     /// As `CSQueueInfoProvider`.
     fn under_capacity(&self, queue: &QueueReport, view: &QueueView) -> yarn::QueueInfo {
-        let labels = if queue.labels.all { vec!["*".into()] } else { queue.labels.names.clone() };
         let is_capacity = self.policy == SchedulingPolicy::Capacity;
-        let partitions = [""].into_iter().chain(queue.by_label.keys().map(String::as_str));
-        let configured = |label: &str| yarn::QueueConfigurationsMap {
-            partition_name: label.to_owned(),
-            queue_configurations: self.configurations(queue, label),
+        let configured = |partition: PartitionView| yarn::QueueConfigurationsMap {
+            partition_name: partition.label.to_owned(),
+            queue_configurations: configurations(&partition),
         };
-        let preempts_within = self.preempts_within_leaves
-            && queue.preemptable
-            && queue.settings.preemptable_within != Some(false);
         yarn::QueueInfo {
             scheduler_type: is_capacity.then(|| "CapacityScheduler".into()),
             queue_name: view.name.into(),
@@ -116,78 +98,54 @@ impl<'a> Infos<'a> {
             maximum_capacity: Some(view.maximum_capacity.fraction()),
             current_capacity: view.used_capacity.fraction(),
             max_parallel_apps: Some(view.max_running),
-            accessible_node_labels: labels,
+            accessible_node_labels: view.labels.clone(),
             default_node_label_expression: Some(queue.default_label.clone())
                 .filter(|label| !label.is_empty()),
-            intra_queue_preemption_disabled: Some(!preempts_within),
-            queue_configurations_map: partitions.map(configured).collect(),
+            intra_queue_preemption_disabled: Some(!view.is_preemptable_within),
+            queue_configurations_map: self
+                .tree
+                .partitions(queue)
+                .into_iter()
+                .map(configured)
+                .collect(),
             ..Default::default()
-        }
-    }
-
-    fn configurations(&self, queue: &QueueReport, label: &str) -> yarn::QueueConfigurations {
-        // Its guarantee and its maximum, on the nodes with that label.
-        let amounts = |path: &str| {
-            let queue = self.tree.get(path)?;
-            let labelled = queue.by_label.get(label).map(|own| (&own.guaranteed, &own.maximum));
-            if label.is_empty() { Some((&queue.guaranteed, &queue.maximum)) } else { labelled }
-        };
-        let nothing = Resources::default();
-        let parent = queue.path.rsplit_once('.').map_or(ROOT, |(parent, _)| parent);
-        let [own, parent, root] = [queue.path.as_str(), parent, ROOT]
-            .map(|path| amounts(path).unwrap_or((&nothing, &nothing)));
-        let share = |part: &Resources, whole: &Resources| {
-            Ratio::of(part.memory_mb, whole.memory_mb).fraction()
-        };
-        let settings = self.settings.get(queue.path.as_str());
-        let written = settings.and_then(|settings| match label {
-            "" => Some(&settings.share),
-            _ => settings.label_shares.get(label),
-        });
-        let absolute = |amount: Option<&Amount>| {
-            let mut size = Resources::default();
-            let amounts = amount.into_iter().flat_map(|amount| &amount.absolute);
-            amounts.for_each(|(name, amount)| size.set(name, *amount));
-            (&size).into()
-        };
-        let master_share_ppm = settings.and_then(|settings| settings.master_share_ppm);
-        let master_share_ppm = master_share_ppm.filter(|_| queue.leaf).unwrap_or(0);
-        yarn::QueueConfigurations {
-            capacity: share(own.0, parent.0),
-            absolute_capacity: share(own.0, root.1),
-            max_capacity: share(own.1, parent.1),
-            absolute_max_capacity: share(own.1, root.1),
-            max_am_percentage: Ratio::from_ppm(master_share_ppm).fraction(),
-            effective_min_capacity: own.0.into(),
-            effective_max_capacity: own.1.into(),
-            configured_min_capacity: absolute(written.map(|share| &share.guaranteed)),
-            configured_max_capacity: absolute(written.map(|share| &share.maximum)),
         }
     }
 
     /// As `FSQueue.getQueueInfo`.
     fn under_fair(&self, queue: &QueueReport, view: &QueueView) -> yarn::QueueInfo {
-        let total = self.tree.get(ROOT).map(|root| root.maximum.clone()).unwrap_or_default();
-        let steady = |amount| triply_state::queues::portion(amount, queue.guaranteed_ppm);
-        let least =
-            if queue.path == ROOT { Resources::default() } else { queue.guaranteed.clone() };
+        let total_mb = self.tree.root().map_or(0, |root| root.maximum.memory_mb);
         yarn::QueueInfo {
             scheduler_type: Some("FairScheduler".into()),
             queue_name: queue.path.clone(),
-            capacity: Ratio::of(queue.fair_share.memory_mb, total.memory_mb).fraction(),
+            capacity: Ratio::of(queue.fair_share.memory_mb, total_mb).fraction(),
             current_capacity: Ratio::of(queue.allocated.memory_mb, queue.fair_share.memory_mb)
                 .fraction(),
-            min_resource_memory: Some(long(least.memory_mb)),
-            min_resource_vcore: Some(int(least.vcores)),
+            min_resource_memory: Some(long(view.minimum.memory_mb)),
+            min_resource_vcore: Some(int(view.minimum.vcores)),
             max_resource_memory: Some(long(queue.maximum.memory_mb)),
             max_resource_vcore: Some(int(queue.maximum.vcores)),
             reserved_resource_memory: Some(long(queue.reserved.memory_mb)),
             reserved_resource_vcore: Some(int(queue.reserved.vcores)),
-            steady_fair_share_memory: Some(long(steady(total.memory_mb))),
-            steady_fair_share_vcore: Some(int(steady(total.vcores))),
+            steady_fair_share_memory: Some(long(view.steady_share.memory_mb)),
+            steady_fair_share_vcore: Some(int(view.steady_share.vcores)),
             max_running_app: Some(view.max_running),
             ..Default::default()
         }
+    }
+}
+
+fn configurations(partition: &PartitionView) -> yarn::QueueConfigurations {
+    yarn::QueueConfigurations {
+        capacity: partition.capacity.fraction(),
+        absolute_capacity: partition.absolute_capacity.fraction(),
+        max_capacity: partition.maximum_capacity.fraction(),
+        absolute_max_capacity: partition.absolute_maximum_capacity.fraction(),
+        max_am_percentage: partition.master_share.fraction(),
+        effective_min_capacity: (&partition.amounts.guaranteed).into(),
+        effective_max_capacity: (&partition.amounts.maximum).into(),
+        configured_min_capacity: (&partition.configured_minimum).into(),
+        configured_max_capacity: (&partition.configured_maximum).into(),
     }
 }
 

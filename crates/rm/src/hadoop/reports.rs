@@ -5,7 +5,9 @@ use triply_hadoop::proto::yarn::{
     YarnApplicationState,
 };
 use triply_hadoop::records::{attribute_list, int, long};
-use triply_hadoop::view::{AttemptView, ContainerView, NodeView, Ratio, proxy_url};
+use triply_hadoop::view::{
+    AttemptView, ContainerView, NodeView, Ratio, diagnostics, partition_name, proxy_url,
+};
 use triply_proto::v1::{
     self, ApplicationState, AttemptState, FinalStatus, LogAggregation, Resources,
 };
@@ -84,15 +86,6 @@ pub fn application(ours: v1::ApplicationReport, http: &str) -> yarn::Application
     }
 }
 
-fn diagnostics(ours: &v1::ApplicationReport) -> String {
-    let is_starting =
-        matches!(ours.attempt.state(), AttemptState::Allocated | AttemptState::Launched);
-    if is_starting && ours.diagnostics.is_empty() {
-        return "Waiting for its ApplicationMaster to register.".into();
-    }
-    ours.diagnostics.clone()
-}
-
 /// What a caller who may not view an application is shown of it.
 fn restricted(report: yarn::ApplicationReport) -> yarn::ApplicationReport {
     yarn::ApplicationReport {
@@ -131,8 +124,9 @@ fn usage(ours: &v1::ApplicationReport) -> yarn::ApplicationResourceUsageReport {
     let held = yarn::ApplicationResourceUsageReport {
         num_used_containers: int(ours.running_containers),
         used_resources: (&ours.allocated).into(),
+        reserved_resources: (&ours.reserved).into(),
         // In Hadoop, what is used and what is reserved.
-        needed_resources: (&ours.allocated).into(),
+        needed_resources: (&(&ours.allocated + &ours.reserved)).into(),
         queue_usage_percentage: Ratio::from_ppm(ours.queue_usage_ppm).percent() as f32,
         cluster_usage_percentage: Ratio::from_ppm(ours.cluster_usage_ppm).percent() as f32,
         ..Default::default()
@@ -147,10 +141,6 @@ fn usage(ours: &v1::ApplicationReport) -> yarn::ApplicationResourceUsageReport {
             .into(),
         ..if ours.attempt.finished_ms.is_some() { no_usage() } else { held }
     }
-}
-
-fn partition_name(label: &str) -> String {
-    if label.is_empty() { "<DEFAULT_PARTITION>" } else { label }.into()
 }
 
 pub fn attempt(
@@ -169,6 +159,7 @@ pub fn attempt(
         AttemptState::Killed => YarnApplicationAttemptState::Killed,
     };
     let view = AttemptView::new(ours, http);
+    let tracking_url = view.public_url(application).unwrap_or(UNKNOWN).to_owned();
     let original_tracking_url = view.original_tracking_url.unwrap_or_else(|| UNKNOWN.into());
     // The last attempt shares the application's words, and ends when its master unregisters.
     let is_last = ours.id == application.attempt.id;
@@ -177,12 +168,7 @@ pub fn attempt(
         application_attempt_id: ours.id.into(),
         host: view.endpoint.map_or(UNKNOWN, |endpoint| &endpoint.host).into(),
         rpc_port: view.endpoint.and_then(|endpoint| endpoint.rpc_port).map_or(-1, int),
-        // Hadoop puts no proxy in front of an unmanaged master.
-        tracking_url: if application.unmanaged {
-            original_tracking_url.clone()
-        } else {
-            view.tracking_url
-        },
+        tracking_url,
         diagnostics: match is_last && ours.diagnostics.is_empty() {
             true => diagnostics(application),
             false => ours.diagnostics.clone(),

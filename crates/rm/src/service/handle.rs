@@ -12,6 +12,7 @@ use triply_auth::kerberos::Kerberos;
 use triply_auth::rules::RulesCache;
 use triply_consensus::v1::Members;
 use triply_consensus::{Replica, Role};
+use triply_hadoop::records::Units;
 use triply_hadoop::trust::TrustedHosts;
 use triply_leader::{Calls, View};
 use triply_net::tls::Tls;
@@ -98,6 +99,11 @@ impl Service {
             .iter()
             .map(|each| (each.path.clone(), count(&each.path)))
             .collect()
+    }
+
+    /// The unit in which each named resource is counted, by the same.
+    pub fn resource_units(&self) -> Units {
+        self.view().queues().config().resource_units.clone()
     }
 
     /// Runs `read` on the planner's thread. `None` if it does not get its turn within `limit`.

@@ -36,6 +36,7 @@ pub mod timings;
 mod token_kinds;
 mod tokens;
 mod upkeep;
+mod wants;
 
 pub use self::call::Call;
 pub use self::callers::page_pass;

@@ -56,6 +56,9 @@ pub(super) fn application(
         launched_ms: launched_ms(application),
         preempted_memory_mb_seconds: totals.map_or(0, |all| all.preempted_ms.memory_mb / 1000),
         preempted_vcore_seconds: totals.map_or(0, |all| all.preempted_ms.vcores / 1000),
+        preempted: totals.map(|all| (&all.preempted).into()).unwrap_or_default(),
+        preempted_masters: totals.map_or(0, |all| all.preempted_masters),
+        reserved: Default::default(),
     }
 }
 
@@ -172,6 +175,7 @@ pub(super) fn queue(queue: scheduler::QueueReport) -> QueueReport {
         master_limit: user.master_limit.map(Into::into),
         weight_ppm: user.weight_ppm,
         active: user.active,
+        ..QueueUser::default()
     };
     let of_label = |(label, amounts): (String, scheduler::QueueLabelReport)| {
         let report = QueueLabelReport {

@@ -1,36 +1,27 @@
-//! The cluster's identity, totals and nodes.
+//! The cluster's identity and totals.
 
-use axum::Json;
-use axum::extract::{Path, Query};
-use axum::response::Response;
 use axum::routing::get;
-use futures::TryStreamExt;
-use serde::Deserialize;
 use serde_json::json;
-use triply_hadoop::rest::{Failure, parse_id};
-use triply_hadoop::view::ClusterView;
-use triply_model::CallError;
-use triply_proto::v1::{GetClusterRequest, GetQueuesRequest, ListNodesRequest, NodeState};
+use triply_hadoop::rest::Document;
+use triply_hadoop::view::{ClusterView, Ratio};
+use triply_proto::v1::{GetClusterRequest, GetQueuesRequest};
 
-use super::lists::long_list;
-use super::params::states;
-use super::shapes;
-use crate::context::{Reply, Routes, VERSION};
+use super::shapes::{Reply, Shapes};
+use crate::context::{Routes, VERSION};
 use crate::guard::Visitor;
 
 pub(super) fn routes() -> Routes {
     Routes::new()
         .route("/", get(info))
         .route("/info", get(info))
+        .route("/userinfo", get(user_info))
         .route("/metrics", get(metrics))
-        .route("/nodes", get(nodes))
-        .route("/nodes/{id}", get(node))
 }
 
 /// Answers without a leader, since this is how tools look for one.
 async fn info(visitor: Visitor) -> Reply {
     let cluster = visitor.call(GetClusterRequest { stale: true }).await?;
-    Ok(Json(json!({ "clusterInfo": {
+    let info = json!({
         "id": cluster.cluster_timestamp,
         "startedOn": visitor.web.started_ms,
         "state": "STARTED",
@@ -39,16 +30,26 @@ async fn info(visitor: Visitor) -> Reply {
         "resourceManagerVersion": triply_hadoop::VERSION,
         "resourceManagerBuildVersion": format!("Triply {VERSION}"),
         "hadoopVersion": triply_hadoop::VERSION,
-    }})))
+        "hadoopBuildVersion": format!("{} as served by Triply {VERSION}", triply_hadoop::VERSION),
+    });
+    Ok(Document::named("clusterInfo", info))
+}
+
+async fn user_info(visitor: Visitor) -> Document {
+    let names = json!({ "rmLoginUser": visitor.web.account, "requestedUser": visitor.caller.name });
+    Document::bare("clusterUserInfo", names)
 }
 
 async fn metrics(visitor: Visitor) -> Reply {
     let cluster = visitor.call(GetClusterRequest::default()).await?;
     let (apps, nodes) = (cluster.applications, cluster.nodes);
-    let view = ClusterView::new(&cluster);
+    let (view, shapes) = (ClusterView::new(&cluster), Shapes::new(&visitor));
     let queues = visitor.call(GetQueuesRequest { stale: true }).await?.queues;
-    let reserved = queues.into_iter().next().unwrap_or_default().reserved;
-    Ok(Json(json!({ "clusterMetrics": {
+    let root = queues.into_iter().next().unwrap_or_default();
+    let used = visitor.web.service.measured_use().await;
+    let (used_mb, used_millicores) = (used.map(|it| it.memory_mb), used.map(|it| it.millicores));
+    let percent = |part: u64, whole: u64| Ratio::of(part, whole).times(100);
+    let metrics = json!({
         "appsSubmitted": view.submitted_applications,
         "appsCompleted": apps.finished,
         "appsPending": apps.accepted,
@@ -58,16 +59,19 @@ async fn metrics(visitor: Visitor) -> Reply {
         "totalMB": cluster.capacity.memory_mb,
         "availableMB": view.available.memory_mb,
         "allocatedMB": cluster.allocated.memory_mb,
-        "reservedMB": reserved.memory_mb,
+        "reservedMB": root.reserved.memory_mb,
         "pendingMB": cluster.pending.memory_mb,
+        "utilizedMB": used_mb,
+        "utilizedMBPercent": used_mb.map(|mb| percent(mb, cluster.capacity.memory_mb)),
         "totalVirtualCores": cluster.capacity.vcores,
         "availableVirtualCores": view.available.vcores,
         "allocatedVirtualCores": cluster.allocated.vcores,
-        "reservedVirtualCores": reserved.vcores,
+        "reservedVirtualCores": root.reserved.vcores,
         "pendingVirtualCores": cluster.pending.vcores,
+        "utilizedVirtualCores": used_millicores.map(|millicores| millicores / 1000),
+        "utilizedVirtualCoresPercent": used_millicores.map(|millicores| percent(millicores, cluster.capacity.vcores) / 1000),
         "containersAllocated": cluster.containers,
-        // Triply reserves room on a node, but makes no container until the ask fits.
-        "containersReserved": 0,
+        "containersReserved": root.reserved_containers,
         "containersPending": cluster.pending_containers,
         "totalNodes": view.total_nodes,
         "activeNodes": nodes.running,
@@ -75,31 +79,14 @@ async fn metrics(visitor: Visitor) -> Reply {
         "unhealthyNodes": nodes.unhealthy,
         "decommissioningNodes": nodes.decommissioning,
         "decommissionedNodes": nodes.decommissioned,
+        // A node that restarts is simply running again.
         "rebootedNodes": 0,
         "shutdownNodes": nodes.shutdown,
-    }})))
-}
-
-#[derive(Deserialize)]
-struct NodeFilter {
-    #[serde(default)]
-    states: String,
-}
-
-async fn nodes(visitor: Visitor, Query(filter): Query<NodeFilter>) -> Result<Response, Failure> {
-    let states = states(&filter.states, NodeState::from_word)?;
-    let pages = visitor.pages(ListNodesRequest { states, ..ListNodesRequest::default() });
-    let pages = pages.map_ok(|page| page.nodes.iter().map(shapes::node).collect());
-    Ok(long_list("nodes", "node", pages).await?)
-}
-
-async fn node(visitor: Visitor, Path(id): Path<String>) -> Reply {
-    let listed = visitor
-        .call(ListNodesRequest { id: Some(parse_id(&id)?), ..ListNodesRequest::default() })
-        .await?;
-    let node = listed
-        .nodes
-        .first()
-        .ok_or_else(|| CallError::not_found(format!("node {id} is not known")))?;
-    Ok(Json(json!({ "node": shapes::node(node) })))
+        "crossPartitionMetricsAvailable": true,
+        "totalClusterResourcesAcrossPartition": shapes.resources(&cluster.capacity),
+        "totalUsedResourcesAcrossPartition": shapes.resources(&cluster.allocated),
+        "totalReservedResourcesAcrossPartition": shapes.resources(&root.reserved),
+        "totalAllocatedContainersAcrossPartition": cluster.containers,
+    });
+    Ok(Document::named("clusterMetrics", metrics))
 }

@@ -1,16 +1,24 @@
 //! YARN's REST API, under `/ws/v1/cluster`.
 
+mod activities;
 mod applications;
+mod attempts;
+mod capacity;
+mod changes;
 mod cluster;
+mod labels;
 mod lists;
+mod nodes;
 pub(crate) mod params;
 mod scheduler;
-pub(crate) mod shapes;
+mod scheduler_conf;
+mod shapes;
 mod submit;
 mod tokens;
 
 use axum::extract::DefaultBodyLimit;
-use triply_hadoop::rest::Failure;
+use axum::middleware::from_fn;
+use triply_hadoop::rest::{Failure, negotiate};
 use triply_model::CallError;
 use triply_model::limits::LAUNCH_BYTES;
 
@@ -18,9 +26,15 @@ use crate::context::Routes;
 
 pub(crate) fn routes() -> Routes {
     Routes::new()
-        .merge(cluster::routes())
+        .merge(activities::routes())
         .merge(applications::routes())
+        .merge(attempts::routes())
+        .merge(changes::routes())
+        .merge(cluster::routes())
+        .merge(labels::routes())
+        .merge(nodes::routes())
         .merge(scheduler::routes())
+        .merge(scheduler_conf::routes())
         .merge(submit::routes())
         .merge(tokens::routes())
         .fallback(async || {
@@ -28,5 +42,6 @@ pub(crate) fn routes() -> Routes {
                 "Triply does not serve this part of YARN's REST API",
             ))
         })
+        .layer(from_fn(negotiate))
         .layer(DefaultBodyLimit::max(2 * LAUNCH_BYTES))
 }

@@ -1,150 +1,143 @@
 //! The queue tree, in the shape that the Hadoop scheduler of the same policy gives it.
 
-use axum::Json;
+use axum::extract::Path;
 use axum::routing::get;
 use serde_json::{Value, json};
-use triply_hadoop::view::{ClusterView, QueueTree, Ratio};
+use triply_hadoop::rest::{Document, Params};
+use triply_hadoop::view::{ClusterView, QueueTree, QueueView, Ratio};
+use triply_model::CallError;
 use triply_proto::v1::{
-    GetClusterRequest, GetClusterResponse, GetQueuesRequest, QueueOrdering, QueueReport,
-    SchedulingPolicy,
+    GetClusterRequest, GetClusterResponse, GetQueuesRequest, QueueReport, SchedulingPolicy,
 };
 
-use super::shapes::resources;
-use crate::context::{Reply, Routes};
+use super::capacity::CapacityShapes;
+use super::shapes::{Reply, Shapes, list};
+use crate::context::{Routes, with};
 use crate::guard::Visitor;
 
 pub(super) fn routes() -> Routes {
-    Routes::new().route("/scheduler", get(scheduler))
-}
-
-struct Tree<'a> {
-    queues: QueueTree<'a>,
-    cluster: &'a GetClusterResponse,
+    Routes::new()
+        .route("/scheduler", get(scheduler))
+        .route("/scheduler-overview", get(overview))
+        .route("/queues/{path}/access", get(access))
 }
 
 async fn scheduler(visitor: Visitor) -> Reply {
     let answer = visitor.call(GetQueuesRequest::default()).await?;
-    let cluster = &visitor.call(GetClusterRequest { stale: true }).await?;
-    let tree = Tree { queues: QueueTree::new(&answer.queues), cluster };
-    let info = tree.queues.get("root").map(|root| match answer.config.policy() {
-        SchedulingPolicy::Capacity => {
-            with(tree.capacity(root), json!({ "type": "capacityScheduler" }))
-        }
-        SchedulingPolicy::Fair => json!({ "type": "fairScheduler", "rootQueue": tree.fair(root) }),
-        SchedulingPolicy::Fifo => tree.fifo(root),
+    let cluster = visitor.call(GetClusterRequest { stale: true }).await?;
+    let shapes = Shapes::new(&visitor);
+    // Thousands of queues take a while to write.
+    let write = tokio::task::spawn_blocking(move || {
+        let tree = QueueTree::new(&answer);
+        let info = tree.root().map(|root| match answer.config.policy() {
+            SchedulingPolicy::Capacity => {
+                let root = CapacityShapes::new(&tree, &cluster, &shapes).queue(root);
+                with(json!({ "type": "capacityScheduler" }), root)
+            }
+            SchedulingPolicy::Fair => {
+                json!({ "type": "fairScheduler", "rootQueue": fair(&tree, &cluster, &shapes, root) })
+            }
+            SchedulingPolicy::Fifo => fifo(&cluster, root),
+        });
+        Document::named("scheduler", json!({ "schedulerInfo": info }))
     });
-    Ok(Json(json!({ "scheduler": { "schedulerInfo": info } })))
+    Ok(write.await.map_err(|cause| CallError::internal(cause.to_string()))?)
 }
 
-impl Tree<'_> {
-    fn children(&self, parent: &QueueReport, shape: impl Fn(&QueueReport) -> Value) -> Value {
-        let children = self.queues.children(parent).into_iter();
-        json!({ "queue": children.map(shape).collect::<Value>() })
-    }
-
-    fn capacity(&self, queue: &QueueReport) -> Value {
-        let view = self.queues.view(queue);
-        let shape = json!({
-            "queueName": view.name,
-            "queuePath": queue.path,
-            "state": view.state_word(),
-            "capacity": view.capacity.percent(),
-            "usedCapacity": view.used_capacity.percent(),
-            "maxCapacity": view.maximum_capacity.percent(),
-            "absoluteCapacity": Ratio::from_ppm(queue.guaranteed_ppm).percent(),
-            "absoluteUsedCapacity": Ratio::from_ppm(queue.allocated_ppm).percent(),
-            "absoluteMaxCapacity": Ratio::from_ppm(queue.maximum_ppm).percent(),
-            "numApplications": queue.running_applications + queue.waiting_applications,
-            "allocatedContainers": queue.containers,
-            "resourcesUsed": resources(&queue.allocated),
-            "minEffectiveCapacity": resources(&queue.guaranteed),
-            "maxEffectiveCapacity": resources(&queue.maximum),
-        });
-        if !queue.leaf {
-            return with(
-                shape,
-                json!({ "queues": self.children(queue, |child| self.capacity(child)) }),
-            );
-        }
-        let users = queue.users.iter().map(
-            |user| json!({ "username": user.name, "resourcesUsed": resources(&user.allocated) }),
-        );
-        let of_leaf = json!({
-            "type": "capacitySchedulerLeafQueueInfo",
-            "numActiveApplications": queue.running_applications,
-            "numPendingApplications": queue.waiting_applications,
-            "numContainers": queue.containers,
-            "maxApplications": view.max_applications,
-            "users": { "user": users.collect::<Value>() },
-            "usedAMResource": resources(&queue.masters),
-            "AMResourceLimit": resources(queue.master_limit.as_ref().unwrap_or(&queue.maximum)),
-            "preemptionDisabled": !queue.preemptable,
-            "isAutoCreatedLeafQueue": queue.automatic,
-        });
-        with(shape, of_leaf)
-    }
-
-    fn fair(&self, queue: &QueueReport) -> Value {
-        let policy = match queue.ordering() {
-            QueueOrdering::Fifo => "FIFO",
-            QueueOrdering::Drf => "DRF",
-            QueueOrdering::Fair | QueueOrdering::Unspecified => "fair",
-        };
-        let steady = self
-            .cluster
-            .capacity
-            .map(|total| (total as f64 * queue.guaranteed_ppm as f64 / 1e6) as u64);
-        let shape = json!({
-            "queueName": queue.path,
-            "schedulingPolicy": policy,
-            "maxApps": self.queues.view(queue).max_running,
-            "minResources": resources(&queue.guaranteed),
-            "maxResources": resources(&queue.maximum),
-            "usedResources": resources(&queue.allocated),
-            "amUsedResources": resources(&queue.masters),
-            "demandResources": resources(&(&queue.allocated + &queue.pending)),
-            "steadyFairResources": resources(&steady),
-            "fairResources": resources(&queue.fair_share),
-            "clusterResources": resources(&self.cluster.capacity),
-            "reservedResources": resources(&queue.reserved),
-            "allocatedContainers": queue.containers,
-            "preemptable": queue.preemptable,
-        });
-        if !queue.leaf {
-            return with(
-                shape,
-                json!({ "childQueues": self.children(queue, |child| self.fair(child)) }),
-            );
-        }
-        let of_leaf = json!({
-            "type": "fairSchedulerLeafQueueInfo",
-            "numActiveApps": queue.running_applications,
-            "numPendingApps": queue.waiting_applications,
-        });
-        with(shape, of_leaf)
-    }
-
-    fn fifo(&self, root: &QueueReport) -> Value {
-        let GetClusterResponse { capacity, allocated, .. } = self.cluster;
-        json!({
-            "type": "fifoScheduler",
-            "capacity": 1.0,
-            "usedCapacity": root.allocated_ppm as f64 / 1e6,
-            "qstate": "RUNNING",
-            "minQueueMemoryCapacity": self.cluster.minimum_allocation.memory_mb,
-            "maxQueueMemoryCapacity": self.cluster.maximum_allocation.memory_mb,
-            "numNodes": self.cluster.nodes.running,
-            "usedNodeCapacity": allocated.memory_mb,
-            "availNodeCapacity": ClusterView::new(self.cluster).available.memory_mb,
-            "totalNodeCapacity": capacity.memory_mb,
-            "numContainers": self.cluster.containers,
-        })
-    }
+async fn overview(visitor: Visitor) -> Reply {
+    let config = visitor.call(GetQueuesRequest::default()).await?.config;
+    let (cluster, shapes) =
+        (visitor.call(GetClusterRequest { stale: true }).await?, Shapes::new(&visitor));
+    let kind = |(name, _)| match shapes.unit_of(name) {
+        "" => name.to_owned(),
+        unit => format!("{name} (unit={unit})"),
+    };
+    let overview = json!({
+        "schedulerType": match config.policy() {
+            SchedulingPolicy::Capacity => "Capacity Scheduler",
+            SchedulingPolicy::Fair => "Fair Scheduler",
+            SchedulingPolicy::Fifo => "Fifo Scheduler",
+        },
+        "schedulingResourceType": cluster.capacity.iter().map(kind).collect::<Vec<_>>().join(","),
+        "minimumAllocation": shapes.resources(&cluster.minimum_allocation),
+        "maximumAllocation": shapes.resources(&cluster.maximum_allocation),
+        "applicationPriority": config.max_priority.unwrap_or(i32::MAX),
+    });
+    Ok(Document::named("scheduler", overview))
 }
 
-fn with(mut shape: Value, more: Value) -> Value {
-    if let (Value::Object(fields), Value::Object(more)) = (&mut shape, more) {
-        fields.extend(more);
+async fn access(visitor: Visitor, Path(queue): Path<String>, params: Params) -> Reply {
+    let user =
+        params.get("user").ok_or_else(|| CallError::invalid("name a `user` to ask about"))?;
+    let rights = visitor.web.service.queue_access_of(&visitor.caller, &queue, user).await?;
+    let kind = params.get("queue-acl-type").unwrap_or("SUBMIT_APPLICATIONS");
+    let allowed = match kind {
+        "SUBMIT_APPLICATIONS" => rights.submit || rights.administer,
+        "ADMINISTER_QUEUE" => rights.administer,
+        _ => {
+            let choices = "`queue-acl-type` is SUBMIT_APPLICATIONS or ADMINISTER_QUEUE";
+            return Err(CallError::invalid(choices).into());
+        }
+    };
+    let diagnostics =
+        if allowed { String::new() } else { format!("{user} lacks {kind} in {}", rights.path) };
+    Ok(Document::bare(
+        "rmQueueAclInfo",
+        json!({ "allowed": allowed, "user": user, "diagnostics": diagnostics }),
+    ))
+}
+
+fn fair(
+    tree: &QueueTree,
+    cluster: &GetClusterResponse,
+    shapes: &Shapes,
+    queue: &QueueReport,
+) -> Value {
+    let view = tree.view(queue);
+    let shape = json!({
+        "queueName": queue.path,
+        "schedulingPolicy": QueueView::policy_word(queue),
+        "maxApps": view.max_running,
+        "minResources": shapes.resources(view.minimum),
+        "maxResources": shapes.resources(&queue.maximum),
+        "usedResources": shapes.resources(&queue.allocated),
+        "amUsedResources": shapes.resources(&queue.masters),
+        "amMaxResources": shapes.resources(queue.master_limit.as_ref().unwrap_or(&queue.maximum)),
+        "demandResources": shapes.resources(&(&queue.allocated + &queue.pending)),
+        "steadyFairResources": shapes.resources(&view.steady_share),
+        "fairResources": shapes.resources(&queue.fair_share),
+        "clusterResources": shapes.resources(&cluster.capacity),
+        "reservedResources": shapes.resources(&queue.reserved),
+        "maxContainerAllocation": shapes.resources(&QueueView::largest_container(queue, cluster)),
+        "pendingContainers": queue.pending_containers,
+        "allocatedContainers": queue.containers,
+        "reservedContainers": queue.reserved_containers,
+        "preemptable": queue.preemptable,
+    });
+    if !queue.leaf {
+        let children = list(tree.children(queue), |child| fair(tree, cluster, shapes, child));
+        return with(shape, json!({ "childQueues": { "queue": children } }));
     }
-    shape
+    let of_leaf = json!({
+        "type": "fairSchedulerLeafQueueInfo",
+        "numActiveApps": view.running_applications,
+        "numPendingApps": queue.accepted_applications,
+    });
+    with(shape, of_leaf)
+}
+
+fn fifo(cluster: &GetClusterResponse, root: &QueueReport) -> Value {
+    json!({
+        "type": "fifoScheduler",
+        "capacity": 1.0,
+        "usedCapacity": Ratio::from_ppm(root.allocated_ppm).value(),
+        "qstate": "RUNNING",
+        "minQueueMemoryCapacity": cluster.minimum_allocation.memory_mb,
+        "maxQueueMemoryCapacity": cluster.maximum_allocation.memory_mb,
+        "numNodes": cluster.nodes.running,
+        "usedNodeCapacity": cluster.allocated.memory_mb,
+        "availNodeCapacity": ClusterView::new(cluster).available.memory_mb,
+        "totalNodeCapacity": cluster.capacity.memory_mb,
+        "numContainers": cluster.containers,
+    })
 }

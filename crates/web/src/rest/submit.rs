@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use axum::Json;
 use axum::body::Bytes;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
@@ -11,18 +10,20 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD_NO_PAD;
 use serde::Deserialize;
 use serde_json::json;
-use triply_hadoop::records::parse_acl;
-use triply_hadoop::rest::Failure;
+use triply_hadoop::credentials::Credentials;
+use triply_hadoop::delegation;
+use triply_hadoop::records::{Units, parse_acl};
+use triply_hadoop::rest::{Document, Failure, parse_body};
 use triply_model::CallError;
 use triply_proto::v1::local_resource::{Kind, Source, Visibility};
 use triply_proto::v1::{
-    ApplicationId, Launch, LocalResource, LogPatterns, NewApplicationRequest, Resources,
-    Submission, SubmitApplicationRequest,
+    ApplicationId, Launch, LocalResource, LogPatterns, NewApplicationRequest, Submission,
+    SubmitApplicationRequest,
 };
 
-use super::params::parse_body;
-use super::shapes;
-use crate::context::{Reply, Routes};
+use super::params::Size;
+use super::shapes::{Reply, Shapes};
+use crate::context::Routes;
 use crate::guard::Visitor;
 
 pub(super) fn routes() -> Routes {
@@ -31,14 +32,18 @@ pub(super) fn routes() -> Routes {
 
 async fn new_application(visitor: Visitor) -> Reply {
     let issued = visitor.call(NewApplicationRequest {}).await?;
-    Ok(Json(json!({
-        "application-id": issued.id,
-        "maximum-resource-capability": shapes::resources(&issued.maximum_allocation),
-    })))
+    Ok(Document::bare(
+        "NewApplication",
+        json!({
+            "application-id": issued.id,
+            "maximum-resource-capability": Shapes::new(&visitor).resources(&issued.maximum_allocation),
+        }),
+    ))
 }
 
 async fn submit(visitor: Visitor, body: Bytes) -> Result<impl IntoResponse, Failure> {
-    let request = SubmitApplicationRequest::try_from(parse_body::<Context>(&body)?)?;
+    let context: Context = parse_body("application-submission-context", &body)?;
+    let request = context.into_request(&visitor.web.service.resource_units())?;
     let location = format!(
         "{}/ws/v1/cluster/apps/{}",
         triply_hadoop::view::daemon_url(&visitor.web.service.addresses().http),
@@ -63,6 +68,8 @@ struct Context {
     max_app_attempts: u32,
     attempt_failures_validity_interval: i64,
     keep_containers_across_application_attempts: bool,
+    cancel_tokens_when_complete: Option<bool>,
+    reservation_id: String,
     resource: Size,
     app_node_label_expression: Option<String>,
     am_container_node_label_expression: Option<String>,
@@ -94,32 +101,34 @@ impl From<LogContext> for LogPatterns {
 }
 
 #[derive(Default, Deserialize)]
+#[serde(default)]
 struct Tags {
     tag: Vec<String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Size {
-    memory: u64,
-    #[serde(rename = "vCores")]
-    vcores: u64,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
 struct ContainerSpec {
     commands: Commands,
-    environment: Entries<String>,
-    local_resources: Entries<File>,
-    service_data: Entries<String>,
-    application_acls: Entries<String>,
-    credentials: Option<serde_json::Value>,
+    environment: BTreeMap<String, String>,
+    local_resources: BTreeMap<String, File>,
+    service_data: BTreeMap<String, String>,
+    application_acls: BTreeMap<String, String>,
+    credentials: Secrets,
 }
 
 #[derive(Default, Deserialize)]
+#[serde(default)]
 struct Commands {
-    command: String,
+    command: Vec<String>,
+}
+
+/// By alias.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Secrets {
+    tokens: BTreeMap<String, String>,
+    secrets: BTreeMap<String, String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -134,54 +143,37 @@ struct File {
     pattern: String,
 }
 
-/// How Hadoop writes a map.
-#[derive(Default, Deserialize)]
-struct Entries<T> {
-    entry: Vec<Entry<T>>,
-}
-
-#[derive(Deserialize)]
-struct Entry<T> {
-    key: String,
-    value: T,
-}
-
-impl<T> Entries<T> {
-    fn read<U>(
-        self,
-        read: impl Fn(T) -> Result<U, CallError>,
-    ) -> Result<BTreeMap<String, U>, CallError> {
-        self.entry.into_iter().map(|Entry { key, value }| Ok((key, read(value)?))).collect()
-    }
-}
-
-impl TryFrom<Context> for SubmitApplicationRequest {
-    type Error = CallError;
-
-    fn try_from(context: Context) -> Result<Self, CallError> {
+impl Context {
+    fn into_request(self, units: &Units) -> Result<SubmitApplicationRequest, CallError> {
+        if !self.reservation_id.is_empty() {
+            return Err(CallError::invalid(
+                "Triply has no reservations; leave out `reservation-id`",
+            ));
+        }
         let unnamed = || {
             CallError::invalid("`application-id` is missing; POST to apps/new-application for one")
         };
         let submission = Submission {
-            name: context.application_name,
-            kind: context.application_type.unwrap_or_else(|| "YARN".to_owned()),
-            queue: context.queue,
-            priority: context.priority,
-            tags: context.application_tags.tag,
-            unmanaged: context.unmanaged,
-            master_size: Resources::new(context.resource.memory, context.resource.vcores),
-            partition: context.app_node_label_expression,
-            master_partition: context.am_container_node_label_expression,
-            max_attempts: context.max_app_attempts,
-            failure_window_ms: context.attempt_failures_validity_interval.try_into().unwrap_or(0),
-            keep_containers: context.keep_containers_across_application_attempts,
-            log_patterns: context.log_aggregation_context.map(Into::into),
+            name: self.application_name,
+            kind: self.application_type.unwrap_or_else(|| "YARN".to_owned()),
+            queue: self.queue,
+            priority: self.priority,
+            tags: self.application_tags.tag,
+            unmanaged: self.unmanaged,
+            master_size: self.resource.counted_in(units)?,
+            partition: self.app_node_label_expression,
+            master_partition: self.am_container_node_label_expression,
+            max_attempts: self.max_app_attempts,
+            failure_window_ms: self.attempt_failures_validity_interval.try_into().unwrap_or(0),
+            keep_containers: self.keep_containers_across_application_attempts,
+            keep_tokens: self.cancel_tokens_when_complete == Some(false),
+            log_patterns: self.log_aggregation_context.map(Into::into),
             ..Submission::default()
         };
-        Ok(Self {
-            id: context.application_id.ok_or_else(unnamed)?,
+        Ok(SubmitApplicationRequest {
+            id: self.application_id.ok_or_else(unnamed)?,
             submission,
-            launch: context.am_container_spec.try_into()?,
+            launch: self.am_container_spec.try_into()?,
         })
     }
 }
@@ -190,33 +182,49 @@ impl TryFrom<ContainerSpec> for Launch {
     type Error = CallError;
 
     fn try_from(spec: ContainerSpec) -> Result<Self, CallError> {
-        if spec.credentials.is_some() {
-            return Err(CallError::invalid(
-                "`credentials` cannot be given over REST; submit with Hadoop's client",
-            ));
-        }
-        // Hadoop takes either of base64's alphabets, padded or not.
-        let decode = |text: String| {
-            let bytes = BASE64_STANDARD_NO_PAD
-                .decode(text.trim_end_matches('=').replace('-', "+").replace('_', "/"));
-            Ok(bytes
-                .map_err(|cause| {
-                    CallError::invalid(format!("`service-data` is not base64: {cause}"))
-                })?
-                .into())
-        };
-        let mut acls = spec.application_acls.read(|text| Ok(parse_acl(&text)))?;
+        let acl =
+            |kind| spec.application_acls.get(kind).map(|text| parse_acl(text)).unwrap_or_default();
         Ok(Self {
-            commands: vec![spec.commands.command],
+            view_acl: acl("VIEW_APP"),
+            modify_acl: acl("MODIFY_APP"),
+            commands: spec.commands.command,
             retry: None,
-            environment: spec.environment.read(Ok)?,
-            resources: spec.local_resources.read(LocalResource::try_from)?,
-            service_data: spec.service_data.read(decode)?,
-            view_acl: acls.remove("VIEW_APP").unwrap_or_default(),
-            modify_acl: acls.remove("MODIFY_APP").unwrap_or_default(),
-            credentials: Bytes::new(),
+            environment: spec.environment,
+            resources: read_values(spec.local_resources, LocalResource::try_from)?,
+            service_data: read_values(spec.service_data, |text| decode("service-data", &text))?,
+            credentials: spec.credentials.encode()?,
         })
     }
+}
+
+impl Secrets {
+    fn encode(self) -> Result<Bytes, CallError> {
+        if self.tokens.is_empty() && self.secrets.is_empty() {
+            return Ok(Bytes::new());
+        }
+        let token = |text: String| {
+            let token = delegation::from_text(text.as_bytes());
+            token.map_err(|_| {
+                CallError::invalid("one of `tokens` is not a token in Hadoop's URL form")
+            })
+        };
+        let secrets = read_values(self.secrets, |text| decode("secrets", &text))?;
+        Ok(Credentials::new(read_values(self.tokens, token)?, secrets).encode().into())
+    }
+}
+
+fn read_values<T, U>(
+    map: BTreeMap<String, T>,
+    read: impl Fn(T) -> Result<U, CallError>,
+) -> Result<BTreeMap<String, U>, CallError> {
+    map.into_iter().map(|(key, value)| Ok((key, read(value)?))).collect()
+}
+
+/// Hadoop takes either of base64's alphabets, padded or not.
+fn decode(field: &str, text: &str) -> Result<Bytes, CallError> {
+    let standard = text.trim().trim_end_matches('=').replace('-', "+").replace('_', "/");
+    let bytes = BASE64_STANDARD_NO_PAD.decode(standard);
+    Ok(bytes.map_err(|_| CallError::invalid(format!("a value in `{field}` is not base64")))?.into())
 }
 
 impl TryFrom<File> for LocalResource {

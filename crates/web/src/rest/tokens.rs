@@ -1,19 +1,20 @@
 //! Getting, renewing and cancelling delegation tokens.
 
-use axum::Json;
 use axum::body::Bytes;
 use axum::http::HeaderMap;
 use axum::routing::post;
 use serde::Deserialize;
 use serde_json::json;
 use triply_hadoop::delegation::{self, SUBJECT_HEADER};
-use triply_hadoop::rest::Failure;
+use triply_hadoop::rest::{Document, Failure, parse_body};
 use triply_model::CallError;
 use triply_proto::v1::{CancelTokenRequest, GetTokenRequest, RenewTokenRequest, Token};
 
-use super::params::parse_body;
-use crate::context::{Reply, Routes};
+use super::shapes::Reply;
+use crate::context::Routes;
 use crate::guard::Visitor;
+
+const ROOT: &str = "delegation-token";
 
 pub(super) fn routes() -> Routes {
     Routes::new()
@@ -27,22 +28,25 @@ async fn issue(visitor: Visitor, body: Bytes) -> Reply {
         #[serde(default)]
         renewer: String,
     }
-    let Wanted { renewer } = parse_body(&body)?;
+    let Wanted { renewer } = parse_body(ROOT, &body)?;
     let issued =
         visitor.call(GetTokenRequest { renewer: renewer.clone(), ..Default::default() }).await?;
-    Ok(Json(json!({
-        "token": delegation::to_text(&issued.token),
-        "renewer": renewer,
-        "owner": issued.owner,
-        "kind": issued.token.kind,
-        "expiration-time": issued.expires_ms,
-        "max-validity": issued.max_ms,
-    })))
+    Ok(Document::bare(
+        ROOT,
+        json!({
+            "token": delegation::to_text(&issued.token),
+            "renewer": renewer,
+            "owner": issued.owner,
+            "kind": issued.token.kind,
+            "expiration-time": issued.expires_ms,
+            "max-validity": issued.max_ms,
+        }),
+    ))
 }
 
 async fn renew(visitor: Visitor, headers: HeaderMap) -> Reply {
     let renewed = visitor.call(RenewTokenRequest { token: subject(&headers)? }).await?;
-    Ok(Json(json!({ "expiration-time": renewed.expires_ms })))
+    Ok(Document::bare(ROOT, json!({ "expiration-time": renewed.expires_ms })))
 }
 
 async fn cancel(visitor: Visitor, headers: HeaderMap) -> Result<(), Failure> {

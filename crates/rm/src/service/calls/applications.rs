@@ -20,8 +20,9 @@ use crate::service::access::Access;
 use crate::service::call::{Call, Place};
 use crate::service::clock::now;
 use crate::service::handle::Service;
-use crate::service::paging::{Paging, passes, window};
+use crate::service::paging::{Paging, passes, spawn_blocking, window};
 use crate::service::queue_name::QueueName;
+use crate::service::wants::wants;
 use crate::service::{reports, tokens};
 
 /// Saying why an application waits takes the planner's time, and may visit every node.
@@ -78,6 +79,10 @@ impl Call for GetApplicationRequest {
                 .await?;
         }
         if application.outcome.is_none() {
+            if may_view && self.with_wants {
+                let cluster = cluster.clone();
+                response.wants = spawn_blocking(move || cluster.application(id).map(wants)).await?;
+            }
             // One from before names were proven may run under its owner's account.
             let needs_proof = application.proof != Proof::Claimed && cluster.is_at_level(2);
             if application.submission.unmanaged

@@ -169,9 +169,10 @@ impl Call for GetQueuesRequest {
         let silence = || CallError::unavailable("this replica's scheduler is not answering");
         // The planner's thread is spared all that the state alone can tell.
         let (cluster, reported) = report.await.ok_or_else(silence)?;
+        let time = service.view().time(now());
         spawn_blocking(move || {
             let mut queues: Vec<_> = reported.into_iter().map(reports::queue).collect();
-            queue_figures::add_counts(&cluster, &mut queues);
+            queue_figures::add_counts(&cluster, time, &mut queues);
             let (config, revision) = (cluster.queues().config().into(), cluster.queue_revision());
             GetQueuesResponse { config, revision, queues }
         })

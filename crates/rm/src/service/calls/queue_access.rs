@@ -1,5 +1,6 @@
-//! What the caller may do in each queue.
+//! What the caller, or another user, may do in a queue.
 
+use triply_auth::Principal;
 use triply_model::CallError;
 use triply_proto::store;
 use triply_proto::v1::{Caller, GetQueueAccessRequest, GetQueueAccessResponse, QueueAccess};
@@ -9,6 +10,38 @@ use crate::service::access::Access;
 use crate::service::call::{Call, Place};
 use crate::service::handle::Service;
 use crate::service::paging::spawn_blocking;
+
+impl Service {
+    /// What `user` could do in the queue called `name`, for a caller who administers that queue.
+    pub async fn queue_access_of(
+        &self,
+        caller: &Principal,
+        name: &str,
+        user: &str,
+    ) -> Result<QueueAccess, CallError> {
+        let own = self.call(caller, GetQueueAccessRequest {}).await?.queues;
+        let view = self.view();
+        let path = view.queues().existing_path(name);
+        let is_own = |queue: &QueueAccess| queue.administer && Some(&queue.path) == path.as_ref();
+        if !own.iter().any(is_own) && !self.is_administrator(caller).await {
+            let reason = format!(
+                "{} does not administer that queue, so may not ask who can use it",
+                caller.name
+            );
+            return Err(CallError::denied(reason));
+        }
+        let path =
+            path.ok_or_else(|| CallError::not_found(format!("there is no queue {name:.200}")))?;
+        let groups = self.groups.of(user).await?;
+        let user = store::Caller { name: user.to_owned(), groups, ..Default::default() };
+        let queue = QueuePath::from(path.as_str());
+        Ok(QueueAccess {
+            submit: view.queues().is_on_submit_acl(&queue, &user),
+            administer: view.queues().may_administer(&queue, &user),
+            path,
+        })
+    }
+}
 
 impl Call for GetQueueAccessRequest {
     const ACCESS: Access = Access::Person;

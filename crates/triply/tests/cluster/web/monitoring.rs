@@ -21,11 +21,16 @@ fn one_replica_shows_as_active_and_all_can_be_watched_without_a_leader() {
                 && (http.get("/isActive").status == 200) == leads
                 && http.get("/readyz").status == 200
         });
-        wait_until("it to count the nodes", || {
-            beans(&replica.id, "ClusterMetrics")[0]["NumActiveNMs"] == 2
-        });
-        assert_eq!(beans(&replica.id, "QueueMetrics,q0=root")[0]["AvailableMB"], 16384);
+        assert_eq!(beans(&replica.id, "RMInfo")[0]["State"] == "active", leads);
+        assert!(beans(&replica.id, "JvmMetrics")[0]["MemHeapUsedM"].as_f64().unwrap() > 1.0);
     }
+    let sum = |name: &str, figure: &str| -> u64 {
+        cluster.replicas().iter().filter_map(|each| beans(&each.id, name)[0][figure].as_u64()).sum()
+    };
+    wait_until("the replicas to count each node once", || {
+        sum("ClusterMetrics", "NumActiveNMs") == 2
+    });
+    assert_eq!(sum("QueueMetrics,q0=root", "AvailableMB"), 16384);
     let live: Value =
         serde_json::from_str(beans(&leader, "RMNMInfo")[0]["LiveNodeManagers"].as_str().unwrap())
             .unwrap();

@@ -1,11 +1,13 @@
 use std::fs;
 use std::path::Path;
 use std::process::Command;
+use std::thread;
 
 use serde_json::{Value, json};
 use triply_testkit::{Process, wait_until};
 
 use super::{TWO_QUEUES, a_follower};
+use crate::logins::own_account;
 
 const APPS: &str = "/ws/v1/cluster/apps";
 
@@ -13,7 +15,7 @@ const APPS: &str = "/ws/v1/cluster/apps";
 fn a_follower_takes_an_application_from_submission_to_its_kill() {
     let cluster = crate::cluster().nodes(1).queues("capacity-scheduler.xml", TWO_QUEUES).start();
     let (http, marker) = (cluster.http(&a_follower(&cluster)), cluster.scratch("marker"));
-    assert_eq!(http.get(APPS).json(), json!({ "apps": null }));
+    assert_eq!(http.get(APPS).json(), json!({ "apps": {} }));
 
     let issued =
         http.send("POST", &format!("{APPS}/new-application?user.name=etl"), &Value::Null).json();
@@ -44,7 +46,8 @@ fn a_follower_takes_an_application_from_submission_to_its_kill() {
         attempts["appAttempts"]["appAttempt"][0]["nodeHttpAddress"],
         cluster.daemon("nm1").http
     );
-    let listed = |filter: &str| !http.get(&format!("{APPS}?{filter}")).json()["apps"].is_null();
+    let listed =
+        |filter: &str| !http.get(&format!("{APPS}?{filter}")).json()["apps"]["app"].is_null();
     for filter in [
         "states=new,accepted",
         "applicationTypes=spark&applicationTags=LIVY-1",
@@ -94,6 +97,34 @@ fn bad_requests_are_answered_in_hadoops_shape() {
         let message = body["RemoteException"]["message"].as_str().unwrap();
         assert!(answer.status == status && message.contains(cause), "{answer:?}");
     }
+}
+
+#[test]
+fn changes_to_keys_that_come_together_at_all_replicas_are_all_kept() {
+    let cluster = crate::cluster().nodes(0).queues("capacity-scheduler.xml", TWO_QUEUES).start();
+    let path = format!("/ws/v1/cluster/scheduler-conf?user.name={}", own_account());
+    let replicas = cluster.replicas();
+    thread::scope(|scope| {
+        for replica in &replicas {
+            let (http, path) = (cluster.http(&replica.id), &path);
+            let queue = json!({ "queue-name": format!("root.{}", replica.id), "params": { "capacity": 0 } });
+            scope.spawn(move || {
+                let answer = http.send("PUT", path, &json!({ "add-queue": [queue] }));
+                assert_eq!(answer.status, 200, "{answer:?}");
+            });
+        }
+    });
+    let scheduler = cluster.http("rm1").get("/ws/v1/cluster/scheduler").json();
+    let queues = scheduler["scheduler"]["schedulerInfo"]["queues"]["queue"].as_array().unwrap();
+    assert_eq!(queues.len(), 2 + replicas.len());
+
+    // Hadoop makes this change on a GET, which any page or link could send.
+    let format = path.replace("conf?", "conf/format?");
+    let as_json = || cluster.http("rm1").with_header("accept", "application/json");
+    assert_eq!(as_json().with_header("sec-fetch-dest", "image").get(&format).status, 403);
+    assert_eq!(as_json().get("/ws/v1/cluster/scheduler-conf/format").status, 401);
+    let unmeant = cluster.http("rm1").get(&format);
+    assert!(unmeant.status == 400 && unmeant.body.contains("to mean it"), "{unmeant:?}");
 }
 
 #[test]
