@@ -29,6 +29,17 @@ const RETRY_SETTINGS: [(&str, &str); 6] = [
     ("ipc.client.rpc-timeout.ms", "10000"),
 ];
 
+/// YARN Services with no API server, and fit to run for years. docs/services.md explains each.
+const SERVICE_SETTINGS: [(&str, &str); 4] = [
+    (
+        "yarn.application.admin.client.class.yarn-service",
+        "org.apache.hadoop.yarn.service.client.ServiceClient",
+    ),
+    ("yarn.service.upgrade.enabled", "true"),
+    ("yarn.service.am-failure.validity-interval-ms", "600000"),
+    ("yarn.service.container-recovery.timeout.ms", "5000"),
+];
+
 /// Addresses are `host:port`, as clients reach them.
 #[derive(Clone, Debug)]
 pub struct Replica {
@@ -50,11 +61,9 @@ pub fn write(folder: &Path, replicas: &[Replica]) -> io::Result<()> {
             format!("{} was not written by Triply; move it away first", yarn_site.display());
         return Err(io::Error::new(ErrorKind::AlreadyExists, message));
     }
-    let retries = RETRY_SETTINGS.map(|(name, value)| (name.to_owned(), value.to_owned()));
-    fs::write(
-        yarn_site,
-        document(addresses(replicas).into_iter().chain(retries).chain([login()])),
-    )?;
+    let fixed = RETRY_SETTINGS.into_iter().chain(SERVICE_SETTINGS);
+    let fixed = fixed.map(|(name, value)| (name.to_owned(), value.to_owned()));
+    fs::write(yarn_site, document(addresses(replicas).into_iter().chain(fixed).chain([login()])))?;
     write_truststore(folder, replicas)?;
     let core_site = folder.join("core-site.xml");
     if !core_site.exists() {

@@ -111,15 +111,18 @@ const GROUPS: &[(Fate, &str, &str)] = &[
     (Unsupported, "Triply has no timeline service; its console keeps finished applications", "
         yarn.timeline-service.*  yarn.*system-metrics-publisher.*  NM.collector-service.*
         NM.emit-container-events  NM.aux-services.timeline_collector.*  yarn.workflow-id.*"),
-    (Unsupported, "Triply does not run long-lived YARN services or their registry", "
-        hadoop.registry.*  yarn.registry.*  yarn.service.*  yarn.webapp.api-service.*"),
+    (Unsupported, "YARN Services runs without an API server, and so without system services; see docs/services.md", "
+        yarn.webapp.api-service.*  yarn.service.api-server.*  yarn.service.system-service.*"),
+    (Unneeded, "it is for YARN Services, whose clients and masters go on reading Hadoop's files", "
+        hadoop.registry.*  yarn.service.*  yarn.application.admin.client.class.*"),
     (Unsupported, "containers are plain processes; Triply starts no Docker or runC images", "
         NM.runtime.linux.*  NM.csi-driver*  container-executor.docker.*  container-executor.runc.*"),
     (Unsupported, "devices are counted, not isolated; list them in `resources.named` of nm.toml", "
         NM.resource-plugins*  NM.pluggable-device-framework.*  NM.numa-awareness.*
         container-executor.gpu.*  container-executor.fpga.*  container-executor.devices.*"),
     (Unsupported, "Triply has no federation", "
-        yarn.federation.*  yarn.router.*  NM.amrmproxy.*  NM.least-load-policy-selector.*  RM.epoch*"),
+        yarn.federation.*  yarn.router.*  NM.amrmproxy.*  NM.least-load-policy-selector.*  RM.epoch*
+        yarn.registry.*"),
     (Unsupported, "Triply has no opportunistic containers, and leaves it to a master to tell a node of growth", "
         yarn.*opportunistic*  NM.distributed-scheduling.*  RM.nm-container-queuing.*
         RM.auto-update.containers  RM.scheduler.autocorrect.*"),

@@ -16,6 +16,7 @@ mod mapreduce;
 mod node_client;
 mod pages;
 mod request_fields;
+mod services;
 mod shuffle;
 mod spark;
 mod stock;

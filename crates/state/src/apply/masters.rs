@@ -33,6 +33,11 @@ const CONSTRAINT_TERMS: usize = 16;
 /// A container is counted under each of its tags, once alone and once for each of its application's.
 const TAG_COUNTS: usize = 64;
 
+/// The type of application that YARN Services submits. Its master sends a constrained ask for each
+/// container that it loses, and forgets those that it sent before. If one replaced another, a
+/// service that lost two containers at once would get back only one.
+const SERVICE: &str = "yarn-service";
+
 /// An ask that has passed its checks.
 struct Checked<'a> {
     ask: &'a Ask,
@@ -40,8 +45,9 @@ struct Checked<'a> {
     location: &'a str,
     partition: Label,
     size: Resources,
-    /// Less the grants that its sender had not seen.
+    /// Less the grants that its sender had not seen, unless it is an increment.
     count: u32,
+    is_increment: bool,
     placement: Option<Arc<TaskPlacement>>,
 }
 
@@ -129,14 +135,16 @@ impl Cluster {
                 _ => self.grantable(&asked, &application.queue, &partition)?,
             };
             let (key, location) = (key_of(ask), location_of(ask));
-            let count =
-                ask.count.saturating_sub(unseen.get(&(&key, location)).copied().unwrap_or(0));
+            let is_increment =
+                ask.placement.is_some() && ask.count > 0 && application.submission.kind == SERVICE;
+            let served = unseen.get(&(&key, location)).filter(|_| !is_increment);
+            let count = ask.count.saturating_sub(served.copied().unwrap_or(0));
             if is_growth_key(&key) && self.is_at_level(2) {
                 let problem = "an ask without a size cannot have so low a request id";
                 return Err(Rejection::Malformed(problem.to_owned()));
             }
             let placement = check_placement(ask, application, session)?;
-            Ok(Checked { ask, key, location, partition, size, count, placement })
+            Ok(Checked { ask, key, location, partition, size, count, is_increment, placement })
         };
         request.asks.iter().map(check).collect()
     }
@@ -344,8 +352,9 @@ impl Step<'_> {
 }
 
 fn record(session: &mut Session, checked: Checked) {
-    let Checked { ask, key, location, partition, size, count, placement } = checked;
+    let Checked { ask, key, location, partition, size, count, is_increment, placement } = checked;
     session.demands.edit(&key, |demand| {
+        let count = if is_increment { demand.count().saturating_add(count) } else { count };
         demand.size = size;
         demand.set(location, LocationRequest { count, strict: ask.strict });
         if location == ANYWHERE {

@@ -49,6 +49,33 @@ fn a_stale_plan_cannot_break_a_constraint() {
 }
 
 #[test]
+fn a_services_constrained_asks_add_up_and_those_of_others_replace_each_other() {
+    for (kind, expected) in [("yarn-service", [2, 2, 2]), ("SPARK", [1, 0, 0])] {
+        let mut world = World::new();
+        let id = world.try_submit(|submission| submission.kind = kind.into()).unwrap();
+        world.start_master(id);
+        let one = Ask { placement: Some(apart()), ..ask(1) };
+        let open = |world: &World| -> u32 {
+            world.application(id).demands().map(|(_, demand)| demand.count()).sum()
+        };
+
+        world.allocate(id, |request| request.asks = vec![one.clone(); 2]).unwrap();
+        let after_two = open(&world);
+        // The master has not heard of this grant when it asks for another.
+        assert_eq!(world.grant(id, Some(demand()), 1).len(), 1);
+        let sequence = world.next_sequence();
+        let mut send = || {
+            let asks = vec![one.clone()];
+            world
+                .allocate(id, |request| (request.sequence, request.asks) = (sequence, asks))
+                .unwrap();
+            open(&world)
+        };
+        assert_eq!([after_two, send(), send()], expected, "{kind}");
+    }
+}
+
+#[test]
 fn room_returns_only_when_the_node_confirms_the_latest_size() {
     let mut world = World::new();
     let (id, _) = world.running();

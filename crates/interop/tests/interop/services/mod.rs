@@ -1,0 +1,5 @@
+//! Work that never ends: YARN Services, Storm and Flink's streaming, on hosts of their own.
+
+mod life_cycle;
+mod site;
+mod streaming;
