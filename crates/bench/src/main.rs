@@ -43,6 +43,9 @@ struct Args {
     /// Name the benchmarks, and run none
     #[arg(long)]
     list: bool,
+    /// Measure the latest release, and not this build
+    #[arg(long)]
+    released: bool,
     /// Run only these
     #[arg(value_parser = PossibleValuesParser::new(ALL.iter().map(|benchmark| benchmark.name)))]
     names: Vec<String>,
@@ -51,7 +54,7 @@ struct Args {
 /// What a benchmark is given.
 pub struct Bench {
     quick: bool,
-    /// The `triply` beside this executable.
+    /// The `triply` that is measured.
     pub binary: PathBuf,
 }
 
@@ -83,7 +86,11 @@ fn main() -> anyhow::Result<ExitCode> {
     // Each simulated node holds a connection.
     let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
-    let bench = Bench { quick: args.quick, binary: env::current_exe()?.with_file_name("triply") };
+    let binary = match args.released {
+        true => triply_testkit::released("triply"),
+        false => env::current_exe()?.with_file_name("triply"),
+    };
+    let bench = Bench { quick: args.quick, binary };
     let machine = machine()?;
     println!("{machine}");
 
@@ -127,7 +134,7 @@ fn write(path: &Path, text: String) -> anyhow::Result<()> {
     fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))
 }
 
-/// The comparisons with Hadoop, by name. Each is above 1 when Triply is better.
+/// The comparisons with Hadoop and the release, by name. Each is above 1 when Triply is better.
 fn ratios(results: &[Value]) -> Value {
     let figures = results.iter().filter_map(|result| result["figures"].as_array()).flatten();
     let ratios = figures.filter(|figure| figure["unit"] == figure::RATIO);

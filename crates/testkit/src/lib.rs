@@ -11,6 +11,7 @@ mod kdc;
 mod master;
 mod network;
 mod process;
+mod release;
 mod spark_shuffle;
 mod wait;
 
@@ -23,6 +24,7 @@ pub use master::RawMaster;
 pub use network::Network;
 pub use nix::sys::signal::Signal;
 pub use process::{Finished, Process};
+pub use release::released;
 pub use spark_shuffle::SparkApplication;
 pub use triply_net::local::{Port, processes};
 pub use wait::{WAIT_TIMEOUT, wait_for, wait_until, wait_within};

@@ -1,4 +1,5 @@
-//! Triply beside Hadoop, under one load generator that speaks Hadoop's protocols to both.
+//! Triply beside Hadoop and beside its own latest release, under one load generator that speaks
+//! Hadoop's protocols to all.
 
 use std::path::PathBuf;
 use std::thread::sleep;
@@ -19,7 +20,7 @@ use crate::{Bench, Figure};
 
 pub const BENCHMARK: Benchmark = Benchmark {
     name: "versus",
-    about: "Triply beside Hadoop with ZooKeeper, at its defaults and tuned",
+    about: "Triply beside its latest release, and beside Hadoop with ZooKeeper, at its defaults and tuned",
     run,
 };
 
@@ -50,11 +51,13 @@ const LARGE: (usize, u32) = (10_000, 800);
 #[derive(Clone, Copy, PartialEq)]
 enum Contender {
     Triply,
+    Release,
     Hadoop(Tuning),
 }
 
-const CONTENDERS: [(&str, Contender); 3] = [
+const CONTENDERS: [(&str, Contender); 4] = [
     ("Triply", Contender::Triply),
+    ("Release", Contender::Release),
     ("Hadoop", Contender::Hadoop(Tuning::Default)),
     ("Hadoop tuned", Contender::Hadoop(Tuning::Tuned { heap_mb: TUNED_HEAP_MB })),
 ];
@@ -69,27 +72,27 @@ enum Running {
 struct Samples(Vec<(String, &'static str, Vec<f64>)>);
 
 fn run(bench: &Bench) -> anyhow::Result<Vec<Figure>> {
-    let mut results: [Samples; 3] = Default::default();
+    let mut results: [Samples; 4] = Default::default();
     for _ in 0..bench.scale(3, 1) {
         for ((name, contender), samples) in CONTENDERS.into_iter().zip(&mut results) {
             eprintln!("  {name}");
             measure(bench, contender, samples).context(name)?;
         }
     }
-    let [triply, default, tuned] = &results;
+    let [triply, release, default, tuned] = &results;
     let lower = |theirs: &Samples, measure| theirs.median(measure) / triply.median(measure);
-    let higher = |measure| 1.0 / lower(tuned, measure);
+    let throughput = |theirs| {
+        1.0 / lower(theirs, "1000 nodes, containers").max(lower(theirs, "10000 nodes, containers"))
+    };
     let ratios = [
-        ("failover_default", lower(default, "failover"), 100.0),
-        ("failover_tuned", lower(tuned, "failover"), 10.0),
-        (
-            "throughput_tuned",
-            higher("1000 nodes, containers").min(higher("10000 nodes, containers")),
-            5.0,
-        ),
+        ("failover_default", lower(default, "failover"), 1000.0),
+        ("failover_tuned", lower(tuned, "failover"), 100.0),
+        ("throughput_tuned", throughput(tuned), 10.0),
+        ("throughput_release", throughput(release), 2.0),
         ("latency_default", lower(default, "p99 wait, 100ms polls"), 10.0),
         ("latency_tuned", lower(tuned, "p99 wait, 100ms polls"), 2.0),
-        ("memory_tuned", lower(tuned, "10000 nodes, resident"), 5.0),
+        ("latency_quick_polls", lower(tuned, "p99 wait, 10ms polls"), 6.0),
+        ("memory_tuned", lower(tuned, "10000 nodes, resident"), 6.0),
     ];
     let raw =
         CONTENDERS.iter().zip(&results).flat_map(|((name, _), samples)| samples.figures(name));
@@ -184,12 +187,14 @@ fn throughput(
 
 impl Running {
     fn start(bench: &Bench, contender: Contender) -> anyhow::Result<Self> {
-        if let Contender::Hadoop(tuning) = contender {
-            return Ok(Self::Hadoop(Peer::start(tuning)?.into()));
-        }
+        let builder = match contender {
+            Contender::Triply => bench.cluster(),
+            Contender::Release => Cluster::builder(triply_testkit::released("triply")),
+            Contender::Hadoop(tuning) => return Ok(Self::Hadoop(Peer::start(tuning)?.into())),
+        };
         let trackers = [Port::free()?, Port::free()?, Port::free()?];
         let mut builder =
-            bench.cluster().nodes(0).queues("capacity-scheduler.xml", &document(load::queues()));
+            builder.nodes(0).queues("capacity-scheduler.xml", &document(load::queues()));
         for (number, port) in (1..).zip(&trackers) {
             builder = builder.set(&format!("rm{number}.listen.stock_node_port={}", port.number()));
         }

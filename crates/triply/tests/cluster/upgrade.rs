@@ -7,11 +7,11 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::{env, fs, thread};
+use std::{fs, thread};
 
 use serde_json::Value;
 use tempfile::TempDir;
-use triply_testkit::{Builder, Cluster, Finished, Process, wait_for, wait_until};
+use triply_testkit::{Builder, Cluster, Finished, Process, released, wait_for, wait_until};
 
 use crate::TRIPLY;
 use crate::operations::encryption::leaks;
@@ -28,11 +28,6 @@ const QUEUES: &str = r#"
     path = "root.etl"
     guaranteed = "50%"
 "#;
-
-fn released(program: &str) -> PathBuf {
-    let folder = env::var_os("TRIPLY_RELEASED").expect("run this through `scripts/test upgrade`");
-    Path::new(&folder).join(program)
-}
 
 /// The one path from which all daemons start, as `/usr/bin/triply` is on a real host.
 struct Installation(TempDir);
