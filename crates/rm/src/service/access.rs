@@ -1,11 +1,9 @@
 //! Who may make a call at all. Rights over one application or queue are the state's to decide.
 
+use triply_model::CallError;
 use triply_model::access::Proof;
-use triply_model::{ApplicationId, CallError};
 use triply_proto::v1::{AuthMethod, Caller, Role};
-use triply_state::{Application, Cluster};
-
-use super::handle::Service;
+use triply_state::Cluster;
 
 #[derive(Clone, Copy)]
 pub enum Access {
@@ -52,31 +50,5 @@ impl Access {
                 caller.name
             ))),
         }
-    }
-}
-
-impl Service {
-    /// The tracking URLs that `is_wanted` passes, of the live applications that `caller` may not view.
-    /// An unproven application is left out, so that anybody at all cannot block another's page.
-    pub async fn pages_closed_to(
-        &self,
-        caller: &Caller,
-        is_wanted: impl Fn(&str) -> bool,
-    ) -> Result<Vec<(ApplicationId, String)>, CallError> {
-        let closed_to = |viewer: &Caller| -> Vec<_> {
-            let (cluster, viewer) = (self.view(), viewer.into());
-            let page = |application: &Application| {
-                let url = &application.attempt.endpoint.as_ref()?.tracking_url;
-                let is_closed = application.proof != Proof::Claimed
-                    && is_wanted(url)
-                    && !cluster.may_view(&viewer, application);
-                is_closed.then(|| (application.id, url.clone()))
-            };
-            cluster.live_applications().filter_map(page).collect()
-        };
-        if closed_to(caller).is_empty() {
-            return Ok(Vec::new());
-        }
-        Ok(closed_to(&Caller { groups: self.groups.of(&caller.name).await?, ..caller.clone() }))
     }
 }

@@ -21,10 +21,10 @@ use triply_proto::v1::{Caller, ReplicaAddresses};
 use triply_scheduler::Scheduler;
 use triply_state::Cluster;
 
+use super::capacities::RecentCapacities;
 use super::host::RaftHost;
 use super::machine::Machine;
 use super::proposer::Proposer;
-use super::queue_figures::RecentCapacities;
 use super::router::Router;
 use super::shares::Shares;
 use crate::renewer::Renewer;

@@ -2,41 +2,23 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::iter::successors;
-use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
-use tokio::time::Instant;
+use triply_model::Resources;
 use triply_model::time::ClusterTime;
-use triply_model::{ApplicationId, Resources};
 use triply_proto::store::ApplicationState;
 use triply_proto::v1::{self, ApplicationReport, Caller, QueueReport};
 use triply_scheduler::Scheduler;
 use triply_state::queues::WHOLE;
 use triply_state::{Application, Cluster};
 
+use super::capacities::Capacities;
 use super::handle::Service;
 
-/// Clients poll their applications' reports, and the planner's time must not grow with their number.
-const CAPACITIES_KEPT_FOR: Duration = Duration::from_secs(1);
 const CAPACITIES_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The bounds of Hadoop's `running_N` buckets.
 const AGES_IN_MINUTES: [u64; 3] = [60, 300, 1440];
-
-type Capacities = Arc<Planned>;
-
-/// What only the planner knows.
-#[derive(Default)]
-struct Planned {
-    /// Each queue's guaranteed or fair share of the cluster, in millionths.
-    shares: BTreeMap<String, u64>,
-    reserved: BTreeMap<ApplicationId, Resources>,
-}
-
-/// The capacities, and when the planner was last asked for them.
-#[derive(Default)]
-pub(super) struct RecentCapacities(Mutex<(Option<Instant>, Capacities)>);
 
 impl Service {
     /// Adds what Hadoop's `ApplicationResourceUsageReport` calls the usage percentages, and
@@ -52,7 +34,8 @@ impl Service {
         if reports.is_empty() {
             return;
         }
-        let (capacities, view) = (self.capacities(caller).await, self.view());
+        let ask_planner = || self.read_scheduler(caller, CAPACITIES_TIMEOUT, capacities);
+        let (capacities, view) = (self.capacities.get(ask_planner).await, self.view());
         let total: Resources = view.partitions().map(|(_, total)| total).sum();
         let is_counted = |name: &str| name == Resources::MEMORY || view.queues().counts_vcores();
         for report in reports {
@@ -65,23 +48,6 @@ impl Service {
             report.reserved = reserved.map(Into::into).unwrap_or_default();
         }
     }
-
-    /// One caller at a time asks the planner. The others take the last answer meanwhile.
-    async fn capacities(&self, caller: &Caller) -> Capacities {
-        {
-            let (asked, capacities) = &mut *self.capacities.0.lock();
-            if asked.is_some_and(|asked| asked.elapsed() < CAPACITIES_KEPT_FOR) {
-                return capacities.clone();
-            }
-            *asked = Some(Instant::now());
-        }
-        let fresh = self.read_scheduler(caller, CAPACITIES_TIMEOUT, capacities).await;
-        let (_, capacities) = &mut *self.capacities.0.lock();
-        if let Some(fresh) = fresh {
-            *capacities = fresh;
-        }
-        capacities.clone()
-    }
 }
 
 fn capacities(scheduler: &Scheduler, cluster: &Cluster) -> Capacities {
@@ -91,10 +57,10 @@ fn capacities(scheduler: &Scheduler, cluster: &Cluster) -> Capacities {
         true => (queue.path, ppm(queue.fair_share.memory_mb, total_mb)),
         false => (queue.path, queue.guaranteed_ppm),
     };
-    Arc::new(Planned {
+    Capacities {
         shares: scheduler.queue_reports(cluster).into_iter().map(capacity).collect(),
         reserved: scheduler.reserved_by_application(),
-    })
+    }
 }
 
 /// A share of nothing is zero.

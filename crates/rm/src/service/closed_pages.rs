@@ -1,0 +1,34 @@
+//! The applications' pages that a caller may not see, and so may not reach through another's proxy.
+
+use triply_model::access::Proof;
+use triply_model::{ApplicationId, CallError};
+use triply_proto::v1::Caller;
+use triply_state::Application;
+
+use super::handle::Service;
+
+impl Service {
+    /// The tracking URLs that `is_wanted` passes, of the live applications that `caller` may not view.
+    /// An unproven application is left out, so that anybody at all cannot block another's page.
+    pub async fn pages_closed_to(
+        &self,
+        caller: &Caller,
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> Result<Vec<(ApplicationId, String)>, CallError> {
+        let closed_to = |viewer: &Caller| -> Vec<_> {
+            let (cluster, viewer) = (self.view(), viewer.into());
+            let page = |application: &Application| {
+                let url = &application.attempt.endpoint.as_ref()?.tracking_url;
+                let is_closed = application.proof != Proof::Claimed
+                    && is_wanted(url)
+                    && !cluster.may_view(&viewer, application);
+                is_closed.then(|| (application.id, url.clone()))
+            };
+            cluster.live_applications().filter_map(page).collect()
+        };
+        if closed_to(caller).is_empty() {
+            return Ok(Vec::new());
+        }
+        Ok(closed_to(&Caller { groups: self.groups.of(&caller.name).await?, ..caller.clone() }))
+    }
+}
