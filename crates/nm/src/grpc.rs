@@ -7,7 +7,7 @@ use tokio::net::TcpListener;
 use tonic::{Request, Response, Status};
 use triply_auth::Principal;
 use triply_hadoop::tokens::NodeClaims;
-use triply_net::tls::Tls;
+use triply_net::tls::{Remote, Tls};
 use triply_proto::limits::LAUNCH_BYTES;
 use triply_proto::v1::containers_server::{Containers, ContainersServer};
 use triply_proto::v1::{
@@ -42,9 +42,9 @@ impl Endpoint {
 fn viewer<T>(tls: &Tls, request: &Request<T>) -> Result<Principal, Status> {
     let identity = tls
         .caller(request)?
-        .map(|holder| holder.identity)
+        .map(|holder| holder.identity.clone())
         .ok_or_else(|| Status::unauthenticated("reading logs needs a certificate"))?;
-    Ok(Principal::of_certificate(identity, request.remote_addr().map(|peer| peer.ip())))
+    Ok(Principal::of_certificate(identity, Remote::of(request).address))
 }
 
 #[tonic::async_trait]

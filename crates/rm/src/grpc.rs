@@ -1,5 +1,6 @@
 //! The native endpoint. The service speaks its messages, so it only establishes who calls.
 
+use std::sync::Arc;
 use std::{io, mem};
 
 use futures::Stream;
@@ -14,7 +15,7 @@ use tower::{ServiceExt, service_fn};
 use triply_auth::Principal;
 use triply_model::CallError;
 use triply_model::limits::MESSAGE_BYTES;
-use triply_net::tls::{Holder, Identity, ServerStream};
+use triply_net::tls::{Holder, Identity, Remote, ServerStream};
 use triply_proto::store::leader_server::LeaderServer;
 use triply_proto::v1::applications_server::ApplicationsServer;
 use triply_proto::v1::cluster_server::ClusterServer;
@@ -133,7 +134,7 @@ async fn origin_of(
     call: &Request<()>,
 ) -> Result<Origin, Status> {
     let entry = |key| call.metadata().get_bin(key);
-    let peer = call.remote_addr().map(|peer| peer.ip());
+    let peer = Remote::of(call).address;
     let stamp = || entry(REQUEST_ID_METADATA).map(stamp_of).transpose();
     match (identity, entry(CALLER_METADATA), entry(TOKEN_METADATA)) {
         (Some(Identity { role: triply_net::tls::Role::Replica, .. }), Some(caller), _) => {
@@ -161,7 +162,7 @@ struct Endpoint(Service);
 impl Endpoint {
     async fn pass<C: Call>(&self, request: Request<C>) -> Result<Response<C::Response>, Status> {
         let (_, extensions, mut call) = request.into_parts();
-        if let Some(holder) = extensions.get::<Holder>() {
+        if let Some(holder) = extensions.get::<Arc<Holder>>() {
             call.check_certificate(holder).map_err(status::from_error)?;
         }
         let response = match extensions.get() {

@@ -11,6 +11,7 @@ use x509_parser::prelude::X509CertificateParser;
 use super::error::{Distrust, TlsError};
 use super::holder::{Holder, identity_in};
 use super::identity::{Identity, Role};
+use super::remote::Remote;
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
 pub(super) const WARN_EVERY: Duration = Duration::from_secs(6 * 3600);
@@ -19,7 +20,7 @@ const EXPIRY_NOTICE: Duration = DAY.saturating_mul(60);
 impl Identity {
     /// The caller, if it showed a certificate. The handshake has already verified it.
     pub fn of<T>(request: &tonic::Request<T>) -> Option<Self> {
-        Self::from_der(request.peer_certs()?.first()?).ok()
+        Some(Remote::of(request).holder?.identity.clone())
     }
 
     /// The other end of a raw connection (`stream.get_ref().1`), if it showed a certificate.
@@ -28,7 +29,6 @@ impl Identity {
     }
 
     pub(super) fn from_der(der: &[u8]) -> Result<Self, Distrust> {
-        // This runs for every call, and needs only the subject.
         let mut parser = X509CertificateParser::new().with_deep_parse_extensions(false);
         let (_, parsed) = parser.parse(der).map_err(|e| Distrust::Unusable(e.to_string()))?;
         identity_in(&parsed).ok_or(Distrust::Anonymous)

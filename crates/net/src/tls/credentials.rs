@@ -19,6 +19,7 @@ use super::certificate::{Certificate, WARN_EVERY, expiry_notice, read_pem};
 use super::error::{Distrust, TlsError};
 use super::holder::Holder;
 use super::identity::{Identity, Role};
+use super::remote::Remote;
 use super::revocation::Revocations;
 use super::verify::{PROVIDER, Trust};
 use super::watched::Watched;
@@ -137,12 +138,8 @@ impl Tls {
 
     /// The caller, if it showed a certificate, which the handshake has verified. A revoked one is
     /// refused here rather than in the handshake, so that it is told why.
-    pub fn caller<T>(&self, request: &Request<T>) -> Result<Option<Holder>, Status> {
-        let chain = request.peer_certs();
-        let shown = chain.as_ref().and_then(|chain| chain.first());
-        let Some(holder) = shown.and_then(|der| Holder::from_der(der).ok()) else {
-            return Ok(None);
-        };
+    pub fn caller<T>(&self, request: &Request<T>) -> Result<Option<Arc<Holder>>, Status> {
+        let Some(holder) = Remote::of(request).holder else { return Ok(None) };
         // A replica calls for others, who must be told to try another, and not that they are refused.
         let is_replica = holder.identity.role == Role::Replica;
         let code = if is_replica { Code::Unavailable } else { Code::Unauthenticated };

@@ -12,10 +12,11 @@ use futures::task::AtomicWaker;
 use parking_lot::{Mutex, RwLock};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
-use tonic::transport::server::{Connected, TcpConnectInfo};
+use tonic::transport::server::Connected;
 
 use super::error::Distrust;
 use super::holder::Holder;
+use super::remote::Remote;
 
 /// How long a connection that was revoked from the start stays open, so that its calls are told why
 /// they fail. Its next one may show a new certificate.
@@ -30,8 +31,7 @@ pub(super) struct Revocations {
 }
 
 struct Watch {
-    name: String,
-    issued_ms: u64,
+    holder: Arc<Holder>,
     is_cut: AtomicBool,
     reader: AtomicWaker,
 }
@@ -62,24 +62,23 @@ impl Revocations {
     pub fn replace(&self, revoked: BTreeMap<String, u64>) {
         *self.revoked.write() = revoked;
         for watch in self.open.lock().values() {
-            if self.covers(&watch.name, watch.issued_ms) {
+            if self.check(&watch.holder).is_err() {
                 watch.cut();
             }
         }
     }
 
     /// Arranges for `socket` to fail once `holder` is revoked. An error says that it is already.
-    pub fn watch(self: &Arc<Self>, socket: &mut Socket, holder: &Holder) -> Result<(), Distrust> {
+    pub fn watch(self: &Arc<Self>, socket: &mut Socket, holder: Holder) -> Result<(), Distrust> {
         let watch = Arc::new(Watch {
-            name: holder.identity.name.clone(),
-            issued_ms: holder.issued_ms(),
+            holder: Arc::new(holder),
             is_cut: AtomicBool::new(false),
             reader: AtomicWaker::new(),
         });
         socket.watched = Some((self.clone(), watch.clone()));
         // In this order, a revocation either finds the connection, or is found by the check.
         self.open.lock().insert(Arc::as_ptr(&watch).addr(), watch.clone());
-        self.check(holder).inspect_err(|_| {
+        self.check(&watch.holder).inspect_err(|_| {
             tokio::spawn(async move {
                 tokio::time::sleep(TIME_TO_EXPLAIN).await;
                 watch.cut();
@@ -103,7 +102,7 @@ impl Socket {
         match &self.watched {
             Some((_, watch)) if watch.is_cut.load(Ordering::Acquire) => Err(io::Error::new(
                 io::ErrorKind::ConnectionAborted,
-                format!("the certificate of {} was revoked", watch.name),
+                format!("the certificate of {} was revoked", watch.holder.identity.name),
             )),
             _ => Ok(Pin::new(&mut self.tcp)),
         }
@@ -162,9 +161,10 @@ impl AsyncWrite for Socket {
 }
 
 impl Connected for Socket {
-    type ConnectInfo = TcpConnectInfo;
+    type ConnectInfo = Remote;
 
-    fn connect_info(&self) -> TcpConnectInfo {
-        self.tcp.connect_info()
+    fn connect_info(&self) -> Remote {
+        let holder = self.watched.as_ref().map(|(_, watch)| watch.holder.clone());
+        Remote { address: self.tcp.peer_addr().ok().map(|peer| peer.ip()), holder }
     }
 }

@@ -89,7 +89,7 @@ impl Tls {
         connection: &rustls::CommonState,
     ) -> Result<(), Distrust> {
         match connection.peer_certificates().and_then(<[_]>::first) {
-            Some(shown) => self.revocations.watch(socket, &Holder::from_der(shown)?),
+            Some(shown) => self.revocations.watch(socket, Holder::from_der(shown)?),
             None => Ok(()),
         }
     }
