@@ -132,7 +132,7 @@ impl Cluster {
             return None;
         };
         edit(container);
-        node.containers.set(id, container.state());
+        node.containers.set_state(id, container.state());
         Some((application, node))
     }
 }
@@ -144,7 +144,7 @@ pub(super) fn place(container: Arc<Container>, application: &mut Application, no
         application.warned.insert(container.id);
     }
     node.allocated += &container.size;
-    node.containers.set(container.id, container.state());
+    node.containers.insert(container.id, container.state());
     application.containers.insert(container);
 }
 
