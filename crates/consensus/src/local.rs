@@ -59,7 +59,14 @@ impl LocalReplica {
         }
 
         let feature_level = machine.feature_level();
-        let mut applier = Applier::new(machine, keyring.clone(), folder.clone(), halt.clone());
+        let leadership = LeadershipTracker::new(tuning.clone(), folder.clone());
+        let mut applier = Applier::new(
+            machine,
+            keyring.clone(),
+            leadership.subscribe(),
+            folder.clone(),
+            halt.clone(),
+        );
         if let Some(snapshot) = snapshot {
             let file = folder.snapshot.path().display();
             applier.restore(&snapshot).map_err(|why| Fatal::unreadable(file, why))?;
@@ -70,7 +77,7 @@ impl LocalReplica {
         let raft = Raft::new(record.folder_id, config, peers.clone(), log.clone(), applier).await;
         Ok(Self {
             me: v1::Replica { folder_id: record.folder_id, name, peer_address, api_address },
-            leadership: LeadershipTracker::new(tuning.clone(), folder.clone()),
+            leadership,
             tuning,
             raft: raft.map_err(|e| halt.reason().unwrap_or(Fatal::Internal(e.to_string())))?,
             folder,

@@ -22,6 +22,10 @@ pub trait Machine: Send + 'static {
     /// snapshot are applied again.
     fn apply(&mut self, index: u64, entry: Bytes) -> Result<Self::Output, Unreadable>;
 
+    /// Follows each batch of entries, before their proposers or any reader is told of them. Until
+    /// then, the machine may keep what it has applied to itself.
+    fn publish(&mut self) {}
+
     /// A frozen copy of the state. `apply` waits for this, so it must be cheap.
     fn image(&self) -> Self::Image;
 
@@ -53,6 +57,7 @@ impl Unreadable {
 /// A [`Machine`] without its types, so that openraft is compiled once, in this crate.
 pub(crate) trait AnyMachine: Send {
     fn apply(&mut self, index: u64, entry: Bytes) -> Result<Box<dyn Any + Send>, Unreadable>;
+    fn publish(&mut self);
     fn image(&self) -> Box<dyn Image>;
     fn restore(&mut self, image: Bytes) -> Result<(), Unreadable>;
     fn feature_level(&self) -> u32;
@@ -61,6 +66,10 @@ pub(crate) trait AnyMachine: Send {
 impl<M: Machine> AnyMachine for M {
     fn apply(&mut self, index: u64, entry: Bytes) -> Result<Box<dyn Any + Send>, Unreadable> {
         Ok(Box::new(Machine::apply(self, index, entry)?))
+    }
+
+    fn publish(&mut self) {
+        Machine::publish(self);
     }
 
     fn image(&self) -> Box<dyn Image> {

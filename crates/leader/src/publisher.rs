@@ -11,10 +11,13 @@ use crate::clock::Anchor;
 use crate::feed::{self, Feed};
 use crate::view::{Version, View, Views};
 
-/// Applies entries, and publishes a view after each. It waits for no reader.
+/// Applies entries, and publishes a view after each batch of them. It waits for no reader.
 pub struct Publisher {
     cluster: Cluster,
+    /// Of the latest view.
     version: Version,
+    /// The changes since that view, if any entry has been applied since.
+    unpublished: Option<Vec<Change>>,
     anchor: Option<Anchor>,
     views: Arc<Views>,
     to_planner: feed::Sender,
@@ -41,6 +44,7 @@ impl Publisher {
         let publisher = Self {
             cluster: Cluster::default(),
             version: Version::default(),
+            unpublished: None,
             anchor: None,
             views: views.clone(),
             to_planner,
@@ -54,29 +58,36 @@ impl Publisher {
         &self.cluster
     }
 
-    /// Of the latest view.
+    /// Of the first view that shows everything applied so far.
     pub fn version(&self) -> Version {
-        self.version
+        Version(self.version.0 + u64::from(self.unpublished.is_some()))
     }
 
     pub fn is_leading(&self) -> bool {
         self.views.keeps_time()
     }
 
-    /// The changes go to the subscribers, and so are not in what this returns.
-    pub fn apply(&mut self, entry: Entry, now: SteadyTime) -> Result<Applied, Unreadable> {
-        self.apply_and_look(entry, now, |_, _| {})
-    }
-
-    /// As [`Self::apply`], and shows the changes to `look` on their way.
-    pub fn apply_and_look(
+    /// The changes are shown to `look`, and kept for the subscribers. So they are not in what this
+    /// returns.
+    pub fn apply(
         &mut self,
         entry: Entry,
-        now: SteadyTime,
         look: impl FnOnce(&Cluster, &[Change]),
     ) -> Result<Applied, Unreadable> {
         let mut applied = self.cluster.apply(entry)?;
-        let (view, changes) = (self.publish(now), take(&mut applied.changes));
+        let changes = take(&mut applied.changes);
+        look(&self.cluster, &changes);
+        match &mut self.unpublished {
+            Some(earlier) => earlier.extend(changes),
+            none => *none = Some(changes),
+        }
+        Ok(applied)
+    }
+
+    /// Shows what has been applied. Whatever changes after this must first be copied, once.
+    pub fn publish(&mut self, now: SteadyTime) {
+        let Some(changes) = self.unpublished.take() else { return };
+        let view = self.next_view(now);
         let send = |subscriber: &feed::Sender, concerns: fn(&Change) -> bool| {
             let own: Vec<_> = changes.iter().filter(|change| concerns(change)).cloned().collect();
             if !own.is_empty() {
@@ -87,22 +98,20 @@ impl Publisher {
         send(&self.to_monitor, |change| {
             matches!(change, Change::Configuration | Change::Application(_) | Change::Node(_))
         });
-        look(&self.cluster, &changes);
         // Even if nothing changed, since a call may wait for the planner to reach this version.
         self.to_planner.send(&view, changes);
-        Ok(applied)
     }
 
     /// Replaces the state with one from a snapshot.
     pub fn restore(&mut self, cluster: Cluster, now: SteadyTime) {
-        (self.cluster, self.anchor) = (cluster, None);
-        let view = self.publish(now);
+        (self.cluster, self.unpublished, self.anchor) = (cluster, None, None);
+        let view = self.next_view(now);
         for subscriber in [&self.to_planner, &self.to_monitor, &self.to_notifier] {
             subscriber.report_gap(&view);
         }
     }
 
-    fn publish(&mut self, now: SteadyTime) -> Arc<View> {
+    fn next_view(&mut self, now: SteadyTime) -> Arc<View> {
         self.follow_clock(now);
         self.version.0 += 1;
         let (cluster, version, anchor) = (self.cluster.clone(), self.version, self.anchor);

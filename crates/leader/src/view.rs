@@ -15,7 +15,7 @@ use crate::clock::{Anchor, Now};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Version(pub(crate) u64);
 
-/// The state after one entry. It never changes, and shares what it can with later views.
+/// The state after a batch of entries. It never changes, and shares what it can with later views.
 ///
 /// Do not keep one across a long wait: it keeps alive everything that has changed since.
 #[derive(Default)]

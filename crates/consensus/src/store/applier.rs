@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use futures::{Stream, StreamExt};
 use openraft::storage::{EntryResponder, RaftStateMachine};
@@ -10,17 +11,23 @@ use openraft::{EntryPayload, LogIdOptionExt, RaftSnapshotBuilder};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::task::block_in_place;
+use tokio::time::timeout;
 
 use super::folder::Folder;
 use super::snapshot::{Snapshot, SnapshotData};
 use crate::error::Halt;
 use crate::keyring::Keyring;
+use crate::leadership::{Leadership, Role};
 use crate::machine::{AnyMachine, Image, Unreadable};
 use crate::priority;
 use crate::types::{Command, Entry, LogId, Output, SnapshotMeta, StoredMembership, Types};
 
-/// The most entries that one `block_in_place` applies.
-const BATCH_ENTRIES: usize = 16;
+/// The most entries that are applied before they are published.
+const BATCH_ENTRIES: usize = 32;
+/// Entries cost less in a batch than one by one. So after a batch that took at least this long, a
+/// follower pauses, to let the next one grow.
+const BUSY_BATCH: Duration = Duration::from_micros(500);
+const PAUSE_WHEN_BUSY: Duration = Duration::from_millis(20);
 
 /// How far the machine has come.
 #[derive(Clone, Copy, Default)]
@@ -45,6 +52,7 @@ pub(crate) struct Applier {
     has_state: bool,
     keyring: Keyring,
     progress: watch::Sender<Progress>,
+    leadership: watch::Receiver<Leadership>,
     folder: Arc<Folder>,
     halt: Halt,
 }
@@ -53,6 +61,7 @@ impl Applier {
     pub fn new(
         machine: Box<dyn AnyMachine>,
         keyring: Keyring,
+        leadership: watch::Receiver<Leadership>,
         folder: Arc<Folder>,
         halt: Halt,
     ) -> Self {
@@ -63,6 +72,7 @@ impl Applier {
             has_state: false,
             keyring,
             progress: watch::Sender::default(),
+            leadership,
             folder,
             halt,
         }
@@ -81,8 +91,23 @@ impl Applier {
         Ok(())
     }
 
-    fn apply_entry(&mut self, Entry { log_id, payload }: Entry) -> io::Result<Option<Output>> {
-        let mut progress = Progress { applied_below: log_id.index + 1, ..*self.progress.borrow() };
+    fn apply_batch(&mut self, batch: Vec<io::Result<EntryResponder<Types>>>) -> io::Result<()> {
+        let (mut progress, mut answers) = (*self.progress.borrow(), Vec::new());
+        // What precedes an unreadable entry is still published.
+        let applied = batch.into_iter().try_for_each(|item| {
+            let (entry, responder) = item?;
+            let output = self.apply_entry(entry, &mut progress)?;
+            answers.extend(responder.map(|responder| (responder, output)));
+            io::Result::Ok(())
+        });
+        self.machine.get_mut().publish();
+        self.progress.send_replace(progress);
+        answers.into_iter().for_each(|(responder, output)| responder.send(output));
+        applied
+    }
+
+    fn apply_entry(&mut self, entry: Entry, progress: &mut Progress) -> io::Result<Option<Output>> {
+        let Entry { log_id, payload } = entry;
         let mut output = None;
         self.applied.last_log_id = Some(log_id);
         match payload {
@@ -109,7 +134,7 @@ impl Applier {
                 output = Some(Mutex::new(applied));
             }
         }
-        self.progress.send_replace(progress);
+        progress.applied_below = log_id.index + 1;
         Ok(output)
     }
 
@@ -135,19 +160,16 @@ impl RaftStateMachine<Types> for Applier {
     where
         S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
     {
+        let began = Instant::now();
         let mut batches = entries.ready_chunks(BATCH_ENTRIES);
         while let Some(batch) = batches.next().await {
             // A slow machine must not occupy a worker that heartbeats need.
-            block_in_place(|| {
-                batch.into_iter().try_for_each(|item| {
-                    let (entry, responder) = item?;
-                    let output = self.apply_entry(entry)?;
-                    if let Some(responder) = responder {
-                        responder.send(output);
-                    }
-                    io::Result::Ok(())
-                })
-            })?;
+            block_in_place(|| self.apply_batch(batch))?;
+        }
+        if began.elapsed() >= BUSY_BATCH {
+            let stops_following =
+                self.leadership.wait_for(|now| !matches!(now.role, Role::Following(_)));
+            _ = timeout(PAUSE_WHEN_BUSY, stops_following).await;
         }
         Ok(())
     }

@@ -77,7 +77,13 @@ async fn passes_openrafts_storage_suite() {
             Ok((
                 dir,
                 log,
-                Applier::new(Box::new(Words::default()), crate::Keyring::default(), folder, halt),
+                Applier::new(
+                    Box::new(Words::default()),
+                    crate::Keyring::default(),
+                    tokio::sync::watch::Sender::default().subscribe(),
+                    folder,
+                    halt,
+                ),
             ))
         }
     }

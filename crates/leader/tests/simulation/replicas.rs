@@ -63,9 +63,15 @@ impl Replica {
         self.server.calls.host()
     }
 
-    fn apply(&mut self, entry: Entry) -> Applied {
-        self.applied += 1;
-        self.publisher.apply(entry, self.host().now().steady).expect("every entry is readable")
+    /// Applies a batch, and returns what came of its last entry.
+    fn apply(&mut self, entries: &[Entry]) -> Applied {
+        let mut last = Applied::default();
+        for entry in entries {
+            last = self.publisher.apply(entry.clone(), |_, _| {}).expect("every entry is readable");
+        }
+        self.applied += entries.len();
+        self.publisher.publish(self.host().now().steady);
+        last
     }
 }
 
@@ -128,7 +134,7 @@ impl Replicas {
             .entry(self.leader().host().now(), commands.into_iter().map(Command::from).collect());
         self.log.push(entry.clone());
         let leader = &mut self.all[self.leader];
-        let (results, version) = (leader.apply(entry).results, leader.publisher.version());
+        let (results, version) = (leader.apply(&[entry]).results, leader.publisher.version());
         let after = self.view();
         let checks =
             after.audit().and(limits::check(&before, &after)).and(self.check_clock(&after));
@@ -145,9 +151,7 @@ impl Replicas {
     pub fn replicate(&mut self, index: usize) {
         let replica = &mut self.all[index];
         if replica.host().leading_term().is_none() {
-            for entry in &self.log[replica.applied..] {
-                replica.apply(entry.clone());
-            }
+            replica.apply(&self.log[replica.applied..]);
         }
     }
 

@@ -50,10 +50,7 @@ impl triply_consensus::Machine for Machine {
             true => self.ask_waits.follow(cluster, changes, began),
             false => self.ask_waits = AskWaits::default(),
         };
-        let applied = self
-            .publisher
-            .apply_and_look(entry, now().steady, time_asks)
-            .map_err(Unreadable::format)?;
+        let applied = self.publisher.apply(entry, time_asks).map_err(Unreadable::format)?;
         records.retain(|record| applied.changed[record.position]);
         let cluster = self.publisher.cluster();
         self.enforcer.follow(cluster);
@@ -67,6 +64,10 @@ impl triply_consensus::Machine for Machine {
         );
         timings::APPLY.observe(began.elapsed(), 1);
         Ok(Outcome { version: self.publisher.version(), results: applied.results })
+    }
+
+    fn publish(&mut self) {
+        self.publisher.publish(now().steady);
     }
 
     fn image(&self) -> Image {
