@@ -287,10 +287,12 @@ impl Scene {
 
     fn by_http(&self, row: &Row, who: Who, id: ApplicationId) -> Outcome {
         let is_container = row.port == "nm" && row.path.contains("container");
+        let absent = ContainerId { attempt: AttemptId { application: id, number: 1 }, number: 99 };
         let values = [
             ("{id}", if is_container { self.container.to_string() } else { id.to_string() }),
             ("{attempt}", self.container.attempt.to_string()),
             ("{container}", self.container.to_string()),
+            ("{absent-container}", absent.to_string()),
             ("{node}", self.node.to_string()),
             ("{user}", "ann".to_owned()),
             ("{path}", "root.default".to_owned()),
