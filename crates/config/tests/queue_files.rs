@@ -6,6 +6,7 @@ use expect_test::{expect, expect_file};
 use triply_config::queues::{
     Mutation, Properties, QueueFile, capacity_properties, differences, mutate, parse, to_toml,
 };
+use triply_proto::v1::QueueConfig;
 
 const EXAMPLE: &str = include_str!("../../../config/queues.toml");
 
@@ -222,5 +223,82 @@ fn a_change_to_keys_is_refused_in_a_queue_files_words() {
     ] {
         let error = mutate(&current, &mutation(&[change])).unwrap_err().to_string();
         assert!(error.contains(cause), "{error}");
+    }
+}
+
+/// What `-global` changes, or why it is refused.
+fn change_globally(config: &mut QueueConfig, key: &str, value: &str) -> String {
+    let key = key.replace('~', "yarn.scheduler.capacity.");
+    let key = key.replace('^', "yarn.resourcemanager.monitor.capacity.preemption.");
+    let global = Properties::from([(key, value.to_owned())]);
+    match mutate(config, &Mutation { global, ..Mutation::default() }) {
+        Ok(changed) => differences(&std::mem::replace(config, changed), config).unwrap().join("\n"),
+        Err(refusal) => refusal.to_string(),
+    }
+}
+
+#[test]
+fn a_setting_without_a_key_outlasts_changes_to_the_keys_beside_it() {
+    let text = r#"
+        units = { disk = "Gi" }
+        preemption = { grace = "15s", utilization_threshold = "80%" }
+        [[queue]]
+        path = "root.etl"
+        guaranteed = "50%"
+        user_limit_factor = 0.5
+        max_applications = 100
+        max_applications_per_user = 3
+        [[queue]]
+        path = "root.free"
+        guaranteed = "50%"
+    "#;
+    let current = parse(text, "queues.toml".as_ref()).unwrap().config;
+    let keys = [
+        ("root.etl", "maximum-applications", "200"),
+        ("root.etl", "capacity", "60"),
+        ("root.free", "capacity", "40"),
+        ("root.free", "user-limit-factor", "0.5"),
+    ];
+    let mut changed = mutate(&current, &mutation(&keys)).unwrap();
+    change_globally(&mut changed, "^max_wait_before_kill", "5000");
+    change_globally(&mut changed, "yarn.resource-types.tape.units", "G");
+
+    let limits = |at: usize| {
+        let settings = &changed.queues[at].settings;
+        (settings.max_applications, settings.max_applications_per_user)
+    };
+    assert_eq!([limits(1), limits(2)], [(Some(200), Some(3)), (None, None)]);
+    let preemption = changed.preemption.unwrap();
+    assert_eq!((preemption.grace_ms, preemption.utilization_threshold_ppm), (5000, 800_000));
+    assert_eq!(Vec::from_iter(changed.resource_units.keys()), ["disk", "tape"]);
+}
+
+#[test]
+fn a_global_key_takes_effect_each_time_or_is_refused() {
+    let text = properties(&[
+        "~root.queues=a,made",
+        "~root.a.capacity=50",
+        "~root.made.capacity=50",
+        "~root.made.auto-create-child-queue.enabled=true",
+        "~queue-mappings=u:ann:a",
+    ]);
+    let mut config = parse(&text, "/nowhere/capacity-scheduler.xml".as_ref()).unwrap().config;
+    for limit in [5, 7] {
+        change_globally(&mut config, "~max-parallel-apps", &limit.to_string());
+        assert!(config.queues.iter().all(|spec| spec.settings.max_running == Some(limit)));
+    }
+    change_globally(&mut config, "~maximum-am-resource-percent", "0.3");
+    assert_eq!(config.queues[1].settings.master_share_ppm, Some(300_000));
+    assert_eq!(config.queues[2].template.as_ref().unwrap().master_share_ppm, Some(300_000));
+
+    assert!(change_globally(&mut config, "~global-queue-max-application", "9").contains("-> 9"));
+    assert_eq!(change_globally(&mut config, "~global-queue-max-application", "9"), "");
+    for (key, value, cause) in [
+        ("~global-queue-max-application", "8", "change its maximum-applications"),
+        ("^max_wait_before_kill", "5000", "preemption is off"),
+        ("yarn.scheduler.queue-placement-rules.app-name", "x:a", "replaced as a whole"),
+    ] {
+        let refusal = change_globally(&mut config, key, value);
+        assert!(refusal.contains(cause), "{refusal}");
     }
 }

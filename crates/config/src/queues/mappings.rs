@@ -11,7 +11,7 @@ use triply_text::xml::XmlError;
 use crate::queues::keys::{CAPACITY_PREFIX, Keys};
 use crate::values::{self, Parsed};
 
-const BY_APPLICATION: &str = "yarn.scheduler.queue-placement-rules.app-name";
+pub const BY_APPLICATION: &str = "yarn.scheduler.queue-placement-rules.app-name";
 const ROOT_DEFAULT: &str = "root.default";
 const DEFAULT: &str = "%default";
 const SPECIFIED: &str = "%specified";

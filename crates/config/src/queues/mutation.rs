@@ -6,12 +6,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use triply_proto::v1::{QueueConfig, QueueSettings, QueueShare, QueueSpec, SchedulingPolicy};
+use triply_proto::v1::{
+    PreemptionSettings, QueueConfig, QueueSettings, QueueShare, QueueSpec, SchedulingPolicy,
+};
 use triply_text::xml::{Origin, Property};
 
-use crate::queues::capacity;
+use crate::queues::capacity::{self, PREEMPTION};
 use crate::queues::draft::Draft;
 use crate::queues::keys::{CAPACITY_PREFIX as PREFIX, Keys};
+use crate::queues::mappings::BY_APPLICATION;
 use crate::queues::outcome::QueueFileError;
 use crate::queues::properties::{Properties, to_properties};
 use crate::values::quoted;
@@ -21,6 +24,9 @@ const SOURCE: &str = "scheduler-conf";
 /// Each of these gives all of the placement rules.
 const MAPPINGS: [&str; 2] = ["queue-mappings", "mapping-rule-json"];
 const MAPPING_OPTIONS: [&str; 2] = ["queue-mappings-override.enable", "mapping-rule-format"];
+/// The limits on applications: the cluster's, of which each leaf gets a part, and one for every leaf.
+const TOTAL_LIMIT: &str = "maximum-applications";
+const LEAF_LIMIT: &str = "global-queue-max-application";
 
 /// Made in the order of its fields. An empty value unsets its key.
 #[derive(Clone, Debug, Default)]
@@ -46,28 +52,27 @@ pub fn mutate(current: &QueueConfig, mutation: &Mutation) -> Result<QueueConfig,
     let before = capacity_properties(current)?;
     let mut edited = Edited { all: before.clone(), given: BTreeSet::new() };
     edited.apply(mutation).map_err(MutationError::Refused)?;
-    let mut after = read(&edited.all)?;
-    // The key is not kept, so accepting it would lose it without a word.
-    if let Some(idle) = after.account.ignored.iter().find(|each| edited.given.contains(&each.name))
-    {
-        let (name, reason) = (quoted(&idle.name), &idle.reason);
-        return Err(MutationError::Refused(format!("{name} would have no effect: {reason}")));
-    }
-    let is_given =
-        |keys: [&str; 2]| keys.iter().any(|key| edited.given.contains(&format!("{PREFIX}{key}")));
-    let mut merged = current.merge(&read(&before)?.config, &after.config);
-    if is_given(MAPPINGS) {
+    let (before, mut after) = (read(&before)?.config, read(&edited.all)?);
+    let mut merged = current.merge(&before, &after.config);
+    edited.keep_own_limits(&mut merged, [current, &before, &after.config]);
+    if MAPPINGS.iter().any(|key| edited.gives(key)) {
         merged.rules = after.config.rules;
-    } else if is_given(MAPPING_OPTIONS) {
-        let remedy = "give queue-mappings or mapping-rule-json in the same change as their options";
+    } else if MAPPING_OPTIONS.iter().any(|key| edited.gives(key))
+        || edited.given.contains(BY_APPLICATION)
+    {
+        let remedy = "the placement rules are replaced as a whole; give queue-mappings or mapping-rule-json in the same change";
         return Err(MutationError::Refused(remedy.to_owned()));
     }
-    if !edited
-        .given
-        .iter()
-        .any(|key| key.ends_with("maximum-applications") || key.ends_with("max-application"))
-    {
-        keep_unlimited(current, &mut merged);
+    // Keys are not kept, so accepting one without effect would lose it without a word.
+    let mut ignored = after.account.ignored.iter().map(|each| (&each.name, each.reason.as_str()));
+    let idle = ignored.find(|(name, _)| edited.given.contains(*name)).or_else(|| {
+        edited.given.iter().find_map(|name| Some((name, edited.why_idle(name, &merged)?)))
+    });
+    if let Some((name, reason)) = idle {
+        return Err(MutationError::Refused(format!(
+            "{} would have no effect: {reason}",
+            quoted(name)
+        )));
     }
     after.config = merged;
     Ok(after.finish(Path::new(SOURCE))?.config)
@@ -79,19 +84,6 @@ pub fn capacity_properties(config: &QueueConfig) -> Result<Properties, MutationE
         return Err(MutationError::Refused(remedy.to_owned()));
     }
     Ok(to_properties(config))
-}
-
-/// Hadoop derives a leaf's limit on applications from its share. A new share gives no limit to a leaf
-/// that had none.
-fn keep_unlimited(current: &QueueConfig, merged: &mut QueueConfig) {
-    let unlimited = current.queues.iter().filter(|spec| spec.settings.max_applications.is_none());
-    let per_user: BTreeMap<_, _> =
-        unlimited.map(|spec| (&spec.path, spec.settings.max_applications_per_user)).collect();
-    for QueueSpec { path, settings, .. } in &mut merged.queues {
-        if let Some(limit) = per_user.get(path) {
-            (settings.max_applications, settings.max_applications_per_user) = (None, *limit);
-        }
-    }
 }
 
 /// A key's line is its place among the sorted keys.
@@ -121,6 +113,58 @@ impl Edited {
             }
         }
         mutation.global.iter().try_for_each(|(key, value)| self.set(key.trim().to_owned(), value))
+    }
+
+    fn gives(&self, key: &str) -> bool {
+        self.given.contains(&format!("{PREFIX}{key}"))
+    }
+
+    /// Hadoop derives a leaf's limits on applications from its share and its user limits. One that
+    /// was not derived so, or the lack of one, does not follow a change to those.
+    fn keep_own_limits(&self, merged: &mut QueueConfig, sources: [&QueueConfig; 3]) {
+        let [current, before, after] = sources.map(|config| by_path(&config.queues));
+        for QueueSpec { path, settings, .. } in &mut merged.queues {
+            let all = [&current, &before, &after]
+                .map(|specs| specs.get(path.as_str()).map(|spec| &spec.settings));
+            let [Some(current), Some(before), Some(after)] = all else { continue };
+            let own_key = format!("{path}.{TOTAL_LIMIT}");
+            if current.max_applications.is_none() {
+                let is_given =
+                    [own_key.as_str(), TOTAL_LIMIT, LEAF_LIMIT].iter().any(|key| self.gives(key));
+                settings.max_applications = after.max_applications.filter(|_| is_given);
+            }
+            if settings.max_applications.is_none()
+                || current.max_applications_per_user != before.max_applications_per_user
+            {
+                settings.max_applications_per_user = current.max_applications_per_user;
+            }
+        }
+    }
+
+    /// For a key that a queue file may have, but that `config` has no place to keep.
+    fn why_idle(&self, name: &str, config: &QueueConfig) -> Option<&'static str> {
+        let value = self.all.get(name).map(|value| value.trim());
+        if name.strip_prefix(PREFIX) == Some(LEAF_LIMIT) {
+            let limit = value.and_then(|value| value.parse().ok());
+            let is_taken = limit.is_some()
+                && config.queues.iter().skip(1).any(|spec| spec.settings.max_applications == limit);
+            return (!is_taken).then_some(
+                "each leaf keeps its limit as its own; change its maximum-applications",
+            );
+        }
+        let key = name.strip_prefix(PREEMPTION).filter(|_| value.is_some())?;
+        let is_within =
+            key.strip_prefix("intra-queue-preemption.").is_some_and(|rest| rest != "enabled");
+        match config.preemption {
+            None if key == "observe_only" && value == Some("true") => None,
+            None => Some(
+                "preemption is off; set yarn.resourcemanager.scheduler.monitor.enable in the same change",
+            ),
+            Some(all) if is_within && all.within_leaves.is_none() => {
+                Some("set intra-queue-preemption.enabled in the same change")
+            }
+            Some(_) => None,
+        }
     }
 
     fn set(&mut self, name: String, value: &str) -> Result<(), String> {
@@ -213,18 +257,19 @@ macro_rules! merge_fields {
 
 merge_fields! {
     QueueConfig {
-        whole: policy count_vcores rules preemption node_delay_ms rack_delay_ms max_priority pack
+        whole: policy count_vcores rules node_delay_ms rack_delay_ms max_priority pack
             max_running_per_user max_running_by_user reject_unplaceable resource_units;
-        parts: queues;
+        parts: queues preemption;
     }
+    PreemptionSettings { whole: grace_ms tolerance_ppm utilization_threshold_ppm within_leaves; }
     QueueSpec { whole: path; parts: settings template; }
     QueueSettings {
-        whole: stopped label_shares labels default_label ordering priority user_limit_factor_ppm
+        whole: stopped labels default_label ordering priority user_limit_factor_ppm
             minimum_user_limit_ppm user_weights_ppm master_share_ppm max_applications
             max_applications_per_user max_running max_allocation default_priority max_lifetime_ms
             default_lifetime_ms submit administer preemptable preemptable_within
             guarantee_timeout_ms fair_share_timeout_ms fair_share_threshold_ppm;
-        parts: share;
+        parts: share label_shares;
     }
     QueueShare { whole: guaranteed maximum weight_ppm; }
 }
@@ -238,11 +283,24 @@ impl<T: Merge> Merge for Option<T> {
     }
 }
 
+impl<T: Merge> Merge for BTreeMap<String, T> {
+    fn merge(&self, before: &Self, after: &Self) -> Self {
+        let merge = |key: &String| {
+            let [current, before, after] = [self, before, after].map(|all| all.get(key).cloned());
+            Some((key.clone(), current.merge(&before, &after)?))
+        };
+        self.keys().chain(after.keys()).filter_map(merge).collect()
+    }
+}
+
+fn by_path(queues: &[QueueSpec]) -> BTreeMap<&str, &QueueSpec> {
+    queues.iter().map(|spec| (spec.path.as_str(), spec)).collect()
+}
+
 impl Merge for Vec<QueueSpec> {
     fn merge(&self, before: &Self, after: &Self) -> Self {
-        let [current, before]: [BTreeMap<_, _>; 2] =
-            [self, before].map(|all| all.iter().map(|spec| (&spec.path, spec)).collect());
-        let merge = |new: &QueueSpec| match current.get(&new.path).zip(before.get(&new.path)) {
+        let (current, before) = (by_path(self), by_path(before));
+        let merge = |new: &QueueSpec| match current.get(&*new.path).zip(before.get(&*new.path)) {
             Some((current, before)) => current.merge(before, new),
             None => new.clone(),
         };

@@ -22,6 +22,9 @@ const FOR_ALL_LEAVES: [(&str, &str); 3] = [
     ("minimum-user-limit-percent", "100"),
     ("user-limit-factor", "1"),
 ];
+const MAX_RUNNING: &str = "max-parallel-apps";
+const LEGACY_TEMPLATE: &str = "leaf-queue-template";
+const FLEXIBLE_TEMPLATE: &str = "auto-queue-creation-v2.leaf-template";
 
 /// The cluster does not keep the file, so it cannot tell whether a leaf's value was its own. The value
 /// that most leaves have is given as the one for all, and a limit that follows from others is left out.
@@ -33,7 +36,8 @@ pub fn to_properties(config: &QueueConfig) -> Properties {
             children.entry(parent).or_default().push(spec);
         }
     }
-    let mut leaves = Vec::new();
+    // The prefixes of the keys of each queue and template.
+    let (mut leaves, mut parents, mut flexible) = (Vec::new(), Vec::new(), Vec::new());
     let derived_limits = capacity::derived_application_limits(&config.queues);
     for (spec, derived_limit) in config.queues.iter().zip(derived_limits) {
         let mut keys = Writer { all: &mut all, prefix: format!("{PREFIX}{}.", spec.path) };
@@ -44,15 +48,29 @@ pub fn to_properties(config: &QueueConfig) -> Properties {
             leaves.push(keys.prefix);
         } else {
             keys.parent(spec, below);
+            match spec.template.as_ref().map(|template| template.share.weight_ppm) {
+                Some(Some(_)) => flexible.push(format!("{}{FLEXIBLE_TEMPLATE}.", keys.prefix)),
+                Some(None) => leaves.push(format!("{}{LEGACY_TEMPLATE}.", keys.prefix)),
+                None => {}
+            }
+            parents.push(keys.prefix);
         }
     }
     for (key, usual) in FOR_ALL_LEAVES {
-        share_among(&mut all, &leaves, key, usual);
+        // Hadoop lifts the other two for the flexible kind of automatic queue.
+        let also = flexible.iter().filter(|_| key == "minimum-user-limit-percent");
+        share_among(&mut all, leaves.iter().chain(also), key, Some(usual));
     }
+    share_among(&mut all, leaves.iter().chain(&flexible).chain(&parents), MAX_RUNNING, None);
     Writer { all: &mut all, prefix: PREFIX.to_owned() }.scheduler(config);
     let mut site = Writer { all: &mut all, prefix: "yarn.".to_owned() };
     site.maybe("cluster.max-application-priority", config.max_priority);
     site.set("resourcemanager.scheduler.monitor.enable", config.preemption.is_some());
+    let handler = config.reject_unplaceable.then_some("placement-processor");
+    site.maybe("resourcemanager.placement-constraints.handler", handler);
+    for (resource, unit) in &config.resource_units {
+        site.set(&format!("resource-types.{resource}.units"), unit);
+    }
     if let Some(preemption) = &config.preemption {
         Writer { all: &mut all, prefix: PREEMPTION.to_owned() }.preemption(preemption);
     }
@@ -68,13 +86,23 @@ pub fn template_properties(template: &QueueSettings) -> Properties {
     all
 }
 
-/// Moves the commonest of the leaves' values for `key` to the key for all.
-fn share_among(all: &mut Properties, leaves: &[String], key: &str, usual: &str) {
-    let names: BTreeSet<_> = leaves.iter().map(|prefix| format!("{prefix}{key}")).collect();
+/// Moves the commonest of the queues' values for `key` to the key for all, if each has a value.
+fn share_among<'a>(
+    all: &mut Properties,
+    prefixes: impl Iterator<Item = &'a String>,
+    key: &str,
+    usual: Option<&str>,
+) {
+    let names: BTreeSet<_> = prefixes.map(|prefix| format!("{prefix}{key}")).collect();
     let mut counts = BTreeMap::<&str, usize>::new();
-    names.iter().for_each(|name| *counts.entry(&all[name]).or_default() += 1);
-    let commonest = counts.into_iter().max_by_key(|(value, count)| (*count, *value == usual));
-    let shared = commonest.map_or(usual, |(value, _)| value).to_owned();
+    for name in &names {
+        let Some(value) = all.get(name) else { return };
+        *counts.entry(value).or_default() += 1;
+    }
+    let commonest = counts.into_iter().max_by_key(|(value, count)| (*count, Some(*value) == usual));
+    let Some(shared) = commonest.map(|(value, _)| value).or(usual).map(String::from) else {
+        return;
+    };
     all.retain(|name, value| *value != shared || !names.contains(name));
     all.insert(format!("{PREFIX}{key}"), shared);
 }
@@ -111,7 +139,7 @@ impl Writer<'_> {
         });
         self.maybe("accessible-node-labels", labels);
         self.maybe("default-node-label-expression", settings.default_label.clone().map(or_blank));
-        self.maybe("max-parallel-apps", settings.max_running);
+        self.maybe(MAX_RUNNING, settings.max_running);
         self.max_allocation(&settings.max_allocation);
         self.maybe("maximum-application-lifetime", settings.max_lifetime_ms.map(seconds));
         self.maybe("default-application-lifetime", settings.default_lifetime_ms.map(seconds));
@@ -169,10 +197,8 @@ impl Writer<'_> {
         }
         if let Some(template) = &spec.template {
             let (switch, keys) = match template.share.weight_ppm {
-                Some(_) => {
-                    ("auto-queue-creation-v2.enabled", "auto-queue-creation-v2.leaf-template")
-                }
-                None => ("auto-create-child-queue.enabled", "leaf-queue-template"),
+                Some(_) => ("auto-queue-creation-v2.enabled", FLEXIBLE_TEMPLATE),
+                None => ("auto-create-child-queue.enabled", LEGACY_TEMPLATE),
             };
             self.set(switch, true);
             for (key, value) in template_properties(template) {
