@@ -8,7 +8,7 @@ use foldhash::fast::RandomState;
 use triply_model::time::WallTime;
 use triply_model::{ApplicationId, AttemptId};
 use triply_proto::store::{NodeUtilization, Utilization, UtilizationRequest};
-use triply_proto::v1::{HeartbeatRequest, NodeApplication, Usage};
+use triply_proto::v1::{Enforcement, HeartbeatRequest, NodeApplication, Usage};
 use triply_state::{Cluster, NodeNumber};
 
 use crate::clock::LONGEST_STEP_MS;
@@ -29,6 +29,7 @@ struct NodeReading {
     used: Usage,
     machine_used: Option<Usage>,
     spark_shuffle_port: Option<u32>,
+    enforcement: Option<Enforcement>,
     applications: Vec<NodeApplication>,
 }
 
@@ -51,6 +52,7 @@ impl Liveness {
                 used,
                 machine_used,
                 spark_shuffle_port,
+                enforcement: request.enforcement.clone(),
                 applications,
             },
         );
@@ -99,6 +101,7 @@ impl Liveness {
                 used: Some(reading.used),
                 machine_used: reading.machine_used,
                 spark_shuffle_port: reading.spark_shuffle_port,
+                enforcement: reading.enforcement.clone(),
             })
         };
         Utilization {

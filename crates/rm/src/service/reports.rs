@@ -147,6 +147,7 @@ pub(super) fn node(cluster: &Cluster, node: &Node) -> NodeReport {
         used: None,
         machine_used: None,
         spark_shuffle_port: None,
+        enforcement: None,
         drain_timeout: node.drain.map(|drain| drain.timeout.into()),
     }
 }

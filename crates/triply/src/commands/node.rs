@@ -200,6 +200,7 @@ fn summary(node: &NodeReport) -> Value {
         "allocated": figures::resources(&node.allocated),
         "used": node.used.as_ref().map(figures::usage),
         "health_report": node.health_report,
+        "not_enforced": node.enforcement.as_ref().map(|enforcement| &enforcement.gaps),
         "last_heard_ms": node.last_heard_ms,
         "http": node.addresses.http,
         "version": node.version,
@@ -232,10 +233,19 @@ fn in_words(node: &NodeReport) -> String {
         ("Capacity", node.capacity.to_string()),
         ("Allocated", format!("{} in {}", node.allocated, count(node.containers, "container"))),
         ("Used", node.used.as_ref().map(figures::usage_in_words).unwrap_or_default()),
+        ("Not enforced", not_enforced(node)),
         ("Heard", last_heard(node).unwrap_or_default()),
         ("HTTP", node.addresses.http.clone()),
         ("Version", node.version.clone()),
     ])
+}
+
+fn not_enforced(node: &NodeReport) -> String {
+    let Some(enforcement) = &node.enforcement else {
+        return "unknown, as the node has not said".into();
+    };
+    let gaps = enforcement.gaps.iter().map(|(name, reason)| format!("{name}: {reason}"));
+    gaps.collect::<Vec<_>>().join("\n")
 }
 
 fn last_heard(node: &NodeReport) -> Option<String> {

@@ -93,6 +93,7 @@ impl Call for ListNodesRequest {
             (report.last_heard_ms, report.used) = (utilization.last_heard_ms, utilization.used);
             report.machine_used = utilization.machine_used;
             report.spark_shuffle_port = utilization.spark_shuffle_port;
+            report.enforcement = utilization.enforcement;
         }
         Ok(response)
     }
