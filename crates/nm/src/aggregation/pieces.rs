@@ -76,7 +76,12 @@ impl OpenPiece {
             return Err(ErrorKind::NotFound.into());
         }
         if !piece.is_last {
-            punch_hole(&file, PROBE_OFFSET.max(piece.range.end.saturating_mul(2)), 1)?;
+            // A hole at its start is proof enough, and twice its length may be more than a file can have.
+            if piece.range.start == 0 {
+                punch_hole(&file, PROBE_OFFSET.max(piece.range.end.saturating_mul(2)), 1)?;
+            } else {
+                writable(&file)?;
+            }
         }
         let mark = mark_of(&file, &piece)?;
         Ok(Self { piece, file, mark })
@@ -120,9 +125,12 @@ fn mark_of(file: &File, piece: &Piece) -> io::Result<Vec<u8>> {
 }
 
 fn punch_hole(file: &File, offset: u64, length: u64) -> io::Result<()> {
-    let writable =
-        File::options().write(true).open(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
-    Ok(fallocate(writable, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, offset, length)?)
+    let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+    Ok(fallocate(writable(file)?, flags, offset, length)?)
+}
+
+fn writable(file: &File) -> io::Result<File> {
+    File::options().write(true).open(format!("/proc/self/fd/{}", file.as_raw_fd()))
 }
 
 #[cfg(test)]
@@ -166,6 +174,24 @@ mod tests {
             is_last: false,
         };
         assert!(open(vec![piece]).unwrap().is_empty());
+    }
+
+    #[test]
+    fn a_log_still_rolls_when_its_length_nears_the_limit_of_ext4() {
+        const START: u64 = 15 << 40;
+        let root = tempfile::tempdir().unwrap();
+        let file = File::create_new(root.path().join("log")).unwrap();
+        file.write_all_at(&vec![b'x'; LENGTH], START).unwrap();
+        let piece = Piece {
+            container: Default::default(),
+            folder: root.path().into(),
+            name: "log".into(),
+            inode: file.metadata().unwrap().ino(),
+            range: START..START + LENGTH as u64,
+            is_last: false,
+        };
+        release(&open(vec![piece]).unwrap()).unwrap();
+        assert_eq!(start_of(&file).unwrap(), START + LENGTH as u64);
     }
 
     #[test]
