@@ -96,11 +96,12 @@ pub struct Capacity {
     pub named: BTreeMap<String, u64>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Gpus {
-    /// Whether the node offers the machine's GPUs, and keeps containers from those of others.
-    pub discover: bool,
+    /// Whether the node offers the machine's GPUs, and keeps containers from those of others. By
+    /// default it does if `resources.named` has `yarn.io/gpu`, or if either key below is set.
+    pub discover: Option<bool>,
     /// By default, the one on the node's `PATH`.
     pub nvidia_smi: Option<PathBuf>,
     /// The GPUs that may be granted, by the N in `/dev/nvidiaN`; by default all.
@@ -215,12 +216,6 @@ impl Default for SparkShuffle {
 impl Gpus {
     fn is_default(&self) -> bool {
         *self == Self::default()
-    }
-}
-
-impl Default for Gpus {
-    fn default() -> Self {
-        Self { discover: true, nvidia_smi: None, minors: None }
     }
 }
 

@@ -17,7 +17,6 @@ use triply_text::Memory;
 use crate::access::explain_closed_folder;
 use crate::clock::uptime_ms;
 use crate::container_files::ContainerFiles;
-use crate::devices::GPU;
 use crate::diagnostics::over_memory;
 use crate::disks::{NoDisk, application_folder, remove_tree};
 use crate::ledger::{Container, Order};
@@ -26,7 +25,8 @@ use crate::node::Node;
 use crate::process::{LaunchSpec, Outcome, OutcomeFile, RunState, Supervisor, kill_leftovers};
 use crate::run_folder::RunFolder;
 use crate::running::Running;
-use crate::stderr;
+use crate::{devices, disk_space, stderr};
+
 const ADOPTION_INTERVAL: Duration = Duration::from_millis(50);
 
 struct Lifecycle {
@@ -99,9 +99,12 @@ impl Lifecycle {
             None => RunState::read(&self.run_folder()),
         };
         if let (RunState::NeverStarted, Some(order)) = (&state, self.look(|it| it.order.clone())) {
-            self.take_devices()?;
-            // The record must have it first, or a restart could launch it a second time.
-            let ready = async { tokio::join!(self.prepare(&order), self.node.saved()).0 };
+            let ready = async {
+                devices::assign(&self.node, self.id).await?;
+                disk_space::make_way(&self.node, self.id).await;
+                // The record must have it first, or a restart could launch it a second time.
+                tokio::join!(self.prepare(&order), self.node.saved()).0
+            };
             if let Some(spec) = self.stop.run_until_cancelled(ready).await {
                 let supervisor = self.launch(order, spec?).await?;
                 state = self.await_supervisor(supervisor).await;
@@ -191,21 +194,6 @@ impl Lifecycle {
         OutcomeFile::remove(&self.run_folder()).context("cannot remove its last run's outcome")?;
         self.node
             .update(|ledger| ledger.change_live(self.id, |it| it.runs.has_old_outcome = false));
-        Ok(())
-    }
-
-    fn take_devices(&self) -> Result<()> {
-        let devices = &self.node.enforcement.devices;
-        let count = self.look(|it| if it.devices.is_empty() { it.size.get(GPU) } else { 0 });
-        if count == 0 || devices.is_empty() {
-            return Ok(());
-        }
-        let picked = self.node.update(|ledger| {
-            let picked = devices.pick(count, &ledger.held_devices());
-            picked
-                .inspect(|picked| _ = ledger.change_live(self.id, |it| it.devices = picked.clone()))
-        })?;
-        tracing::info!("{} holds {}", self.id, picked.join(", "));
         Ok(())
     }
 

@@ -1,12 +1,12 @@
 //! Putting the node together, and taking it down.
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::net::TcpListener;
-use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
@@ -21,7 +21,6 @@ use crate::cache::Cache;
 use crate::clock::now_ms;
 use crate::config::{Config, OnStop};
 use crate::data_folder::DataFolder;
-use crate::devices::Devices;
 use crate::disks::Disks;
 use crate::enforcement::Enforcement;
 use crate::heartbeat::Heartbeat;
@@ -31,7 +30,8 @@ use crate::node::{Node, State};
 use crate::record::Record;
 use crate::trust::Trust;
 use crate::{
-    aggregation, disk_space, grpc, hadoop, health, http, machine, monitor, recovery, upkeep,
+    aggregation, devices, disk_space, grpc, hadoop, health, http, machine, monitor, recovery,
+    upkeep,
 };
 
 /// Each container takes a descriptor, and the usual soft limit is 1024.
@@ -65,6 +65,7 @@ pub async fn run(mut config: Config, shutdown: impl Future<Output = ()>) -> Resu
     let mut heartbeat = Heartbeat::new(node.clone()).context("`replicas`")?;
     warn_of_closed_folders(&node.config);
     node.blocking(|node| warn_of_missing_account(&node.config.containers)).await;
+    node.spawn(devices::discover(node.clone()));
     recovery::resume(&node).await;
     node.blocking(health::check_folders).await;
     node.spawn(health::run(node.clone()));
@@ -74,7 +75,7 @@ pub async fn run(mut config: Config, shutdown: impl Future<Output = ()>) -> Resu
     node.spawn(upkeep::run(node.clone()));
     node.spawn(aggregation::roll_regularly(node.clone()));
     node.spawn(aggregation::sweep_regularly(node.clone()));
-    tracing::info!("node {} offers {}", node.id, node.offered);
+    tracing::info!("node {} offers {}", node.id, node.capacity());
 
     let life = async {
         tokio::select! {
@@ -135,10 +136,12 @@ fn assemble(
         let replicas = RpcClient::for_heartbeats(&replicas, tls.clone()).context("`replicas`")?;
         anyhow::Ok(Arc::new(Kerberized::new(kerberos, replicas)))
     });
-    let (mut offered, cgroups) = (machine::offered(&config)?, machine::cgroups(&config));
-    let devices = Handle::current().block_on(Devices::discover(&config));
-    let local_dirs = local_disks.usable().unwrap_or_default();
-    let enforcement = Enforcement::survey(&mut offered, devices, cgroups.as_ref(), &local_dirs);
+    let (offered, cgroups) = (machine::offered(&config)?, machine::cgroups(&config));
+    let gpu_program = devices::program(&config, &ledger);
+    // A folder that is too full now may get containers later.
+    let local_dirs = local_disks.all().iter().map(PathBuf::as_path).filter(|dir| dir.exists());
+    let local_dirs: Vec<_> = local_dirs.collect();
+    let enforcement = Enforcement::survey(&offered, gpu_program, cgroups.as_ref(), &local_dirs);
     Ok(Node {
         kerberized: kerberized.transpose()?,
         id: ledger.membership().node.clone(),

@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow};
 use triply_proto::v1::{self, Resources};
 
-use crate::devices::{Devices, GPU};
-use crate::ledger::DISK_SPACE;
+use crate::devices::{self, Discovery, GPU};
+use crate::ledger::{DISK_SPACE, Device};
 use crate::process::{Cgroup, Confinement, DiskBandwidth, check_writeback};
 use crate::script::Variables;
 
@@ -20,7 +20,8 @@ const NETWORK_BANDWIDTH: &str = "network-bandwidth-mbit";
 
 #[derive(Default)]
 pub struct Enforcement {
-    pub devices: Devices,
+    /// Absent unless the node assigns GPUs.
+    pub gpu_program: Option<PathBuf>,
     denies_devices: bool,
     limits_disks: bool,
     limits_network: bool,
@@ -29,36 +30,30 @@ pub struct Enforcement {
 }
 
 impl Enforcement {
-    /// Sets the number of GPUs in `offered` too, if the node found any. This blocks.
+    /// This blocks.
     pub fn survey(
-        offered: &mut Resources,
-        discovered: Result<Devices>,
+        offered: &Resources,
+        gpu_program: Option<PathBuf>,
         cgroups: Result<&Cgroup, &anyhow::Error>,
         local_dirs: &[&Path],
     ) -> Self {
-        let mut this = Self::default();
+        let mut this = Self { gpu_program, ..Self::default() };
         let no_cgroups = |cause| anyhow!("the node has no cgroups: {cause:#}");
         let cgroups = || cgroups.map_err(no_cgroups);
         let trial = |confinement| cgroups()?.try_out(&confinement);
         this.note(Resources::VCORES, cgroups().map(drop));
 
-        match discovered {
-            Ok(devices) if devices.is_empty() => {}
-            Ok(devices) => {
-                offered.set(GPU, devices.pool().len() as u64);
-                let denied_devices = devices.others_than(&[]);
-                let tried = trial(Confinement { denied_devices, ..Confinement::default() });
-                let remark = "containers are told their GPUs, but can open the others";
-                this.denies_devices = this.note(GPU, tried.context(remark));
-                this.devices = devices;
-            }
-            Err(cause) => _ = this.note(GPU, Err(cause.context("no GPU is assigned or denied"))),
+        if this.gpu_program.is_some() {
+            let denied_devices = Some(devices::others_than(&[]));
+            let tried = trial(Confinement { denied_devices, ..Confinement::default() });
+            let remark = "containers are told their GPUs, but can open the others";
+            this.denies_devices = this.note(GPU, tried.context(remark));
         }
         for name in offered.named.keys() {
             let verdict = match name.as_str() {
-                GPU if this.devices.is_empty() => {
-                    Err(anyhow!("it is only counted, as the node discovered no GPU; see `[gpus]`"))
-                }
+                GPU if this.gpu_program.is_none() => Err(anyhow!(
+                    "it is only counted, as there is no `nvidia-smi` or `gpus.discover` is off"
+                )),
                 GPU | DISK_SPACE => Ok(()),
                 DISK_BANDWIDTH => {
                     let folders = local_dirs.iter().map(PathBuf::from).collect();
@@ -89,27 +84,33 @@ impl Enforcement {
         false
     }
 
-    pub fn report(&self) -> v1::Enforcement {
-        v1::Enforcement { gaps: self.gaps.clone() }
+    pub fn report(&self, discovery: &Discovery) -> v1::Enforcement {
+        let mut gaps = self.gaps.clone();
+        if let Discovery::Failed(cause) = discovery {
+            gaps.insert(GPU.to_owned(), format!("none is offered, as {cause}"));
+        }
+        v1::Enforcement { gaps }
     }
 
     /// For a container that holds these devices.
-    pub fn variables(&self, held: &[String]) -> Result<Variables> {
-        self.devices.variables(held, self.denies_devices)
+    pub fn variables(&self, held: &[Device]) -> Variables {
+        match self.gpu_program {
+            Some(_) => devices::variables(held, self.denies_devices),
+            None => Variables::new(),
+        }
     }
 
     /// For a container of this size that holds these devices, and has folders in `local_dirs`.
     pub fn confinement(
         &self,
         size: &Resources,
-        held: &[String],
+        held: &[Device],
         local_dirs: &[PathBuf],
     ) -> Confinement {
         let granted = |name| size.named.get(name).copied().filter(|amount| *amount > 0);
         let on_disks = |mb_per_second| DiskBandwidth { folders: local_dirs.into(), mb_per_second };
-        let others = self.denies_devices.then(|| self.devices.others_than(held));
         Confinement {
-            denied_devices: others.unwrap_or_default(),
+            denied_devices: self.denies_devices.then(|| devices::others_than(held)),
             disk: granted(DISK_BANDWIDTH).filter(|_| self.limits_disks).map(on_disks),
             network_mbit: granted(NETWORK_BANDWIDTH).filter(|_| self.limits_network),
         }

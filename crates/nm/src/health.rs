@@ -5,8 +5,6 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
-use nix::sys::signal::{Signal, killpg};
-use nix::unistd::Pid;
 use tokio::io::AsyncReadExt;
 use tokio::process::Command;
 use tokio::time::{sleep, timeout};
@@ -17,6 +15,7 @@ use triply_proto::v1::Exit;
 use crate::access::check_reachable;
 use crate::clock::now_ms;
 use crate::node::{Faults, Node};
+use crate::process::ProcessGroup;
 
 const MAX_OUTPUT_BYTES: u64 = 1 << 20;
 
@@ -82,15 +81,6 @@ fn publish(node: &Node, change: impl FnOnce(&mut Faults)) {
     });
 }
 
-/// Kills a script and what it has started, however the wait for it ends.
-struct ProcessGroup(Pid);
-
-impl Drop for ProcessGroup {
-    fn drop(&mut self) {
-        killpg(self.0, Signal::SIGKILL).ok();
-    }
-}
-
 /// As in YARN, the exit code is ignored, so that a slip in a shared script cannot empty a cluster.
 async fn run_script(script: &Path, limit: Duration) -> Option<String> {
     let mut command = Command::new(script);
@@ -99,7 +89,7 @@ async fn run_script(script: &Path, limit: Duration) -> Option<String> {
         Ok(child) => child,
         Err(cause) => return Some(format!("cannot run the health script {script:?}: {cause}")),
     };
-    let _group = ProcessGroup(Pid::from_raw(child.id()?.cast_signed()));
+    let _group = ProcessGroup::of(&child);
     let mut output = Vec::new();
     if timeout(limit, child.stdout.take()?.take(MAX_OUTPUT_BYTES).read_to_end(&mut output))
         .await

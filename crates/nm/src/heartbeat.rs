@@ -64,9 +64,11 @@ impl Heartbeat {
             let report = summary(&node.state.borrow());
             let is_long_poll = last_answered.as_ref() == Some(&report);
             let wait_ms = if is_long_poll { idle_heartbeat_wait_ms() } else { 0 };
+            let gpus = node.state.borrow().gpus();
             let call = self.call(report.clone(), wait_ms);
             let mut state = node.state.subscribe();
-            let change = async { state.wait_for(|state| summary(state) != report).await.is_ok() };
+            let has_changed = |state: &State| summary(state) != report || state.gpus() != gpus;
+            let change = async { state.wait_for(has_changed).await.is_ok() };
             let answer = tokio::select! {
                 biased;
                 answer = call => answer,
@@ -113,7 +115,8 @@ impl Heartbeat {
         self.node.add_usage(&mut request);
         self.node.list_system_tokens(&mut request);
         request.machine_used = self.node.meter.read();
-        request.enforcement = Some(self.node.enforcement.report());
+        request.enforcement =
+            Some(self.node.enforcement.report(&self.node.state.borrow().discovery));
         let spark = &self.node.config.spark_shuffle;
         request.spark_shuffle_port = spark.port.filter(|_| spark.enabled).map(u32::from);
         // A container may be reported as never started only once the record would refuse it too.
@@ -164,7 +167,7 @@ impl Node {
             api_address: self.address(config.listen.api_port),
             http_address: self.address(config.listen.http_port),
             rack: config.rack.clone().unwrap_or_else(|| "/default-rack".into()),
-            capacity: self.offered.clone(),
+            capacity: self.capacity(),
             version: env!("CARGO_PKG_VERSION").into(),
             record_id: self.read(|ledger| ledger.membership().record_id),
             partition: config.partition.clone().unwrap_or_default(),

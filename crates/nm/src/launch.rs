@@ -74,7 +74,7 @@ impl Workspace {
         });
         let (size, held, is_rerun) = known.context("the node no longer has a record of it")?;
         let mut imposed = self.variables(node);
-        imposed.extend(node.enforcement.variables(&held)?);
+        imposed.extend(node.enforcement.variables(&held));
         let mut credentials = Credentials::parse(&order.launch.credentials)?;
         let mut files = Vec::new();
         if let Some(token) = &order.master_token {

@@ -18,6 +18,7 @@ use crate::auxiliary::AuxServices;
 use crate::cache::Cache;
 use crate::config::Config;
 use crate::data_folder::DataFolder;
+use crate::devices::Discovery;
 use crate::disks::Disks;
 use crate::enforcement::Enforcement;
 use crate::ledger::Ledger;
@@ -34,6 +35,7 @@ pub struct Node {
     pub https: Option<Https>,
     pub trust: Trust,
     pub kerberized: Option<Arc<Kerberized>>,
+    /// By its settings. [`Node::capacity`] has the GPUs that it finds too.
     pub offered: Resources,
     pub started_ms: u64,
     pub data_folder: DataFolder,
@@ -51,7 +53,7 @@ pub struct Node {
     pub meter: Meter,
     /// See [`Node::ip`].
     pub ip: OnceCell<IpAddr>,
-    /// Its receivers hear of each change to the ledger or to the node's health.
+    /// Its receivers hear of each change to the ledger, the node's health or its GPUs.
     pub state: watch::Sender<State>,
     pub tasks: Mutex<BTreeMap<ContainerId, Task>>,
     /// The ledger's version on disk.
@@ -66,6 +68,7 @@ pub struct State {
     pub unhealthy: Option<String>,
     pub faults: Faults,
     pub health_checked_ms: u64,
+    pub discovery: Discovery,
 }
 
 /// The latest results of those health checks that keep none of their own.

@@ -29,6 +29,16 @@ pub struct Size {
     pub entries: u64,
 }
 
+/// One name of a plain file.
+#[derive(Clone, Copy)]
+pub struct PlainFile {
+    pub device: u64,
+    pub inode: u64,
+    /// How many it has in all, in the tree or outside it.
+    pub names: u64,
+    pub stored_bytes: u64,
+}
+
 /// Removes whatever is at `path`, if anything. It goes on past a fault, and returns the first.
 pub fn remove(path: &Path) -> io::Result<()> {
     walk(path, &mut Remover)
@@ -36,10 +46,19 @@ pub fn remove(path: &Path) -> io::Result<()> {
 
 /// Measures what can be read of a tree, and stops once it has seen more than `max_entries`.
 pub fn measure(path: &Path, max_entries: u64) -> Size {
-    let mut measurer = Measurer { size: Size::default(), max_entries };
     // The tree may be in use, so parts of it may vanish or be closed.
-    walk(path, &mut measurer).ok();
-    measurer.size
+    measure_each(path, max_entries, drop).0
+}
+
+/// The same, which also shows each plain file to `see`, and gives the first fault.
+pub fn measure_each(
+    path: &Path,
+    max_entries: u64,
+    see: impl FnMut(PlainFile),
+) -> (Size, io::Result<()>) {
+    let mut measurer = Measurer { size: Size::default(), max_entries, see };
+    let walked = walk(path, &mut measurer);
+    (measurer.size, walked)
 }
 
 /// Opens the plain file `name`, below `folders` in `root`. It follows no link from `root` down, and
@@ -105,12 +124,13 @@ impl Visitor for Remover {
     }
 }
 
-struct Measurer {
+struct Measurer<F> {
     size: Size,
     max_entries: u64,
+    see: F,
 }
 
-impl Visitor for Measurer {
+impl<F: FnMut(PlainFile)> Visitor for Measurer<F> {
     fn visit(&mut self, _: BorrowedFd, _: &CStr, stat: &Stat) -> Result<(), Errno> {
         self.size.entries += 1;
         if FileType::from_raw_mode(stat.st_mode) == FileType::RegularFile {
@@ -118,6 +138,8 @@ impl Visitor for Measurer {
             let stored = length.min(stat.st_blocks.unsigned_abs().saturating_mul(512));
             self.size.bytes = self.size.bytes.saturating_add(length);
             self.size.stored_bytes = self.size.stored_bytes.saturating_add(stored);
+            let (device, inode, names) = (stat.st_dev, stat.st_ino, stat.st_nlink as _);
+            (self.see)(PlainFile { device, inode, names, stored_bytes: stored });
         }
         Ok(())
     }

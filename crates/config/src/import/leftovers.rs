@@ -117,7 +117,7 @@ const GROUPS: &[(Fate, &str, &str)] = &[
         hadoop.registry.*  yarn.service.*  yarn.application.admin.client.class.*"),
     (Unsupported, "containers are plain processes; Triply starts no Docker or runC images", "
         NM.runtime.linux.*  NM.csi-driver*  container-executor.docker.*  container-executor.runc.*"),
-    (Unsupported, "devices are counted, not isolated; list them in `resources.named` of nm.toml", "
+    (Unsupported, "for GPUs, set `gpus.discover` in nm.toml; other devices are only counted, in `resources.named`", "
         NM.resource-plugins*  NM.pluggable-device-framework.*  NM.numa-awareness.*
         container-executor.gpu.*  container-executor.fpga.*  container-executor.devices.*"),
     (Unsupported, "Triply has no federation", "

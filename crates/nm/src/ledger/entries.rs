@@ -39,6 +39,9 @@ pub struct Membership {
     /// The latest expiry among the tokens of the containers that the node has forgotten.
     #[prost(uint64, tag = "11")]
     pub forgotten_expiry_ms: u64,
+    /// How many GPUs it offered when it last found them, in this boot or an earlier one.
+    #[prost(uint64, optional, tag = "46")]
+    pub gpus: Option<u64>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -76,6 +79,7 @@ pub struct Application {
     #[prost(uint32, tag = "30")]
     pub proof: u32,
     /// The disk space that its ended containers were granted, as far as its shared files still use it.
+    /// [`super::ANY_AMOUNT`] says that those have yet to be measured.
     #[prost(uint64, tag = "46")]
     pub left_disk_mb: u64,
 }
@@ -144,9 +148,26 @@ pub struct Container {
     /// The latest things that happened to it, a line for each. They begin its diagnostics.
     #[prost(string, tag = "93")]
     pub notes: String,
-    /// The ids of the devices that it holds, through all its runs, until its processes are gone.
-    #[prost(string, repeated, tag = "94")]
-    pub devices: Vec<String>,
+    /// It holds these through all its runs, until its processes are gone.
+    #[prost(message, repeated, tag = "94")]
+    pub devices: Vec<Device>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Device {
+    /// Stays the same wherever the device is plugged in.
+    #[prost(string, tag = "1")]
+    pub id: String,
+    /// The minor number of its device file.
+    #[prost(uint32, tag = "2")]
+    pub minor: u32,
+}
+
+impl Device {
+    /// A driver that is loaded again may number its devices anew, so either name counts.
+    pub fn may_be(&self, other: &Self) -> bool {
+        self.id == other.id || self.minor == other.minor
+    }
 }
 
 #[derive(Clone, PartialEq, Message)]

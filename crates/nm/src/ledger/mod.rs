@@ -22,9 +22,9 @@ use triply_proto::v1::{
 
 use self::archiving::Archiving;
 pub use self::entries::{
-    AddedResource, Application, Container, Membership, Order, Runs, Stage, cache_owner,
+    AddedResource, Application, Container, Device, Membership, Order, Runs, Stage, cache_owner,
 };
-pub use self::holdings::DISK_SPACE;
+pub use self::holdings::{ANY_AMOUNT, DISK_SPACE};
 pub use self::phase::Phase;
 pub use self::runs::Rerun;
 use crate::record::{Changes, Entries};
@@ -104,19 +104,22 @@ impl Ledger {
     /// Begins an incarnation. If the record is from another boot or another node, its containers are
     /// gone: the node takes `spare_record_id`, and keeps only what it needs to serve logs.
     pub fn begin(&mut self, node: NodeId, boot_id: String, spare_record_id: u64, now_ms: u64) {
-        let Membership { incarnation, replicas, .. } = self.membership.clone();
+        let Membership { incarnation, replicas, gpus, .. } = self.membership.clone();
         if (&self.membership.node, &self.membership.boot_id) != (&node, &boot_id) {
             self.membership = Membership {
                 node,
                 boot_id,
                 record_id: spare_record_id,
                 replicas,
+                gpus,
                 ..Membership::default()
             };
             self.unsaved
                 .extend(std::mem::take(&mut self.containers).into_keys().map(Key::Container));
             for (id, application) in &mut self.applications {
                 application.retired_uptime_ms = None;
+                // The lost containers' files stay.
+                application.left_disk_mb = ANY_AMOUNT;
                 self.unsaved.insert(Key::Application(*id));
             }
         }
@@ -205,7 +208,7 @@ impl Ledger {
     }
 
     fn check_admissible(&self, claims: &ContainerClaims) -> Result<(), Refusal> {
-        let free = &self.membership.capacity - &self.allocated();
+        let free = &self.capacity() - &self.allocated();
         let is_over = self.application(claims.id.application()).is_some_and(|application| {
             application.stage() != Stage::Running
                 && application.finished_by == claims.cluster_timestamp
@@ -329,7 +332,7 @@ impl Ledger {
 
     /// The container's processes are gone.
     pub fn finish(&mut self, id: ContainerId, mut exit: Exit) {
-        self.release_holdings(id);
+        self.release_holdings(id, &exit);
         self.change_container(id, |container| {
             exit.diagnostics.insert_str(0, &std::mem::take(&mut container.notes));
             (container.runs, container.added) = (Runs::default(), BTreeMap::new());

@@ -174,8 +174,8 @@ fn the_first_format_is_still_read() {
     unpack_fixture(folder.path());
     let read = Ledger::load(&Record::open(&folder.path().join("record")).unwrap().1).unwrap();
     let Ledger { membership, mut applications, containers, .. } = sample();
-    // That release did not count launches.
-    applications.values_mut().for_each(|application| application.launched = 0);
+    // That release counted neither launches nor disk space.
+    applications.values_mut().for_each(|it| (it.launched, it.left_disk_mb) = (0, 0));
     assert_eq!(
         (read.membership, read.applications, read.containers),
         (membership, applications, containers)

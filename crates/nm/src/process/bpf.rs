@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, setrlimit};
 use serde::{Deserialize, Serialize};
 
-use self::Register::{R0, R1, R2, R3, R4, R6};
+use self::Register::{R0, R1, R2, R6};
 use super::kernel::{BpfHook, bpf_attach, bpf_counter};
 
 /// A program's verdicts. `DROP` tells the sender of congestion, where `DENY` would be an error.
@@ -25,14 +25,14 @@ const BURST_NS: u64 = 300_000_000;
 const BURST_BYTES: u64 = 128 << 10;
 const NS_PER_BYTE_AT_ONE_MBIT: i32 = 8000;
 
-/// That of a character device.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct DeviceNumber {
+/// Character devices of one driver, by their numbers.
+#[derive(Serialize, Deserialize)]
+pub struct DeviceFiles {
     pub major: u32,
-    pub minor: u32,
+    pub minors: Vec<u32>,
 }
 
-pub fn deny_devices(cgroup: &Path, denied: &[DeviceNumber]) -> Result<()> {
+pub fn deny_devices(cgroup: &Path, denied: &DeviceFiles) -> Result<()> {
     /// Offsets in `struct bpf_cgroup_dev_ctx`. The type is the lower half of its field.
     const TYPE: i16 = 0;
     const MAJOR: i16 = 4;
@@ -40,19 +40,19 @@ pub fn deny_devices(cgroup: &Path, denied: &[DeviceNumber]) -> Result<()> {
     const CHARACTER_DEVICE: i32 = 2;
 
     let mut program = vec![
+        with_number(MOVE, R0, ALLOW),
         load_u32(R2, R1, TYPE),
         with_number(AND, R2, 0xffff),
-        load_u32(R3, R1, MAJOR),
-        load_u32(R4, R1, MINOR),
+        skip_if(EQUAL, R2, CHARACTER_DEVICE, 1),
+        EXIT,
+        load_u32(R2, R1, MAJOR),
+        skip_if(EQUAL, R2, denied.major.cast_signed(), 1),
+        EXIT,
         with_number(MOVE, R0, DENY),
+        load_u32(R2, R1, MINOR),
     ];
-    for device in denied {
-        program.extend([
-            skip_if(NOT_EQUAL, R2, CHARACTER_DEVICE, 3),
-            skip_if(NOT_EQUAL, R3, device.major.cast_signed(), 2),
-            skip_if(NOT_EQUAL, R4, device.minor.cast_signed(), 1),
-            EXIT,
-        ]);
+    for minor in &denied.minors {
+        program.extend([skip_if(NOT_EQUAL, R2, minor.cast_signed(), 1), EXIT]);
     }
     program.extend([with_number(MOVE, R0, ALLOW), EXIT]);
     let cgroup = File::open(cgroup)?;
@@ -127,8 +127,6 @@ enum Register {
     R0 = 0,
     R1 = 1,
     R2 = 2,
-    R3 = 3,
-    R4 = 4,
     R6 = 6,
 }
 
@@ -138,6 +136,7 @@ const MULTIPLY: u8 = 0x27;
 const DIVIDE: u8 = 0x37;
 const AND: u8 = 0x57;
 const MOVE: u8 = 0xb7;
+const EQUAL: u8 = 0x15;
 const NOT_EQUAL: u8 = 0x55;
 const ABOVE_SIGNED: u8 = 0x65;
 const EXIT: Instruction = encode(0x95, R0, R0, 0, 0);

@@ -12,12 +12,12 @@ use nix::sys::statfs::{EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, statfs};
 use procfs::KernelVersion;
 use serde::{Deserialize, Serialize};
 
-use super::bpf::{DeviceNumber, deny_devices, limit_egress};
+use super::bpf::{DeviceFiles, deny_devices, limit_egress};
 use super::cgroup::{Cgroup, make_group, own_group, set};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Confinement {
-    pub denied_devices: Vec<DeviceNumber>,
+    pub denied_devices: Option<DeviceFiles>,
     pub disk: Option<DiskBandwidth>,
     /// Outgoing, in Mbit a second.
     pub network_mbit: Option<u64>,
@@ -38,20 +38,19 @@ impl Cgroup {
 
     /// The group must exist, and have no process yet.
     pub fn confine(&self, confinement: &Confinement) -> Result<()> {
-        if !confinement.denied_devices.is_empty() {
-            self.deny(&confinement.denied_devices)?;
-        }
+        confinement.denied_devices.iter().try_for_each(|denied| self.deny(denied))?;
         confinement.disk.iter().try_for_each(|bandwidth| self.limit_disks(bandwidth))?;
         confinement.network_mbit.map_or(Ok(()), |mbit| self.limit_network(mbit))
     }
 
-    fn deny(&self, denied: &[DeviceNumber]) -> Result<()> {
+    fn deny(&self, denied: &DeviceFiles) -> Result<()> {
         match self {
             Self::V1 { extra, .. } => {
                 let folder = make(&extra.devices, "the cgroup controller `devices`")?;
-                denied.iter().try_for_each(|DeviceNumber { major, minor }| {
-                    set(folder, "devices.deny", format!("c {major}:{minor} rwm"))
-                })
+                for minor in &denied.minors {
+                    set(folder, "devices.deny", format!("c {}:{minor} rwm", denied.major))?;
+                }
+                check_denial(&fs::read_to_string(folder.join("devices.list"))?, denied.major)
             }
             Self::V2(folder) => deny_devices(folder, denied),
         }
@@ -110,6 +109,22 @@ pub fn check_writeback(cgroups: &Cgroup, folders: &[&Path]) -> Result<()> {
     Ok(())
 }
 
+/// Where v1 lists the devices that are allowed, a denial only takes away a rule for that very
+/// device. It leaves a wider rule in force, and reports no error.
+fn check_denial(allowed: &str, major: u32) -> Result<()> {
+    let is_wider = |rule: &&str| match rule.split([' ', ':']).collect::<Vec<_>>()[..] {
+        ["c", of_rule, minor, access] => {
+            let covers = of_rule == "*" || (of_rule.parse() == Ok(major) && minor == "*");
+            covers && access.contains(['r', 'w'])
+        }
+        _ => false,
+    };
+    match allowed.lines().find(is_wider) {
+        Some(rule) => bail!("the node's own cgroup has the rule `{rule}`, which v1 cannot narrow"),
+        None => Ok(()),
+    }
+}
+
 fn make<'a>(folder: &'a Option<PathBuf>, hierarchy: &str) -> Result<&'a Path> {
     let folder = folder.as_deref().with_context(|| format!("{hierarchy} is not mounted"))?;
     make_group(folder).map(|()| folder)
@@ -125,4 +140,19 @@ fn disk_beneath(folder: &Path) -> Result<String> {
     let number = fs::read_to_string(entry.join("dev")).ok();
     let number = number.with_context(|| format!("{folder:?} is not on one block device"))?;
     Ok(number.trim().to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_denial_that_an_inherited_rule_voids_is_noticed() {
+        for allowed in ["a *:* rwm\n", "c *:* m\nc 136:* rwm\nc 195:255 rw\n"] {
+            check_denial(allowed, 195).unwrap();
+        }
+        for allowed in ["c 1:3 rwm\nc 195:* rw\n", "c *:* rwm\n"] {
+            check_denial(allowed, 195).unwrap_err();
+        }
+    }
 }

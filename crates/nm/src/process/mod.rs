@@ -17,13 +17,13 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use nix::sys::signal::{Signal, kill};
+use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::{Pid, Uid};
 use procfs::process::Process;
 use tokio::process::Child;
 use triply_proto::v1::ContainerId;
 
-pub use self::bpf::DeviceNumber;
+pub use self::bpf::DeviceFiles;
 pub use self::cgroup::{Cgroup, Limits, memory_limit_mb};
 pub use self::confinement::{Confinement, DiskBandwidth, check_writeback};
 pub use self::outcome::{Outcome, OutcomeFile, RunState};
@@ -101,6 +101,22 @@ impl Supervisor {
         while self.is_alive() {
             tokio::time::sleep(POLL_INTERVAL).await;
         }
+    }
+}
+
+/// Kills a program of the site's and what it has started, however the wait for it ends.
+pub struct ProcessGroup(Pid);
+
+impl ProcessGroup {
+    /// The child must lead a group of its own.
+    pub fn of(child: &Child) -> Option<Self> {
+        Some(Self(Pid::from_raw(child.id()?.cast_signed())))
+    }
+}
+
+impl Drop for ProcessGroup {
+    fn drop(&mut self) {
+        killpg(self.0, Signal::SIGKILL).ok();
     }
 }
 

@@ -2,9 +2,9 @@
 
 use triply_proto::exit_status::{EXCEEDED_PHYSICAL_MEMORY, EXCEEDED_VIRTUAL_MEMORY};
 use triply_proto::v1::{ContainerState, Resources};
-use triply_testkit::{Cluster, RawMaster, wait_until};
+use triply_testkit::{Cluster, wait_until};
 
-use super::{Stubborn, granted, is_alive, lines, master_on, metric, offering, one_node};
+use super::{Stubborn, is_alive, lines, master_on, metric, one_node};
 
 /// `dd` reserves a whole block, but touches only what it reads. It keeps that while its pipe is full.
 pub fn use_memory(reserved: &str, touched: &str) -> String {
@@ -107,37 +107,4 @@ pub fn the_limit_follows_a_resize(cluster: &Cluster) {
 #[test]
 fn a_resized_container_is_watched_against_its_new_size() {
     the_limit_follows_a_resize(&one_node().set("nm.containers.cgroups=false").start());
-}
-
-#[test]
-fn a_container_whose_files_outgrow_its_disk_space_is_ended() {
-    let cluster = offering(one_node(), "disk-mb", 100).start();
-    let mut master = master_on(&cluster);
-    let writer = |master: &mut RawMaster, granted_mb, written_mb, file: &str| {
-        let grant = granted(master, "disk-mb", granted_mb);
-        let script = format!("head -c {written_mb}M /dev/urandom > {file}; echo $$; sleep 600");
-        master.start(&grant, RawMaster::script(&script)).unwrap();
-        grant
-    };
-    let assert_ended = |master: &mut RawMaster, grant, cause: &str| {
-        let exit = master.exit(&grant);
-        assert!(exit.status == -109 && exit.diagnostics.contains(cause), "{exit:?}");
-    };
-
-    // What an ended container has left to its application is held against no other.
-    let gone = writer(&mut master, 10, 8, "$LOCAL_DIRS/shuffle");
-    lines(&master, &gone, 1);
-    master.release(&gone);
-    master.exit(&gone);
-    let kept = [writer(&mut master, 0, 5, "file"), writer(&mut master, 4, 2, "file")];
-    let kept = kept.map(|grant| lines(&master, &grant, 1).remove(0));
-    cluster.kill("nm1");
-    cluster.restart("nm1");
-    let greedy = writer(&mut master, 2, 3, "tmp/file");
-    assert_ended(&mut master, greedy, "MiB, and its `disk-mb` is 2 MiB");
-    assert!(kept.iter().all(is_alive));
-
-    let sly = writer(&mut master, 2, 12, "$LOCAL_DIRS/more");
-    assert_ended(&mut master, sly, "its application's files in LOCAL_DIRS take");
-    assert!(is_alive(&kept[0]));
 }

@@ -5,6 +5,7 @@ mod archive;
 mod bandwidth;
 mod changes;
 mod clocks;
+mod disk_space;
 mod gpus;
 mod health;
 mod isolation;
