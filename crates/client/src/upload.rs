@@ -1,6 +1,6 @@
 //! Sending a large file to the replicas, from which nodes fetch it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{File, Metadata};
 use std::io;
 use std::os::unix::fs::FileExt;
@@ -54,23 +54,23 @@ impl Upload {
         url.into()
     }
 
-    /// Returns once a majority of the replicas have synced the whole file.
+    /// Returns once a majority of the voters have synced the whole file.
     pub(crate) async fn send(
         &self,
         cluster: &RpcClient,
         application: ApplicationId,
     ) -> Result<(), Error> {
-        let members =
-            cluster.call(GetClusterRequest::default()).await.map_err(Error::from_status)?;
-        let (majority, mut replicas) =
-            (members.replicas.len() / 2 + 1, cluster.servers().channels());
+        // The answer teaches it every replica's address.
+        cluster.call(GetClusterRequest::default()).await.map_err(Error::from_status)?;
+        let mut replicas = cluster.servers().channels();
         let (before, id) = (self.metadata()?, UploadId { application, key: self.key });
         let size = before.len();
         // An empty file needs one call too.
         for offset in (0..size.max(1)).step_by(CHUNK_BYTES) {
             let data = self.read(offset, (size - offset).min(CHUNK_BYTES as u64) as usize).await?;
             let request = WriteUploadRequest { id, size, offset, data: data.into() };
-            replicas = write_to_all(replicas, &request, majority).await.map_err(|cause| {
+            cluster.refresh_revocations(None).await;
+            replicas = write_to_all(replicas, &request).await.map_err(|cause| {
                 Error::new(cause.kind(), format!("cannot upload {}: {cause}", self.path.display()))
             })?;
         }
@@ -101,27 +101,31 @@ impl Upload {
 async fn write_to_all(
     replicas: Vec<(String, Channel)>,
     request: &WriteUploadRequest,
-    majority: usize,
 ) -> Result<Vec<(String, Channel)>, Error> {
     let write = |(_, channel): &(String, Channel)| {
         timeout(CHUNK_TIMEOUT, Method::send(channel.clone(), Request::new(request.clone())))
     };
     let answers = join_all(replicas.iter().map(write)).await;
-    let (mut by_name, mut failures) = (BTreeMap::new(), Vec::new());
+    let (mut by_name, mut voters, mut failures) = (BTreeMap::new(), BTreeSet::new(), Vec::new());
     for (replica, answer) in replicas.into_iter().zip(answers) {
         match answer.unwrap_or_else(|_| Err(Status::unavailable("no answer"))) {
-            Ok(answer) => _ = by_name.insert(answer.replica, replica),
+            Ok(answer) => {
+                voters.extend(answer.voters);
+                by_name.insert(answer.replica, replica);
+            }
             Err(status) => failures.push((replica.0, status)),
         }
     }
-    if by_name.len() >= majority {
+    // An observer gets the file too, since it may be promoted, but does not count.
+    if voters.iter().filter(|name| by_name.contains_key(*name)).count() > voters.len() / 2 {
         return Ok(by_name.into_values().collect());
     }
     if let Some((_, refusal)) = failures.iter().find(|(_, status)| !is_retryable(status)) {
         return Err(Error::from_status(refusal.clone()));
     }
     let causes = failures.iter().map(|(at, status)| format!("\n  {at}: {}", status.message()));
-    let problem = format!("it needs {majority} replicas; try again{}", causes.collect::<String>());
+    let problem =
+        format!("it needs a majority of the voters; try again{}", causes.collect::<String>());
     Err(Error::new(ErrorKind::Unavailable, problem))
 }
 

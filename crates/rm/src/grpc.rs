@@ -28,7 +28,7 @@ use triply_proto::v1::*;
 use triply_proto::{methods_of, status};
 
 use crate::service::CALLER_METADATA;
-use crate::{Call, Service};
+use crate::{Call, Service, arrivals};
 
 /// A follower forwards the long polls of all its nodes and masters over one connection, and
 /// abandons many of them at once.
@@ -104,7 +104,7 @@ async fn admit<S>(
 where
     S: tower::Service<http::Request<Body>, Response = http::Response<Body>>,
 {
-    let (mut head, body) = request.into_parts();
+    let (mut head, mut body) = request.into_parts();
     // Health checks and reflection are open to all.
     if head.uri.path().starts_with("/triply.") {
         let metadata = MetadataMap::from_headers(mem::take(&mut head.headers));
@@ -122,6 +122,9 @@ where
         (head.headers, head.extensions) = (metadata.into_headers(), extensions);
         if let (Origin::Direct(_), Some(holder)) = (&origin, holder) {
             head.extensions.insert(holder);
+        }
+        if let Origin::Direct(caller) = &origin {
+            body = arrivals::bounded(body, &service, caller);
         }
         head.extensions.insert(origin);
     }

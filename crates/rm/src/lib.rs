@@ -4,6 +4,7 @@
 //! answer. An endpoint only translates, so no rule is written twice. The only process that this
 //! crate starts is the site's topology script.
 
+mod arrivals;
 pub mod config;
 mod daemon;
 mod grpc;

@@ -183,8 +183,8 @@ async fn sweep_uploads(service: Service) {
         tokio::time::sleep(SWEEP_INTERVAL).await;
         // A replica that is behind would take a running application for one that was never submitted.
         if !service.uploads.is_empty() && service.catch_up().await.is_ok() {
-            let (uploads, view) = (service.uploads.clone(), service.view());
-            _ = spawn_blocking(move || uploads.sweep(&view)).await;
+            let service = service.clone();
+            _ = spawn_blocking(move || service.uploads.sweep(|| service.view())).await;
         }
     }
 }

@@ -27,6 +27,7 @@ mod soak;
 mod stock_nodes;
 mod tasks;
 mod upgrade;
+mod uploads;
 mod web;
 
 use std::process::Command;
