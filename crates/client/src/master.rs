@@ -248,8 +248,10 @@ impl Master {
         request: R,
     ) -> impl Future<Output = Result<(), Error>> + Send + use<R> {
         let access = self.access_to(node);
+        let (replicas, own_token) = (self.replicas.clone(), self.token.clone());
         async move {
             let (node, token) = access?;
+            replicas.refresh_revocations(Some(&own_token)).await;
             node.call_as(&token, request).await.map(drop).map_err(Error::from_status)
         }
     }

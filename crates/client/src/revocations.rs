@@ -3,13 +3,13 @@
 //! A revoked replica would not say so itself, so all are asked, and a majority decides.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use parking_lot::Mutex;
-use tokio::sync::OnceCell;
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
+use tonic::transport::Channel;
 use triply_net::failover::Failover;
 use triply_proto::Method;
 use triply_proto::v1::{ListRevocationsRequest, Revocations, Token};
@@ -18,43 +18,74 @@ use crate::request::request_as;
 
 /// The list is asked for again this often, while calls are being made.
 const FRESH_FOR: Duration = Duration::from_secs(10);
+/// No call is sent on an older list. A busy caller has a new one before then, and so never waits.
+const USABLE_FOR: Duration = Duration::from_secs(15);
 /// Reached only if no majority answers alike.
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
+/// A replica that takes longer to catch up may have no leader, and is asked what it knows.
+const BARRIER_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Keeps the revocations of a connection's [`Tls`](triply_net::tls::Tls) up to date.
 #[derive(Clone, Default)]
 pub(crate) struct RevocationWatch {
-    /// Set once there is a list.
-    asked_at: Arc<OnceCell<Mutex<Instant>>>,
+    /// By the wall clock, which alone runs on while the machine is suspended.
+    asked_at: Arc<Mutex<Option<SystemTime>>>,
+    asking: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl RevocationWatch {
     /// Takes a first list from elsewhere.
     pub fn begin_with(&self, replicas: &Failover, list: Revocations) {
         replicas.tls().set_revoked(list.revoked_ms);
-        _ = self.asked_at.set(Instant::now().into());
+        *self.asked_at.lock() = Some(SystemTime::now());
     }
 
-    /// Waits for the first list. Later ones arrive in the background.
+    /// Returns once the list is recent enough for a call.
     pub async fn refresh(&self, replicas: &Failover, token: Option<&Token>) {
-        let first = || async {
-            // Boxed, so that other calls do not each keep the room for it.
-            Box::pin(learn(replicas.clone(), token.cloned())).await;
-            Instant::now().into()
-        };
-        let mut asked_at = self.asked_at.get_or_init(first).await.lock();
-        if asked_at.elapsed() >= FRESH_FOR {
-            *asked_at = Instant::now();
-            tokio::spawn(learn(replicas.clone(), token.cloned()));
+        let age = self.age();
+        if age < FRESH_FOR || (age < USABLE_FOR && self.asking.try_lock().is_err()) {
+            return;
         }
+        // A revoked replica is asked too. It could reuse a token, but not a certificate.
+        let token = token.filter(|_| replicas.tls().identity().is_none());
+        let renewal = tokio::spawn(self.clone().renew(replicas.clone(), token.cloned()));
+        if age >= USABLE_FOR {
+            _ = renewal.await;
+        }
+    }
+
+    async fn renew(self, replicas: Failover, token: Option<Token>) {
+        let _turn = self.asking.lock().await;
+        let age = self.age();
+        if age >= FRESH_FOR {
+            let asked_at = SystemTime::now();
+            learn(&replicas, token.as_ref(), age < USABLE_FOR).await;
+            *self.asked_at.lock() = Some(asked_at);
+        }
+    }
+
+    fn age(&self) -> Duration {
+        self.asked_at.lock().and_then(|time| time.elapsed().ok()).unwrap_or(Duration::MAX)
     }
 }
 
-async fn learn(replicas: Failover, token: Option<Token>) {
+/// A `stale` list spares the leader, and suits a caller that will soon ask again. Without a barrier,
+/// a replica that is behind may agree with the one that has just been revoked.
+async fn learn(replicas: &Failover, token: Option<&Token>, stale: bool) {
     let mut held = Revocations { revoked_ms: replicas.tls().revoked() };
-    let question = ListRevocationsRequest { stale: true, held_sum: Some(held.sum()) };
-    let ask = |(_, channel)| {
-        timeout(ANSWER_TIMEOUT, Method::send(channel, request_as(token.as_ref(), question)))
+    let held_sum = Some(held.sum());
+    let send = |channel: Channel, stale: bool| {
+        Method::send(channel, request_as(token, ListRevocationsRequest { stale, held_sum }))
+    };
+    let ask = |(_, channel): (String, Channel)| {
+        timeout(ANSWER_TIMEOUT, async move {
+            if !stale
+                && let Ok(Ok(list)) = timeout(BARRIER_TIMEOUT, send(channel.clone(), false)).await
+            {
+                return Ok(list);
+            }
+            send(channel, true).await
+        })
     };
     let mut pending: FuturesUnordered<_> = replicas.channels().into_iter().map(ask).collect();
     let (majority, mut answers) = (pending.len() / 2 + 1, Vec::new());

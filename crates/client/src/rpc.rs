@@ -114,7 +114,11 @@ impl RpcClient {
                 let id = MetadataValue::from_bytes(id);
                 request.metadata_mut().insert_bin(REQUEST_ID_METADATA, id);
             }
-            M::send(channel, request)
+            async move {
+                // A call may go on trying for much longer than a list lasts.
+                self.refresh_revocations(token).await;
+                M::send(channel, request).await
+            }
         };
         let response = self.servers.call(message.long_poll_wait(), send).await?;
         self.learn(M::replicas(&response));

@@ -1,5 +1,8 @@
 //! `triply cert revoke`.
 
+use std::thread;
+use std::time::{Duration, Instant};
+
 use tokio::io::AsyncReadExt;
 use tonic::{Code, Request};
 use triply_client::rpc::RpcClient;
@@ -141,15 +144,21 @@ fn clients_and_masters_call_no_revoked_daemon() {
     let earlier = connect().unwrap();
     submit(&earlier);
     assert!(!refuses(&earlier, "rm2", Role::Replica));
+    let first_to_answer = |client: &RpcClient| {
+        client.servers().prefer(&cluster.daemon("rm2").api);
+        let answer = api.runtime.block_on(client.call(GetClusterRequest { stale: true }));
+        answer.unwrap().answered_by.name
+    };
+    let idle = connect().unwrap();
+    wait_until("rm2 to answer", || first_to_answer(&idle) == "rm2");
     let writer = cluster.submit(&["--", "sh", "-c", &format!("echo hello; {}", gate.script())]);
     gate.wait_for_arrivals(1);
 
     // It runs on, and would answer a stale read.
     cluster.run(&["cert", "revoke", "rm2"]).ok();
+    let lists_have_lapsed = Instant::now() + Duration::from_secs(15);
     let later = connect().unwrap();
-    later.servers().prefer(&cluster.daemon("rm2").api);
-    let answer = api.runtime.block_on(later.call(GetClusterRequest { stale: true }));
-    assert_ne!(answer.unwrap().answered_by.name, "rm2");
+    assert_ne!(first_to_answer(&later), "rm2");
     wait_until("a client that was running to hear of it", || {
         submit(&earlier);
         refuses(&earlier, "rm2", Role::Replica)
@@ -173,4 +182,7 @@ fn clients_and_masters_call_no_revoked_daemon() {
     cluster.run(&["cert", "revoke", "nm1"]).ok();
     let logs = cluster.run(&["logs", &writer]);
     assert!(!logs.stdout.contains("hello") && logs.stderr.contains("was revoked"), "{logs}");
+
+    thread::sleep(lists_have_lapsed.saturating_duration_since(Instant::now()));
+    assert_ne!(first_to_answer(&idle), "rm2");
 }
