@@ -1,7 +1,8 @@
 //! The helper process that fetches and unpacks one resource, with a user's rights.
 
-use std::fs::{self, Permissions};
-use std::io::{self, BufRead, Read};
+use std::fs::{self, File, Permissions};
+use std::io::{self, BufRead, BufReader, Read};
+use std::os::fd::AsFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::time::{Duration, UNIX_EPOCH};
@@ -46,19 +47,20 @@ pub struct Job {
 
 impl Job {
     /// The helper's standard input: a line of JSON, then the resource's length and the resource.
-    /// The content of an upload follows.
+    /// For an upload, its length and its content follow.
     pub fn with(&self, resource: &LocalResource) -> Result<Vec<u8>> {
-        let length = resource.encoded_len().to_be_bytes().to_vec();
+        let length = (resource.encoded_len() as u64).to_be_bytes().to_vec();
         Ok([serde_json::to_vec(self)?, vec![b'\n'], length, resource.encode_to_vec()].concat())
     }
 }
 
 pub fn fetch(folder: &Path) -> Result<()> {
-    let (mut line, mut length) = (String::new(), [0; size_of::<usize>()]);
-    io::stdin().lock().read_line(&mut line)?;
-    io::stdin().read_exact(&mut length)?;
-    let mut resource = vec![0; usize::from_be_bytes(length)];
-    io::stdin().read_exact(&mut resource)?;
+    // A descriptor of its own, since `use_tokens` replaces the standard input.
+    let mut input = BufReader::new(File::from(io::stdin().as_fd().try_clone_to_owned()?));
+    let mut line = String::new();
+    input.read_line(&mut line)?;
+    let mut resource = vec![0; read_length(&mut input)?.try_into()?];
+    input.read_exact(&mut resource)?;
     let mut job: Job = serde_json::from_str(&line)?;
     use_tokens(&job.tokens)?;
     let copy = job.keytab.as_ref().map(OpenKeytab::new).transpose()?;
@@ -67,15 +69,26 @@ pub fn fetch(folder: &Path) -> Result<()> {
     prctl::set_pdeathsig(Signal::SIGKILL)?;
     // This fails only where the limit is lower already.
     setrlimit(Resource::RLIMIT_DATA, MEMORY_LIMIT.0, MEMORY_LIMIT.0).ok();
-    materialize(&job, &LocalResource::decode(&*resource)?, folder)
+    materialize(&job, &LocalResource::decode(&*resource)?, input, folder)
 }
 
-fn materialize(job: &Job, resource: &LocalResource, folder: &Path) -> Result<()> {
+fn read_length(input: &mut impl Read) -> Result<u64> {
+    let mut length = [0; 8];
+    input.read_exact(&mut length)?;
+    Ok(u64::from_be_bytes(length))
+}
+
+fn materialize(
+    job: &Job,
+    resource: &LocalResource,
+    upload: impl Read,
+    folder: &Path,
+) -> Result<()> {
     let target = folder.join(&job.file_name);
     let mut budget = Budget::new(job.max_size);
     match resource.source.as_ref().context("it has no source")? {
         Source::Content(content) => budget.write_file(&**content, &target)?,
-        Source::Url(url) => download(url, resource, job, &mut budget, &target)?,
+        Source::Url(url) => download(url, resource, job, upload, &mut budget, &target)?,
     }
     let format = Format::of(&job.file_name).filter(|_| resource.kind() != Kind::File);
     if let Some(format) = format.filter(|_| target.is_file()) {
@@ -105,6 +118,7 @@ fn download(
     url: &str,
     resource: &LocalResource,
     job: &Job,
+    mut upload: impl Read,
     budget: &mut Budget,
     target: &Path,
 ) -> Result<()> {
@@ -116,7 +130,13 @@ fn download(
             check_unchanged(resource, modified.unwrap_or_default().as_millis().try_into()?)?;
             budget.copy(&source, target)
         }
-        UPLOAD_SCHEME => budget.write_file(io::stdin().lock(), target),
+        UPLOAD_SCHEME => {
+            let length = read_length(&mut upload)?;
+            budget.write_file(upload, target)?;
+            let received = target.metadata()?.len();
+            ensure!(received == length, "only {received} of its {length} bytes arrived");
+            Ok(())
+        }
         "http" | "https" => download_from_web(url, budget, target),
         "hdfs" | "viewfs" => {
             let check = |modified_ms| check_unchanged(resource, modified_ms);
@@ -176,6 +196,14 @@ mod tests {
 
     /// What `resource` leaves in the helper's folder.
     fn files(file_name: &str, resource: LocalResource) -> Result<Vec<String>> {
+        files_with_upload(file_name, resource, &[])
+    }
+
+    fn files_with_upload(
+        file_name: &str,
+        resource: LocalResource,
+        upload: &[u8],
+    ) -> Result<Vec<String>> {
         let folder = tempfile::tempdir()?;
         let job = Job {
             account: Account::own(),
@@ -184,7 +212,7 @@ mod tests {
             tokens: Vec::new(),
             keytab: None,
         };
-        materialize(&job, &resource, folder.path())?;
+        materialize(&job, &resource, upload, folder.path())?;
         let all = WalkDir::new(&folder).sort_by_file_name().into_iter().map(Result::unwrap);
         let files = all.filter(|entry| entry.file_type().is_file()).map(|file| {
             assert_eq!(file.metadata().unwrap().permissions().mode() & 0o7777, 0o500);
@@ -234,6 +262,14 @@ mod tests {
         assert_eq!(files("d", resource.clone()).unwrap(), ["d/sub/a b"]);
         let stale = LocalResource { modified_ms: Some(1), ..resource };
         assert!(files("d", stale).unwrap_err().to_string().contains("has changed"));
+    }
+
+    #[test]
+    fn part_of_an_upload_does_not_pass_for_the_whole() {
+        let upload = [&3_u64.to_be_bytes()[..], b"abc"].concat();
+        let fetch = |input| files_with_upload("a", at("triply:///1/a".into()), input);
+        assert_eq!(fetch(&upload).unwrap(), ["a"]);
+        assert!(fetch(&upload[..10]).unwrap_err().to_string().contains("only 2 of its 3 bytes"));
     }
 
     #[test]

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use bytes::Bytes;
-use futures::{Stream, stream};
+use futures::{Stream, TryStreamExt, stream};
 use rand::seq::SliceRandom;
 use tokio::time::sleep;
 use tonic::Request;
@@ -33,15 +33,18 @@ pub fn key_of(resource: &LocalResource) -> Result<Option<u64>> {
     Ok(key)
 }
 
-/// The file, in parts. It waits for as long as a replica that may have it is down.
+/// The file's length, and then the file, in parts. It waits for as long as a replica that may have it is down.
 pub fn content(node: &Node, id: UploadId) -> impl Stream<Item = Result<Bytes>> + Send {
     let reader = Reader { node, request: ReadUploadRequest { id, offset: 0 }, source: None };
-    stream::try_unfold(Some(reader), |reader| async move {
-        let Some(mut reader) = reader else { return Ok(None) };
+    let parts = stream::try_unfold(Some(reader), |reader| async move {
+        let Some(mut reader) = reader else { return anyhow::Ok(None) };
         let ReadUploadResponse { data, size } = reader.read().await?;
+        let length = (reader.request.offset == 0).then(|| Bytes::from_owner(size.to_be_bytes()));
         reader.request.offset += data.len() as u64;
-        Ok(Some((data, (reader.request.offset < size).then_some(reader))))
-    })
+        let parts = stream::iter([anyhow::Ok(length.unwrap_or_default()), Ok(data)]);
+        Ok(Some((parts, (reader.request.offset < size).then_some(reader))))
+    });
+    parts.try_flatten()
 }
 
 struct Reader<'a> {
