@@ -13,20 +13,22 @@ pub struct Application {
     pub(crate) submission: Submission,
     pub(crate) launch: v1::Launch,
     pub(crate) uploads: Vec<Upload>,
+    /// Taken ahead of the submission, for the uploads.
+    pub(crate) id: Option<ApplicationId>,
 }
 
 impl Application {
     /// An application whose master the cluster starts, in a container of this size.
     pub fn new(name: impl Into<String>, master: Launch, master_size: Resources) -> Self {
         let submission = Submission { name: name.into(), master_size, ..Default::default() };
-        Self { submission, launch: master.0, uploads: Vec::new() }
+        Self { submission, launch: master.0, uploads: Vec::new(), id: None }
     }
 
     /// An application whose master is the submitting program itself: see
     /// [`Client::registration`](crate::Client::registration).
     pub fn unmanaged(name: impl Into<String>) -> Self {
         let submission = Submission { name: name.into(), unmanaged: true, ..Default::default() };
-        Self { submission, launch: v1::Launch::default(), uploads: Vec::new() }
+        Self { submission, launch: v1::Launch::default(), uploads: Vec::new(), id: None }
     }
 
     /// Sends this file to the replicas with the submission. They keep it until the application ends.

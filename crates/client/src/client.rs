@@ -1,5 +1,6 @@
 //! The submitter's side.
 
+use std::mem;
 use std::time::Duration;
 
 use crate::rpc::RpcClient;
@@ -38,18 +39,32 @@ impl Client {
 
     /// Returns once the application is stored on a majority of the replicas. However many of them
     /// this call had to try, it is stored once.
-    pub async fn submit(&self, application: Application) -> Result<ApplicationId, Error> {
-        let Application { submission, launch, uploads } = application;
-        let id = self.call(NewApplicationRequest {}).await?.id;
-        for upload in uploads {
-            upload.send(&self.replicas, id).await?;
-        }
+    pub async fn submit(&self, mut application: Application) -> Result<ApplicationId, Error> {
+        self.send_uploads(&mut application).await?;
+        let id = self.id_for(&mut application).await?;
+        let Application { submission, launch, .. } = application;
         match self.call(SubmitApplicationRequest { id, submission, launch }).await {
             Ok(_) => Ok(id),
             Err(error) if error.kind() == ErrorKind::Unavailable => {
                 Err(Error::new(error.kind(), format!("{id} may have been submitted: {error}")))
             }
             Err(error) => Err(error),
+        }
+    }
+
+    /// Not part of the API: the part of `submit` that may take long, and that starts nothing.
+    #[doc(hidden)]
+    pub async fn send_uploads(&self, application: &mut Application) -> Result<(), Error> {
+        for upload in mem::take(&mut application.uploads) {
+            upload.send(&self.replicas, self.id_for(application).await?).await?;
+        }
+        Ok(())
+    }
+
+    async fn id_for(&self, application: &mut Application) -> Result<ApplicationId, Error> {
+        match application.id {
+            Some(id) => Ok(id),
+            None => Ok(*application.id.insert(self.call(NewApplicationRequest {}).await?.id)),
         }
     }
 

@@ -71,9 +71,11 @@ pub struct Args {
 impl Args {
     pub async fn run(self, global: &Global) -> anyhow::Result<()> {
         let (job, cluster) = (self.job(), global.connect()?);
-        let application = self.application(&job)?;
+        let mut application = self.application(&job)?;
         job.check_fit(&cluster).await?;
         let client = Client::from(cluster.clone());
+        // Until this returns there is no job to kill, so a signal just ends the command.
+        client.send_uploads(&mut application).await?;
         if self.detach {
             let id = client.submit(application).await?;
             let printed = global.print(&json!({ "id": id }), |_| id);

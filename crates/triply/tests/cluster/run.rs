@@ -103,6 +103,17 @@ fn files_travel_with_the_job() {
 }
 
 #[test]
+fn an_interrupted_upload_ends_the_command_and_submits_nothing() {
+    let cluster = small_cluster();
+    File::create(cluster.scratch("large")).unwrap().set_len(500 << 20).unwrap();
+    let run = cluster.spawn(&["run", "--file", "large", "--", "true"]);
+    wait_until("the upload to begin", || cluster.daemon("rm1").data_dir.join("uploads").exists());
+    run.signal(Signal::SIGTERM);
+    assert!(!run.wait().succeeded());
+    assert!(cluster.api().applications().is_empty());
+}
+
+#[test]
 fn large_files_and_archives_stay_out_of_the_log_and_outlast_replicas() {
     let cluster = crate::cluster().nodes(1).node_resources("memory=2G,vcores=8").start();
     let prepare =
