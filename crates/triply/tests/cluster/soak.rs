@@ -20,15 +20,20 @@ use triply_testkit::{Api, Cluster, Daemon};
 
 const SERVICES: usize = 12;
 /// An application keeps its last 16 attempts, so it grows until it has had more.
-const ATTEMPTS_TO_WARM_UP: u32 = 18;
-/// Attempts that fail quickly begin 30 s apart, so this takes about six minutes.
-const WARM_UP_TIMEOUT: Duration = Duration::from_secs(900);
-const PERIOD: Duration = Duration::from_secs(150);
+const ATTEMPTS_TO_WARM_UP: u32 = 17;
+const PERIOD: Duration = Duration::from_secs(110);
+/// A node remembers a container for ten minutes, which no setting shortens.
+const PERIODS_TO_WARM_UP: usize = 6;
+/// From the first of these to the last, anything that has grown steadily from the start gains 30%.
+const PERIODS_MEASURED: usize = 3;
+const STATE_LEEWAY: f64 = 0.03;
+const PROCESS_LEEWAY: f64 = 0.1;
+const DISK_LEEWAY: f64 = 0.2;
 const BETWEEN_SAMPLES: Duration = Duration::from_secs(2);
 const MAX_LOG_BYTES: u64 = 2 << 20;
 
 const SETTINGS: [&str; 10] = [
-    "rm.cluster.key_roll=1s",
+    "rm.cluster.key_roll=2s",
     "rm.cluster.finished_applications=10",
     "rm.raft.snapshot_entries=300",
     "rm.raft.snapshot_bytes=2MiB",
@@ -40,7 +45,7 @@ const SETTINGS: [&str; 10] = [
     "nm.logs.roll_interval=2s",
 ];
 
-/// By name: an amount, and by what part of itself its median may rise from one period to the next.
+/// By name: an amount, and by what part of itself its median may rise after the warm-up.
 type Sample = BTreeMap<String, (u64, f64)>;
 
 #[test]
@@ -50,33 +55,46 @@ fn state_memory_and_disk_level_off() {
     let cluster = &SETTINGS.into_iter().fold(cluster, |cluster, it| cluster.set(it)).start();
     let api = cluster.api();
     let first_key = state_of(cluster).keys.signing.id;
-    let services = [(); SERVICES].map(|()| submit_crashing_service(&api));
+    fs::write(cluster.scratch("inline"), vec![7; 300_000]).unwrap();
+    fs::write(cluster.scratch("uploaded.tar"), vec![0; 10_240]).unwrap();
+    let began = Instant::now();
+    let services = [(); SERVICES].map(|()| {
+        // This spreads their attempts over time.
+        sleep(BETWEEN_SAMPLES);
+        submit_crashing_service(&api)
+    });
     let attempts = || services.map(|id| api.details(id).application.attempt.id.number);
     // It names no patterns, and writes 64,000 bytes a second to `stdout`.
     let steady = "while :; do seq -f %063.0f 1000; sleep 1; done";
     let logger = cluster.submit(&["--memory", "128m", "--", "sh", "-c", steady]);
-    fs::write(cluster.scratch("inline"), vec![7; 300_000]).unwrap();
-    fs::write(cluster.scratch("uploaded.tar"), vec![0; 10_240]).unwrap();
 
-    let began = Instant::now();
+    let mut periods = Vec::from([(); PERIODS_TO_WARM_UP].map(|()| medians_of_period(cluster)));
     while attempts().iter().any(|count| *count < ATTEMPTS_TO_WARM_UP) {
-        assert!(began.elapsed() < WARM_UP_TIMEOUT, "the attempts are only at {:?}", attempts());
-        come_and_go(cluster);
+        assert!(
+            periods.len() < 2 * PERIODS_TO_WARM_UP,
+            "the attempts are only at {:?}",
+            attempts()
+        );
+        periods.push(medians_of_period(cluster));
     }
-    let [earlier, later] = [(); 2].map(|()| medians_of_period(cluster));
+    let measured @ [first, .., last] = &[(); PERIODS_MEASURED].map(|()| medians_of_period(cluster));
 
     let key_rolls = state_of(cluster).keys.signing.id - first_key;
     let metrics = cluster.http("nm1").get("/metrics").body;
-    let log_rolls = metrics.lines().find_map(|it| it.strip_prefix("triply_nm_log_rolls_total "));
-    let log_rolls: u64 = log_rolls.unwrap().parse().unwrap();
+    let [log_rolls, containers] = ["log_rolls", "containers_launched"].map(|name| {
+        let start = format!("triply_nm_{name}_total ");
+        metrics.lines().find_map(|it| it.strip_prefix(&start)).unwrap().parse::<u32>().unwrap()
+    });
     let attempts: u32 = attempts().iter().sum();
     let seconds = began.elapsed().as_secs();
-    println!("{seconds} s: {key_rolls} key rolls, {log_rolls} log rolls, {attempts} attempts");
+    println!(
+        "{seconds} s: {key_rolls} key rolls, {log_rolls} log rolls, {attempts} attempts, {containers} containers"
+    );
     let mut growing = Vec::new();
-    for (name, (before, leeway)) in earlier {
-        let after = later[&name].0;
-        println!("{name:32} {before:>12} {after:>12}");
-        if after as f64 > before as f64 * (1.0 + leeway) {
+    for (name, (before, leeway)) in first {
+        let row = periods.iter().chain(measured).map(|it| format!("{:>10}", it[name].0));
+        println!("{name:24}{}", row.collect::<String>());
+        if last[name].0 as f64 > *before as f64 * (1.0 + leeway) {
             growing.push(name);
         }
     }
@@ -142,19 +160,20 @@ fn medians_of_period(cluster: &Cluster) -> Sample {
 fn sample(cluster: &Cluster) -> Sample {
     // Events and usage are kept for months, within limits of size that their own tests reach.
     let state = Snapshot { past: None, ..state_of(cluster) };
-    let mut sample = Sample::from([("state, bytes".into(), (state.encoded_len() as u64, 0.03))]);
+    let mut sample =
+        Sample::from([("state, bytes".into(), (state.encoded_len() as u64, STATE_LEEWAY))]);
     let mut add_folder = |name: &str, folder: &Path| {
         let size = tree::measure(folder, u64::MAX);
-        sample.insert(format!("{name} disk, bytes"), (size.stored_bytes, 0.25));
-        sample.insert(format!("{name} disk, entries"), (size.entries, 0.25));
+        sample.insert(format!("{name} disk, bytes"), (size.stored_bytes, DISK_LEEWAY));
+        sample.insert(format!("{name} disk, entries"), (size.entries, DISK_LEEWAY));
     };
     add_folder("archive", &cluster.scratch("archive"));
     let daemons = [cluster.replicas(), cluster.nodes()].concat();
     daemons.iter().for_each(|daemon| add_folder(&daemon.id, &daemon.data_dir));
     for daemon @ Daemon { id, pid, .. } in &daemons {
         let open_files = fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count() as u64;
-        sample.insert(format!("{id} open files"), (open_files, 0.1));
-        sample.insert(format!("{id} memory, KiB"), (anonymous_kib(daemon), 0.1));
+        sample.insert(format!("{id} open files"), (open_files, PROCESS_LEEWAY));
+        sample.insert(format!("{id} memory, KiB"), (anonymous_kib(daemon), PROCESS_LEEWAY));
     }
     sample
 }
