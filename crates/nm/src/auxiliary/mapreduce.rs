@@ -21,7 +21,7 @@ use bytes::Bytes;
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 use tokio::io::AsyncReadExt;
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 use tokio_util::io::ReaderStream;
 use triply_hadoop::shuffle::{JobSecret, Part, SERVICE, VERSION_HEADERS, application_of, metadata};
@@ -30,11 +30,10 @@ use triply_storage::tree;
 
 use super::budget::Budget;
 use super::service::{AuxService, Client};
+use super::turns::Turns;
 use crate::config::Config;
 
 const MAX_REPLIES: usize = 1024;
-/// Each search for outputs takes one of the threads that all of the node's disk work shares.
-static SEARCHES: Semaphore = Semaphore::const_new(64);
 const MAX_MAPS: usize = 1000;
 /// Enough for a million reducers.
 const MAX_INDEX_BYTES: u64 = 24 << 20;
@@ -51,6 +50,7 @@ pub struct MapReduceShuffle {
     jobs: Mutex<BTreeMap<ApplicationId, (Client, Bytes)>>,
     /// Reducers that stall must leave room for other users' jobs.
     replies: Arc<Budget>,
+    searches: Arc<Turns>,
 }
 
 impl MapReduceShuffle {
@@ -59,6 +59,7 @@ impl MapReduceShuffle {
             port: config.listen.http_port,
             jobs: Mutex::default(),
             replies: Budget::new(MAX_REPLIES),
+            searches: Turns::new(),
         }
     }
 
@@ -120,10 +121,10 @@ async fn map_output(
         return (StatusCode::TOO_MANY_REQUESTS, VERSION_HEADERS, [("retry-after", "1000")])
             .into_response();
     };
-    let search_permit = SEARCHES.acquire().await;
+    let turn = shuffle.searches.take(&job.user).await;
     let search = move || {
-        // The search goes on even if the reducer hangs up, so it keeps the permit.
-        let _permit = search_permit;
+        // The search goes on even if the reducer hangs up, so it keeps the turn.
+        let _turn = turn;
         request.find_outputs(&job.folders)
     };
     let outputs = match spawn_blocking(search).await.unwrap_or_else(|ended| Err(ended.into())) {

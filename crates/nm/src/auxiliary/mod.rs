@@ -4,6 +4,7 @@ mod budget;
 mod mapreduce;
 mod service;
 mod spark;
+mod turns;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -11,7 +11,6 @@ use anyhow::{Context, Result, ensure};
 use bytes::{Buf, Bytes, BytesMut};
 use tokio::io::Interest;
 use tokio::net::TcpStream;
-use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 use triply_net::listener::Peer;
@@ -21,6 +20,7 @@ use super::cipher::{Cipher, take_frame};
 use super::messages::LENGTH_BYTES;
 use super::session::{Session, Then};
 use crate::auxiliary::budget::{Budget, Share};
+use crate::auxiliary::turns::Turns;
 
 /// The memory of admitted connections, shared among users.
 const USERS_BYTES: usize = 512 << 20;
@@ -28,8 +28,6 @@ const USERS_BYTES: usize = 512 << 20;
 const STRANGERS_BYTES: usize = 128 << 20;
 /// What a connection counts for besides its buffers. It also bounds their number.
 const CONNECTION_BYTES: usize = 32 << 10;
-/// They take threads that all of the node's disk work shares.
-const TURNS_AT_ONCE: usize = 64;
 const TURN_TIME: Duration = Duration::from_millis(20);
 /// Small blocks gather into writes of this size. A larger one is sent from its file by the kernel.
 const BATCH_BYTES: usize = 64 << 10;
@@ -46,7 +44,7 @@ const STALL_TIMEOUT: Duration = Duration::from_secs(180);
 pub struct Connections {
     users: Arc<Budget>,
     strangers: Arc<Budget>,
-    turns: Arc<Semaphore>,
+    turns: Arc<Turns>,
 }
 
 struct Connection {
@@ -80,12 +78,13 @@ impl Connections {
         Self {
             users: Budget::new(USERS_BYTES),
             strangers: Budget::new(STRANGERS_BYTES),
-            turns: Arc::new(Semaphore::new(TURNS_AT_ONCE)),
+            turns: Turns::new(),
         }
     }
 
     pub async fn serve(self, socket: TcpStream, peer: Peer, session: Session) -> Result<()> {
-        let share = self.strangers.take(&peer.ip().to_string(), CONNECTION_BYTES);
+        let host = peer.ip().to_string();
+        let share = self.strangers.take(&host, CONNECTION_BYTES);
         let mut connection = Box::new(Connection {
             socket,
             session,
@@ -117,7 +116,7 @@ impl Connections {
                     timeout(limit, connection.socket.ready(interest)).await??;
                 }
             }
-            let turn = self.turns.clone().acquire_owned().await?;
+            let turn = self.turns.take(connection.session.user().unwrap_or(&host)).await;
             let take_turn = move || {
                 let _turn = turn;
                 connection.take_turn().map(|step| (connection, step))
