@@ -1,6 +1,6 @@
 //! A node's shuffle service beside Spark's own, under Spark's client, with the files in memory.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use triply_interop::{JVM_TIMEOUT, shuffle, wait_for_output};
 use triply_testkit::{Cluster, Port, Process, SparkApplication};
 
@@ -24,65 +24,72 @@ const CASES: [Case; 3] = [
     Case { name: "1 MiB blocks under AES/CTR", block_bytes: 1 << 20, secret: shuffle::SECRET },
 ];
 
-struct Service {
-    name: &'static str,
-    pid: i32,
-    port: u16,
+/// What one service did in all its turns.
+struct Outcome {
+    /// Of each turn.
+    mb_per_second: Vec<f64>,
+    cpu_seconds_per_gb: f64,
+    resident_mb: f64,
 }
 
 fn run(bench: &Bench) -> Result<Vec<Figure>> {
     let cluster = bench.cluster().replicas(1).nodes(1).set("rm.cluster.master_expiry=1h").start();
     let mut figures = Vec::new();
     for case in &CASES {
-        let port = Port::free()?;
-        let mut serve = shuffle::program("spark", &[], "ShuffleLoad", &cluster.scratch(""));
-        serve.args(["serve", &port.number().to_string(), case.secret]);
-        let sparks = Process::spawn(serve);
-        wait_for_output(&sparks, "serving");
-
-        let (pid, own_port) = (cluster.daemon("nm1").pid, cluster.spark_shuffle_port());
-        let ours = Service { name: "Triply", pid, port: own_port };
-        let theirs = Service { name: "Spark", pid: sparks.pid().as_raw(), port: port.number() };
-        let ours = measure(bench, &cluster, case, &ours)?;
-        let theirs = measure(bench, &cluster, case, &theirs)?;
-        let ratio = ours[0].value / theirs[0].value;
-        figures.extend(ours.into_iter().chain(theirs));
-        figures.push(Figure::new(
-            format!("{}, throughput against Spark's", case.name),
-            ratio,
-            RATIO,
-        ));
+        let [ours, theirs] = measure(bench, &cluster, case)?;
+        for (service, outcome) in [("Triply", &ours), ("Spark", &theirs)] {
+            let name = |what| format!("{}, {service}: {what}", case.name);
+            figures.extend([
+                Figure::median(name("throughput"), &outcome.mb_per_second, "MB/s"),
+                Figure::new(name("CPU for each GB"), outcome.cpu_seconds_per_gb, "s"),
+                Figure::new(name("resident"), outcome.resident_mb, "MB"),
+            ]);
+        }
+        let rounds = ours.mb_per_second.iter().zip(&theirs.mb_per_second);
+        let ratios = Vec::from_iter(rounds.map(|(ours, theirs)| ours / theirs));
+        let name = format!("{}, throughput against Spark's", case.name);
+        figures.push(Figure::median(name, &ratios, RATIO));
     }
     Ok(figures)
 }
 
-/// The throughput comes first.
-fn measure(
-    bench: &Bench,
-    cluster: &Cluster,
-    case: &Case,
-    service: &Service,
-) -> Result<[Figure; 3]> {
+/// One client fetches the same files from the node and from Spark's service in turn, so that both
+/// meet the same noise.
+fn measure(bench: &Bench, cluster: &Cluster, case: &Case) -> Result<[Outcome; 2]> {
+    let program = || shuffle::program("spark", &[], "ShuffleLoad", &cluster.scratch(""));
+    let (sparks_port, mut serve) = (Port::free()?, program());
+    serve.args(["serve", &sparks_port.number().to_string(), case.secret]);
+    let sparks = Process::spawn(serve);
     let application = SparkApplication::start(cluster.api(), case.secret);
-    let mut fetch = shuffle::program("spark", &[], "ShuffleLoad", &cluster.scratch(""));
-    fetch.args(["fetch", &service.port.to_string(), case.secret, &application.id()]);
-    fetch
-        .arg(&application.folder)
-        .args([case.block_bytes, bench.scale(15, 2)].map(|it| it.to_string()));
+    wait_for_output(&sparks, "serving");
+    let pids = [cluster.daemon("nm1").pid, sparks.pid().as_raw()];
+    let ports = [cluster.spark_shuffle_port(), sparks_port.number()].map(|port| port.to_string());
+
+    let (seconds, rounds) = bench.scale((4, 7), (1, 3));
+    let mut fetch = program();
+    fetch.args(["fetch", &ports.join(","), case.secret, &application.id()]);
+    fetch.arg(&application.folder);
+    fetch.args([case.block_bytes, seconds, rounds].map(|number| number.to_string()));
     let client = Process::spawn(fetch);
     wait_for_output(&client, "warm");
-    let before = cpu_seconds(&[service.pid])?;
+    let cpu_before = [cpu_seconds(&pids[..1])?, cpu_seconds(&pids[1..])?];
     let printed = client.wait_within(JVM_TIMEOUT).ok();
-    let cpu = cpu_seconds(&[service.pid])? - before;
-    application.master.kill_application();
 
-    let result = printed.lines().last().and_then(|line| line.split_once(' '));
-    let (bytes, seconds) = result.context("the client printed no result")?;
-    let (bytes, seconds): (f64, f64) = (bytes.parse()?, seconds.parse()?);
-    let name = |what| format!("{}, {}: {what}", case.name, service.name);
-    Ok([
-        Figure::new(name("throughput"), bytes / 1e6 / seconds, "MB/s"),
-        Figure::new(name("the service's CPU for each GB"), cpu / (bytes / 1e9), "s"),
-        Figure::new(name("the service's memory"), resident_mb(&[service.pid])?, "MB"),
-    ])
+    let outcome = |service: usize| {
+        let (mut mb_per_second, mut total_mb) = (Vec::new(), 0.0);
+        let start = format!("{} ", ports[service]);
+        for turn in printed.lines().filter_map(|line| line.strip_prefix(&start)) {
+            let (bytes, seconds) = turn.split_once(' ').context("a turn has no time")?;
+            let mb = bytes.parse::<f64>()? / 1e6;
+            mb_per_second.push(mb / seconds.parse::<f64>()?);
+            total_mb += mb;
+        }
+        ensure!(total_mb > 0.0, "the client fetched nothing: {printed}");
+        let cpu = cpu_seconds(&[pids[service]])? - cpu_before[service];
+        let resident_mb = resident_mb(&[pids[service]])?;
+        Ok(Outcome { mb_per_second, cpu_seconds_per_gb: cpu / (total_mb / 1e3), resident_mb })
+    };
+    let outcomes = [outcome(0)?, outcome(1)?];
+    application.master.kill_application();
+    Ok(outcomes)
 }
