@@ -1,7 +1,22 @@
 # For Storm's daemons, and for the `storm` command. See docs/storm.md.
 
-# The hosts that have the attribute storm=nimbus.
-nimbus.seeds: ["host1", "host2"]
+# One secret, which `configure` adds below, opens Nimbus, the supervisors, the workers and ZooKeeper.
+storm.thrift.transport: SharedSecret
+nimbus.authorizer: org.apache.storm.security.auth.authorizer.SimpleWhitelistAuthorizer
+supervisor.authorizer: org.apache.storm.security.auth.authorizer.SimpleWhitelistAuthorizer
+storm.auth.simple-white-list.users: [owner]
+storm.messaging.netty.authentication: true
+
+# The daemons use the topologies' secret: Storm keeps only that one out of its logs, and ZooKeeper
+# would not let a worker with another see its way down the tree. So there is one ACL, the creator's.
+storm.zookeeper.auth.scheme: digest
+storm.zookeeper.topology.auth.scheme: digest
+storm.zookeeper.superACL: "auth:"
+storm.nimbus.zookeeper.acls.check: false
+storm.nimbus.zookeeper.acls.fixup: false
+
+# Nothing in this service reads the stored metrics.
+storm.metricstore.class: org.apache.storm.metricstore.NoOpMetricStore
 
 # A topology starts once two Nimbuses have its code, so that it outlives either.
 topology.min.replication.count: 2

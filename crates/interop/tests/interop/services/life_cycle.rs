@@ -78,7 +78,7 @@ fn a_service_is_launched_healed_flexed_upgraded_restarted_and_destroyed() {
 }
 
 fn readiness_follows_the_check(site: &Site) {
-    let page = site.running(WEB)[0].folder().join("version");
+    let page = site.running(WEB)[0].folder().join("www/version");
     fs::remove_file(&page).unwrap();
     site.wait_for_status("hello", "half ready", |status| {
         of_containers(status, "state") == ["READY", "RUNNING_BUT_UNREADY"].into()

@@ -1,16 +1,19 @@
 //! A site as docs/services.md sets one up: two nodes on hosts of their own, HDFS, ZooKeeper, and a
 //! user who has logged in from another host.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
+use std::thread::sleep;
+use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::Value;
 use triply_hadoop::client_conf::document;
 use triply_interop::hadoop::{self, Hdfs, USER};
-use triply_interop::{JVM_TIMEOUT, cluster, java, project, shell};
+use triply_interop::{JVM_TIMEOUT, cluster, java, project, shell, yarn_site};
 use triply_testkit::{Cluster, Finished, Network, Process, processes, wait_until, wait_within};
 
 pub const NODES: [&str; 2] = ["nm1", "nm2"];
@@ -19,6 +22,9 @@ pub const SERVICE_MASTER: &str = "org.apache.hadoop.yarn.service.ServiceMaster";
 const ZOOKEEPER_PORT: u16 = 2181;
 /// Long enough for a busy machine, and a third of the default.
 const NODE_EXPIRY: &str = "20s";
+/// Each `yarn app -status` is a new JVM, which would starve the service that it waits for.
+const STATUS_PAUSE: Duration = Duration::from_secs(5);
+const LOGIN_KEY: &str = "hadoop.token.files";
 
 /// A path within what `scripts/install-services` fetched.
 #[track_caller]
@@ -49,6 +55,20 @@ impl Resident {
     pub fn folder(&self) -> PathBuf {
         fs::read_link(format!("/proc/{}/cwd", self.pid)).unwrap()
     }
+
+    pub fn command_line(&self) -> Vec<String> {
+        self.process().and_then(|it| it.cmdline().ok()).unwrap_or_default()
+    }
+
+    /// A file among the logs of its container, which must be a service's.
+    pub fn log(&self, name: &str) -> Option<String> {
+        let folder = self.process()?.environ().ok()?.remove(OsStr::new("LOG_DIR"))?;
+        fs::read_to_string(PathBuf::from(folder).join(name)).ok()
+    }
+
+    fn process(&self) -> Option<procfs::process::Process> {
+        procfs::process::Process::new(self.pid.as_raw()).ok()
+    }
 }
 
 impl Site {
@@ -64,10 +84,10 @@ impl Site {
         cluster.run(&["settings", "apply", "settings.toml"]).ok();
         NODES.iter().for_each(|node| give_environment(&cluster, node));
         // `serve` would also fill this test's own home into the generated path of the login.
-        let yarn_site = cluster.hadoop_conf().join("yarn-site.xml");
-        let generated = fs::read(&yarn_site).unwrap();
+        let file = cluster.hadoop_conf().join("yarn-site.xml");
+        let generated = fs::read(&file).unwrap();
         hdfs.serve(&cluster);
-        fs::write(yarn_site, generated).unwrap();
+        fs::write(file, generated).unwrap();
         share_configuration(&cluster);
 
         cluster.run(&["cert", "issue", USER, "--authority", "dev/authority"]).ok();
@@ -126,9 +146,13 @@ impl Site {
     ) -> Value {
         wait_within(JVM_TIMEOUT, &format!("{service} to be {what}"), || {
             let answer = self.run(&format!("yarn app -status {service}"));
-            let status: Value = serde_json::from_str(&answer.stdout).ok()?;
-            assert_ne!(status["state"], "FAILED", "{:#}", self.application(service));
-            is_wanted(&status).then_some(status)
+            let status = serde_json::from_str(&answer.stdout).ok().filter(&is_wanted);
+            if status.is_none() {
+                let application = self.application(service);
+                assert_ne!(application["state"], "FAILED", "{application:#}");
+                sleep(STATUS_PAUSE);
+            }
+            status
         })
     }
 
@@ -155,12 +179,7 @@ impl Site {
             let pids = processes::working_in(&self.cluster.daemon(node).data_dir);
             pids.into_iter().map(move |pid| Resident { node, pid })
         };
-        let command_line = |pid: Pid| procfs::process::Process::new(pid.as_raw())?.cmdline();
-        NODES
-            .into_iter()
-            .flat_map(on_node)
-            .filter(|each| command_line(each.pid).is_ok_and(is_it))
-            .collect()
+        NODES.into_iter().flat_map(on_node).filter(|each| is_it(each.command_line())).collect()
     }
 
     #[track_caller]
@@ -168,6 +187,11 @@ impl Site {
         wait_within(JVM_TIMEOUT, &format!("{count} of {program}"), || {
             Some(self.running(program)).filter(|found| found.len() == count)
         })
+    }
+
+    /// The node's `STORM_STATE`.
+    pub fn storm_state(&self, node: &str) -> PathBuf {
+        storm_state(&self.cluster, node)
     }
 
     /// Kills the node and all that it runs, as a power cut would.
@@ -180,6 +204,10 @@ impl Site {
 
 fn quorum() -> String {
     format!("{}:{ZOOKEEPER_PORT}", Network::HUB)
+}
+
+fn storm_state(cluster: &Cluster, node: &str) -> PathBuf {
+    cluster.daemon(node).config.with_file_name("storm")
 }
 
 /// On the hub, where every host reaches it.
@@ -211,7 +239,7 @@ fn start_zookeeper(cluster: &Cluster) -> Process {
 /// Restarts the node with cheap JVMs, and a folder of its own for Nimbus.
 fn give_environment(cluster: &Cluster, node: &str) {
     let config = cluster.daemon(node).config;
-    let (flags, state) = (java::CHEAP_FLAGS.join(" "), config.with_file_name("storm"));
+    let (flags, state) = (java::CHEAP_FLAGS.join(" "), storm_state(cluster, node));
     let table = format!("[environment]\nJAVA_TOOL_OPTIONS = {flags:?}\nSTORM_STATE = {state:?}\n");
     fs::write(&config, fs::read_to_string(&config).unwrap().replace("[environment]\n", &table))
         .unwrap();
@@ -227,8 +255,11 @@ fn share_configuration(cluster: &Cluster) {
     let own = cluster.hadoop_conf();
     let hdfs_site = fs::read_to_string(own.join("hdfs-site.xml")).unwrap();
     let hdfs_site = hdfs_site.replace("127.0.0.1", &Network::HUB.to_string());
-    let core_site =
-        document([("fs.defaultFS", "hdfs://site"), ("hadoop.registry.zk.quorum", &quorum())]);
+    let core_site = document([
+        ("fs.defaultFS", "hdfs://site"),
+        ("hadoop.registry.zk.quorum", &quorum()),
+        (LOGIN_KEY, &yarn_site(cluster)[LOGIN_KEY]),
+    ]);
     let of_nodes = NODES.map(|node| cluster.daemon(node).config.with_file_name("hadoop-conf"));
     for folder in of_nodes.iter().chain([&own]) {
         fs::write(folder.join("hdfs-site.xml"), &hdfs_site).unwrap();
