@@ -250,8 +250,14 @@ async fn a_blacklisted_rack_gets_no_container_until_it_is_taken_off() {
 
     // The other node is empty, but the next container waits for room on this one.
     master.release(first.id());
-    completed(&mut master).await;
-    assert_eq!(granted(&mut master).await.node(), first.node());
+    // The completion and the grant may share an answer, and then come in either order.
+    let events = [soon(master.next_event()).await, soon(master.next_event()).await];
+    let ([Event::Granted(third), Event::Completed(_)]
+    | [Event::Completed(_), Event::Granted(third)]) = &events.map(Result::unwrap)
+    else {
+        panic!("expected one grant and one completion");
+    };
+    assert_eq!(third.node(), first.node());
     master.unblacklist("/a");
     assert_ne!(granted(&mut master).await.node(), first.node());
 }
