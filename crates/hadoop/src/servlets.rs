@@ -1,21 +1,25 @@
 //! The answers of `/jmx` and `/conf`, which every Hadoop daemon serves.
 
 use axum::Json;
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
 use axum::http::{HeaderMap, header};
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use procfs::process::Process;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tonic::Status;
 
-use crate::rest::{Document, Failure, Format};
+use crate::rest::{Document, Failure, Format, Params};
+
+/// A pattern is matched against the name of each bean, and every queue has some.
+const MAX_PATTERN_BYTES: usize = 2048;
+const MAX_PATTERN_PROPERTIES: usize = 32;
 
 /// The parameters of Hadoop's `JMXJsonServlet`.
-#[derive(Deserialize)]
 pub struct BeanQuery {
-    qry: Option<String>,
-    /// `BEAN::ATTRIBUTE`.
-    get: Option<String>,
+    pattern: Option<String>,
+    attribute: Option<String>,
 }
 
 /// The parameter of Hadoop's `ConfServlet`.
@@ -24,19 +28,47 @@ pub struct SettingQuery {
     name: Option<String>,
 }
 
+impl<S: Sync> FromRequestParts<S> for BeanQuery {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Failure> {
+        Self::new(&Params::parse(parts.uri.query().unwrap_or_default().as_bytes()))
+    }
+}
+
 impl BeanQuery {
+    fn new(params: &Params) -> Result<Self, Failure> {
+        let malformed = || Status::invalid_argument("`get` must be BEAN::ATTRIBUTE");
+        let get = params.get("get").map(|get| get.split_once("::").ok_or_else(malformed));
+        let (bean, attribute) = get.transpose()?.unzip();
+        let pattern = bean.or(params.get("qry"));
+        let is_costly = |pattern: &str| {
+            pattern.len() > MAX_PATTERN_BYTES || pattern.split(',').count() > MAX_PATTERN_PROPERTIES
+        };
+        if pattern.is_some_and(is_costly) {
+            let limits = format!(
+                "a pattern may have {MAX_PATTERN_BYTES} bytes and {MAX_PATTERN_PROPERTIES} properties; end it in `,*` to match the others"
+            );
+            return Err(Status::invalid_argument(limits).into());
+        }
+        if pattern.is_some_and(|pattern| !pattern.contains(':')) {
+            return Err(Status::invalid_argument(
+                "a pattern is DOMAIN:KEY=VALUE,…, such as `Hadoop:*`",
+            )
+            .into());
+        }
+        Ok(Self { pattern: pattern.map(String::from), attribute: attribute.map(String::from) })
+    }
+
     /// Lets a daemon spare itself a bean that is costly to make.
     pub fn wants(&self, name: &str) -> bool {
-        let pattern = self.get.as_deref().map(|get| get.split("::").next().unwrap_or(get));
-        pattern.or(self.qry.as_deref()).is_none_or(|pattern| selects(pattern, name))
+        self.pattern.as_ref().is_none_or(|pattern| selects(pattern, name))
     }
 
     /// Each of `beans` is an object with a `name`.
     pub fn answer(&self, mut beans: Vec<Value>) -> Result<Json<Value>, Failure> {
         beans.retain(|bean| bean["name"].as_str().is_some_and(|name| self.wants(name)));
-        if let Some(get) = &self.get {
-            let malformed = || Status::invalid_argument("`get` must be BEAN::ATTRIBUTE");
-            let (_, attribute) = get.split_once("::").ok_or_else(malformed)?;
+        if let Some(attribute) = self.attribute.as_deref() {
             for bean in beans.iter_mut().filter_map(Value::as_object_mut) {
                 if !bean.contains_key(attribute) {
                     return Err(
@@ -106,9 +138,8 @@ impl SettingQuery {
             (None, true) => json!({ "properties": properties }),
             (_, false) => json!({ "property": properties }),
         };
-        let document = Document::bare("configuration", shape);
         let format = if is_json { Format::Json } else { Format::Xml };
-        Ok(([(header::CONTENT_TYPE, format.content_type())], document.text(format)).into_response())
+        Ok(Document::bare("configuration", shape).into_answer(format))
     }
 }
 
@@ -148,7 +179,15 @@ fn is_like(pattern: &str, text: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::selects;
+    use super::*;
+
+    #[test]
+    fn a_costly_pattern_is_refused() {
+        let is_taken = |query: String| BeanQuery::new(&Params::parse(query.as_bytes())).is_ok();
+        assert!(is_taken(format!("qry=Hadoop:{}*", "*,".repeat(MAX_PATTERN_PROPERTIES - 1))));
+        assert!(!is_taken(format!("qry=Hadoop:{}*", "*,".repeat(MAX_PATTERN_PROPERTIES))));
+        assert!(!is_taken(format!("get=Hadoop:{}::name", "*".repeat(MAX_PATTERN_BYTES))));
+    }
 
     #[test]
     fn a_query_selects_as_in_jmx() {

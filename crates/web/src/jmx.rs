@@ -4,19 +4,20 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::iter::successors;
 
-use axum::extract::Query;
+use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use futures::TryStreamExt;
 use serde_json::{Value, json};
+use triply_hadoop::rest::{Failure, Params, aside};
 use triply_hadoop::servlets::{BeanQuery, jvm_metrics};
 use triply_hadoop::view::{ClusterView, NodeView, PartitionView, QueueTree, QueueView, Ratio};
 use triply_model::CallError;
 use triply_proto::v1::{
-    GetClusterRequest, GetClusterResponse, GetQueuesRequest, ListNodesRequest, ListNodesResponse,
-    NodeReport, NodeState, QueueReport, QueueUser, Resources,
+    GetClusterRequest, GetClusterResponse, GetQueuesRequest, GetQueuesResponse, ListNodesRequest,
+    ListNodesResponse, NodeReport, NodeState, QueueReport, QueueUser, Resources,
 };
 
-use crate::context::{Reply, Routes, with};
+use crate::context::{Routes, with};
 use crate::guard::Visitor;
 
 const DAEMON: &str = "ResourceManager";
@@ -26,7 +27,7 @@ pub(crate) fn routes() -> Routes {
     Routes::new().route("/jmx", get(beans))
 }
 
-async fn beans(visitor: Visitor, Query(query): Query<BeanQuery>) -> Reply {
+async fn beans(visitor: Visitor, query: BeanQuery, params: Params) -> Result<Response, Failure> {
     let (service, host) = (&visitor.web.service, visitor.web.page_origin.host.clone());
     let is_active = service.is_active();
     let mut beans = vec![json!({
@@ -36,66 +37,93 @@ async fn beans(visitor: Visitor, Query(query): Query<BeanQuery>) -> Reply {
         "HostAndPort": service.addresses().hadoop,
         "SecurityEnabled": service.kerberos().is_some(),
     })];
-    if query.wants(&name_of("JvmMetrics")) {
-        beans.extend(tokio::task::spawn_blocking(move || jvm_metrics(DAEMON, &host)).await.ok());
+    let mut queues = None;
+    // Unless asked, only the leader has the cluster's beans, so that a sum over the replicas is true.
+    if is_active || params.get("stale") == Some("true") {
+        let cluster = visitor.call(GetClusterRequest { stale: true }).await?;
+        if query.wants(&name_of("ClusterMetrics")) {
+            beans.push(metrics_bean(
+                "ClusterMetrics",
+                &host,
+                cluster_figures(&visitor, &cluster).await,
+            ));
+        }
+        let answer = visitor.call(GetQueuesRequest { stale: true }).await?;
+        queues = Some((cluster, answer, service.preempted_by_queue()));
     }
-    // Only the leader has the cluster's beans, so that a sum over the replicas is the true total.
-    if is_active {
-        beans.extend(cluster_beans(&visitor, &query).await?);
+    // Monitors take this bean's presence to mean that the replica is the active one.
+    if is_active && query.wants(&name_of("RMNMInfo")) {
+        beans.push(nodes_bean(&visitor).await?);
     }
-    query.answer(beans)
+    let written = aside(move || {
+        if query.wants(&name_of("JvmMetrics")) {
+            beans.push(jvm_metrics(DAEMON, &host));
+        }
+        if let Some((cluster, answer, preempted)) = queues {
+            let preempted =
+                sum_upwards(preempted.iter().map(|(path, count)| (path.as_str(), *count)));
+            let all = queue_beans(&query, &cluster, &answer, &preempted);
+            beans
+                .extend(all.into_iter().map(|(kind, figures)| metrics_bean(&kind, &host, figures)));
+        }
+        query.answer(beans).map(IntoResponse::into_response)
+    });
+    written.await?
 }
 
 fn name_of(kind: &str) -> String {
     format!("Hadoop:service={DAEMON},name={kind}")
 }
 
-async fn cluster_beans(visitor: &Visitor, query: &BeanQuery) -> Result<Vec<Value>, CallError> {
-    let cluster = visitor.call(GetClusterRequest { stale: true }).await?;
-    let answer = visitor.call(GetQueuesRequest { stale: true }).await?;
-    let (tree, mut beans) = (QueueTree::new(&answer), Vec::new());
-    let mut add = |kind: String, figures: Value| {
-        let (name, host) = (name_of(&kind), &visitor.web.page_origin.host);
-        let head = json!({ "name": name, "modelerType": kind, "tag.Context": "yarn", "tag.Hostname": host });
-        beans.push(with(head, figures));
+fn metrics_bean(kind: &str, host: &str, figures: Value) -> Value {
+    let head = json!({ "name": name_of(kind), "modelerType": kind, "tag.Context": "yarn", "tag.Hostname": host });
+    with(head, figures)
+}
+
+/// The kind and the figures of each that is wanted.
+fn queue_beans(
+    query: &BeanQuery,
+    cluster: &GetClusterResponse,
+    answer: &GetQueuesResponse,
+    preempted: &BTreeMap<&str, u64>,
+) -> Vec<(String, Value)> {
+    let (tree, mut beans) = (QueueTree::new(answer), Vec::new());
+    let mut add = |kind: String, figures: &dyn Fn() -> Value| {
+        if query.wants(&name_of(&kind)) {
+            beans.push((kind, figures()));
+        }
     };
-    if query.wants(&name_of("ClusterMetrics")) {
-        add("ClusterMetrics".into(), cluster_figures(visitor, &cluster).await);
-    }
-    let preempted = visitor.web.service.preempted_by_queue();
-    let preempted = sum_upwards(preempted.iter().map(|(path, count)| (path.as_str(), *count)));
-    for queue in answer.queues.iter().filter(|queue| query.wants(&name_of(&kind_of(&queue.path)))) {
-        let preempted = preempted.get(queue.path.as_str());
-        let counted = preempted.map(|count| json!({ "AggregateContainersPreempted": count }));
-        add(
-            kind_of(&queue.path),
-            with(queue_figures(&tree, queue, &cluster), counted.unwrap_or_default()),
-        );
-    }
     for queue in &answer.queues {
+        add(kind_of(&queue.path), &|| {
+            let preempted = preempted.get(queue.path.as_str());
+            let counted = preempted.map(|count| json!({ "AggregateContainersPreempted": count }));
+            with(queue_figures(&tree, queue, cluster), counted.unwrap_or_default())
+        });
         for PartitionView { label, amounts: own, .. } in tree.partitions(queue) {
-            let kind = format!("PartitionQueueMetrics,partition={label}{}", levels(&queue.path));
-            if query.wants(&name_of(&kind)) {
+            let figures = || {
                 let left = &own.guaranteed - &own.allocated;
                 let held = amounts([
                     ("Allocated", &own.allocated),
                     ("Available", &left),
                     ("Pending", &own.pending),
                 ]);
-                add(kind, with(json!({ "tag.Queue": queue.path, "tag.Partition": label }), held));
+                with(json!({ "tag.Queue": queue.path, "tag.Partition": label }), held)
+            };
+            let kind = format!("PartitionQueueMetrics,partition={label}");
+            add(format!("{kind}{}", levels(&queue.path)), &figures);
+            // The partition as a whole.
+            if !queue.path.contains('.') {
+                add(kind, &figures);
             }
         }
     }
     // Hadoop's Capacity Scheduler has these off by default.
     if tree.is_fair() {
         for ((path, user), parts) in by_queue_and_user(&answer.queues) {
-            add(format!("{},user={user}", kind_of(path)), user_figures(path, user, &parts));
+            add(format!("{},user={user}", kind_of(path)), &|| user_figures(path, user, &parts));
         }
     }
-    if query.wants(&name_of("RMNMInfo")) {
-        beans.push(nodes_bean(visitor).await?);
-    }
-    Ok(beans)
+    beans
 }
 
 async fn cluster_figures(visitor: &Visitor, cluster: &GetClusterResponse) -> Value {

@@ -1,5 +1,6 @@
 //! Requests' bodies, in JSON or XML, read as loosely as Hadoop reads them.
 
+use bytes::Bytes;
 use roxmltree::{Node, ParsingOptions};
 use serde::de::value::{MapDeserializer, SeqDeserializer};
 use serde::de::{DeserializeOwned, Error as _, IntoDeserializer, Visitor};
@@ -7,16 +8,29 @@ use serde::{Deserialize, Deserializer, forward_to_deserialize_any};
 use serde_json::{Error, Map, Value};
 use triply_model::CallError;
 
+use super::aside;
+
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 const MAX_DEPTH: usize = 32;
 const MAX_NODES: u32 = 500_000;
-/// Bodies need none, but for namespaces, and the parser takes quadratic time over them.
-const MAX_ATTRIBUTES: usize = 1000;
+/// Bodies need none but a few namespaces, and the parser searches those for every element.
+const MAX_ATTRIBUTES: usize = 32;
+/// A body up to this size, such as a kill's, waits behind no large one.
+const SMALL_BYTES: usize = 16 << 10;
 
 /// `root` is the name of the whole, which JSON may leave out.
-///
+pub async fn read_body<T>(root: &'static str, body: Bytes) -> Result<T, CallError>
+where
+    T: DeserializeOwned + Send + 'static,
+{
+    match body.len() <= SMALL_BYTES {
+        true => parse_body(root, &body),
+        false => aside(move || parse_body(root, &body)).await?,
+    }
+}
+
 /// The first character tells the format, as `curl -d` calls anything a form.
-pub fn parse_body<T: DeserializeOwned>(root: &str, body: &[u8]) -> Result<T, CallError> {
+fn parse_body<T: DeserializeOwned>(root: &str, body: &[u8]) -> Result<T, CallError> {
     let body = body.strip_prefix(BYTE_ORDER_MARK).unwrap_or(body).trim_ascii();
     let (format, tree) = match body.starts_with(b"<") {
         true => ("XML", from_xml(root, body)),
@@ -232,11 +246,13 @@ mod tests {
     #[test]
     fn a_wrong_or_costly_body_is_refused_with_its_cause() {
         let attributes: String = (0..2000).map(|at| format!(" a{at}='>'")).collect();
+        let namespaces: String = (0..33).map(|at| format!(" xmlns:n{at}='urn:x'")).collect();
         for (text, cause) in [
             ("<task/>".to_owned(), "expected <job>"),
             ("<job><size>lots</size></job>".to_owned(), "\"lots\", expected u64"),
             ("<!DOCTYPE job [<!ENTITY a 'b'>]><job/>".to_owned(), "DTD"),
             (format!("<job{attributes}/>"), "attributes"),
+            (format!("<job{namespaces}/>"), "attributes"),
             (format!("<job>{}{}</job>", "<a>".repeat(100_000), "</a>".repeat(100_000)), "nested"),
             ("[".repeat(100_000), "recursion limit"),
         ] {

@@ -89,7 +89,12 @@ impl Document {
         Self::new(Root::Bare(name), content)
     }
 
-    pub fn text(&self, format: Format) -> String {
+    /// For a large one, which should be written where it is made.
+    pub fn into_answer(self, format: Format) -> Response {
+        ([(header::CONTENT_TYPE, format.content_type())], self.text(format)).into_response()
+    }
+
+    fn text(&self, format: Format) -> String {
         match (format, self.root) {
             (Format::Json, Root::Named(name)) => format!(r#"{{"{name}":{}}}"#, self.content),
             (Format::Json, Root::Bare(_)) => self.content.to_string(),

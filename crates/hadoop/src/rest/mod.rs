@@ -1,6 +1,7 @@
 //! What Hadoop's HTTP interfaces have in common: how a caller is named, and how requests, answers
 //! and errors look.
 
+mod aside;
 mod body;
 mod document;
 mod failure;
@@ -18,7 +19,8 @@ use triply_model::CallError;
 use triply_proto::ParseIdError;
 use url::form_urlencoded;
 
-pub use self::body::parse_body;
+pub use self::aside::aside;
+pub use self::body::read_body;
 pub use self::document::{Document, Format, ListWriter, negotiate};
 pub use self::failure::Failure;
 pub use self::params::Params;
@@ -33,26 +35,29 @@ pub fn claimed_user(request: &Parts) -> Option<String> {
     let remembered = || {
         cookies.flat_map(|line| line.split(';')).find_map(|each| each.trim().strip_prefix(COOKIE))
     };
-    request.uri.query().and_then(user_in).or_else(|| user_in(remembered()?))
+    let named = request.uri.query().and_then(|query| value_in(query, "user.name"));
+    named.or_else(|| value_in(remembered()?.trim_matches('"'), "u"))
 }
 
 /// Middleware. As in Hadoop, a caller who gives `user.name` gets a cookie that stands for it.
 pub async fn remember_user(request: Request, next: Next) -> Response {
-    let name = request.uri().query().and_then(user_in);
+    let name = request.uri().query().and_then(|query| value_in(query, "user.name"));
     let mut response = next.run(request).await;
     let cookie = name.and_then(|name| {
+        // Hadoop's client parses it, and wants just these: user, principal, type and expiry.
         let claim = form_urlencoded::Serializer::new(String::new())
-            .append_pair("user.name", &name)
+            .extend_pairs([("u", &*name), ("p", &*name), ("t", "simple"), ("e", "-1")])
             .finish();
-        HeaderValue::try_from(format!("{COOKIE}{claim}; Path=/; HttpOnly; SameSite=Strict")).ok()
+        HeaderValue::try_from(format!("{COOKIE}\"{claim}\"; Path=/; HttpOnly; SameSite=Strict"))
+            .ok()
     });
     response.headers_mut().extend(cookie.map(|cookie| (header::SET_COOKIE, cookie)));
     response
 }
 
-fn user_in(query: &str) -> Option<String> {
-    let (_, name) = form_urlencoded::parse(query.as_bytes()).find(|(key, _)| key == "user.name")?;
-    Some(name.into_owned())
+fn value_in(pairs: &str, wanted: &str) -> Option<String> {
+    let (_, value) = form_urlencoded::parse(pairs.as_bytes()).find(|(key, _)| key == wanted)?;
+    Some(value.into_owned())
 }
 
 pub fn parse_id<T: FromStr<Err = ParseIdError>>(text: &str) -> Result<T, CallError> {

@@ -64,7 +64,7 @@ pub struct QueueView<'a> {
     /// What its guarantee leaves, so that the figures of the leaves add up to no more than the cluster.
     pub available: Resources,
     pub submitted_applications: u64,
-    /// Those whose ApplicationMasters have registered.
+    /// Those whose ApplicationMasters have a container, or have registered.
     pub running_applications: u64,
     /// Hadoop writes "no limit" as the largest `int`.
     pub max_running: i32,

@@ -92,7 +92,7 @@ async fn container(State(node): Shared, Viewer(viewer): Viewer, Path(id): Path<S
 
 /// How much of a named resource the node offers. As in Hadoop, any other name gives zero.
 async fn resource(State(node): Shared, Path(name): Path<String>) -> Document {
-    let amount = node.offered.named.get(&name).unwrap_or(&0);
+    let amount = node.capacity().named.remove(&name).unwrap_or(0);
     Document::named("nmResourceInfo", json!({ "resourceValue": amount }))
 }
 

@@ -19,7 +19,7 @@ pub fn routes() -> Router<Arc<Node>> {
     Router::new().route("/jmx", get(jmx)).route("/conf", get(conf))
 }
 
-async fn jmx(State(node): Shared, Query(query): Query<BeanQuery>) -> Result<Json<Value>, Failure> {
+async fn jmx(State(node): Shared, query: BeanQuery) -> Result<Json<Value>, Failure> {
     let all = |node: &Node| {
         vec![beans::node_manager_metrics(node), jvm_metrics("NodeManager", &node.id.host)]
     };

@@ -15,8 +15,9 @@ use crate::viewers::may_view;
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 pub fn node(node: &Node) -> Value {
+    let capacity = node.capacity();
     let (state, ratio) = (node.state.borrow(), node.config.containers.virtual_memory_ratio);
-    let named = node.offered.named.keys().map(String::as_str);
+    let named = capacity.named.keys().map(String::as_str);
     let types: Vec<_> = ["memory-mb (unit=Mi)", "vcores"].into_iter().chain(named).collect();
     json!({
         "id": node.id,

@@ -83,7 +83,9 @@ pub(super) fn add_counts(cluster: &Cluster, now: ClusterTime, reports: &mut [Que
     let mut active = BTreeSet::new();
     for application in cluster.live_applications().filter(|each| each.outcome.is_none()) {
         let leaf = application.queue.as_str();
-        let is_accepted = application.state() == ApplicationState::Accepted;
+        // To Hadoop's scheduler, an application runs from when its master has a container.
+        let is_accepted = application.state() == ApplicationState::Accepted
+            && application.attempt.master.is_none();
         let minutes = now.ms_since(application.submitted) / 60_000;
         let age = AGES_IN_MINUTES.partition_point(|bound| *bound <= minutes);
         for path in successors(Some(leaf), |path| Some(path.rsplit_once('.')?.0)) {

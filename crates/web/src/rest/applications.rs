@@ -138,7 +138,9 @@ async fn one(visitor: Visitor, Path(id): Path<String>, params: Params) -> Reply 
 
 fn application(shapes: &Shapes, report: &ApplicationReport) -> Value {
     let (attempt, view) = (&report.attempt, ApplicationView::new(report, &shapes.web));
-    let node = attempt.master_node.as_ref();
+    // As in Hadoop, only those who may view it learn where its master and its logs are.
+    let may_view = !report.restricted;
+    let node = attempt.master_node.as_ref().filter(|_| may_view);
     // YARN reports the use of an attempt that has ended as -1.
     let is_over = attempt.finished_ms.is_some() && attempt.id.number > 0;
     let in_use = |amount: u64| if is_over { json!(-1) } else { json!(amount) };
@@ -165,11 +167,11 @@ fn application(shapes: &Shapes, report: &ApplicationReport) -> Value {
         "launchTime": report.launched_ms.unwrap_or(0),
         "finishedTime": report.finished_ms.unwrap_or(0),
         "elapsedTime": elapsed_ms(report.submitted_ms, report.finished_ms),
-        "amContainerLogs": view.master_log_url,
+        "amContainerLogs": view.master_log_url.filter(|_| may_view),
         "amHostHttpAddress": node.map(|node| &node.http),
         "amRPCAddress": view.master_rpc_address,
         "masterNodeId": node.map(|node| node.id.to_string()).unwrap_or_default(),
-        "logAggregationStatus": report.log_aggregation().word(),
+        "logAggregationStatus": may_view.then(|| report.log_aggregation().word()),
         "unmanagedApplication": report.unmanaged,
         "appNodeLabelExpression": report.partition,
         "amNodeLabelExpression": report.master_partition,

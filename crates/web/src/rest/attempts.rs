@@ -3,7 +3,7 @@
 use axum::extract::Path;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use futures::{Stream, StreamExt, TryStreamExt};
+use futures::{Stream, StreamExt};
 use serde_json::{Value, json};
 use triply_hadoop::records::int;
 use triply_hadoop::rest::{Document, Failure, Format, ListWriter, parse_id};
@@ -11,7 +11,7 @@ use triply_hadoop::view::{AttemptView, ContainerView, master_log_url};
 use triply_model::CallError;
 use triply_proto::v1::{
     ApplicationId, ApplicationReport, AttemptId, AttemptReport, ContainerId, ContainerReport,
-    GetApplicationRequest,
+    GetApplicationRequest, GetApplicationResponse,
 };
 
 use super::lists::{framed, long_list, pieces, send};
@@ -30,12 +30,17 @@ pub(super) fn routes() -> Routes {
 async fn attempts(visitor: Visitor, Path(id): Path<String>) -> Reply {
     let request =
         GetApplicationRequest { id: parse_id(&id)?, with_wants: true, ..Default::default() };
-    let found = visitor.call(request).await?;
+    let found = viewable(visitor.call(request).await?)?;
     let blacklist = found.wants.map(|wants| wants.blacklist.join(", ")).unwrap_or_default();
     let all = list(&found.attempts, |each| {
         let is_present = each.id == found.application.attempt.id;
-        let shunned =
-            json!({ "blacklistedNodes": if is_present { blacklist.as_str() } else { "" } });
+        let has_master = each.master_container.is_some();
+        // The cluster itself bars a master from no node, and no container has ports mapped for it.
+        let shunned = json!({
+            "blacklistedNodes": if is_present { blacklist.as_str() } else { "" },
+            "nodesBlacklistedBySystem": has_master.then_some(""),
+            "exportPorts": if has_master { "null" } else { "" },
+        });
         with(attempt(each, &found.application), shunned)
     });
     Ok(Document::named("appAttempts", json!({ "appAttempt": all })))
@@ -43,7 +48,8 @@ async fn attempts(visitor: Visitor, Path(id): Path<String>) -> Reply {
 
 /// Hadoop gives one attempt other fields than those in its list. This has both.
 async fn one_attempt(visitor: Visitor, Path((id, wanted)): Path<(String, String)>) -> Reply {
-    let (found, wanted): (_, AttemptId) = (visitor.application(&id).await?, parse_id(&wanted)?);
+    let (found, wanted): (_, AttemptId) =
+        (viewable(visitor.application(&id).await?)?, parse_id(&wanted)?);
     let report = found.attempts.iter().find(|each| each.id == wanted);
     let report = report.ok_or_else(|| CallError::not_found(format!("{wanted} is not known")))?;
     let view = AttemptView::new(report, &visitor.web.service.addresses().http);
@@ -85,11 +91,23 @@ fn live(
     attempt: AttemptId,
 ) -> impl Stream<Item = Result<Vec<Value>, CallError>> + use<> {
     let request = GetApplicationRequest { id, detailed: true, ..Default::default() };
-    visitor.pages(request).map_ok(move |page| {
+    visitor.pages(request).map(move |page| {
+        let page = viewable(page?)?;
         let live =
             page.containers.iter().filter(|each| each.exit.is_none() && each.id.attempt == attempt);
-        live.map(|each| container(each, &page.application.user)).collect()
+        Ok(live.map(|each| container(each, &page.application.user)).collect())
     })
+}
+
+/// Anyone else is given no attempts or containers, which must not pass for there being none.
+fn viewable(found: GetApplicationResponse) -> Result<GetApplicationResponse, CallError> {
+    let ApplicationReport { id, user, restricted, .. } = &found.application;
+    if *restricted {
+        return Err(CallError::denied(format!(
+            "only those who may view {id}, which belongs to {user}, see its attempts and containers"
+        )));
+    }
+    Ok(found)
 }
 
 async fn one_container(
@@ -101,7 +119,7 @@ async fn one_container(
     let (page_size, page_token) = (1, wanted.to_string());
     let request =
         GetApplicationRequest { id, detailed: true, page_size, page_token, ..Default::default() };
-    let page = visitor.call(request).await?;
+    let page = viewable(visitor.call(request).await?)?;
     let found = page.containers.iter().find(|each| each.id == wanted);
     let found = found.ok_or_else(|| CallError::not_found(format!("{wanted} is not known")))?;
     Ok(Document::named("container", container(found, &page.application.user)))
@@ -139,6 +157,7 @@ fn container(container: &ContainerReport, user: &str) -> Value {
         "startedTime": container.granted_ms,
         "finishedTime": container.finished_ms.unwrap_or(0),
         "elapsedTime": elapsed_ms(container.granted_ms, container.finished_ms),
+        "exposedPorts": "",
         "logUrl": view.log_url,
         "containerExitStatus": view.exit_status,
         "diagnosticsInfo": view.diagnostics,

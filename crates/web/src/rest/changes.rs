@@ -6,12 +6,12 @@ use axum::routing::{get, post, put};
 use serde::Deserialize;
 use serde_json::json;
 use triply_hadoop::proto::yarn::SignalContainerCommand;
-use triply_hadoop::rest::{Document, Failure, parse_body, parse_id};
+use triply_hadoop::rest::{Document, Failure, parse_id, read_body};
 use triply_hadoop::view::expiry_ms;
 use triply_model::{CallError, ErrorKind};
 use triply_proto::v1::{
-    ApplicationState, KillApplicationRequest, SetDeadlineRequest, Signal, SignalContainerRequest,
-    UpdateApplicationRequest,
+    ApplicationState, AttemptState, KillApplicationRequest, SetDeadlineRequest, Signal,
+    SignalContainerRequest, UpdateApplicationRequest,
 };
 
 use super::shapes::{LIFETIME, Reply, timeout};
@@ -30,8 +30,11 @@ pub(super) fn routes() -> Routes {
 }
 
 async fn state(visitor: Visitor, Path(id): Path<String>) -> Reply {
-    let state = visitor.application(&id).await?.application.state();
-    Ok(Document::bare("appstate", json!({ "state": state.word() })))
+    let report = visitor.application(&id).await?.application;
+    // Only this route of Hadoop's tells that a master has unregistered, and has yet to exit.
+    let is_finishing = report.attempt.state() == AttemptState::Finishing;
+    let state = if is_finishing { "FINISHING" } else { report.state().word() };
+    Ok(Document::bare("appstate", json!({ "state": state })))
 }
 
 async fn queue(visitor: Visitor, Path(id): Path<String>) -> Reply {
@@ -67,7 +70,7 @@ async fn kill(visitor: Visitor, Path(id): Path<String>, body: Bytes) -> Reply {
         #[serde(default)]
         diagnostics: String,
     }
-    let wanted: Wanted = parse_body("appstate", &body)?;
+    let wanted: Wanted = read_body("appstate", body).await?;
     let target = ApplicationState::from_word(&wanted.state);
     if target == Some(ApplicationState::Killed) {
         visitor
@@ -84,7 +87,7 @@ async fn move_to(visitor: Visitor, Path(id): Path<String>, body: Bytes) -> Reply
     struct Wanted {
         queue: String,
     }
-    let wanted = Some(parse_body::<Wanted>("appqueue", &body)?.queue);
+    let wanted = Some(read_body::<Wanted>("appqueue", body).await?.queue);
     visitor
         .call(UpdateApplicationRequest { id: parse_id(&id)?, queue: wanted, priority: None })
         .await?;
@@ -96,7 +99,7 @@ async fn reprioritise(visitor: Visitor, Path(id): Path<String>, body: Bytes) -> 
     struct Wanted {
         priority: i32,
     }
-    let wanted = Some(parse_body::<Wanted>("applicationpriority", &body)?.priority);
+    let wanted = Some(read_body::<Wanted>("applicationpriority", body).await?.priority);
     visitor
         .call(UpdateApplicationRequest { id: parse_id(&id)?, queue: None, priority: wanted })
         .await?;
@@ -110,7 +113,7 @@ async fn change_lifetime(visitor: Visitor, Path(id): Path<String>, body: Bytes) 
         r#type: String,
         expiry_time: String,
     }
-    let wanted: Wanted = parse_body("timeout", &body)?;
+    let wanted: Wanted = read_body("timeout", body).await?;
     require_lifetime(&wanted.r#type)?;
     let request =
         SetDeadlineRequest { id: parse_id(&id)?, deadline_ms: expiry_ms(&wanted.expiry_time)? };

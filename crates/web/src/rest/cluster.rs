@@ -49,25 +49,27 @@ async fn metrics(visitor: Visitor) -> Reply {
     let used = visitor.web.service.measured_use().await;
     let (used_mb, used_millicores) = (used.map(|it| it.memory_mb), used.map(|it| it.millicores));
     let percent = |part: u64, whole: u64| Ratio::of(part, whole).times(100);
+    // As in Hadoop, the plain amounts are of the nodes without a label.
+    let available = &root.maximum - &root.allocated;
     let metrics = json!({
         "appsSubmitted": view.submitted_applications,
         "appsCompleted": apps.finished,
-        "appsPending": apps.accepted,
-        "appsRunning": apps.running,
+        "appsPending": root.accepted_applications,
+        "appsRunning": root.unfinished_applications - root.accepted_applications,
         "appsFailed": apps.failed,
         "appsKilled": apps.killed,
-        "totalMB": cluster.capacity.memory_mb,
-        "availableMB": view.available.memory_mb,
-        "allocatedMB": cluster.allocated.memory_mb,
+        "totalMB": root.maximum.memory_mb,
+        "availableMB": available.memory_mb,
+        "allocatedMB": root.allocated.memory_mb,
         "reservedMB": root.reserved.memory_mb,
-        "pendingMB": cluster.pending.memory_mb,
+        "pendingMB": root.pending.memory_mb,
         "utilizedMB": used_mb,
         "utilizedMBPercent": used_mb.map(|mb| percent(mb, cluster.capacity.memory_mb)),
-        "totalVirtualCores": cluster.capacity.vcores,
-        "availableVirtualCores": view.available.vcores,
-        "allocatedVirtualCores": cluster.allocated.vcores,
+        "totalVirtualCores": root.maximum.vcores,
+        "availableVirtualCores": available.vcores,
+        "allocatedVirtualCores": root.allocated.vcores,
         "reservedVirtualCores": root.reserved.vcores,
-        "pendingVirtualCores": cluster.pending.vcores,
+        "pendingVirtualCores": root.pending.vcores,
         "utilizedVirtualCores": used_millicores.map(|millicores| millicores / 1000),
         "utilizedVirtualCoresPercent": used_millicores.map(|millicores| percent(millicores, cluster.capacity.vcores) / 1000),
         "containersAllocated": cluster.containers,

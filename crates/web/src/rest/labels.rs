@@ -9,7 +9,7 @@ use axum::routing::{get, post};
 use futures::TryStreamExt;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use triply_hadoop::rest::{Document, Failure, Params, parse_body, parse_id};
+use triply_hadoop::rest::{Document, Failure, Params, parse_id, read_body};
 use triply_hadoop::view::partition_name;
 use triply_model::{CallError, ErrorKind};
 use triply_proto::v1::{
@@ -138,7 +138,7 @@ async fn add(visitor: Visitor, body: Bytes) -> Result<(), Failure> {
         #[serde(default)]
         exclusivity: bool,
     }
-    let labels = parse_body::<Wanted>("nodeLabelsInfo", &body)?.node_label_info.into_iter();
+    let labels = read_body::<Wanted>("nodeLabelsInfo", body).await?.node_label_info.into_iter();
     let add = labels.map(|label| (label.name.trim().to_owned(), label.exclusivity)).collect();
     change(&visitor, ChangeLabelsRequest { add, ..Default::default() }).await
 }
@@ -170,7 +170,7 @@ async fn replace_on_nodes(visitor: Visitor, body: Bytes) -> Result<(), Failure> 
         #[serde(default)]
         labels: Vec<String>,
     }
-    let wanted = parse_body::<Wanted>("nodeToLabelsName", &body)?.node_to_labels;
+    let wanted = read_body::<Wanted>("nodeToLabelsName", body).await?.node_to_labels;
     let assign =
         |node: &Node| assignment(&node.node_id, node.labels.iter().map(|each| each.trim()));
     let nodes = wanted.iter().map(assign).collect::<Result<_, _>>()?;

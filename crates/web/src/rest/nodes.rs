@@ -7,7 +7,7 @@ use axum::routing::{get, post};
 use futures::TryStreamExt;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use triply_hadoop::rest::{Document, Failure, Format, ListWriter, Params, parse_body, parse_id};
+use triply_hadoop::rest::{Document, Failure, Format, ListWriter, Params, parse_id, read_body};
 use triply_hadoop::view::{NodeView, Ratio};
 use triply_model::CallError;
 use triply_proto::v1::{ListNodesRequest, NodeReport, NodeState, UpdateNodeRequest};
@@ -46,7 +46,7 @@ async fn resize(visitor: Visitor, Path(id): Path<String>, body: Bytes) -> Reply 
         over_commit_timeout: Option<i64>,
     }
     visitor.require_administrator().await?;
-    let wanted: Wanted = parse_body("resourceOption", &body)?;
+    let wanted: Wanted = read_body("resourceOption", body).await?;
     let (node, shapes) = (find(&visitor, &id).await?, Shapes::new(&visitor));
     let mut capacity = wanted.resource.counted_in(&shapes.units)?;
     if capacity.named.is_empty() {

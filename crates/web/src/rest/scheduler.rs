@@ -1,9 +1,10 @@
 //! The queue tree, in the shape that the Hadoop scheduler of the same policy gives it.
 
 use axum::extract::Path;
+use axum::response::Response;
 use axum::routing::get;
 use serde_json::{Value, json};
-use triply_hadoop::rest::{Document, Params};
+use triply_hadoop::rest::{Document, Failure, Format, Params, aside};
 use triply_hadoop::view::{ClusterView, QueueTree, QueueView, Ratio};
 use triply_model::CallError;
 use triply_proto::v1::{
@@ -22,12 +23,12 @@ pub(super) fn routes() -> Routes {
         .route("/queues/{path}/access", get(access))
 }
 
-async fn scheduler(visitor: Visitor) -> Reply {
+async fn scheduler(visitor: Visitor, format: Format) -> Result<Response, Failure> {
     let answer = visitor.call(GetQueuesRequest::default()).await?;
     let cluster = visitor.call(GetClusterRequest { stale: true }).await?;
     let shapes = Shapes::new(&visitor);
     // Thousands of queues take a while to write.
-    let write = tokio::task::spawn_blocking(move || {
+    let write = aside(move || {
         let tree = QueueTree::new(&answer);
         let info = tree.root().map(|root| match answer.config.policy() {
             SchedulingPolicy::Capacity => {
@@ -39,9 +40,9 @@ async fn scheduler(visitor: Visitor) -> Reply {
             }
             SchedulingPolicy::Fifo => fifo(&cluster, root),
         });
-        Document::named("scheduler", json!({ "schedulerInfo": info }))
+        Document::named("scheduler", json!({ "schedulerInfo": info })).into_answer(format)
     });
-    Ok(write.await.map_err(|cause| CallError::internal(cause.to_string()))?)
+    Ok(write.await?)
 }
 
 async fn overview(visitor: Visitor) -> Reply {

@@ -2,12 +2,13 @@
 
 use axum::body::Bytes;
 use axum::http::{HeaderMap, header};
+use axum::response::Response;
 use axum::routing::{get, post};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::json;
 use triply_config::queues::{Mutation, Properties, capacity_properties, mutate};
-use triply_hadoop::rest::{Document, Failure, parse_body};
+use triply_hadoop::rest::{Document, Failure, Format, aside, read_body};
 use triply_model::{CallError, ErrorKind};
 use triply_proto::v1::{ApplyQueuesRequest, GetQueuesRequest, QueueConfig, RefreshQueuesRequest};
 
@@ -65,9 +66,9 @@ impl From<Update> for Mutation {
     }
 }
 
-async fn read(visitor: Visitor) -> Reply {
+async fn read(visitor: Visitor, format: Format) -> Result<Response, Failure> {
     visitor.require_administrator().await?;
-    configuration(&visitor.call(GetQueuesRequest::default()).await?.config)
+    configuration(visitor.call(GetQueuesRequest::default()).await?.config, format).await
 }
 
 async fn version(visitor: Visitor) -> Reply {
@@ -77,12 +78,12 @@ async fn version(visitor: Visitor) -> Reply {
 }
 
 async fn change(visitor: Visitor, body: Bytes) -> Result<&'static str, Failure> {
-    apply(&visitor, &body, false).await?;
+    apply(&visitor, body, false).await?;
     Ok("Configuration change successfully applied.")
 }
 
-async fn validate(visitor: Visitor, body: Bytes) -> Reply {
-    configuration(&apply(&visitor, &body, true).await?)
+async fn validate(visitor: Visitor, format: Format, body: Bytes) -> Result<Response, Failure> {
+    configuration(apply(&visitor, body, true).await?, format).await
 }
 
 /// Goes back to the leader's queue file. Hadoop makes this change on a GET.
@@ -99,15 +100,13 @@ async fn format(Changer(visitor): Changer, headers: HeaderMap) -> Result<&'stati
     Ok("Configuration under store successfully formatted.")
 }
 
-async fn apply(visitor: &Visitor, body: &[u8], dry_run: bool) -> Result<QueueConfig, CallError> {
+async fn apply(visitor: &Visitor, body: Bytes, dry_run: bool) -> Result<QueueConfig, CallError> {
     visitor.require_administrator().await?;
-    let mutation = Mutation::from(parse_body::<Update>("sched-conf", body)?);
+    let mutation = Mutation::from(read_body::<Update>("sched-conf", body).await?);
     for _ in 0..TRIES {
         let current = visitor.call(GetQueuesRequest::default()).await?;
         let (mutation, expected_revision) = (mutation.clone(), Some(current.revision));
-        let changed = tokio::task::spawn_blocking(move || mutate(&current.config, &mutation)).await;
-        let config =
-            changed.map_err(|cause| CallError::internal(cause.to_string()))?.map_err(refusal)?;
+        let config = aside(move || mutate(&current.config, &mutation)).await?.map_err(refusal)?;
         match visitor
             .call(ApplyQueuesRequest { config: config.clone(), expected_revision, dry_run })
             .await
@@ -119,10 +118,13 @@ async fn apply(visitor: &Visitor, body: &[u8], dry_run: bool) -> Result<QueueCon
     Err(CallError::unavailable("nothing changed, as others kept changing the queues; try again"))
 }
 
-fn configuration(config: &QueueConfig) -> Reply {
-    let property = |(name, value)| json!({ "name": name, "value": value });
-    let all = list(capacity_properties(config).map_err(refusal)?, property);
-    Ok(Document::bare("configuration", json!({ "property": all })))
+async fn configuration(config: QueueConfig, format: Format) -> Result<Response, Failure> {
+    let written = aside(move || {
+        let property = |(name, value)| json!({ "name": name, "value": value });
+        let all = list(capacity_properties(&config).map_err(refusal)?, property);
+        Ok(Document::bare("configuration", json!({ "property": all })).into_answer(format))
+    });
+    written.await?
 }
 
 fn refusal(cause: impl ToString) -> CallError {

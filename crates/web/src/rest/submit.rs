@@ -13,7 +13,7 @@ use serde_json::json;
 use triply_hadoop::credentials::Credentials;
 use triply_hadoop::delegation;
 use triply_hadoop::records::{Units, parse_acl};
-use triply_hadoop::rest::{Document, Failure, parse_body};
+use triply_hadoop::rest::{Document, Failure, read_body};
 use triply_model::CallError;
 use triply_proto::v1::local_resource::{Kind, Source, Visibility};
 use triply_proto::v1::{
@@ -42,7 +42,7 @@ async fn new_application(visitor: Visitor) -> Reply {
 }
 
 async fn submit(visitor: Visitor, body: Bytes) -> Result<impl IntoResponse, Failure> {
-    let context: Context = parse_body("application-submission-context", &body)?;
+    let context: Context = read_body("application-submission-context", body).await?;
     let request = context.into_request(&visitor.web.service.resource_units())?;
     let location = format!(
         "{}/ws/v1/cluster/apps/{}",
@@ -168,6 +168,7 @@ impl Context {
             keep_containers: self.keep_containers_across_application_attempts,
             keep_tokens: self.cancel_tokens_when_complete == Some(false),
             log_patterns: self.log_aggregation_context.map(Into::into),
+            fail_if_refused: true,
             ..Submission::default()
         };
         Ok(SubmitApplicationRequest {

@@ -6,7 +6,7 @@ use axum::routing::post;
 use serde::Deserialize;
 use serde_json::json;
 use triply_hadoop::delegation::{self, SUBJECT_HEADER};
-use triply_hadoop::rest::{Document, Failure, parse_body};
+use triply_hadoop::rest::{Document, Failure, read_body};
 use triply_model::CallError;
 use triply_proto::v1::{CancelTokenRequest, GetTokenRequest, RenewTokenRequest, Token};
 
@@ -28,7 +28,7 @@ async fn issue(visitor: Visitor, body: Bytes) -> Reply {
         #[serde(default)]
         renewer: String,
     }
-    let Wanted { renewer } = parse_body(ROOT, &body)?;
+    let Wanted { renewer } = read_body(ROOT, body).await?;
     let issued =
         visitor.call(GetTokenRequest { renewer: renewer.clone(), ..Default::default() }).await?;
     Ok(Document::bare(

@@ -31,6 +31,11 @@ fn one_replica_shows_as_active_and_all_can_be_watched_without_a_leader() {
         sum("ClusterMetrics", "NumActiveNMs") == 2
     });
     assert_eq!(sum("QueueMetrics,q0=root", "AvailableMB"), 16384);
+    for replica in cluster.replicas() {
+        wait_until("each replica to give the cluster's beans on request", || {
+            beans(&replica.id, "QueueMetrics,q0=root&stale=true")[0]["AvailableMB"] == 16384
+        });
+    }
     let live: Value =
         serde_json::from_str(beans(&leader, "RMNMInfo")[0]["LiveNodeManagers"].as_str().unwrap())
             .unwrap();

@@ -187,7 +187,7 @@ impl Trial<'_> {
         let path = format!("/ws/v1/cluster/apps{path}?user.name={}", self.name);
         let answer = self.cluster.http(self.follower).send(method, &path, &body);
         assert!([200, 202, 403].contains(&answer.status), "{answer:?}");
-        answer.status != 403 && !answer.body.contains("\"appAttempt\":[]")
+        answer.status != 403
     }
 }
 
