@@ -31,7 +31,7 @@ final class Facts {
   private static final Pattern PROSE = Pattern.compile(".*(diagnostics?(info|message)?|message|healthreport)");
   private static final Pattern TIME = Pattern.compile(".*(time|timestamp|healthupdate|startedon)|rmidentifier");
   private static final Pattern MEASURED =
-      Pattern.compile(".*(second|utilization|utilized|aggregate|delay|eventproc|queuesize|busy|unmanagedapps).*");
+      Pattern.compile(".*(second|elapsed|utilization|utilized|aggregate|delay|eventproc|queuesize|busy|unmanagedapps).*");
   /** These count from the cluster's start, so only their change within a scenario compares. */
   private static final Pattern COUNTER =
       Pattern.compile(

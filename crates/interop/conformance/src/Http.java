@@ -7,19 +7,21 @@ import java.util.HashMap;
 import java.util.Map;
 import java.util.concurrent.Callable;
 
-/** `http METHOD ADDRESS/PATH [BODY]`, and `xml`, which asks for XML. Redirects are not followed. */
+/** `http METHOD ADDRESS/PATH [BODY]`, which asks for JSON, and likewise `xml` and `text`. Redirects are not followed. */
 final class Http {
   private static final HttpClient CLIENT = HttpClient.newBuilder().version(HttpClient.Version.HTTP_1_1).build();
+  private static final Map<String, String> ACCEPTED =
+      Map.of("http", "application/json", "xml", "application/xml", "text", "text/plain");
   /** The user who gives no name. */
   private static final String NOBODY = "nobody";
 
   private Http() {}
 
-  static Action prepare(String user, boolean wantsXml, String method, String arguments) {
+  static Action prepare(String user, String verb, String method, String arguments) {
     String[] parts = arguments.split(" ", 2);
     String name = user.equals(NOBODY) ? "" : (parts[0].contains("?") ? "&" : "?") + "user.name=" + user;
     var request = HttpRequest.newBuilder(URI.create("http://" + parts[0] + name)).timeout(Stage.TIMEOUT);
-    request.header("Accept", wantsXml ? "application/xml" : "application/json");
+    request.header("Accept", ACCEPTED.get(verb));
     if (parts.length == 2) {
       String type = parts[1].startsWith("<") ? "xml" : parts[1].startsWith("{") ? "json" : "x-www-form-urlencoded";
       request.header("Content-Type", "application/" + type).method(method, BodyPublishers.ofString(parts[1]));

@@ -30,7 +30,8 @@ final class Protocols {
 
   private static Object argument(Class<?> type, String text) {
     if (type == String.class) {
-      return text;
+      // Java takes the one field of this request by itself.
+      return text.replaceFirst("^\\w+: \"(.*)\"$", "$1");
     }
     if (type == StateChangeRequestInfo.class) {
       return new StateChangeRequestInfo(RequestSource.REQUEST_BY_USER_FORCED);

@@ -112,7 +112,7 @@ final class Verbs {
       case "restore" -> act(stage.cluster::restoreFiles);
       case "read" -> Action.look(() -> java.util.Map.of("lines", Files.readAllLines(file())));
       case "yarn", "mapred" -> Commands.prepare(stage, user(USER), step.verb(), words());
-      case "http", "xml" -> Http.prepare(user(USER), step.verb().equals("xml"), subject, names.inText(rest));
+      case "http", "xml", "text" -> Http.prepare(user(USER), step.verb(), subject, names.inText(rest));
       default -> throw new ScenarioError("there is no verb " + step.verb());
     };
   }
