@@ -10,7 +10,8 @@ use triply_testkit::{Builder, Cluster, Process};
 use crate::hadoop::{self, Hdfs, USER};
 use crate::{JVM_TIMEOUT, java, project, shell};
 
-/// The account of a server that acts for its users. HDFS lets it act for anyone.
+/// The account of a server that acts for its users. HDFS lets it act for anyone, and Triply for
+/// [`USER`] alone.
 pub const SERVER: &str = "server";
 
 /// The folder of one list in `scripts/ecosystem`.
@@ -86,7 +87,8 @@ impl Site {
         for (name, value) in &environment {
             cluster = cluster.set(&format!("nm.environment.{name}={value:?}"));
         }
-        let cluster = cluster.start();
+        let rule = format!("{{ users = [{USER:?}], hosts = ['*'] }}");
+        let cluster = cluster.set(&format!("rm.cluster.proxy_users.{SERVER}={rule}")).start();
         hdfs.serve(&cluster);
         fs::write(cluster.hadoop_conf().join("log4j.properties"), hadoop::LOGGING).unwrap();
         Self { cluster, hdfs, environment, _hadoop_home: hadoop_home }

@@ -108,8 +108,7 @@ impl Livy {
 #[test]
 #[ignore = "scripts/test ecosystem"]
 fn livy_runs_and_kills_batches_for_the_users_that_it_may_act_for() {
-    let rule = format!("rm.cluster.proxy_users.{SERVER}={{ users = [{USER:?}], hosts = ['*'] }}");
-    let site = Site::start(Software::current(), cluster().replicas(1).set(&rule));
+    let site = Site::start(Software::current(), cluster().replicas(1));
     let (cluster, job) = (&site.cluster, Job::new(&site.cluster, "job"));
     let livy = Livy::start(&site, &job);
 
