@@ -63,6 +63,7 @@ impl Node {
         self.sequence += 1;
         let spec = NodeSpec {
             capacity: size(NODE_MB),
+            rack: format!("/rack{}", self.number % 2),
             record_id: if self.stock { 0 } else { self.record_id },
             ..NodeSpec::default()
         };

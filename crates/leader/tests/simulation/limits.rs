@@ -10,10 +10,12 @@ pub const QUEUES: [&str; 2] = ["root.a", "root.b"];
 /// Labels that nodes get. No ask has one, so only a node that is lent may serve it.
 pub const EXCLUSIVE: &str = "exclusive";
 pub const LENT: &str = "lent";
+/// One user's masters insist on this rack, which has half of the nodes.
+pub const MASTERS_RACK: &str = "/rack0";
 
-/// Capacity or Fair, with or without preemption.
+/// Capacity or Fair, with or without preemption, between leaves and within them.
 pub fn queues(rng: &mut impl Rng) -> QueueConfig {
-    let fair = rng.random();
+    let fair: bool = rng.random();
     let mut settings =
         QueueSettings { master_share_ppm: Some(WHOLE / 2), ..QueueSettings::default() };
     settings.share.guaranteed.ppm = Some(WHOLE / 2);
@@ -24,13 +26,19 @@ pub fn queues(rng: &mut impl Rng) -> QueueConfig {
         settings: settings.clone(),
         template: None,
     });
+    let within =
+        LeafPreemption { threshold_ppm: 0, limit_ppm: WHOLE, priority_first: rng.random() };
+    let within_leaves = (!fair && rng.random()).then_some(within);
     let config = QueueConfig {
         policy: if fair { SchedulingPolicy::Fair } else { SchedulingPolicy::Capacity }.into(),
         queues: [root].into_iter().chain(leaves).collect(),
         count_vcores: rng.random(),
-        preemption: rng
-            .random_bool(0.5)
-            .then(|| PreemptionSettings { grace_ms: 300, ..Default::default() }),
+        preemption: rng.random_bool(0.5).then(|| PreemptionSettings {
+            grace_ms: 300,
+            within_leaves,
+            ..Default::default()
+        }),
+        resource_units: [("scratch".into(), "Gi".into())].into(),
         ..QueueConfig::default()
     };
     with_new_maximums(config, rng)
@@ -90,6 +98,11 @@ pub fn check(before: &Cluster, cluster: &Cluster) -> Result<(), String> {
 fn check_place(cluster: &Cluster, granted: &Container, node: &Node) -> Result<(), String> {
     if node.partition().as_str() == EXCLUSIVE {
         return Err(format!("{} is on node {}, whose label it lacks", granted.id, node.id));
+    }
+    let application = cluster.application(granted.id.application()).expect("it has one");
+    let insists = granted.master && !application.submission.master_locations.is_empty();
+    if insists && node.spec.rack != MASTERS_RACK {
+        return Err(format!("the master {} is on {}", granted.id, node.spec.rack));
     }
     let mut attributes = cluster.labels().hosts().flat_map(|(_, all)| &all.values);
     let is_closed = attributes.any(|(name, value)| name == CLOSED && value == "true");

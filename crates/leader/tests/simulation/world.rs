@@ -13,7 +13,7 @@ use triply_proto::store::command::Kind;
 use triply_proto::store::expire::What;
 use triply_proto::store::{Expire, Kill, Settings, Submit};
 use triply_proto::v1::{self, ApplicationId, KillApplicationRequest, NewApplicationRequest};
-use triply_state::Answer;
+use triply_state::{ANYWHERE, Answer};
 
 use crate::host::COUNT;
 use crate::limits;
@@ -332,6 +332,10 @@ impl World {
                 let mut request = actors::submission(id, queue, user.is_multiple_of(2));
                 // Longer than any run, but shorter than most steps of a wall clock.
                 request.submission.lifetime_ms = Some(DEADLINE_MS);
+                if user == 1 {
+                    let locations = [(limits::MASTERS_RACK.into(), false), (ANYWHERE.into(), true)];
+                    request.submission.master_locations = locations.into();
+                }
                 Kind::Submit(Submit {
                     tokens: None,
                     caller: caller.into(),
