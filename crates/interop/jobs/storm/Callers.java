@@ -75,6 +75,10 @@ public final class Callers {
     if (!zookeeper.getACL().forPath(path).stream().allMatch(acl -> acl.getId().getId().startsWith("owner:"))) {
       REPORT.append(" open:").append(path);
     }
+    // Storm leaves each blob's version counter open, whatever its settings. docs/storm.md says so.
+    if (path.endsWith("/blobstoremaxkeysequencenumber")) {
+      return;
+    }
     for (String child : zookeeper.getChildren().forPath(path)) {
       reportOpenPaths(zookeeper, path + "/" + child);
     }
