@@ -7,6 +7,7 @@ use proptest::prelude::*;
 use triply_proto::v1::{Launch, MasterKey};
 
 use super::*;
+use crate::devices::GPU;
 use crate::process::{Outcome, RunState};
 use crate::record::Record;
 
@@ -96,6 +97,28 @@ fn logs_are_retained_by_uptime_and_a_reboot_starts_the_count_again() {
     assert_eq!([5000, 5099].map(|uptime_ms| ledger.forget(100, uptime_ms).len()), [0, 0]);
     begin(&mut ledger, "next boot", 8);
     assert_eq!([7, 106, 107].map(|uptime_ms| ledger.forget(100, uptime_ms).len()), [0, 0, 1]);
+}
+
+#[test]
+fn gpus_are_admitted_as_soon_as_they_are_found_and_never_held_twice() {
+    let mut ledger = joined();
+    ledger.note_gpus(2);
+    for serial in [1, 2] {
+        let mut size = Resources::new(100, 1);
+        size.set(GPU, 1);
+        let claims =
+            ContainerClaims { id: id(serial), size, expires_ms: EXPIRY_MS, ..Default::default() };
+        assert_eq!(ledger.admit(&claims, Order::default(), Vec::new(), 0), Ok(Admission::New));
+    }
+    let device = |id: &str, minor| Device { id: id.into(), minor };
+    let pool = [device("a", 0), device("b", 1)];
+    assert_eq!(ledger.hold_devices(id(1), &pool, 1), Some(vec![device("a", 0)]));
+
+    // The first container was told of "a", and may open whatever has the number 0.
+    let renumbered = [device("b", 0), device("a", 1)];
+    assert_eq!(ledger.hold_devices(id(2), &renumbered, 1), None);
+    ledger.finish(id(1), Exit::default());
+    assert_eq!(ledger.hold_devices(id(2), &renumbered, 1), Some(vec![device("b", 0)]));
 }
 
 #[test]
