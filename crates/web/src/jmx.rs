@@ -203,7 +203,7 @@ fn queue_figures(tree: &QueueTree, queue: &QueueReport, cluster: &GetClusterResp
         figures["AppsFailed"] = apps.failed.into();
         figures["AppsKilled"] = apps.killed.into();
     }
-    for (minutes, count) in [0, 60, 300, 1440].into_iter().zip(&queue.registered_by_age) {
+    for (minutes, count) in [0, 60, 300, 1440].into_iter().zip(&queue.running_by_age) {
         figures[format!("running_{minutes}")] = (*count).into();
     }
     let held = amounts([

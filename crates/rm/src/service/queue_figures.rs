@@ -78,7 +78,7 @@ pub(super) fn add_counts(cluster: &Cluster, now: ClusterTime, reports: &mut [Que
         report.finished_applications = ended.finished;
         report.failed_applications = ended.failed;
         report.killed_applications = ended.killed;
-        report.registered_by_age = vec![0; AGES_IN_MINUTES.len() + 1];
+        report.running_by_age = vec![0; AGES_IN_MINUTES.len() + 1];
     }
     let mut active = BTreeSet::new();
     for application in cluster.live_applications().filter(|each| each.outcome.is_none()) {
@@ -92,7 +92,7 @@ pub(super) fn add_counts(cluster: &Cluster, now: ClusterTime, reports: &mut [Que
             let Some(report) = by_path.get_mut(path) else { continue };
             report.unfinished_applications += 1;
             report.accepted_applications += u64::from(is_accepted);
-            report.registered_by_age[age] += u32::from(!is_accepted);
+            report.running_by_age[age] += u32::from(!is_accepted);
             report.pending_containers += application.pending_containers();
             if path == leaf && is_active(application) {
                 report.active_applications += 1;
