@@ -91,10 +91,12 @@ fn state_memory_and_disk_level_off() {
         "{seconds} s: {key_rolls} key rolls, {log_rolls} log rolls, {attempts} attempts, {containers} containers"
     );
     let mut growing = Vec::new();
-    for (name, (before, leeway)) in first {
+    for (name, (_, leeway)) in first {
         let row = periods.iter().chain(measured).map(|it| format!("{:>10}", it[name].0));
         println!("{name:24}{}", row.collect::<String>());
-        if last[name].0 as f64 > *before as f64 * (1.0 + leeway) {
+        // Folders fill and empty in cycles, so the highest earlier period sets the level.
+        let level = periods.iter().map(|it| it[name].0).fold(first[name].0, u64::max);
+        if last[name].0 as f64 > level as f64 * (1.0 + leeway) {
             growing.push(name);
         }
     }
@@ -162,14 +164,20 @@ fn sample(cluster: &Cluster) -> Sample {
     let state = Snapshot { past: None, ..state_of(cluster) };
     let mut sample =
         Sample::from([("state, bytes".into(), (state.encoded_len() as u64, STATE_LEEWAY))]);
-    let mut add_folder = |name: &str, folder: &Path| {
+    let mut add_folder = |name: &str, folder: &Path, uncounted: u64| {
         let size = tree::measure(folder, u64::MAX);
         sample.insert(format!("{name} disk, bytes"), (size.stored_bytes, DISK_LEEWAY));
-        sample.insert(format!("{name} disk, entries"), (size.entries, DISK_LEEWAY));
+        sample.insert(
+            format!("{name} disk, entries"),
+            (size.entries.saturating_sub(uncounted), DISK_LEEWAY),
+        );
     };
-    add_folder("archive", &cluster.scratch("archive"));
+    // The buckets of Hadoop's layout stay when they are empty. A user has 10,000 at most.
+    let archive = cluster.scratch("archive");
+    let buckets = walkdir::WalkDir::new(&archive).min_depth(3).max_depth(3).into_iter().count();
+    add_folder("archive", &archive, buckets as u64);
     let daemons = [cluster.replicas(), cluster.nodes()].concat();
-    daemons.iter().for_each(|daemon| add_folder(&daemon.id, &daemon.data_dir));
+    daemons.iter().for_each(|daemon| add_folder(&daemon.id, &daemon.data_dir, 0));
     for daemon @ Daemon { id, pid, .. } in &daemons {
         let open_files = fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count() as u64;
         sample.insert(format!("{id} open files"), (open_files, PROCESS_LEEWAY));
