@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use triply_interop::{JVM_TIMEOUT, Spark, cluster, java, shuffle};
+use triply_interop::{JVM_TIMEOUT, Spark, cluster, framework, java, shuffle};
 use triply_testkit::{Cluster, Process, SparkApplication};
 
 use crate::job::{Job, applications, wait_for_success};
@@ -41,6 +41,14 @@ fn spark_3s_client_is_served_under_every_form_of_authentication() {
 fn output_outlives_its_executors_and_a_restart_of_every_node() {
     let cluster = cluster().replicas(1).start();
     reads_output_after_a_restart_of_every_node(&cluster, Spark::new(&cluster));
+}
+
+#[test]
+#[ignore = "scripts/test shuffle"]
+fn spark_3s_output_outlives_its_executors_and_a_restart_of_every_node() {
+    let cluster = cluster().replicas(1).start();
+    let spark = Spark::from_home(&cluster, framework("spark3"));
+    reads_output_after_a_restart_of_every_node(&cluster, spark);
 }
 
 pub fn reads_output_after_a_restart_of_every_node(cluster: &Cluster, spark: Spark) {
