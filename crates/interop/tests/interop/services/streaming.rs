@@ -1,7 +1,6 @@
 //! Storm and Flink, started as docs/storm.md and docs/flink.md say, through one failure after another.
 
 use std::fs;
-use std::io::{self, Write};
 
 use triply_interop::{Flink, JVM_TIMEOUT, documented, framework, java};
 use triply_testkit::{Process, Signal, processes, wait_until, wait_within};
@@ -50,11 +49,6 @@ fn kill(victims: &[Resident]) {
     wait_until("them to die", || victims.iter().all(|victim| !processes::is_alive(victim.pid)));
 }
 
-/// Writes past the harness, which hides what a passing test prints.
-fn report(line: &str) {
-    writeln!(io::stderr(), "{line}").unwrap();
-}
-
 #[test]
 #[ignore = "scripts/test services"]
 fn storm_and_flink_resume_after_each_failure_and_lose_no_record() {
@@ -71,7 +65,7 @@ fn storm_and_flink_resume_after_each_failure_and_lose_no_record() {
     let first = |class| site.running(class).remove(0);
     let recover_from = |failure: &str| {
         let [storm, flink] = records.wait_until_resumed(failure).map(|time| time.as_secs_f64());
-        report(&format!("{failure:<42} Storm stood for {storm:5.1} s, Flink for {flink:5.1} s"));
+        println!("{failure:<42} Storm stood for {storm:5.1} s, Flink for {flink:5.1} s");
     };
     let become_whole = || {
         wait_within(JVM_TIMEOUT, "every process to be back", || is_whole(&site).then_some(()));
@@ -134,6 +128,6 @@ fn storm_and_flink_resume_after_each_failure_and_lose_no_record() {
     let sums = records.output("flink");
     assert_eq!(sums.iter().find(|line| line[1] != line[0] * (line[0] + 1) / 2), None);
     assert_eq!(sums.iter().filter(|line| line[0] == 0).count(), 1, "Flink began again");
-    report(&format!("{count} records, of which Storm wrote {}", records.output("storm").len()));
+    println!("{count} records, of which Storm wrote {}", records.output("storm").len());
     storm::remove(&site);
 }
