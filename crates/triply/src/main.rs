@@ -1,5 +1,6 @@
 //! The `triply` command: the daemons, the tools and the task ApplicationMaster in one binary.
 
+#[cfg(feature = "jemalloc")]
 mod allocator;
 mod commands;
 mod dev;

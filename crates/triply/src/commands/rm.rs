@@ -20,6 +20,7 @@ impl Args {
         // Every node and master holds a connection, and the usual soft limit is 1024.
         let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
+        #[cfg(feature = "jemalloc")]
         crate::allocator::return_memory_in_background();
         Ok(triply_rm::run(config, triply_web::serve, stop).await?)
     }
