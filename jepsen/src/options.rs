@@ -25,6 +25,9 @@ pub struct Options {
     /// Leave these out. Otherwise a fault that this account cannot cause fails the run
     #[arg(long, value_delimiter = ',', value_name = "FAULTS")]
     pub(crate) except: Vec<Fault>,
+    /// Spend the first half with two replicas and a node at the latest release, and then upgrade them
+    #[arg(long)]
+    pub(crate) upgrade: bool,
     /// Gets the report, the history and the logs, in a subfolder named after the seed
     #[arg(long, default_value = "target/jepsen")]
     pub(crate) dir: PathBuf,
@@ -51,6 +54,9 @@ impl Options {
                 let names = Vec::from_iter(kinds.iter().map(Fault::to_string));
                 command += &format!(" {option} {}", names.join(","));
             }
+        }
+        if self.upgrade {
+            command += " --upgrade";
         }
         command
     }

@@ -66,7 +66,7 @@ fn chosen_faults(options: &Options, bed: &Bed) -> anyhow::Result<Vec<Fault>> {
 fn exercise(
     options: &Options,
     bed: &mut Bed,
-    schedule: Schedule,
+    mut schedule: Schedule,
     history: &History,
 ) -> anyhow::Result<()> {
     bed.start()?;
@@ -78,11 +78,20 @@ fn exercise(
     let mut nemesis = Nemesis { bed, workload, history };
     nemesis.await_service(0..options.replicas)?;
     let (began, length) = (Instant::now(), Duration::from_secs(options.seconds.unsigned_abs()));
-    for round in schedule.take_while(|_| began.elapsed() < length) {
-        let names = Vec::from_iter(round.faults.iter().map(Fault::to_string));
-        eprintln!("{:>5.0} s  {}", began.elapsed().as_secs_f64(), names.join(" + "));
-        nemesis.play(&round)?;
+    let mut play_until = |nemesis: &mut Nemesis, end: Duration| {
+        schedule.by_ref().take_while(|_| began.elapsed() < end).try_for_each(|round| {
+            let names = Vec::from_iter(round.faults.iter().map(Fault::to_string));
+            eprintln!("{:>5.0} s  {}", began.elapsed().as_secs_f64(), names.join(" + "));
+            nemesis.play(&round)
+        })
+    };
+    if options.upgrade {
+        play_until(&mut nemesis, length / 2)?;
+        eprintln!("{:>5.0} s  upgrade", began.elapsed().as_secs_f64());
+        nemesis.upgrade()?;
     }
+    workload.use_new_features();
+    play_until(&mut nemesis, length)?;
     workload.close(bed)?;
     bed.check_for_crashes()
 }

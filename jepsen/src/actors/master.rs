@@ -9,7 +9,7 @@ use triply_proto::v1::*;
 use super::node::{EVEN, Node};
 use crate::history::{Fact, History, Subject};
 
-/// One request for each size.
+/// One request for each size. Those with constraints come last.
 const TASK_MB: [u64; 4] = [1, 3, 1, 1];
 /// The request whose containers must each have a node to themselves.
 pub const APART: i64 = 2;
@@ -38,6 +38,7 @@ pub(super) struct Master {
     pub container: ContainerId,
     pub node: usize,
     pub registered: bool,
+    uses_new_features: bool,
     history: History,
     cursor: u64,
     sequence: u32,
@@ -57,11 +58,17 @@ struct Request {
 }
 
 impl Master {
-    pub fn new(container: ContainerId, node: usize, history: History) -> Self {
+    pub fn new(
+        container: ContainerId,
+        node: usize,
+        history: History,
+        uses_new_features: bool,
+    ) -> Self {
         Self {
             container,
             node,
             registered: false,
+            uses_new_features,
             history,
             cursor: 0,
             sequence: 0,
@@ -94,7 +101,8 @@ impl Master {
         if let Some(&container) = self.held.keys().choose(rng).filter(|_| rng.random_bool(0.1)) {
             self.release(container);
         }
-        let resized = self.held.iter().choose(rng).filter(|_| rng.random_bool(0.3));
+        let resized =
+            self.held.iter().choose(rng).filter(|_| self.uses_new_features && rng.random_bool(0.3));
         let size = Resources::new(rng.random_range(1..=3), 1);
         let resizes = Vec::from_iter(resized.map(|(&id, &version)| Resize { id, version, size }));
         self.sequence += 1;
@@ -147,7 +155,8 @@ impl Master {
     }
 
     fn raise(&mut self, rng: &mut impl Rng) {
-        let number = rng.random_range(0..TASK_MB.len());
+        let kinds = if self.uses_new_features { TASK_MB.len() } else { APART as usize };
+        let number = rng.random_range(0..kinds);
         let request = &mut self.requests[number];
         request.total += rng.random_range(1..=3);
         request.unconfirmed = true;

@@ -52,6 +52,8 @@ pub fn submission(
 }
 
 pub struct Actors {
+    /// Whether the masters that start from now on use constraints and resize their containers.
+    pub uses_new_features: bool,
     history: History,
     rng: SmallRng,
     nodes: Vec<Node>,
@@ -63,7 +65,8 @@ impl Actors {
     pub fn new(seed: u64, history: History, stock: impl IntoIterator<Item = bool>) -> Self {
         let node = |(number, stock)| Node::new(number, stock, history.clone());
         let nodes = stock.into_iter().enumerate().map(node).collect();
-        Self { history, rng: SmallRng::seed_from_u64(seed), nodes, masters: BTreeMap::new() }
+        let (rng, masters) = (SmallRng::seed_from_u64(seed), BTreeMap::new());
+        Self { uses_new_features: true, history, rng, nodes, masters }
     }
 
     pub fn heartbeat(&mut self, node: usize) -> HeartbeatRequest {
@@ -84,8 +87,8 @@ impl Actors {
     pub fn launch(&mut self, node: usize, container: ContainerId) -> bool {
         let began = self.nodes[node].start(container, MASTER_MB, true);
         if began {
-            self.masters
-                .insert(container.attempt, Master::new(container, node, self.history.clone()));
+            let master = Master::new(container, node, self.history.clone(), self.uses_new_features);
+            self.masters.insert(container.attempt, master);
         }
         began
     }

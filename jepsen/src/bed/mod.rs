@@ -2,6 +2,7 @@
 
 mod daemon;
 mod disk;
+mod program;
 
 use std::fs::File;
 use std::io::Write;
@@ -12,14 +13,17 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
-use triply_testkit::{Clock, Network, WAIT_TIMEOUT, processes};
+use triply_testkit::{Clock, Network, WAIT_TIMEOUT, processes, released};
 
 use self::daemon::Daemon;
 use self::disk::Disk;
 pub use self::disk::Medium;
+use self::program::Program;
 use crate::Options;
 
 pub const REAL_NODES: usize = 2;
+/// If only one were old, the others would raise the feature level while a fault had removed it.
+const OLD_REPLICAS: usize = 2;
 
 /// Frequent snapshots, so that replicas often catch up from one. The history keeps every
 /// application, and those that never get a master wait to be killed.
@@ -50,22 +54,33 @@ pub struct Bed {
     pub daemons: Vec<Daemon>,
     pub disks: Vec<Disk>,
     pub clocks: Vec<Clock>,
+    /// The build under test.
+    binary: PathBuf,
+    /// The daemons that still run the latest release.
+    old: Vec<(usize, Program)>,
 }
 
 /// The files that an administrator would have.
 #[derive(Clone)]
 pub struct Site {
-    binary: PathBuf,
+    program: Program,
     pub dir: PathBuf,
 }
 
 impl Site {
+    fn init(&self, (replicas, nodes): (&[Ipv4Addr], &[Ipv4Addr])) -> anyhow::Result<()> {
+        let mut init = Command::new(self.program.path());
+        init.args(["init", "--data-dir", "data", "--dir"]).arg(&self.dir);
+        init.arg("--replicas").args(replicas.iter().map(Ipv4Addr::to_string));
+        execute(init.arg("--nodes").args(nodes.iter().map(Ipv4Addr::to_string)))
+    }
+
     pub fn client_config(&self) -> PathBuf {
         self.dir.join("admin/client.toml")
     }
 
     pub fn command(&self, args: &[&str]) -> Command {
-        let mut command = Command::new(&self.binary);
+        let mut command = Command::new(self.program.path());
         command.args(args).current_dir(&self.dir).env("TRIPLY_CONFIG", self.client_config());
         command
     }
@@ -85,16 +100,29 @@ impl Bed {
             None => Ipv4Addr::from_bits(loopback + host as u32),
         };
         let addresses: Vec<_> = (0..hosts).map(address).collect();
-        let site = init(options, dir, &addresses)?;
+        let beside_this = std::env::current_exe()?.with_file_name("triply");
+        let binary = std::path::absolute(options.triply.as_ref().unwrap_or(&beside_this))?;
+        let first_binary = if options.upgrade { released("triply") } else { binary.clone() };
+        let site = Site { program: Program::install(dir, &first_binary)?, dir: dir.join("site") };
+        site.init(addresses.split_at(options.replicas))?;
 
-        let mut bed =
-            Self { site, network, daemons: Vec::new(), disks: Vec::new(), clocks: Vec::new() };
+        let (daemons, disks, clocks, old) = Default::default();
+        let mut bed = Self { site, network, daemons, disks, clocks, binary, old };
         for (host, address) in addresses.into_iter().enumerate() {
             let folder = bed.site.dir.join(address.to_string());
+            let program = Program::install(&folder, &bed.binary)?;
+            if options.upgrade && (host < OLD_REPLICAS || host == options.replicas) {
+                program.replace(&first_binary)?;
+                bed.old.push((host, program.clone()));
+            }
+            let command = match &bed.network {
+                Some(network) => network.command(host, program.path()),
+                None => Command::new(program.path()),
+            };
             let (name, command) = if let Some(node) = host.checked_sub(options.replicas) {
-                (format!("nm{}", node + 1), bed.configure(host, &folder, "nm", NODE_SETTINGS)?)
+                (format!("nm{}", node + 1), configure(command, &folder, "nm", NODE_SETTINGS)?)
             } else {
-                let mut command = bed.configure(host, &folder, "rm", REPLICA_SETTINGS)?;
+                let mut command = configure(command, &folder, "rm", REPLICA_SETTINGS)?;
                 bed.disks.push(Disk::create(folder.join("data"), options.sandboxed)?);
                 let clock = bed.clocks.push_mut(Clock::create(&folder.join("clock"))?);
                 command.envs(clock.environment());
@@ -106,29 +134,23 @@ impl Bed {
         Ok(bed)
     }
 
-    fn configure(
-        &self,
-        host: usize,
-        folder: &Path,
-        role: &str,
-        settings: &str,
-    ) -> anyhow::Result<Command> {
-        let config = folder.join(role).with_extension("toml");
-        File::options().append(true).open(&config)?.write_all(settings.as_bytes())?;
-        let mut command = match &self.network {
-            Some(network) => network.command(host, &self.site.binary),
-            None => Command::new(&self.site.binary),
-        };
-        processes::end_with_parent(&mut command)
-            .args([role, "--config"])
-            .arg(config)
-            .current_dir(folder);
-        Ok(command)
-    }
-
     pub fn start(&mut self) -> anyhow::Result<()> {
         self.daemons.iter_mut().try_for_each(Daemon::start)?;
         self.raft(&["bootstrap"])
+    }
+
+    /// Restarts the next old daemon with the build under test, and says whether there was one.
+    /// The command line comes last.
+    pub fn upgrade_next(&mut self) -> anyhow::Result<bool> {
+        if self.old.is_empty() {
+            self.site.program.replace(&self.binary)?;
+            return Ok(false);
+        }
+        let (host, program) = self.old.remove(0);
+        program.replace(&self.binary)?;
+        self.daemons[host].kill()?;
+        self.daemons[host].start()?;
+        Ok(true)
     }
 
     pub fn replicas(&self) -> usize {
@@ -185,16 +207,19 @@ impl Bed {
     }
 }
 
-fn init(options: &Options, dir: &Path, addresses: &[Ipv4Addr]) -> anyhow::Result<Site> {
-    let beside_this = std::env::current_exe()?.with_file_name("triply");
-    let binary = std::path::absolute(options.triply.as_ref().unwrap_or(&beside_this))?;
-    let site = Site { binary, dir: dir.join("site") };
-    let (replicas, nodes) = addresses.split_at(options.replicas);
-    let mut init = Command::new(&site.binary);
-    init.args(["init", "--data-dir", "data", "--dir"]).arg(&site.dir);
-    init.arg("--replicas").args(replicas.iter().map(Ipv4Addr::to_string));
-    execute(init.arg("--nodes").args(nodes.iter().map(Ipv4Addr::to_string)))?;
-    Ok(site)
+fn configure(
+    mut command: Command,
+    folder: &Path,
+    role: &str,
+    settings: &str,
+) -> anyhow::Result<Command> {
+    let config = folder.join(role).with_extension("toml");
+    File::options().append(true).open(&config)?.write_all(settings.as_bytes())?;
+    processes::end_with_parent(&mut command)
+        .args([role, "--config"])
+        .arg(config)
+        .current_dir(folder);
+    Ok(command)
 }
 
 fn execute(command: &mut Command) -> anyhow::Result<()> {

@@ -57,6 +57,14 @@ impl Nemesis<'_> {
         Ok(())
     }
 
+    /// Upgrades the old daemons one at a time, and waits for the feature level to rise.
+    pub fn upgrade(&mut self) -> anyhow::Result<()> {
+        while self.bed.upgrade_next()? {
+            self.await_service(0..self.bed.replicas())?;
+        }
+        self.bed.wait_until("the feature level to rise", |_| Ok(self.workload.has_new_features()))
+    }
+
     pub fn await_service(&mut self, replicas: impl Iterator<Item = usize>) -> anyhow::Result<()> {
         let mut waiting: Vec<_> = replicas.collect();
         let waited = self.bed.wait_until("service", |_| {

@@ -99,8 +99,8 @@ pub(super) async fn contend(shared: Arc<Shared>, mut link: Link) {
 /// If a deadline or a failure were lost, the probe would live on, which shows as a leak.
 async fn end_probe(shared: &Shared, link: &mut Link, id: ApplicationId) {
     match link.rng.random_range(0..10) {
-        0 => link.fail_first_attempt(id).await,
-        1 => link.end_lifetime(id).await,
+        0 if shared.uses_new_features() => link.fail_first_attempt(id).await,
+        1 if shared.uses_new_features() => link.end_lifetime(id).await,
         _ => return while link.kill(id).await.is_unknown() {},
     }
     shared.await_end(id).await;
@@ -128,14 +128,14 @@ pub(super) async fn supply_work(shared: Arc<Shared>, mut link: Link) {
         link.submit(actors::submission(id, "", keep_containers)).await;
         if link.rng.random_bool(0.3) {
             sleep(Duration::from_millis(link.rng.random_range(0..1500))).await;
-            disturb(&mut link, id).await;
+            disturb(&shared, &mut link, id).await;
         }
         shared.await_end(id).await;
     }
 }
 
-async fn disturb(link: &mut Link, id: ApplicationId) {
-    let choice = link.rng.random_range(0..4);
+async fn disturb(shared: &Shared, link: &mut Link, id: ApplicationId) {
+    let choice = link.rng.random_range(if shared.uses_new_features() { 0..4 } else { 2..4 });
     let subject =
         if choice == 0 { Subject::Attempt(id.attempt(1)) } else { Subject::Application(id) };
     link.history.record(Fact::Condemned(subject));

@@ -25,7 +25,8 @@ use triply_client::Config;
 use triply_client::rpc::RpcClient;
 use triply_net::tls::{Authority, DEFAULT_VALIDITY, Identity, Role, Tls};
 use triply_proto::v1::{
-    ApplicationId, ApplicationReport, AttemptId, GetApplicationRequest, GetClusterRequest,
+    ApplicationId, ApplicationReport, AttemptId, ChangeLabelsRequest, GetApplicationRequest,
+    GetClusterRequest,
 };
 use triply_testkit::WAIT_TIMEOUT;
 
@@ -81,6 +82,8 @@ impl Workload {
             config.replicas.iter().map(|address| tls.channel(address, Role::Replica)).collect()
         };
         let admin_channels = channels(&admin)?;
+        let mut actors = Actors::new(seed, history.clone(), [false; SIMULATED_NODES]);
+        actors.uses_new_features = false;
         let shared = Shared {
             history: history.clone(),
             seed,
@@ -89,7 +92,7 @@ impl Workload {
             node: channels(&node)?,
             anonymous: channels(&Tls::anonymous(&admin.ca_pem())?)?,
             retrying: RpcClient::new(&config.replicas, admin)?.with_timeout(WAIT_TIMEOUT),
-            actors: Mutex::new(Actors::new(seed, history.clone(), [false; SIMULATED_NODES])),
+            actors: Mutex::new(actors),
             newest_probe: Mutex::default(),
             counter: AtomicU32::new(1_000_000),
             closing: CancellationToken::new(),
@@ -127,11 +130,22 @@ impl Workload {
         for _ in 0..SIMULATED_APPLICATIONS {
             self.clients.spawn(clients::supply_work(shared.clone(), shared.link(&shared.admin)));
         }
+        self.clients.spawn(jobs::run(shared.clone(), site.clone()));
+    }
+
+    /// Whether the cluster takes a change that the latest release would not.
+    pub fn has_new_features(&self) -> bool {
+        self.runtime.block_on(self.shared.retrying.call(ChangeLabelsRequest::default())).is_ok()
+    }
+
+    /// Until now, the workload has kept to what the latest release can do.
+    pub fn use_new_features(&self) {
+        let (shared, _inside) = (&self.shared, self.runtime.enter());
+        shared.actors.lock().uses_new_features = true;
         for _ in 0..SLOT_WRITERS {
             self.clients.spawn(slots::rewrite(shared.clone(), shared.link(&shared.admin)));
         }
         self.clients.spawn(clients::send_signals(shared.clone(), shared.link(&shared.admin)));
-        self.clients.spawn(jobs::run(shared.clone(), site.clone()));
     }
 
     pub fn address_of(&self, replica: usize) -> &str {
@@ -170,6 +184,10 @@ impl Workload {
 impl Shared {
     fn link(&self, channels: &[Channel]) -> Link {
         Link::new(channels, &self.history, self.seed ^ u64::from(self.unique_value()))
+    }
+
+    fn uses_new_features(&self) -> bool {
+        self.actors.lock().uses_new_features
     }
 
     fn unique_value(&self) -> u32 {
