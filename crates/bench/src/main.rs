@@ -6,6 +6,7 @@ mod load;
 mod meter;
 mod peer;
 mod plot;
+mod samples;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;

@@ -1,4 +1,4 @@
-//! Hadoop's control plane on loopback: two ResourceManagers in HA, and three ZooKeepers.
+//! Hadoop on loopback: two ResourceManagers in HA, three ZooKeepers, and any NodeManagers.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -15,6 +15,7 @@ use triply_testkit::{Port, Process, Signal};
 use crate::load::{self, HadoopWire, Ports};
 
 const SERVER: &str = "org.apache.hadoop.yarn.server.resourcemanager";
+const NODE_MANAGER: &str = "org.apache.hadoop.yarn.server.nodemanager.NodeManager";
 const SERVICES: [&str; 5] =
     ["address", "scheduler.address", "resource-tracker.address", "admin.address", "webapp.address"];
 
@@ -54,6 +55,7 @@ pub struct Peer {
     /// The active one first.
     managers: Vec<Process>,
     keepers: Vec<Process>,
+    nodes: Vec<(Process, [Port; 2])>,
     ports: [[Port; 5]; 2],
     _keeper_ports: [[Port; 3]; 3],
     folder: TempDir,
@@ -75,8 +77,14 @@ impl Peer {
             .map(|id| start_keeper(folder.path(), tuning, id, &keeper_ports))
             .collect::<anyhow::Result<_>>()?;
 
-        let mut peer =
-            Self { managers: Vec::new(), keepers, ports, _keeper_ports: keeper_ports, folder };
+        let mut peer = Self {
+            managers: Vec::new(),
+            keepers,
+            nodes: Vec::new(),
+            ports,
+            _keeper_ports: keeper_ports,
+            folder,
+        };
         for id in ["rm1", "rm2"] {
             let mut command = jvm(peer.folder.path(), tuning.heap_mb());
             command.args([
@@ -97,6 +105,36 @@ impl Peer {
             std::net::TcpStream::connect(standby).is_ok()
         });
         Ok(peer)
+    }
+
+    /// Starts a NodeManager with MapReduce's shuffle, and waits until it listens. It listens on every
+    /// address, so call this only where there is nothing but loopback.
+    pub fn add_node(&mut self, memory_mb: u32, vcores: u32) -> anyhow::Result<()> {
+        let (conf, ports) = (self.conf(), free_ports::<2>()?);
+        let home = conf.join(format!("nm{}", self.nodes.len() + 1));
+        let own = [
+            ("address", ports[0].address().to_string()),
+            ("webapp.address", ports[1].address().to_string()),
+            ("localizer.address", "127.0.0.1:0".into()),
+            ("local-dirs", home.join("local").display().to_string()),
+            ("log-dirs", home.join("logs").display().to_string()),
+            ("resource.memory-mb", memory_mb.to_string()),
+            ("resource.cpu-vcores", vcores.to_string()),
+            ("vmem-check-enabled", "false".into()),
+            ("disk-health-checker.max-disk-utilization-per-disk-percentage", "100".into()),
+            ("aux-services", "mapreduce_shuffle".into()),
+        ];
+        let mut command = jvm(&conf, None);
+        command.env("HADOOP_CONF_DIR", &conf).env("JAVA_HOME", java::home());
+        command.args([NODE_MANAGER, "-Dmapreduce.shuffle.port=0"]);
+        command.args(own.map(|(key, value)| format!("-Dyarn.nodemanager.{key}={value}")));
+        let node = Process::spawn(command);
+        triply_testkit::wait_until("a NodeManager to listen", || {
+            assert!(node.is_running(), "{}", node.wait());
+            ports.iter().all(|port| std::net::TcpStream::connect(port.address()).is_ok())
+        });
+        self.nodes.push((node, ports));
+        Ok(())
     }
 
     pub fn wire(&self) -> HadoopWire {

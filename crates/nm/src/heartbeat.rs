@@ -22,7 +22,6 @@ use crate::upkeep;
 /// Short, so that a report does not grow stale while no replica answers.
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 const RETRY_MS: std::ops::Range<u64> = 200..1000;
-const STANDBY_INTERVAL: Duration = Duration::from_secs(30);
 const LAST_CALL_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long the node asks about no more grants, once the leader has called one dead.
 const GRANT_CHECK_PAUSE: Duration = Duration::from_secs(5);
@@ -45,13 +44,7 @@ impl Heartbeat {
 
     pub async fn run(&mut self) {
         let replicas = self.replicas.clone();
-        let standby = async {
-            loop {
-                sleep(STANDBY_INTERVAL.mul_f64(rand::random())).await;
-                replicas.servers().warm_standby().await;
-            }
-        };
-        tokio::join!(standby, self.beat());
+        tokio::join!(replicas.servers().keep_standby_warm(), self.beat());
     }
 
     /// A report that has not changed is a long poll, which is abandoned as soon as it does change.

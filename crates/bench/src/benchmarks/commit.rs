@@ -48,7 +48,8 @@ fn run(bench: &Bench) -> anyhow::Result<Vec<Figure>> {
         Figure::millis("  while three share the disk", shared_sync),
         Figure::millis("a round trip on loopback, median", trip),
         Figure::millis("a write by one client, median", write),
-        Figure::new("  beside a shared sync and a round trip", write.as_secs_f64() / limit, "x"),
+        Figure::new("  beside a shared sync and a round trip", write.as_secs_f64() / limit, "x")
+            .at_most(3.0),
         Figure::new(format!("writes by {WRITERS} clients"), writes / time.as_secs_f64(), "/s"),
         Figure::new("  if each cost only that", WRITERS as f64 / limit, "/s"),
         Figure::new("  replicas' CPU for each", cpu * 1e6 / writes, "us"),

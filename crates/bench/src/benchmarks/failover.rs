@@ -25,7 +25,7 @@ fn run(bench: &Bench) -> anyhow::Result<Vec<Figure>> {
     Ok(vec![
         Figure::millis("leader killed, median", percentile(&killed, 50)).at_most(100.0),
         Figure::millis("leader killed, worst", percentile(&killed, 100)).at_most(1000.0),
-        Figure::millis("leader frozen, median", percentile(&frozen, 50)).at_most(1000.0),
+        Figure::millis("leader frozen, median", percentile(&frozen, 50)).at_most(600.0),
         Figure::millis("leader frozen, worst", percentile(&frozen, 100)),
     ])
 }

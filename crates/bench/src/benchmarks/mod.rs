@@ -8,6 +8,7 @@ mod failover;
 mod handover;
 mod history;
 mod idle;
+mod jobs;
 mod overload;
 mod planner;
 mod scale;
@@ -28,7 +29,8 @@ pub struct Benchmark {
 }
 
 /// `--quick` runs these only if they are named.
-pub const SLOW: [Benchmark; 8] = [
+pub const SLOW: [Benchmark; 9] = [
+    jobs::BENCHMARK,
     console::BENCHMARK,
     shuffle::BENCHMARK,
     sharing::BENCHMARK,
@@ -58,6 +60,7 @@ pub const ALL: &[Benchmark] = &[
     overload::BENCHMARK,
     tenant::BENCHMARK,
     versus::BENCHMARK,
+    jobs::BENCHMARK,
     versus::ALONE,
     versus::HEAPS,
     soak::BENCHMARK,

@@ -9,7 +9,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, ensure};
 use triply_model::{ContainerId, Resources};
 use triply_proto::store::command::Kind;
-use triply_proto::store::{AllocateRequest, Ask, Caller, NodeSpec, Submission};
+use triply_proto::store::{
+    AllocateRequest, Ask, Caller, Cardinality, Constraint, NodeSpec, PlacementSpec, Submission,
+};
 use triply_scheduler::sandbox::Sandbox;
 use triply_state::Change;
 
@@ -23,14 +25,33 @@ pub const BENCHMARK: Benchmark =
 const NODES_PER_QUEUE: usize = 10;
 const QUEUES_PER_GROUP: usize = 25;
 
+const GPU: &str = "yarn.io/gpu";
+
+/// What the applications ask for.
+#[derive(Clone, Copy, PartialEq)]
+enum Asks {
+    Plain,
+    /// A tenth of them want a GPU with each container, and a tenth of the nodes have eight.
+    Gpus,
+    /// A tenth of them want each of their containers on a different node.
+    Constraints,
+}
+
+const CASES: [(&str, &str, Asks); 4] = [
+    ("Capacity", "capacity", Asks::Plain),
+    ("Fair", "fair", Asks::Plain),
+    ("GPUs", "capacity", Asks::Gpus),
+    ("Constraints", "capacity", Asks::Constraints),
+];
+
 fn run(bench: &Bench) -> anyhow::Result<Vec<Figure>> {
     let (nodes, placements) = bench.scale((10_000, 500_000), (500, 10_000));
     let mut figures = Vec::new();
-    for policy in ["capacity", "fair"] {
-        let tenth = Busy::new(policy, nodes / 10)?.cost_per_placement(placements)?;
-        let mut busy = Busy::new(policy, nodes)?;
+    for (case, policy, asks) in CASES {
+        let tenth = Busy::new(policy, asks, nodes / 10)?.cost_per_placement(placements)?;
+        let mut busy = Busy::new(policy, asks, nodes)?;
         let full = busy.cost_per_placement(placements)?;
-        let name = |what: &str| format!("{policy}, {nodes} nodes: {what}");
+        let name = |what: &str| format!("{case}: {what}");
         figures.extend([
             Figure::new(name("placements"), 1.0 / full, "/s").at_least(100_000.0),
             Figure::new(name("cost against a tenth of the size"), full / tenth, "×").at_most(1.5),
@@ -38,6 +59,15 @@ fn run(bench: &Bench) -> anyhow::Result<Vec<Figure>> {
         ]);
     }
     Ok(figures)
+}
+
+fn apart() -> PlacementSpec {
+    let tags = vec!["worker".to_owned()];
+    let none = Cardinality { tags: tags.clone(), max: Some(0), ..Cardinality::default() };
+    PlacementSpec {
+        tags,
+        constraint: Constraint { cardinalities: vec![none], ..Default::default() },
+    }
 }
 
 /// A cluster whose applications all want more than there is.
@@ -48,7 +78,7 @@ struct Busy {
 }
 
 impl Busy {
-    fn new(policy: &str, nodes: usize) -> anyhow::Result<Self> {
+    fn new(policy: &str, asks: Asks, nodes: usize) -> anyhow::Result<Self> {
         let queues = nodes / NODES_PER_QUEUE;
         let path = |queue: usize| format!("root.g{}.q{queue}", queue / QUEUES_PER_GROUP);
         let table =
@@ -58,7 +88,8 @@ impl Busy {
         sandbox
             .configure(triply_config::queues::parse(&file, "generated".as_ref())?.config.into())?;
         for index in 0..nodes {
-            let (capacity, rack) = (Resources::new(64 << 10, 32), format!("/r{}", index / 40));
+            let (mut capacity, rack) = (Resources::new(64 << 10, 32), format!("/r{}", index / 40));
+            capacity.set(GPU, if asks == Asks::Gpus && index % 10 == 0 { 8 } else { 0 });
             sandbox.register(
                 &format!("n{index}"),
                 NodeSpec { capacity: capacity.into(), rack, ..Default::default() },
@@ -70,8 +101,13 @@ impl Busy {
             let submission =
                 Submission { queue: path(index % queues), unmanaged: true, ..Default::default() };
             let id = sandbox.submit(caller, submission)?;
-            let size = Resources::new(1024 << (index % 3), 1 + index as u64 % 2);
-            let asks = vec![Ask { size: size.into(), count: 1_000_000, ..Ask::default() }];
+            let mut size = Resources::new(1024 << (index % 3), 1 + index as u64 % 2);
+            // Counted within its queue, so that every queue has such applications.
+            let is_special = index / queues == 0;
+            size.set(GPU, (asks == Asks::Gpus && is_special).into());
+            let placement = (asks == Asks::Constraints && is_special).then(apart);
+            let asks =
+                vec![Ask { size: size.into(), count: 1_000_000, placement, ..Ask::default() }];
             sandbox.allocate(id, AllocateRequest { asks, ..Default::default() })?;
         }
         Ok(Self { sandbox, running: VecDeque::new(), spent: Duration::ZERO })

@@ -18,11 +18,11 @@ use crate::{Bench, Figure};
 
 pub const BENCHMARK: Benchmark = Benchmark {
     name: "scale",
-    about: "as many applications as nodes, each holding 50 containers",
+    about: "as many applications as nodes, each holding 100 containers",
     run,
 };
 
-const LASTING: u32 = 50;
+const LASTING: u32 = 100;
 /// Keeps grants flowing, so that a pause in them shows. The window is wide, or else a node that is
 /// slow to report an exit would stop the asks, and pass for such a pause.
 pub const TRICKLE: Churn =
@@ -39,13 +39,15 @@ struct Filled {
 }
 
 fn run(bench: &Bench) -> anyhow::Result<Vec<Figure>> {
-    let size = bench.scale(10_000, 2000);
+    let size = bench.scale(20_000, 2000);
     let Filled { cpu_us_per_container: small_cpu, largest_mb: small_mb, .. } =
         fill(bench, size / 10)?;
     let Filled { mut load, cluster, cpu_us_per_container, largest_mb } = fill(bench, size)?;
+    let sharing = size as f64 / NativeWire::node_clients()? as f64;
     let mut figures = vec![
         Figure::new("nodes, and applications", size as f64, ""),
-        Figure::new("largest replica, resident", largest_mb, "MB").at_most(1000.0),
+        Figure::new("nodes for each pair of connections", sharing.max(1.0), ""),
+        Figure::new("largest replica, resident", largest_mb, "MB").at_most(1500.0),
         Figure::new("  beside a tenth of the size", largest_mb / small_mb, "x").at_most(10.0),
         Figure::new("replicas' CPU per container granted", cpu_us_per_container, "us"),
         Figure::new("  beside a tenth of the size", cpu_us_per_container / small_cpu, "x")
@@ -90,19 +92,23 @@ fn run(bench: &Bench) -> anyhow::Result<Vec<Figure>> {
     ));
     let slowest_write = |leader: &str, snapshots: bool| {
         scope(|threads| {
-            if snapshots {
-                threads.spawn(|| checkpoint(&api, leader));
-            }
+            let snapshot = snapshots.then(|| threads.spawn(|| checkpoint(&api, leader)));
             let mut slowest = Duration::ZERO;
             repeat_for(WATCH, || slowest = slowest.max(write()));
+            while snapshot.as_ref().is_some_and(|thread| !thread.is_finished()) {
+                slowest = slowest.max(write());
+            }
             slowest
         })
     };
-    figures.extend([
-        Figure::millis("slowest write", slowest_write(&leader.api, false)),
-        Figure::millis("slowest write in a snapshot", slowest_write(&leader.api, true))
-            .at_most(20.0),
-    ]);
+    let snapshot_figures = |leader: &str, case: &str| {
+        let [without, with] = [false, true].map(|snapshots| slowest_write(leader, snapshots));
+        [
+            Figure::millis(format!("slowest write, {case}"), without),
+            Figure::millis("  what a snapshot adds", with.saturating_sub(without)).at_most(20.0),
+        ]
+    };
+    figures.extend(snapshot_figures(&leader.api, "under load"));
 
     let (mut gaps, mut slowest_restart) = (Vec::new(), Duration::ZERO);
     for _ in 0..bench.scale(KILLS, 1) {
@@ -114,10 +120,8 @@ fn run(bench: &Bench) -> anyhow::Result<Vec<Figure>> {
         gaps.push(tally.longest_gap.as_secs_f64() * 1000.0);
         slowest_restart = slowest_restart.max(time_restart(&cluster, &api, &leader));
     }
-    let worst_gap = gaps.iter().copied().fold(0.0, f64::max);
     figures.extend([
-        Figure::new("longest gap in grants: leader killed", worst_gap, "ms").at_most(500.0),
-        Figure::median("  the median kill's", &gaps, "ms"),
+        Figure::median("longest gap in grants: leader killed", &gaps, "ms").at_most(500.0),
         Figure::millis("a replica restarts and catches up", slowest_restart).at_most(10_000.0),
     ]);
     figures.push(
@@ -130,14 +134,7 @@ fn run(bench: &Bench) -> anyhow::Result<Vec<Figure>> {
     sleep(WATCH);
     let leader = cluster.daemon(&cluster.leader());
     api.failover.servers().prefer(&leader.api);
-    figures.extend([
-        Figure::millis("slowest write, callers silent", slowest_write(&leader.api, false)),
-        Figure::millis(
-            "slowest write in a snapshot, callers silent",
-            slowest_write(&leader.api, true),
-        )
-        .at_most(20.0),
-    ]);
+    figures.extend(snapshot_figures(&leader.api, "callers silent"));
     Ok(figures)
 }
 

@@ -16,6 +16,7 @@ use crate::figure::{RATIO, percentile};
 use crate::load::{self, Churn, HadoopWire, Load, Ports};
 use crate::meter::{cpu_seconds, pids, resident_mb, stolen_seconds};
 use crate::peer::{Peer, Tuning};
+use crate::samples::Samples;
 use crate::{Bench, Figure};
 
 pub const BENCHMARK: Benchmark = Benchmark {
@@ -66,10 +67,6 @@ enum Running {
     Triply(Box<Cluster>, [Port; 3]),
     Hadoop(Box<Peer>),
 }
-
-/// One contender's results: each measure, with its unit and a sample from each round.
-#[derive(Default)]
-struct Samples(Vec<(String, &'static str, Vec<f64>)>);
 
 fn run(bench: &Bench) -> anyhow::Result<Vec<Figure>> {
     let mut results: [Samples; 4] = Default::default();
@@ -249,26 +246,5 @@ impl Running {
         }
         // The client stops after its present ask, which must be one that met the fault.
         sleep(Duration::from_secs(1));
-    }
-}
-
-impl Samples {
-    fn add(&mut self, measure: String, unit: &'static str, value: f64) {
-        eprintln!("    {}", Figure::new(&measure, value, unit));
-        match self.0.iter_mut().find(|(name, ..)| *name == measure) {
-            Some((.., runs)) => runs.push(value),
-            None => self.0.push((measure, unit, vec![value])),
-        }
-    }
-
-    fn median(&self, measure: &str) -> f64 {
-        let found = self.0.iter().find(|(name, ..)| name == measure);
-        found.map_or(f64::NAN, |(_, unit, runs)| Figure::median(measure, runs, unit).value)
-    }
-
-    fn figures(&self, contender: &str) -> impl Iterator<Item = Figure> {
-        self.0.iter().map(move |(measure, unit, runs)| {
-            Figure::median(format!("{contender}: {measure}"), runs, unit)
-        })
     }
 }

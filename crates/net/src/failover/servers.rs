@@ -30,6 +30,8 @@ const HEDGE_AFTER_LATENCIES: u32 = 4;
 const JITTER_PER_CALLER: Duration = Duration::from_micros(500);
 const MAX_JITTER: Duration = Duration::from_secs(10);
 const WARN_AFTER: Duration = Duration::from_secs(5);
+/// The longest pause between two calls to the standby.
+const STANDBY_INTERVAL: Duration = Duration::from_secs(30);
 
 /// Connections to servers that all answer alike. Clones share them. Dropping a call is harmless.
 #[derive(Clone)]
@@ -118,6 +120,14 @@ impl Failover {
             // Every node does this, so the call must cost a replica the same at any cluster size.
             // Any answer leaves the connection open, and without one it is made when needed.
             _ = HealthClient::new(channel).check(HealthCheckRequest::default()).await;
+        }
+    }
+
+    /// Does so now and then, and never returns.
+    pub async fn keep_standby_warm(&self) {
+        loop {
+            sleep(STANDBY_INTERVAL.mul_f64(rand::random())).await;
+            self.warm_standby().await;
         }
     }
 
