@@ -24,7 +24,7 @@ pub struct Tuning {
 impl Default for Tuning {
     fn default() -> Self {
         Self {
-            election_timeout: Duration::from_millis(450),
+            election_timeout: Duration::from_millis(300),
             snapshot_entries: 20_000,
             snapshot_bytes: ByteSize::mib(64),
         }
