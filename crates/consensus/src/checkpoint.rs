@@ -19,7 +19,7 @@ const POLL: Duration = Duration::from_millis(20);
 
 /// Commits a checkpoint, and returns its index.
 pub(crate) async fn propose(proposer: &Proposer) -> Result<u64, Unavailable> {
-    let (index, _) = proposer.propose(Command::Checkpoint).await?;
+    let (index, _) = proposer.propose(|| Command::Checkpoint).await?;
     Ok(index)
 }
 

@@ -30,26 +30,32 @@ impl Proposer {
         Self { local, queue: Mutex::new(()), budget: Semaphore::new(BYTES_IN_FLIGHT as usize) }
     }
 
-    /// Returns the entry's index, and the machine's output for it.
-    pub async fn propose(&self, command: Command) -> Result<(u64, Option<Output>), Unavailable> {
-        let bytes = match &command {
-            Command::Machine(entry) => entry.len(),
-            Command::Checkpoint => 0,
-        };
-        if bytes > MAX_ENTRY_BYTES {
-            return Err(Unavailable::TooLarge(bytes));
-        }
+    /// Returns the entry's index, and the machine's output for it. `make` runs when it is this
+    /// proposal's turn.
+    pub async fn propose(
+        &self,
+        make: impl FnOnce() -> Command,
+    ) -> Result<(u64, Option<Output>), Unavailable> {
         let LocalReplica { raft, leadership, .. } = &*self.local;
         let write = async {
             let first_in_queue = self.queue.lock().await;
+            let command = make();
+            let bytes = match &command {
+                Command::Machine(entry) => entry.len(),
+                Command::Checkpoint => 0,
+            };
+            if bytes > MAX_ENTRY_BYTES {
+                return Err(Unavailable::TooLarge(bytes));
+            }
             let _in_flight = self.budget.acquire_many(bytes as u32 + OVERHEAD_BYTES).await;
             leadership.until_writable().await;
             let (responder, answer) = ProgressResponder::complete_only();
-            raft.client_write_ff(command, Some(responder)).await.ok()?;
+            let sent = raft.client_write_ff(command, Some(responder)).await;
+            sent.map_err(|_| Unavailable::Interrupted)?;
             drop(first_in_queue);
-            answer.await.ok()?.ok()
+            answer.await.ok().and_then(Result::ok).ok_or(Unavailable::Interrupted)
         };
-        let written = leadership.while_leading(write).await?.ok_or(Unavailable::Interrupted)?;
+        let written = leadership.while_leading(write).await??;
         Ok((written.log_id.index, written.data))
     }
 

@@ -49,7 +49,16 @@ impl<M: Machine> Replica<M> {
     /// Commits and applies `entry`, on the leader. Entries enter the log in the order in which
     /// their calls are first polled. Returns as soon as leadership is lost.
     pub async fn propose(&self, entry: Bytes) -> Result<M::Output, Unavailable> {
-        let (_, output) = self.runtime.proposer.propose(Command::Machine(entry)).await?;
+        self.propose_with(|| entry).await
+    }
+
+    /// The same, but makes the entry only when its turn has come. So even among several threads,
+    /// entries are in the log in the order in which they were made.
+    pub async fn propose_with(
+        &self,
+        make: impl FnOnce() -> Bytes,
+    ) -> Result<M::Output, Unavailable> {
+        let (_, output) = self.runtime.proposer.propose(|| Command::Machine(make())).await?;
         let output = output.and_then(|output| output.into_inner().downcast().ok());
         Ok(*output.expect("the machine answers its own entries"))
     }

@@ -1,5 +1,7 @@
 //! YARN's tokens. A password is the HMAC-SHA1 of the identifier, under a key that it names.
 
+use std::fmt::Write;
+
 use bytes::Bytes;
 use hmac::{Hmac, KeyInit, Mac};
 use prost::Message;
@@ -115,7 +117,7 @@ impl Claims for NodeClaims {
     }
 
     fn service(&self) -> String {
-        self.node.to_string()
+        address_of(&self.node)
     }
 }
 
@@ -155,7 +157,7 @@ impl Claims for ContainerClaims {
             if self.is_master { ContainerType::ApplicationMaster } else { ContainerType::Task };
         let identifier = yarn::ContainerTokenIdentifier {
             container_id: self.id.into(),
-            nm_host_addr: self.node.to_string(),
+            nm_host_addr: address_of(&self.node),
             app_submitter: self.user.clone(),
             resource: (&self.size).into(),
             expiry_time_stamp: self.expires_ms as i64,
@@ -168,8 +170,11 @@ impl Claims for ContainerClaims {
             version: (self.version > 0).then_some(self.version as i32),
             allocation_request_id: self.request_id,
         };
-        let mut encoded = identifier.encode_to_vec();
-        Extension { proof: self.proof as u32 }.encode(&mut encoded).expect("a vector has room");
+        let extension = Extension { proof: self.proof as u32 };
+        // Of the exact size, since it then becomes `Bytes` with no further allocation.
+        let mut encoded = Vec::with_capacity(identifier.encoded_len() + extension.encoded_len());
+        identifier.encode_raw(&mut encoded);
+        extension.encode_raw(&mut encoded);
         encoded
     }
 
@@ -194,14 +199,16 @@ impl Claims for ContainerClaims {
     }
 
     fn service(&self) -> String {
-        self.node.to_string()
+        address_of(&self.node)
     }
 }
 
 /// The key that signs one node's tokens. A node holds no other, so it cannot forge tokens for its
 /// neighbours; and a node that lost its record, and so has a new `record_id`, refuses earlier ones.
 pub fn node_key(key: &MasterKey, node: &NodeId, record_id: u64) -> MasterKey {
-    let secret = hmac_sha1(&key.secret, format!("node {node} {record_id}").as_bytes());
+    let mut text = String::with_capacity(node.host.len() + 40);
+    write!(text, "node {}:{} {record_id}", node.host, node.port).expect("a string has room");
+    let secret = hmac_sha1(&key.secret, text.as_bytes());
     MasterKey { id: key.id, secret: secret.into() }
 }
 
@@ -229,6 +236,13 @@ pub fn client_token(client_key: &[u8], attempt: AttemptId, client: &str) -> Toke
 pub fn hmac_sha1(key: &[u8], message: &[u8]) -> Vec<u8> {
     let mac = Hmac::<Sha1>::new_from_slice(key).expect("HMAC takes a key of any length");
     mac.chain_update(message).finalize().into_bytes().to_vec()
+}
+
+/// As `to_string`, which would allocate three times for each of several tokens of each grant.
+fn address_of(NodeId { host, port }: &NodeId) -> String {
+    let mut address = String::with_capacity(host.len() + 6);
+    write!(address, "{host}:{port}").expect("a string has room");
+    address
 }
 
 fn decode<M: Message + Default>(identifier: &[u8], kind: &'static str) -> Result<M, TokenError> {

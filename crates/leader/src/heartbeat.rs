@@ -78,8 +78,13 @@ pub fn orders<'a>(cluster: &'a Cluster, node: &'a Node, request: &HeartbeatReque
     let running = request.running.iter().map(ContainerId::from);
     let stopping = request.stopping.iter().map(ContainerId::from);
     let ending: BTreeSet<_> = stopping.chain(finished.clone()).collect();
-    let unsettled = node.containers.unsettled().filter(|id| !ending.contains(id));
-    for container in unsettled.filter_map(|id| cluster.container(id)) {
+    let may_need_order = |&(id, state): &(ContainerId, ContainerState)| match state {
+        ContainerState::Running | ContainerState::Complete => false,
+        ContainerState::Allocated => id.may_be_master() && !ending.contains(&id),
+        ContainerState::Stopping => !ending.contains(&id),
+    };
+    let unsettled = node.containers.iter().filter(may_need_order);
+    for container in unsettled.filter_map(|(id, _)| cluster.container(id)) {
         if let Some(exit) = &container.stopping {
             orders.stops.push((container.id, (**exit).clone()));
         } else if container.master
@@ -102,8 +107,7 @@ pub fn orders<'a>(cluster: &'a Cluster, node: &'a Node, request: &HeartbeatReque
     }
     orders.acknowledged = finished.filter(is_unknown).collect();
 
-    let is_over =
-        |id: &ApplicationId| cluster.application(*id).is_none_or(|each| each.session.is_none());
+    let is_over = |id: &ApplicationId| cluster.is_over(*id, node);
     orders.finished_applications =
         request.applications.iter().map(|each| each.id.into()).filter(is_over).collect();
     let recorded =

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures::{FutureExt, select_biased};
 use triply_model::CallError;
+use triply_proto::store::Plan;
 use triply_proto::store::command::Kind;
 use triply_state::Answer;
 
@@ -39,6 +40,14 @@ pub trait Host: Send + Sync {
 
     /// Returns once the command has committed and been applied here.
     fn propose(&self, command: Kind) -> impl Future<Output = Result<Committed, CallError>> + Send;
+
+    /// The same for a plan. The next one waits for it, so a host may let it pass other commands.
+    fn propose_plan(
+        &self,
+        plan: Plan,
+    ) -> impl Future<Output = Result<Committed, CallError>> + Send {
+        self.propose(Kind::Plan(plan))
+    }
 
     /// Returns once the command is on its way to the log.
     fn post(&self, command: Kind) -> impl Future<Output = Result<(), CallError>> + Send;

@@ -83,6 +83,11 @@ impl ContainerId {
         self.number & SERIAL_MASK
     }
 
+    /// A master's container is always the first of its attempt.
+    pub fn may_be_master(self) -> bool {
+        self.serial() == 1
+    }
+
     fn parse(text: &str) -> Option<Self> {
         let rest = text.strip_prefix("container_")?;
         let (epoch, rest) = match rest.strip_prefix('e') {

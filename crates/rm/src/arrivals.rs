@@ -11,12 +11,12 @@ use tokio::time::{Instant, timeout_at};
 use tonic::body::Body;
 use triply_model::limits::MESSAGE_BYTES;
 use triply_model::{ApplicationId, CallError};
+use triply_net::shares::Shares;
 use triply_proto::status;
 use triply_proto::v1::{Caller, Role};
 use triply_text::ByteSize;
 
 use crate::Service;
-use crate::service::shares::Shares;
 
 const TIME_TO_ARRIVE: Duration = Duration::from_secs(60);
 /// A request of this size is not counted, so that a kill always gets through.

@@ -170,7 +170,7 @@ impl Endpoint {
         }
         let response = match extensions.get() {
             Some(Origin::Direct(caller)) => self.0.call(caller, call).await,
-            Some(Origin::Forwarded(caller)) => self.0.call_forwarded(caller, call).await,
+            Some(Origin::Forwarded(caller)) => self.0.call_forwarded(caller, &call).await,
             None => Err(CallError::internal("the caller was not established")),
         };
         response.map(Response::new).map_err(status::from_error)

@@ -10,7 +10,7 @@ use triply_model::exit_status::{
     ABORTED, DISKS_FAILED, EXCEEDED_PHYSICAL_MEMORY, EXCEEDED_VIRTUAL_MEMORY,
 };
 use triply_proto::store::AttemptState;
-use triply_state::{Application, Attempt, Constraints, Container, NodeNumber};
+use triply_state::{Application, Attempt, Constraints, ContainerSummary, NodeNumber};
 
 use crate::budget::Work;
 use crate::nodes::{Nodes, SchedulerNode, Scope};
@@ -105,7 +105,7 @@ impl NodeFailures {
     }
 
     /// A master's container has ended.
-    pub fn note_exit(&mut self, app: &Application, master: &Container) {
+    pub fn note_exit(&mut self, app: &Application, master: &ContainerSummary) {
         let mut attempts = app.earlier_attempts.iter().chain([&app.attempt]);
         let Some(attempt) = attempts.find(|attempt| attempt.id == master.id.attempt) else {
             return;

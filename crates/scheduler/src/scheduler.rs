@@ -83,7 +83,7 @@ impl Scheduler {
                     let id = container.id.application();
                     self.stale_applications.entry(id).or_default();
                     self.stale_nodes.insert(container.node);
-                    if container.warned_ms.is_some() {
+                    if container.is_warned {
                         self.preemption.observe(cluster, container.id);
                     }
                     if container.master

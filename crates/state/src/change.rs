@@ -1,7 +1,5 @@
 //! What `apply` reports, so that indexes stay warm and held calls wake, on every replica.
 
-use std::sync::Arc;
-
 use triply_model::{ApplicationId, ContainerId};
 use triply_proto::store::DemandKey;
 
@@ -24,13 +22,29 @@ pub enum Change {
     /// A node's capacity, label, rack or readiness.
     Node(NodeNumber),
     /// A container took its resources, from its node, application and queue.
-    Granted(Arc<Container>),
+    Granted(ContainerSummary),
     /// A container was warned of preemption, or reprieved.
     Warning(ContainerId),
     /// A container gave its resources back.
-    Freed(Arc<Container>),
+    Freed(ContainerSummary),
     /// There is news for this application's master.
     Mail(ApplicationId),
     /// There is something for this node to do.
     Orders(NodeNumber),
+}
+
+/// What the readers of changes need of a container. The container itself would be in another
+/// processor's cache, or in none.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ContainerSummary {
+    pub id: ContainerId,
+    pub node: NodeNumber,
+    pub master: bool,
+    pub is_warned: bool,
+}
+
+impl From<&Container> for ContainerSummary {
+    fn from(&Container { id, node, master, warned_ms, .. }: &Container) -> Self {
+        Self { id, node, master, is_warned: warned_ms.is_some() }
+    }
 }

@@ -225,6 +225,15 @@ impl Cluster {
         running.into_iter().flatten().filter(|id| self.closed.contains(id))
     }
 
+    /// Whether no master of the application will run again. `node` is one that has its files, and so
+    /// can usually tell without a search among all applications.
+    pub fn is_over(&self, id: ApplicationId, node: &Node) -> bool {
+        if node.applications.contains(id) {
+            return self.closed.contains(&id);
+        }
+        self.application(id).is_none_or(|application| application.session.is_none())
+    }
+
     /// In the order in which they were retired.
     pub fn retired(&self) -> impl DoubleEndedIterator<Item = &Application> {
         self.history.iter().filter_map(|id| self.application(*id))

@@ -98,7 +98,7 @@ impl Container {
 /// A container that has ended, kept for reports.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Ended {
-    pub container: Arc<Container>,
+    pub container: Container,
     pub exit: Exit,
     pub finished_ms: u64,
 }

@@ -51,7 +51,7 @@ mod trust;
 pub use application::{Application, Attempt, Outcome, Session};
 pub use apply::{Answer, Applied, ResizeVerdict, UNHEALTHY_GRACE_MS};
 pub use by_label::ByLabel;
-pub use change::Change;
+pub use change::{Change, ContainerSummary};
 pub use cluster::Cluster;
 pub use constraint::TaskPlacement;
 pub use container::{Container, Ended, Extras, Resized};

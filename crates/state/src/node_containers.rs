@@ -4,26 +4,28 @@
 //! hundreds of containers, and a flat list of those is quicker to copy than a path in a tree. They
 //! come one at a time but go in numbers, so the newest wait in a short list of their own.
 
-use std::collections::VecDeque;
-use std::sync::Arc;
-
 use itertools::Itertools;
+use smallvec::SmallVec;
+use triomphe::Arc;
 use triply_model::{ContainerId, ContainerState};
 
 const NEWEST: usize = 8;
 
 type Entry = (ContainerId, ContainerState);
 
-/// Invariant: each list is in order of id, and no container is in both.
+/// Invariant: each list is in order of id, and no container is live in both.
 #[derive(Clone, Debug, Default)]
 pub struct NodeContainers {
-    older: Arc<VecDeque<Entry>>,
-    newest: Vec<Entry>,
+    /// One that has gone loses its state, and keeps its place for a while.
+    older: Arc<Vec<(ContainerId, Option<ContainerState>)>>,
+    /// Invariant: how many of `older` have gone, which is at most half of them.
+    gone: usize,
+    newest: SmallVec<[Entry; NEWEST]>,
 }
 
 impl NodeContainers {
     pub fn len(&self) -> usize {
-        self.older.len() + self.newest.len()
+        self.older.len() - self.gone + self.newest.len()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -32,22 +34,18 @@ impl NodeContainers {
 
     /// In order of id.
     pub fn iter(&self) -> impl Iterator<Item = Entry> {
-        self.older.iter().merge_by(&self.newest, |one, other| one.0 < other.0).copied()
+        let older = self.older.iter().filter_map(|&(id, state)| Some((id, state?)));
+        older.merge_by(self.newest.iter().copied(), |one, other| one.0 < other.0)
     }
 
     pub fn ids(&self) -> impl Iterator<Item = ContainerId> {
         self.iter().map(|(id, _)| id)
     }
 
-    /// Those that have yet to start, or have been told to stop.
-    pub fn unsettled(&self) -> impl Iterator<Item = ContainerId> {
-        self.iter().filter(|(_, state)| *state != ContainerState::Running).map(|(id, _)| id)
-    }
-
     pub fn state_of(&self, id: ContainerId) -> Option<ContainerState> {
         match self.among_newest(id) {
             Ok(place) => Some(self.newest[place].1),
-            Err(_) => self.among_older(id).map(|place| self.older[place].1),
+            Err(_) => self.older[self.among_older(id)?].1,
         }
     }
 
@@ -58,12 +56,9 @@ impl NodeContainers {
     /// The container must not be here yet.
     pub(crate) fn insert(&mut self, id: ContainerId, state: ContainerState) {
         if self.newest.len() == NEWEST {
-            let mut all = VecDeque::with_capacity(self.len());
-            all.extend(self.iter());
-            *self = Self { older: Arc::new(all), newest: Vec::new() };
+            self.merge();
         }
         let place = self.among_newest(id).unwrap_or_else(|place| place);
-        self.newest.reserve_exact(1);
         self.newest.insert(place, (id, state));
     }
 
@@ -71,7 +66,7 @@ impl NodeContainers {
         if let Ok(place) = self.among_newest(id) {
             self.newest[place].1 = state;
         } else if let Some(place) = self.among_older(id) {
-            Arc::make_mut(&mut self.older)[place].1 = state;
+            Arc::make_mut(&mut self.older)[place].1 = Some(state);
         }
     }
 
@@ -83,11 +78,25 @@ impl NodeContainers {
         }
         let Some(place) = self.among_older(id) else { return false };
         let older = Arc::make_mut(&mut self.older);
-        older.remove(place);
-        if older.is_empty() {
+        older[place].1 = None;
+        self.gone += 1;
+        if self.gone * 2 > older.len() {
+            older.retain(|(_, state)| state.is_some());
             older.shrink_to_fit();
+            self.gone = 0;
         }
         true
+    }
+
+    /// Moves the newest among the older.
+    fn merge(&mut self) {
+        let mut all = Vec::with_capacity(self.len());
+        all.extend(self.older.iter().filter(|(_, state)| state.is_some()));
+        for (id, state) in self.newest.drain(..) {
+            let place = all.partition_point(|(other, _)| *other < id);
+            all.insert(place, (id, Some(state)));
+        }
+        (self.older, self.gone) = (Arc::new(all), 0);
     }
 
     fn among_newest(&self, id: ContainerId) -> Result<usize, usize> {
@@ -95,7 +104,8 @@ impl NodeContainers {
     }
 
     fn among_older(&self, id: ContainerId) -> Option<usize> {
-        self.older.binary_search_by_key(&id, |(id, _)| *id).ok()
+        let place = self.older.binary_search_by_key(&id, |(id, _)| *id).ok()?;
+        self.older[place].1.map(|_| place)
     }
 }
 

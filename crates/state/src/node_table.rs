@@ -1,8 +1,7 @@
 //! The known nodes, by number and by name. Every heartbeat and every grant looks here.
 
-use std::sync::Arc;
-
 use imbl::HashMap;
+use triomphe::Arc;
 use triply_model::NodeId;
 
 use crate::{Node, NodeNumber};
@@ -48,17 +47,17 @@ impl NodeTable {
         slots.filter_map(Option::as_deref)
     }
 
-    pub fn insert(&mut self, node: Arc<Node>) {
+    pub fn insert(&mut self, node: Node) {
         self.numbers.insert(node.id.clone(), node.number);
         let slot = self.slot_mut(node.number);
-        *slot = Some(node);
+        *slot = Some(Arc::new(node));
     }
 
-    pub fn remove(&mut self, number: NodeNumber) -> Option<Arc<Node>> {
+    pub fn remove(&mut self, number: NodeNumber) -> Option<Node> {
         self.get(number)?;
         let node = self.slot_mut(number).take()?;
         self.numbers.remove(&node.id);
-        Some(node)
+        Some(Arc::unwrap_or_clone(node))
     }
 
     fn slot_mut(&mut self, number: NodeNumber) -> &mut Slot {
@@ -109,10 +108,10 @@ mod tests {
                     0 => {
                         let id = NodeId { host: "host".into(), port: number.0 };
                         let node = Node::absent(number, id, Default::default());
-                        table.insert(Arc::new(node.clone()));
+                        table.insert(node.clone());
                         plain.insert(number, node);
                     }
-                    1 => prop_assert_eq!(table.remove(number).map(Arc::unwrap_or_clone), plain.remove(&number)),
+                    1 => prop_assert_eq!(table.remove(number), plain.remove(&number)),
                     2 => {
                         for found in table.get_mut(number).into_iter().chain(plain.get_mut(&number)) {
                             found.sequence += 1;

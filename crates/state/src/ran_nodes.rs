@@ -2,29 +2,31 @@
 //!
 //! A long job on a large cluster comes to every node, so these are compressed bitmaps.
 
-use std::sync::Arc;
-
 use roaring::RoaringBitmap;
+use triomphe::Arc;
 use triply_model::ApplicationId;
 use triply_proto::store::LogAggregation;
 
 use crate::NodeNumber;
 
 /// Each node that was granted one of an application's containers, and how its logs there fare.
-/// Hadoop's `RMAppImpl.ranNodes`. Copies share the bitmaps until one of them really changes.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct RanNodes(Arc<Bitmaps>);
-
+/// Hadoop's `RMAppImpl.ranNodes`. Copies share each bitmap until one of them really changes it.
+///
 /// Invariant: each of the others is a subset of `nodes`.
 #[derive(Clone, Debug, Default, PartialEq)]
-struct Bitmaps {
-    nodes: RoaringBitmap,
-    /// Those that are to upload logs, and of these, those that have tried.
+pub struct RanNodes {
+    nodes: Arc<RoaringBitmap>,
+    logs: Arc<Logs>,
+    /// Not kept for an application that was submitted below feature level 2.
+    unstarted: Option<Arc<RoaringBitmap>>,
+}
+
+/// The nodes that are to upload logs, and of these, those that have tried.
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Logs {
     uploading: RoaringBitmap,
     succeeded: RoaringBitmap,
     failed: RoaringBitmap,
-    /// Not kept for an application that was submitted below feature level 2.
-    unstarted: Option<RoaringBitmap>,
 }
 
 /// The unretired applications that have a node among their [`RanNodes`].
@@ -37,24 +39,24 @@ pub struct RunningApplications {
 
 impl RanNodes {
     pub fn contains(&self, node: NodeNumber) -> bool {
-        self.0.nodes.contains(node.0)
+        self.nodes.contains(node.0)
     }
 
     pub fn numbers(&self) -> impl Iterator<Item = NodeNumber> + Clone {
-        self.0.nodes.iter().map(NodeNumber)
+        self.nodes.iter().map(NodeNumber)
     }
 
     /// Those that are known never to have reported one of its containers as started.
     pub fn unstarted(&self) -> impl Iterator<Item = NodeNumber> {
-        self.0.unstarted.iter().flatten().map(NodeNumber)
+        self.unstarted.as_deref().into_iter().flatten().map(NodeNumber)
     }
 
     pub fn logs_on(&self, NodeNumber(node): NodeNumber) -> Option<LogAggregation> {
         let stages = [
-            (&self.0.failed, LogAggregation::Failed),
-            (&self.0.succeeded, LogAggregation::Succeeded),
-            (&self.0.uploading, LogAggregation::NotStart),
-            (&self.0.nodes, LogAggregation::Disabled),
+            (&self.logs.failed, LogAggregation::Failed),
+            (&self.logs.succeeded, LogAggregation::Succeeded),
+            (&self.logs.uploading, LogAggregation::NotStart),
+            (&*self.nodes, LogAggregation::Disabled),
         ];
         stages.into_iter().find(|(nodes, _)| nodes.contains(node)).map(|(_, status)| status)
     }
@@ -68,41 +70,42 @@ impl RanNodes {
         if self.contains(node) {
             return false;
         }
-        let bitmaps = Arc::make_mut(&mut self.0);
-        if let Some(unstarted) = &mut bitmaps.unstarted {
-            unstarted.insert(node.0);
+        if let Some(unstarted) = &mut self.unstarted {
+            Arc::make_mut(unstarted).insert(node.0);
         }
-        bitmaps.nodes.insert(node.0)
+        Arc::make_mut(&mut self.nodes).insert(node.0)
     }
 
     pub(crate) fn mark_started(&mut self, NodeNumber(node): NodeNumber, uploads_logs: bool) {
         if uploads_logs {
             self.set_logs(NodeNumber(node), LogAggregation::NotStart);
         }
-        if self.0.unstarted.as_ref().is_some_and(|unstarted| unstarted.contains(node)) {
-            Arc::make_mut(&mut self.0).unstarted.get_or_insert_default().remove(node);
+        if let Some(unstarted) = self.unstarted.as_mut().filter(|all| all.contains(node)) {
+            Arc::make_mut(unstarted).remove(node);
         }
     }
 
     pub(crate) fn tracks_starts(&self) -> bool {
-        self.0.unstarted.is_some()
+        self.unstarted.is_some()
     }
 
     /// Begins to keep the unstarted nodes, which so far are these.
     pub(crate) fn track_starts(&mut self, unstarted: impl IntoIterator<Item = u32>) {
-        Arc::make_mut(&mut self.0).unstarted = Some(unstarted.into_iter().collect());
+        self.unstarted = Some(Arc::new(unstarted.into_iter().collect()));
     }
 
     pub(crate) fn set_logs(&mut self, node: NodeNumber, status: LogAggregation) {
         if self.logs_on(node) == Some(status) {
             return;
         }
-        let bitmaps = Arc::make_mut(&mut self.0);
+        if !self.contains(node) {
+            Arc::make_mut(&mut self.nodes).insert(node.0);
+        }
+        let logs = Arc::make_mut(&mut self.logs);
         let stages = [
-            (&mut bitmaps.failed, status == LogAggregation::Failed),
-            (&mut bitmaps.succeeded, status == LogAggregation::Succeeded),
-            (&mut bitmaps.uploading, status != LogAggregation::Disabled),
-            (&mut bitmaps.nodes, true),
+            (&mut logs.failed, status == LogAggregation::Failed),
+            (&mut logs.succeeded, status == LogAggregation::Succeeded),
+            (&mut logs.uploading, status != LogAggregation::Disabled),
         ];
         for (nodes, is_in) in stages {
             if is_in {

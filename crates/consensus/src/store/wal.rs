@@ -39,7 +39,7 @@ impl Wal {
                 read_buffer_size: Some(64 << 10),
                 chunk_max_size: Some(LOG_FILE_BYTES),
                 // Just long enough for appends that are already queued to share a sync.
-                flush_batch_wait: Some(Duration::from_micros(20)),
+                flush_batch_wait: Some(Duration::from_micros(2)),
                 ..chunked_wal::Config::new(path.display())
             },
             log_cache_max_items: Some(4096),

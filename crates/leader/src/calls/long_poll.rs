@@ -48,13 +48,13 @@ impl<H: Host> Calls<H> {
     pub async fn long_poll<C: LongPoll, F>(
         &self,
         caller: &Caller,
-        call: C,
+        call: Arc<C>,
         ask_leader: impl Fn(Arc<C>) -> F,
     ) -> Result<C::Answer, CallError>
     where
         F: Future<Output = Result<C::Answer, CallError>>,
     {
-        let (began, call) = (self.host.now().steady, Arc::new(call));
+        let began = self.host.now().steady;
         let wanted_ms = u64::from(call.wait_ms().min(WAIT_MS));
         if wanted_ms == 0 {
             return ask_leader(call).await;

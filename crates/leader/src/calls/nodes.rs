@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use triply_model::{CallError, NodeId};
-use triply_proto::store::NodeSpec;
 use triply_proto::store::command::Kind;
 use triply_proto::v1::{HeartbeatRequest, HeartbeatResponse};
 use triply_state::{Node, Rejection};
@@ -21,10 +20,11 @@ impl<H: Host> Calls<H> {
         request: &HeartbeatRequest,
         respond: impl Fn(&View, &Node, Orders) -> HeartbeatResponse,
     ) -> Result<HeartbeatResponse, CallError> {
-        let (id, spec) = (NodeId::from(&request.node), request.spec.as_ref().map(NodeSpec::from));
+        let id = NodeId::from(&request.node);
+        let record_id = request.spec.as_ref().map(|spec| spec.record_id);
         let review = |view: Arc<View>| {
-            view.check_owner(&id, owner, spec.as_ref())?;
             let node = view.node_named(&id);
+            node.map_or(Ok(()), |node| node.check_owner(owner, record_id))?;
             let review = heartbeat::review(&view, node, owner, request);
             if let (Some(node), Review::Known | Review::News(_)) = (node, &review) {
                 self.liveness.hear_node(node.number, request, self.host.now().wall);
@@ -56,7 +56,7 @@ impl<H: Host> Calls<H> {
                 let view = self.view();
                 let unknown = || CallError::from(Rejection::UnknownNode(id.clone()));
                 let node = view.node_named(&id).ok_or_else(unknown)?;
-                view.check_owner(&node.id, owner, None).map_err(CallError::from)?;
+                node.check_owner(owner, None).map_err(CallError::from)?;
                 let orders = heartbeat::orders(&view, node, request);
                 if confirmed || !orders.needs_barrier() {
                     return Ok(respond(&view, node, orders));

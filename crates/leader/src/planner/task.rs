@@ -11,7 +11,6 @@ use futures::{FutureExt, select_biased};
 use triply_model::ApplicationId;
 use triply_model::time::SteadyTime;
 use triply_proto::store::Plan;
-use triply_proto::store::command::Kind;
 use triply_scheduler::Scheduler;
 use triply_state::Change;
 
@@ -106,7 +105,7 @@ impl Planner {
             if may_plan && in_flight.is_terminated() {
                 let (version, now_ms) = (work.view.version, work.stopwatch.read_ms(now));
                 if let Some(plan) = work.plan(host, now, now_ms) {
-                    let proposal = host.propose(Kind::Plan(plan));
+                    let proposal = host.propose_plan(plan);
                     in_flight.set(proposal.map(move |done| (version, done.is_ok())).fuse());
                 } else if let Some(due_ms) = work.scheduler.due_ms() {
                     idle_ms = due_ms.saturating_sub(now_ms).clamp(1, TICK_MS);

@@ -116,7 +116,9 @@ impl Network {
             }
             Call::Heartbeat(request) => {
                 let ask = |request| self.forward(from, |leader| heartbeat(leader, request));
-                Ok(Reply::Orders(calls.long_poll(&Caller::default(), *request, ask).await?.into()))
+                Ok(Reply::Orders(
+                    calls.long_poll(&Caller::default(), request.into(), ask).await?.into(),
+                ))
             }
             Call::Master(attempt, MasterCall::Register(request)) => {
                 let register = |leader: Rc<Calls<VirtualHost>>| async move {
@@ -132,7 +134,7 @@ impl Network {
                 let caller = Caller { attempt: Some(attempt), ..Caller::default() };
                 let ask =
                     |request| self.forward(from, move |leader| allocate(leader, attempt, request));
-                let response = calls.long_poll(&caller, request, ask).await?;
+                let response = calls.long_poll(&caller, request.into(), ask).await?;
                 Ok(Reply::Master(MasterAnswer::Allocated(response.into())))
             }
             Call::Master(attempt, MasterCall::Finish(request)) => {

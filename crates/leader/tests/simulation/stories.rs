@@ -201,7 +201,7 @@ fn a_long_poll_at_a_replica_that_is_ahead_of_the_answer_asks_again() {
             let cursor = answers.borrow_mut().next().unwrap();
             async move { Ok(AllocateResponse { cursor, ..Default::default() }) }
         };
-        let answer = server.calls.long_poll(&caller, request, ask_leader).await;
+        let answer = server.calls.long_poll(&caller, request.into(), ask_leader).await;
         *answered.borrow_mut() = Some(answer.unwrap().cursor);
     };
     story.replicas.all[1].server.spawner.spawn_local(poll).unwrap();

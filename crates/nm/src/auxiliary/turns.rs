@@ -1,10 +1,9 @@
 //! Turns on the threads that all of the node's disk work shares.
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
-use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use triply_net::shares::Shares;
 
 /// For one service.
 const AT_ONCE: usize = 64;
@@ -13,8 +12,7 @@ const AT_ONCE: usize = 64;
 /// nobody else waits behind it.
 pub struct Turns {
     shared: Arc<Semaphore>,
-    /// A line lasts while its holder has a turn or waits for one.
-    lines: Mutex<BTreeMap<String, Weak<Semaphore>>>,
+    lines: Shares<String>,
 }
 
 /// Ends when it is dropped.
@@ -24,23 +22,14 @@ pub struct Turn {
 
 impl Turns {
     pub fn new() -> Arc<Self> {
-        Arc::new(Self { shared: Arc::new(Semaphore::new(AT_ONCE)), lines: Mutex::default() })
+        let shared = Arc::new(Semaphore::new(AT_ONCE));
+        Arc::new(Self { shared, lines: Shares::new(AT_ONCE / 2) })
     }
 
     pub async fn take(&self, holder: &str) -> Turn {
-        let own = self.line_of(holder).acquire_owned().await;
-        let shared = self.shared.clone().acquire_owned().await;
-        Turn { _permits: [own, shared].map(|permit| permit.expect("nothing closes these")) }
-    }
-
-    fn line_of(&self, holder: &str) -> Arc<Semaphore> {
-        let mut lines = self.lines.lock();
-        lines.get(holder).and_then(Weak::upgrade).unwrap_or_else(|| {
-            lines.retain(|_, line| line.strong_count() > 0);
-            let line = Arc::new(Semaphore::new(AT_ONCE / 2));
-            lines.insert(holder.to_owned(), Arc::downgrade(&line));
-            line
-        })
+        let own = self.lines.take(holder, 1).await;
+        let shared = self.shared.clone().acquire_owned().await.expect("it is never closed");
+        Turn { _permits: [own, shared] }
     }
 }
 
@@ -67,6 +56,6 @@ mod tests {
         assert!((&mut backlog[0]).now_or_never().is_none() && eves.now_or_never().is_some());
 
         drop((anns, bobs, backlog));
-        assert_eq!((take_all("joe").len(), turns.lines.lock().len()), (32, 1));
+        assert_eq!(take_all("joe").len(), 32);
     }
 }

@@ -8,10 +8,9 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
+use triply_net::shares::Shares;
 use triply_proto::v1::Token;
 use triply_storage::issuer::{Failure, Issuer};
-
-use crate::service::shares::Shares;
 
 /// Enough to pass over a silent NameNode.
 const CALL_TIMEOUT: Duration = Duration::from_secs(20);

@@ -6,9 +6,9 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
-use triply_model::{ApplicationId, AttemptId};
+use triply_model::{ApplicationId, AttemptId, ContainerId};
 use triply_proto::store::DemandKey;
-use triply_state::{Change, Cluster, Container};
+use triply_state::{Change, Cluster};
 
 use super::timings::{MASTER_WAIT, TASK_WAIT};
 
@@ -35,7 +35,9 @@ impl AskWaits {
         let mut granted = 0;
         for change in changes {
             match change {
-                Change::Granted(container) if container.master => time_master(cluster, container),
+                Change::Granted(container) if container.master => {
+                    time_master(cluster, container.id)
+                }
                 Change::Granted(_) => granted += 1,
                 Change::Served(id, key) => self.serve(*id, key, std::mem::take(&mut granted), now),
                 Change::Application(id) => self.forget_if_over(cluster, *id),
@@ -76,8 +78,10 @@ impl AskWaits {
     }
 }
 
-fn time_master(cluster: &Cluster, container: &Container) {
-    if let Ok((application, _)) = cluster.session(container.id.attempt) {
+fn time_master(cluster: &Cluster, id: ContainerId) {
+    if let (Ok((application, _)), Some(container)) =
+        (cluster.session(id.attempt), cluster.container(id))
+    {
         let waited_ms = container.granted_ms.saturating_sub(application.attempt.started_ms);
         MASTER_WAIT.observe(Duration::from_millis(waited_ms), 1);
     }

@@ -7,11 +7,10 @@ use std::sync::Arc;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use triply_model::{ApplicationId, AttemptId, CallError};
+use triply_net::shares::Shares;
 use triply_proto::store::Command;
 use triply_proto::store::command::Kind;
 use triply_state::Cluster;
-
-use super::shares::Shares;
 
 /// An entry takes no further command once it is this large.
 pub(super) const BATCH_BYTES: usize = 1 << 20;

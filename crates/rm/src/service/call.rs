@@ -35,11 +35,11 @@ pub trait Call: Method {
 
     /// Runs at the replica that received the call. A long poll overrides this, to wait there.
     fn dispatch(
-        self,
+        &mut self,
         service: &Service,
         caller: &Caller,
     ) -> impl Future<Output = Result<Self::Response, CallError>> + Send {
-        async move { service.route(caller, &self).await }
+        async move { service.route(caller, self).await }
     }
 
     /// Runs where `place` says. It may be dropped at any point, and run again under the next leader.

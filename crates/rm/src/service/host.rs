@@ -5,6 +5,7 @@ use std::time::Duration;
 use triply_consensus::{Leadership, Replica, Role};
 use triply_leader::{Committed, Host, Now};
 use triply_model::CallError;
+use triply_proto::store::Plan;
 use triply_proto::store::command::Kind;
 
 use super::clock;
@@ -50,16 +51,21 @@ impl Host for RaftHost {
         timings::PLAN.time(plan)
     }
 
-    async fn propose(&self, command: Kind) -> Result<Committed, CallError> {
-        self.proposer.commit(command.into()).await
+    fn propose(&self, command: Kind) -> impl Future<Output = Result<Committed, CallError>> {
+        self.proposer.commit(Box::new(command.into()))
     }
 
-    async fn post(&self, command: Kind) -> Result<(), CallError> {
-        self.proposer.post(command.into()).await
+    async fn propose_plan(&self, plan: Plan) -> Result<Committed, CallError> {
+        self.proposer.commit_alone(Kind::Plan(plan).into()).await
+    }
+
+    fn post(&self, command: Kind) -> impl Future<Output = Result<(), CallError>> {
+        self.proposer.post(Box::new(command.into()))
     }
 
     async fn read_barrier(&self) -> Result<(), CallError> {
-        self.replica.read_barrier().await.map_err(from_raft)
+        // Boxed, so that calls which need no barrier do not each keep the room for one.
+        Box::pin(self.replica.read_barrier()).await.map_err(from_raft)
     }
 }
 

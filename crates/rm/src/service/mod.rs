@@ -30,7 +30,6 @@ mod raft_events;
 mod reports;
 mod router;
 mod routing;
-pub(crate) mod shares;
 mod stamps;
 mod startup;
 mod summary;

@@ -31,10 +31,11 @@ const LINGER: Duration = Duration::from_millis(50);
 #[derive(Clone)]
 pub(super) struct Proposer {
     /// Bounded by `backlog`.
-    queue: mpsc::UnboundedSender<(Command, Receipt)>,
+    queue: mpsc::UnboundedSender<(Box<Command>, Receipt)>,
     pub backlog: Arc<Backlog>,
     pub sealer: Sealer,
     views: Arc<Views>,
+    replica: Replica<Machine>,
 }
 
 struct Receipt {
@@ -46,7 +47,7 @@ struct Receipt {
 /// The next entry.
 #[derive(Default)]
 struct Batch {
-    commands: Vec<(Command, Receipt)>,
+    commands: Vec<(Box<Command>, Receipt)>,
     bytes: usize,
     due: Option<Instant>,
 }
@@ -64,31 +65,45 @@ impl Proposer {
             backlog: Arc::new(Backlog::new()),
             sealer: sealer.clone(),
             views: views.clone(),
+            replica: replica.clone(),
         };
         (proposer, batch(replica, views, sealer, waiting))
     }
 
     /// Returns once the command that `caller` asked for has committed and been applied.
-    pub async fn propose(&self, caller: &Caller, kind: Kind) -> Result<Answer, CallError> {
+    pub fn propose(
+        &self,
+        caller: &Caller,
+        kind: Kind,
+    ) -> impl Future<Output = Result<Answer, CallError>> {
         let (actor, stamp) = (caller.name.clone(), caller.stamp.as_ref().map(Into::into));
-        let command = Command { kind: Some(kind), actor, stamp };
-        Ok(self.commit(command).await?.answer)
+        let command = Box::new(Command { kind: Some(kind), actor, stamp });
+        async { Ok(self.commit(command).await?.answer) }
     }
 
-    pub async fn commit(&self, command: Command) -> Result<Committed, CallError> {
+    /// The command is boxed because it is large, and each future that passes it on keeps room for it.
+    pub async fn commit(&self, command: Box<Command>) -> Result<Committed, CallError> {
         let answered = self.enqueue(command, Duration::ZERO).await?;
         answered.await.map_err(|_| from_raft(Unavailable::Interrupted))?
     }
 
+    /// Commits `command` in an entry of its own, from the calling thread. The batches are made
+    /// among the calls, and so wait behind thousands of them when the replica is busy.
+    pub async fn commit_alone(&self, command: Command) -> Result<Committed, CallError> {
+        let mut results =
+            commit_entry(&self.replica, &self.views, &self.sealer, vec![command]).await;
+        results.pop().expect("each command has a result")
+    }
+
     /// For a command that nobody waits for. It shares the next entry, if one comes soon.
-    pub async fn post(&self, command: Command) -> Result<(), CallError> {
+    pub async fn post(&self, command: Box<Command>) -> Result<(), CallError> {
         self.enqueue(command, LINGER).await.map(drop)
     }
 
     /// Returns once the command is on its way. It goes ahead whether or not its answer is awaited.
     async fn enqueue(
         &self,
-        command: Command,
+        command: Box<Command>,
         linger: Duration,
     ) -> Result<oneshot::Receiver<Result<Committed, CallError>>, CallError> {
         command.kind.iter().try_for_each(triply_state::limits::check)?;
@@ -109,7 +124,7 @@ async fn batch(
     replica: Replica<Machine>,
     views: Arc<Views>,
     sealer: Sealer,
-    mut waiting: mpsc::UnboundedReceiver<(Command, Receipt)>,
+    mut waiting: mpsc::UnboundedReceiver<(Box<Command>, Receipt)>,
 ) {
     let (mut in_flight, mut batch) = (FuturesUnordered::new(), Batch::default());
     loop {
@@ -135,7 +150,7 @@ async fn batch(
 }
 
 impl Batch {
-    fn add(&mut self, (command, receipt): (Command, Receipt)) {
+    fn add(&mut self, (command, receipt): (Box<Command>, Receipt)) {
         self.bytes += receipt.room.bytes();
         self.due = Some(self.due.map_or(receipt.due, |due| due.min(receipt.due)));
         self.commands.push((command, receipt));
@@ -150,25 +165,35 @@ async fn send(
     replica: &Replica<Machine>,
     views: &Views,
     sealer: &Sealer,
-    batch: Vec<(Command, Receipt)>,
+    batch: Vec<(Box<Command>, Receipt)>,
 ) {
-    let began = Instant::now();
-    let (commands, receipts): (_, Vec<_>) = batch.into_iter().unzip();
-    let encoded = {
+    let (commands, receipts): (_, Vec<_>) =
+        batch.into_iter().map(|(command, receipt)| (*command, receipt)).unzip();
+    let results = commit_entry(replica, views, sealer, commands).await;
+    for (receipt, result) in receipts.into_iter().zip(results) {
+        // A caller may have hung up, so a failure to answer is no failure.
+        _ = receipt.answer.send(result);
+    }
+}
+
+/// Returns a result for each command.
+async fn commit_entry(
+    replica: &Replica<Machine>,
+    views: &Views,
+    sealer: &Sealer,
+    commands: Vec<Command>,
+) -> Vec<Result<Committed, CallError>> {
+    let (began, count) = (Instant::now(), commands.len());
+    let encode = || {
         let view = views.latest();
-        sealer.encode(&view.entry(now(), commands), view.raft_cluster_id().is_some())
+        sealer.encode(&view.entry(now(), commands), view.raft_cluster_id().is_some()).into()
     };
-    // A caller may have hung up, so a failure to answer is no failure.
-    match replica.propose(encoded.into()).await {
+    match replica.propose_with(encode).await {
         Ok(Outcome { version, results }) => {
             timings::COMMIT.observe(began.elapsed(), 1);
-            for (receipt, result) in receipts.into_iter().zip(results) {
-                let committed = result.map(|answer| Committed { answer, version });
-                _ = receipt.answer.send(committed.map_err(CallError::from));
-            }
+            let committed = |answer| Committed { answer, version };
+            results.into_iter().map(|result| Ok(committed(result?))).collect()
         }
-        Err(unavailable) => receipts
-            .into_iter()
-            .for_each(|receipt| _ = receipt.answer.send(Err(from_raft(unavailable)))),
+        Err(unavailable) => (0..count).map(|_| Err(from_raft(unavailable))).collect(),
     }
 }

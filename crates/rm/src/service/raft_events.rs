@@ -76,7 +76,7 @@ impl Call for RaftChange {
 
     async fn serve(&self, service: &Service, _: &Caller) -> Result<Done, CallError> {
         service.view().require_level(2, "recording a change to Raft")?;
-        service.proposer.commit(Kind::RaftChange(self.clone()).into()).await?;
+        service.proposer.commit(Box::new(Kind::RaftChange(self.clone()).into())).await?;
         Ok(Done {})
     }
 }

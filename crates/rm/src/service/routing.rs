@@ -31,33 +31,37 @@ enum Hop {
 
 impl Service {
     /// `Unavailable` means that there is no leader, and that the call may or may not take effect.
-    pub async fn call<C: Call>(
+    #[expect(clippy::manual_async_fn, reason = "an `async fn` would keep room for two requests")]
+    pub fn call<C: Call>(
         &self,
         caller: &Principal,
         mut call: C,
-    ) -> Result<C::Response, CallError> {
-        let validated = call.validate();
-        let change = call.audited();
-        let dispatch = |caller| async move { call.dispatch(self, &caller).await };
-        let response = match validated {
-            Ok(()) => self.with_groups::<C, _>(caller, dispatch).await,
-            Err(error) => Err(error),
-        };
-        if let (Some(change), Err(error)) = (change, &response)
-            && error.kind != ErrorKind::Unavailable
-        {
-            audit::refused(caller, &change, error);
+    ) -> impl Future<Output = Result<C::Response, CallError>> + Send {
+        async move {
+            let validated = call.validate();
+            let change = call.audited();
+            let call = &mut call;
+            let dispatch = |caller| async move { call.dispatch(self, &caller).await };
+            let response = match validated {
+                Ok(()) => self.with_groups::<C, _>(caller, dispatch).await,
+                Err(error) => Err(error),
+            };
+            if let (Some(change), Err(error)) = (change, &response)
+                && error.kind != ErrorKind::Unavailable
+            {
+                audit::refused(caller, &change, error);
+            }
+            response
         }
-        response
     }
 
     /// A call that another replica has authenticated and passed on.
     pub(crate) async fn call_forwarded<C: Call>(
         &self,
         caller: &Caller,
-        call: C,
+        call: &C,
     ) -> Result<C::Response, CallError> {
-        let route = |caller| async move { self.route_from(&caller, &call, Hop::Forwarded).await };
+        let route = |caller| async move { self.route_from(&caller, call, Hop::Forwarded).await };
         self.with_groups::<C, _>(caller, route).await
     }
 
@@ -77,7 +81,7 @@ impl Service {
     pub(super) async fn long_poll<C>(
         &self,
         caller: &Caller,
-        call: C,
+        call: Arc<C>,
     ) -> Result<C::Response, CallError>
     where
         C: Call + LongPoll<Answer = <C as triply_proto::Method>::Response>,

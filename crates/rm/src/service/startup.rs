@@ -16,6 +16,7 @@ use triply_auth::rules::RulesCache;
 use triply_consensus::{Fatal, Options, Replica, Role};
 use triply_hadoop::trust::TrustedHosts;
 use triply_leader::{Calls, InitialConfig, Planner, Publisher, Tasks};
+use triply_net::shares::Shares;
 use triply_net::tls::Tls;
 use triply_proto::v1::ReplicaAddresses;
 
@@ -28,7 +29,6 @@ use super::machine::Machine;
 use super::paging::spawn_blocking;
 use super::proposer::Proposer;
 use super::router::Router;
-use super::shares::Shares;
 use super::{raft_events, upkeep};
 use crate::renewer::Renewer;
 use crate::site::{Locator, SiteFiles};

@@ -45,7 +45,9 @@ async fn propose_what_is_due(service: &Service, initial: &InitialConfig, cluster
         tracing::info!("encrypting the state with key {}", key.id());
     }
     let proposer = &service.proposer;
-    if let Err(error) = proposer.sealer.introducing(key, proposer.commit(command.into())).await {
+    if let Err(error) =
+        proposer.sealer.introducing(key, proposer.commit(Box::new(command.into()))).await
+    {
         tracing::warn!("the leader's upkeep did not go through: {error}");
     }
 }

@@ -124,17 +124,18 @@ impl Endpoint {
         }
     }
 
-    /// A node whose principal names a host may speak only for that host, under any of its names.
     async fn report(
         &self,
-        Origin { connection, peer }: Origin<'_>,
-        request: HeartbeatRequest,
+        origin: Origin<'_>,
+        request: Box<HeartbeatRequest>,
     ) -> Result<HeartbeatResponse, CallError> {
+        let Origin { connection, peer } = origin;
+        // A node whose principal names a host may speak only for that host, under any of its names.
         let claimed = &request.node.host;
         if connection.host.as_ref().is_some_and(|own| !own.eq_ignore_ascii_case(claimed)) {
             kerberos::require_at(claimed, peer).await?;
         }
-        self.service.call(&connection.caller, request).await
+        self.service.call(&connection.caller, *request).await
     }
 
     async fn register(
@@ -147,7 +148,7 @@ impl Endpoint {
             self.service.inspect(|cluster| cluster.queues().config().resource_units.clone());
         let capacity = request.resource.counted_in(&units)?;
         let request = report::registration(request, capacity, &self.log_archive);
-        let request = HeartbeatRequest { sequence, ..request };
+        let request = Box::new(HeartbeatRequest { sequence, ..request });
         let node = request.node.clone();
         let answer = match self.report(origin, request).await.map_err(exception) {
             Err(refused) if refused.class != Exception::STANDBY => {
@@ -166,7 +167,9 @@ impl Endpoint {
                 ..Default::default()
             });
         }
-        self.leftovers.lock().insert(node, answer.finished_applications);
+        if !answer.finished_applications.is_empty() {
+            self.leftovers.lock().insert(node, answer.finished_applications);
+        }
         let key = next_key(&answer.keys, None);
         Ok(yarn::RegisterNodeManagerResponse {
             container_token_master_key: key.clone(),
@@ -185,20 +188,9 @@ impl Endpoint {
         sequence: u32,
         request: yarn::NodeHeartbeatRequest,
     ) -> Answer<yarn::NodeHeartbeatResponse> {
-        let held_key = request.last_known_container_token_master_key.as_ref().map(|key| key.key_id);
-        let (cursor, held_tokens) = (request.node_status.response_id, request.token_sequence_no);
-        let resized =
-            self.service.inspect(|cluster| report::resized(cluster, &request.node_status));
-        let mut request =
-            HeartbeatRequest { sequence, key_id: held_key, resized, ..report::heartbeat(request) };
-        let node = request.node.clone();
-        let (ended, response_id) =
-            self.service.inspect(|cluster| report::ended_since(cluster, &node, cursor));
-        let leftovers = self.leftovers.lock().get(&node).cloned().unwrap_or_default();
-        report::add_applications(&mut request, ended.into_iter().chain(leftovers));
-        self.launcher.add_failures(&mut request);
-        request.last_signal = self.signals.last(&node, now().wall.0);
-
+        let held_tokens = request.token_sequence_no;
+        let (request, response_id) = self.translate(sequence, request);
+        let (node, held_key) = (request.node.clone(), request.key_id);
         let news = (request.finished.len(), request.log_uploads.len());
         let answer = self.report(origin, request).await.map_err(exception)?;
         if answer.register_above.is_some() {
@@ -234,6 +226,32 @@ impl Endpoint {
         })
     }
 
+    /// Adds what a stock node leaves unsaid. Also returns the `response_id` for its answer.
+    fn translate(
+        &self,
+        sequence: u32,
+        request: yarn::NodeHeartbeatRequest,
+    ) -> (Box<HeartbeatRequest>, i32) {
+        let key_id = request.last_known_container_token_master_key.as_ref().map(|key| key.key_id);
+        let (status, cursor) = (&request.node_status, request.node_status.response_id);
+        let (resized, (ended, response_id)) = self.service.inspect(|cluster| {
+            match cluster.node_named(&NodeId::from(status.node_id.clone()).into()) {
+                Some(node) => (
+                    report::resized(cluster, node, status),
+                    report::ended_since(cluster, node, cursor),
+                ),
+                None => (Vec::new(), (Vec::new(), cursor)),
+            }
+        });
+        let mut request =
+            HeartbeatRequest { sequence, key_id, resized, ..report::heartbeat(request) };
+        let leftovers = self.leftovers.lock().get(&request.node).cloned().unwrap_or_default();
+        report::add_applications(&mut request, ended.into_iter().chain(leftovers));
+        self.launcher.add_failures(&mut request);
+        request.last_signal = self.signals.last(&request.node, now().wall.0);
+        (request.into(), response_id)
+    }
+
     /// Whether the host lists bar the node, and it has drained. If so it is recorded as gone, for
     /// a NodeManager that is told to shut down does not unregister.
     async fn dismiss_if_excluded(
@@ -254,13 +272,13 @@ impl Endpoint {
         if !is_excluded() {
             return Ok(false);
         }
-        // This replica may be behind.
-        self.service.catch_up().await.map_err(exception)?;
+        // This replica may be behind. Boxed, so that other heartbeats do not keep the room for this.
+        Box::pin(self.service.catch_up()).await.map_err(exception)?;
         if !is_excluded() {
             return Ok(false);
         }
         let last = yarn::UnRegisterNodeManagerRequest { node_id: node.clone().into() };
-        self.unregister(origin, sequence.wrapping_add(1), last).await?;
+        Box::pin(self.unregister(origin, sequence.wrapping_add(1), last)).await?;
         Ok(true)
     }
 
@@ -297,7 +315,7 @@ impl Endpoint {
     ) -> Answer<()> {
         let node = request.node_id.into();
         let request = HeartbeatRequest { node, sequence, leaving: true, ..Default::default() };
-        self.report(origin, request).await.map(drop).map_err(exception)
+        self.report(origin, request.into()).await.map(drop).map_err(exception)
     }
 }
 

@@ -1,14 +1,12 @@
 //! What a stock NodeManager says, as a heartbeat of Triply's.
 
-use std::collections::BTreeSet;
-
 use triply_hadoop::proto::yarn::{self, ContainerState, LogAggregationStatus};
 use triply_hadoop::records::{attribute_map, each, unsigned};
 use triply_proto::v1::{
     ApplicationId, ContainerId, ContainerVersion, Exit, FinishedContainer, HeartbeatRequest,
-    LogUpload, NodeApplication, NodeId, NodeSpec, Resources, Usage,
+    LogUpload, NodeApplication, NodeSpec, Resources, Usage,
 };
-use triply_state::{Application, Cluster, Container};
+use triply_state::{Application, Cluster, Container, Node};
 
 use crate::site::DEFAULT_RACK;
 
@@ -86,10 +84,7 @@ pub fn heartbeat(request: yarn::NodeHeartbeatRequest) -> HeartbeatRequest {
 }
 
 /// A stock node reports no versions, but it does report each container's size.
-pub fn resized(cluster: &Cluster, status: &yarn::NodeStatus) -> Vec<ContainerVersion> {
-    let Some(node) = cluster.node_named(&NodeId::from(status.node_id.clone()).into()) else {
-        return Vec::new();
-    };
+pub fn resized(cluster: &Cluster, node: &Node, status: &yarn::NodeStatus) -> Vec<ContainerVersion> {
     let has_its_size = |container: &&Container| {
         let (id, size) = (ContainerId::from(container.id), container.granted_size());
         let own = status.containers_statuses.iter().find(|each| id == each.container_id.into());
@@ -115,9 +110,10 @@ pub fn add_applications(
     report: &mut HeartbeatRequest,
     more: impl IntoIterator<Item = ApplicationId>,
 ) {
-    let ids: BTreeSet<_> = report.applications.iter().map(|each| each.id).chain(more).collect();
-    report.applications =
-        ids.into_iter().map(|id| NodeApplication { id, ..Default::default() }).collect();
+    let applications = &mut report.applications;
+    applications.extend(more.into_iter().map(|id| NodeApplication { id, ..Default::default() }));
+    applications.sort_unstable_by_key(|each| each.id);
+    applications.dedup_by_key(|each| each.id);
 }
 
 /// The node's applications that have ended since `cursor`, and the cursor for its next call.
@@ -125,11 +121,10 @@ pub fn add_applications(
 /// A stock node does not say which applications it keeps files for, but must be told when each
 /// ends. It echoes the `response_id` of the last answer that it acted on, so that names a place in
 /// the history, which any replica can find. From a place that is not found, it is told of them all.
-pub fn ended_since(cluster: &Cluster, node: &NodeId, cursor: i32) -> (Vec<ApplicationId>, i32) {
+pub fn ended_since(cluster: &Cluster, node: &Node, cursor: i32) -> (Vec<ApplicationId>, i32) {
     let place = |each: &Application| {
         (each.id.cluster_timestamp as u32).wrapping_add(each.id.sequence).cast_signed()
     };
-    let Some(node) = cluster.node_named(&node.into()) else { return (Vec::new(), cursor) };
     let retired = cluster.retired().rev().take_while(|each| place(each) != cursor);
     let retired = retired.filter(|each| each.nodes.contains(node.number)).map(|each| each.id);
     let ended = retired.chain(cluster.closed_on(node));

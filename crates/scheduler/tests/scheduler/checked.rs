@@ -19,7 +19,7 @@ pub fn plan_once(sandbox: &mut Sandbox) -> Option<(Plan, Vec<Container>)> {
     sandbox.scheduler.observe(&sandbox.cluster, &changes);
     sandbox.scheduler.settle(&sandbox.cluster);
     let granted = changes.iter().filter_map(|change| match change {
-        Change::Granted(container) => Some(Container::clone(container)),
+        Change::Granted(granted) => sandbox.cluster.container(granted.id).cloned(),
         _ => None,
     });
     let granted: Vec<_> = granted.collect();

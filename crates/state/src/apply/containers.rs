@@ -7,8 +7,10 @@ use triply_model::{ApplicationId, Capabilities, ContainerId, Exit, Reason};
 use triply_proto::store::AttemptState;
 
 use super::Step;
+use crate::demand::growth_key;
 use crate::mailbox::SHORT_DIAGNOSTICS_BYTES;
-use crate::{Change, Container, Ended, Event, never};
+use crate::reasons::cut_text;
+use crate::{Change, Cluster, Container, Ended, Event, never};
 
 const ENDED_CONTAINERS_KEPT: usize = 16;
 /// Besides those. The first failures are the likeliest to show the cause.
@@ -85,13 +87,12 @@ impl Step<'_> {
     pub(super) fn free_as(&mut self, id: ContainerId, exit: Exit, has_just_started: bool) {
         let exit = self.cluster.storable_exit(exit);
         let failures_kept = if self.cluster.is_at_level(2) { FAILED_CONTAINERS_KEPT } else { 0 };
-        self.withdraw_growth(id);
         // The end of a master may have freed its other containers before their turn came.
-        let Some((mut container, application, node)) = self.cluster.take_container(id) else {
+        let Some((container, application, node)) = self.cluster.take_container(id) else {
             return;
         };
+        let started = container.started || has_just_started;
         if has_just_started {
-            Arc::make_mut(&mut container).started = true;
             application.nodes.mark_started(node.number, node.spec.log_archive.is_some());
         }
         let held = &application.allocated() + &container.size;
@@ -105,17 +106,21 @@ impl Step<'_> {
         if application.ended.len() == kept + ENDED_CONTAINERS_KEPT {
             application.ended.remove(kept);
         }
-        application.ended.push_back(Arc::new(Ended {
-            container: container.clone(),
+        let ended = Arc::new(Ended {
+            container: Container { started, ..Container::clone(&container) },
             exit: exit.clone(),
             finished_ms: self.now_ms,
-        }));
+        });
+        application.ended.push_back(ended.clone());
         let was_announced = application.reported_lost.remove(&id).is_some();
         let was_last = application.containers.is_empty();
 
-        self.changes.push(Change::Freed(container.clone()));
+        if application.session.as_ref().is_some_and(|session| session.demands.growing() > 0) {
+            self.withdraw_growth_under(id.application(), growth_key(&container));
+        }
+        self.changes.push(Change::Freed(container.as_ref().into()));
         if !was_announced {
-            self.announce_end(&container, exit);
+            self.announce_end(&ended.container, exit);
         }
         if was_last {
             self.retire_if_done(id.application());
@@ -128,16 +133,20 @@ impl Step<'_> {
         if container.master {
             return self.master_exited(container, &exit);
         }
-        let Some(application) = self.cluster.application(id.application()) else {
+        let bounds_diagnostics = self.cluster.is_at_level(2);
+        let Cluster { applications, loads, .. } = &mut *self.cluster;
+        let Some(application) = applications.get_mut(&id.application()).map(Arc::make_mut) else {
             return never!("{id} has no application");
         };
-        let has_room = self.cluster.loads.has_room_for_long_diagnostics(&application.user);
-        if !has_room && self.cluster.is_at_level(2) {
-            exit.reason = self.cluster.storable(exit.reason, SHORT_DIAGNOSTICS_BYTES);
+        let inherited = container.started && application.submission.keep_containers;
+        let is_news = id.attempt == application.attempt.id || inherited;
+        let Some(session) = application.session.as_mut().filter(|_| is_news) else { return };
+        if bounds_diagnostics && !loads.has_room_for_long_diagnostics(&application.user) {
+            cut_text(&mut exit.reason, SHORT_DIAGNOSTICS_BYTES);
         }
-        let inherited = application.submission.keep_containers && container.started;
-        if id.attempt == application.attempt.id || inherited {
-            self.post(id.application(), Event::Completed(id, exit));
-        }
+        let before = session.load();
+        session.mailbox.post(Event::Completed(id, exit));
+        loads.recount(&application.user, before, session.load());
+        self.changes.push(Change::Mail(application.id));
     }
 }

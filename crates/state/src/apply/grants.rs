@@ -62,7 +62,10 @@ impl Cluster {
         let mut tags = constraints.placement.map(|check| (&check.own.tags, check.tags.clone()));
         let mut earlier = BTreeMap::<NodeNumber, u64>::new();
         let mut nodes = Vec::with_capacity(most as usize);
-        for node in planned.nodes.iter().filter_map(|number| self.node(NodeNumber(*number))) {
+        // In a loop of its own, where the processor can fetch many nodes from memory at once.
+        let known = planned.nodes.iter().filter_map(|number| self.node(NodeNumber(*number)));
+        let candidates: Vec<_> = known.filter(|node| self.has_room(node, size)).collect();
+        for node in candidates {
             let is_own = node.partition() == partition;
             if nodes.len() == most as usize || (is_own && room == 0) {
                 continue;
@@ -71,7 +74,9 @@ impl Cluster {
             let constraints = Constraints { locality: locality.as_ref(), ..constraints };
             let constraints =
                 tags.as_ref().map_or(constraints, |(_, all)| constraints.counting(all));
-            if self.may_place(&constraints, &size.times(*earlier_here + 1), node) {
+            if self.has_room(node, &size.times(*earlier_here + 1))
+                && feasible(&constraints, &node.traits()).is_ok()
+            {
                 *earlier_here += 1;
                 room -= u32::from(is_own);
                 nodes.push(node.number);
@@ -95,10 +100,8 @@ impl Cluster {
         })
     }
 
-    fn may_place(&self, constraints: &Constraints, size: &Resources, node: &Node) -> bool {
-        node.is_schedulable()
-            && feasible(constraints, &node.traits()).is_ok()
-            && size.fits_in(&node.free(), self.queues.counts_vcores())
+    fn has_room(&self, node: &Node, size: &Resources) -> bool {
+        node.is_schedulable() && size.fits_in(&node.free(), self.queues.counts_vcores())
     }
 }
 
@@ -165,6 +168,7 @@ impl Step<'_> {
                 session.demands.edit(key, |demand| demand.serve(&node.id.host, &node.spec.rack));
                 session.mailbox.post(Event::Granted(container.clone(), key.clone()));
             } else {
+                always!(container.id.may_be_master(), "{} is not the first", container.id);
                 application.attempt.state = AttemptState::Allocated;
                 application.attempt.master = Some((container.id, number));
                 self.changes.extend([Change::Application(id), Change::Orders(number)]);
@@ -179,8 +183,8 @@ impl Step<'_> {
                 queues.charge(&Holding { queue: &application.queue, partition, size });
             }
             extras.add(&container, application, node);
-            ledger::place(container.clone(), application, node);
-            self.changes.push(Change::Granted(container));
+            self.changes.push(Change::Granted(container.as_ref().into()));
+            ledger::place(container, application, node);
         }
         loads.recount(&application.user, load, application.session.as_ref()?.load());
         if in_own_partition > 0 {

@@ -31,7 +31,7 @@ impl Cluster {
     }
 
     /// Enters a node, and its capacity.
-    pub(crate) fn add_node(&mut self, node: Arc<Node>) {
+    pub(crate) fn add_node(&mut self, node: Node) {
         count_capacity(&mut self.capacities, &mut self.largest_node, node.capacity());
         if node.is_present() {
             let largest = &mut self.largest_present_node;
@@ -48,7 +48,7 @@ impl Cluster {
     }
 
     /// Undoes `add_node`.
-    pub(crate) fn take_node(&mut self, number: NodeNumber) -> Option<Arc<Node>> {
+    pub(crate) fn take_node(&mut self, number: NodeNumber) -> Option<Node> {
         let node = self.nodes.remove(number)?;
         uncount_capacity(&mut self.capacities, &mut self.largest_node, node.capacity());
         if node.is_present() {
@@ -103,11 +103,11 @@ impl Cluster {
         id: ContainerId,
     ) -> Option<(Arc<Container>, &mut Application, &Node)> {
         let application = Arc::make_mut(self.applications.get_mut(&id.application())?);
-        let Some(node) = self.nodes.get_mut(application.containers.get(id)?.node) else {
+        let container = application.containers.remove(id)?;
+        let Some(node) = self.nodes.get_mut(container.node) else {
             never!("{id} is on a node that is not known");
             return None;
         };
-        let container = application.containers.remove(id)?;
         let (size, partition) = (&container.size, node.partition());
         self.queues.credit(&Holding { queue: &application.queue, partition, size });
         application.held.subtract(partition, size);

@@ -19,26 +19,20 @@ use crate::{CallOrder, Change, Cluster, Event, Node, NodeNumber, NodeProfile, Re
 /// Beyond this, a new node takes the place of one that has gone.
 const KNOWN_NODES: usize = 100_000;
 
-impl Cluster {
+impl Node {
     /// Refuses a call that `owner` may not make for this node. Another may take the place of a node
     /// that has gone, but only with a record of its own, since the node's keys follow from that.
-    pub fn check_owner(
-        &self,
-        id: &NodeId,
-        owner: &str,
-        spec: Option<&NodeSpec>,
-    ) -> Result<(), Rejection> {
-        let succeeds = |node: &Node| {
-            !node.is_present() && spec.is_some_and(|spec| spec.record_id != node.spec.record_id)
-        };
-        match self.node_named(id) {
-            Some(node) if *node.owner != *owner && !succeeds(node) => {
-                Err(Rejection::NodeTaken { node: id.clone(), owner: node.owner.to_string() })
-            }
-            _ => Ok(()),
+    pub fn check_owner(&self, owner: &str, record_id: Option<u64>) -> Result<(), Rejection> {
+        let succeeds =
+            || !self.is_present() && record_id.is_some_and(|id| id != self.spec.record_id);
+        if *self.owner == *owner || succeeds() {
+            return Ok(());
         }
+        Err(Rejection::NodeTaken { node: self.id.clone(), owner: self.owner.to_string() })
     }
+}
 
+impl Cluster {
     /// How long `node` may stay unhealthy before its containers are given up, if that is at stake.
     /// As in Hadoop, a node that is draining keeps its containers.
     pub fn unhealthy_limit_ms(&self, node: &Node) -> Option<u64> {
@@ -55,7 +49,9 @@ impl Cluster {
 impl Step<'_> {
     pub(super) fn take_news(&mut self, mut news: NodeNews) -> Result<(), Rejection> {
         let id = NodeId::from(&news.node);
-        self.cluster.check_owner(&id, &news.owner, news.spec.as_ref())?;
+        let (known, record_id) =
+            (self.cluster.node_named(&id), news.spec.as_ref().map(|spec| spec.record_id));
+        known.map_or(Ok(()), |node| node.check_owner(&news.owner, record_id))?;
         if let Some(spec) = &news.spec {
             let size = news.node.encoded_len() + spec.encoded_len();
             Rejection::unless_within(
@@ -68,7 +64,7 @@ impl Step<'_> {
         }
         let order =
             |node: &Node| node.order_of(news.incarnation, news.sequence, news.spec.is_some());
-        let number = match (self.cluster.node_named(&id), &news.spec) {
+        let number = match (known, &news.spec) {
             (Some(node), _) if order(node) == CallOrder::Newer => node.number,
             (Some(_), _) => return Ok(()),
             (None, Some(spec)) => self.admit_node(id, spec.clone())?,
@@ -83,7 +79,7 @@ impl Step<'_> {
                 self.describe_node(number, &news);
             }
         }
-        let brief = self.brief_tasks(&news);
+        let brief = brief_tasks(&news);
         for id in news.started.into_iter().map(ContainerId::from) {
             if brief.binary_search(&id).is_err() && self.state_on(number, id).is_some() {
                 self.mark_started(id);
@@ -103,23 +99,6 @@ impl Step<'_> {
             self.dismiss_node(number, Presence::ShutDown, Reason::NodeShutDown);
         }
         Ok(())
-    }
-
-    /// The containers that both started and ended since the last news, in order. Marking these as
-    /// started would copy a part of their application's table, only to drop it again.
-    fn brief_tasks(&self, news: &NodeNews) -> Vec<ContainerId> {
-        let mut started: Vec<_> = news.started.iter().map(ContainerId::from).collect();
-        let finished = news.finished.iter().map(|finished| ContainerId::from(finished.id));
-        // The end of a master stops its tasks, and what that does depends on the mark.
-        let is_master = |id| self.cluster.container(id).is_some_and(|container| container.master);
-        if started.is_empty() || !news.confirmed_sizes.is_empty() || finished.clone().any(is_master)
-        {
-            return Vec::new();
-        }
-        started.sort_unstable();
-        let mut brief: Vec<_> = finished.filter(|id| started.binary_search(id).is_ok()).collect();
-        brief.sort_unstable();
-        brief
     }
 
     fn describe_node(&mut self, number: NodeNumber, news: &NodeNews) {
@@ -191,7 +170,7 @@ impl Step<'_> {
         self.cluster.last_node += 1;
         let number = NodeNumber(self.cluster.last_node);
         let promised = Arc::make_mut(&mut self.cluster.labels).redeem(&id);
-        self.cluster.add_node(Arc::new(Node::absent(number, id, spec)));
+        self.cluster.add_node(Node::absent(number, id, spec));
         if let Some(label) = promised {
             self.edit_node(number, |node| node.assigned_partition = Some(label.to_string()));
         }
@@ -222,7 +201,7 @@ impl Step<'_> {
         let Some(old) = self.cluster.take_node(number) else {
             return never!("{number:?} went while it was being changed");
         };
-        let node = Arc::new(Node { profile: after, ..Arc::unwrap_or_clone(old) });
+        let node = Node { profile: after, ..old };
         self.cluster.add_node(node.clone());
         for container in relabelled {
             let id = container.id;
@@ -284,4 +263,20 @@ impl Step<'_> {
     fn state_on(&self, number: NodeNumber, id: ContainerId) -> Option<ContainerState> {
         self.cluster.node(number)?.containers.state_of(id)
     }
+}
+
+/// The containers that both started and ended since the last news, in order. Marking these as
+/// started would copy a part of their application's table, only to drop it again.
+fn brief_tasks(news: &NodeNews) -> Vec<ContainerId> {
+    let mut started: Vec<_> = news.started.iter().map(ContainerId::from).collect();
+    let finished = news.finished.iter().map(|finished| ContainerId::from(finished.id));
+    // The end of a master stops its tasks, and what that does depends on the mark.
+    let may_end_master = finished.clone().any(ContainerId::may_be_master);
+    if started.is_empty() || !news.confirmed_sizes.is_empty() || may_end_master {
+        return Vec::new();
+    }
+    started.sort_unstable();
+    let mut brief: Vec<_> = finished.filter(|id| started.binary_search(id).is_ok()).collect();
+    brief.sort_unstable();
+    brief
 }

@@ -7,8 +7,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use triply_model::{ContainerId, Label, Resources};
-use triply_proto::store::{LocationRequest, Resize};
+use triply_model::{ApplicationId, ContainerId, Label, Resources};
+use triply_proto::store::{DemandKey, LocationRequest, Resize};
 
 use super::Step;
 use crate::demand::{Growth, growth_key};
@@ -165,16 +165,19 @@ impl Step<'_> {
 
     /// Returns the size that the container was waiting for, if it was.
     pub(super) fn withdraw_growth(&mut self, id: ContainerId) -> Option<Resources> {
-        let application = self.cluster.application(id.application())?;
-        let demands = &application.session.as_ref()?.demands;
-        // Every exit comes here, so most must not cost a look at the container.
-        if demands.growing() == 0 {
-            return None;
-        }
-        let key = growth_key(application.containers.get(id)?);
+        let key = growth_key(self.cluster.container(id)?);
+        self.withdraw_growth_under(id.application(), key)
+    }
+
+    pub(super) fn withdraw_growth_under(
+        &mut self,
+        id: ApplicationId,
+        key: DemandKey,
+    ) -> Option<Resources> {
+        let demands = &self.cluster.application(id)?.session.as_ref()?.demands;
         let growth = demands.get(&key)?.growth.clone()?;
-        self.cluster.edit_session(id.application(), |session| session.demands.remove(&key));
-        self.changes.push(Change::Asked(id.application(), key));
+        self.cluster.edit_session(id, |session| session.demands.remove(&key));
+        self.changes.push(Change::Asked(id, key));
         Some(growth.target.clone())
     }
 

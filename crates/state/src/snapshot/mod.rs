@@ -98,7 +98,7 @@ impl Cluster {
             ..Self::default()
         };
         for node in snapshot.nodes {
-            cluster.add_node(Arc::new(Node::from(node)));
+            cluster.add_node(Node::from(node));
         }
         let retired: BTreeSet<_> = cluster.history.iter().copied().collect();
         for application in snapshot.applications {

@@ -296,17 +296,13 @@ impl From<StoredOutcome> for Outcome {
 
 impl From<&Ended> for StoredEnded {
     fn from(Ended { container, exit, finished_ms }: &Ended) -> Self {
-        Self {
-            container: container.as_ref().into(),
-            exit: exit.clone().into(),
-            finished_ms: *finished_ms,
-        }
+        Self { container: container.into(), exit: exit.clone().into(), finished_ms: *finished_ms }
     }
 }
 
 impl From<StoredEnded> for Ended {
     fn from(StoredEnded { container, exit, finished_ms }: StoredEnded) -> Self {
-        Self { container: Arc::new(container.into()), exit: exit.into(), finished_ms }
+        Self { container: container.into(), exit: exit.into(), finished_ms }
     }
 }
 

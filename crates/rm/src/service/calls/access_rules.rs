@@ -47,11 +47,11 @@ impl Call for RefreshAccessRequest {
     }
 
     async fn dispatch(
-        self,
+        &mut self,
         service: &Service,
         caller: &Caller,
     ) -> Result<Self::Response, CallError> {
-        service.route_stamped(caller, &self).await
+        service.route_stamped(caller, self).await
     }
 
     async fn serve(&self, service: &Service, caller: &Caller) -> Result<Self::Response, CallError> {

@@ -58,11 +58,11 @@ impl Call for ApplySettingsRequest {
     }
 
     async fn dispatch(
-        self,
+        &mut self,
         service: &Service,
         caller: &Caller,
     ) -> Result<ApplySettingsResponse, CallError> {
-        service.route_stamped(caller, &self).await
+        service.route_stamped(caller, self).await
     }
 
     async fn serve(
@@ -93,11 +93,11 @@ impl Call for RefreshQueuesRequest {
     }
 
     async fn dispatch(
-        self,
+        &mut self,
         service: &Service,
         caller: &Caller,
     ) -> Result<ApplyQueuesResponse, CallError> {
-        service.route_stamped(caller, &self).await
+        service.route_stamped(caller, self).await
     }
 
     async fn serve(
@@ -127,8 +127,8 @@ impl Call for RefreshNodeResourcesRequest {
         Some("refresh nodes' resources".to_owned())
     }
 
-    async fn dispatch(self, service: &Service, caller: &Caller) -> Result<Done, CallError> {
-        service.route_stamped(caller, &self).await
+    async fn dispatch(&mut self, service: &Service, caller: &Caller) -> Result<Done, CallError> {
+        service.route_stamped(caller, self).await
     }
 
     async fn serve(&self, service: &Service, caller: &Caller) -> Result<Done, CallError> {
@@ -160,11 +160,11 @@ impl Call for RefreshNodesRequest {
     }
 
     async fn dispatch(
-        self,
+        &mut self,
         service: &Service,
         caller: &Caller,
     ) -> Result<RefreshNodesResponse, CallError> {
-        service.route_stamped(caller, &self).await
+        service.route_stamped(caller, self).await
     }
 
     async fn serve(

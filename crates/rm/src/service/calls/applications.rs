@@ -248,7 +248,7 @@ fn add_details(
     let id = response.application.id.into();
     let application = cluster.application(id).ok_or(Rejection::UnknownApplication(id))?;
     let is_wanted = |id: ContainerId| paging.start.is_none_or(|start| id >= start);
-    let ended = application.ended.iter().map(|ended| (&*ended.container, Some(ended)));
+    let ended = application.ended.iter().map(|ended| (&ended.container, Some(ended)));
     let mut ended: Vec<_> = ended.filter(|(each, _)| is_wanted(each.id)).collect();
     if !paging.is_whole() {
         ended.sort_by_key(|(container, _)| container.id);

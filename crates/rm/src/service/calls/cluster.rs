@@ -142,8 +142,8 @@ impl Call for UpdateNodeRequest {
         Some(store::UpdateNodeRequest::from(self).change())
     }
 
-    async fn dispatch(self, service: &Service, caller: &Caller) -> Result<Done, CallError> {
-        service.route_stamped(caller, &self).await
+    async fn dispatch(&mut self, service: &Service, caller: &Caller) -> Result<Done, CallError> {
+        service.route_stamped(caller, self).await
     }
 
     async fn serve(&self, service: &Service, caller: &Caller) -> Result<Done, CallError> {
@@ -189,11 +189,11 @@ impl Call for ApplyQueuesRequest {
     }
 
     async fn dispatch(
-        self,
+        &mut self,
         service: &Service,
         caller: &Caller,
     ) -> Result<ApplyQueuesResponse, CallError> {
-        service.route_stamped(caller, &self).await
+        service.route_stamped(caller, self).await
     }
 
     async fn serve(

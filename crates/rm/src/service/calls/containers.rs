@@ -81,7 +81,7 @@ fn candidates<'a>(
         (Some(id), node) => {
             let application = cluster.application(id).ok_or(Rejection::UnknownApplication(id))?;
             let live = application.containers.iter().map(|container| (container, None));
-            let ended = application.ended.iter().map(|ended| (&*ended.container, Some(&**ended)));
+            let ended = application.ended.iter().map(|ended| (&ended.container, Some(&**ended)));
             let is_there = |(each, _): &Found| node.is_none_or(|node| node.number == each.node);
             Ok(live.chain(ended).filter(is_there).collect())
         }

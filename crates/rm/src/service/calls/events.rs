@@ -48,13 +48,13 @@ impl Call for ListEventsRequest {
     }
 
     async fn dispatch(
-        mut self,
+        &mut self,
         service: &Service,
         caller: &Caller,
     ) -> Result<ListEventsResponse, CallError> {
         let deadline = Instant::now() + Duration::from_millis(self.wait_ms.min(WAIT_MS).into());
         loop {
-            let response = service.route(caller, &self).await?;
+            let response = service.route(caller, self).await?;
             let has_news = !response.events.is_empty() || response.dropped_until_ms.is_some();
             if has_news || self.newest_first || self.before.is_some() {
                 return Ok(response);

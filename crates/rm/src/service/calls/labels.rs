@@ -53,8 +53,8 @@ impl Call for ChangeLabelsRequest {
         Some(store::ChangeLabelsRequest::from(self).change())
     }
 
-    async fn dispatch(self, service: &Service, caller: &Caller) -> Result<Done, CallError> {
-        service.route_stamped(caller, &self).await
+    async fn dispatch(&mut self, service: &Service, caller: &Caller) -> Result<Done, CallError> {
+        service.route_stamped(caller, self).await
     }
 
     async fn serve(&self, service: &Service, caller: &Caller) -> Result<Done, CallError> {
@@ -71,8 +71,8 @@ impl Call for ChangeAttributesRequest {
         Some(store::ChangeAttributesRequest::from(self).change())
     }
 
-    async fn dispatch(self, service: &Service, caller: &Caller) -> Result<Done, CallError> {
-        service.route_stamped(caller, &self).await
+    async fn dispatch(&mut self, service: &Service, caller: &Caller) -> Result<Done, CallError> {
+        service.route_stamped(caller, self).await
     }
 
     async fn serve(&self, service: &Service, caller: &Caller) -> Result<Done, CallError> {

@@ -1,5 +1,8 @@
 //! Calls from ApplicationMasters.
 
+use std::mem;
+use std::sync::Arc;
+
 use triply_leader::Delivery;
 use triply_model::limits::{self, DIAGNOSTICS_BYTES};
 use triply_model::{AttemptId, CallError};
@@ -61,11 +64,11 @@ impl Call for AllocateRequest {
     }
 
     async fn dispatch(
-        self,
+        &mut self,
         service: &Service,
         caller: &Caller,
     ) -> Result<AllocateResponse, CallError> {
-        service.long_poll(caller, self).await
+        service.long_poll(caller, Arc::new(mem::take(self))).await
     }
 
     async fn serve(

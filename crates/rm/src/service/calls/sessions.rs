@@ -19,11 +19,11 @@ impl Call for SignInRequest {
     const ACCESS: Access = Access::Anyone;
 
     async fn dispatch(
-        self,
+        &mut self,
         service: &Service,
         caller: &Caller,
     ) -> Result<Self::Response, CallError> {
-        service.route_token_call(caller, &self).await
+        service.route_token_call(caller, self).await
     }
 
     async fn serve(&self, service: &Service, caller: &Caller) -> Result<Self::Response, CallError> {
@@ -53,8 +53,8 @@ impl Call for SignOutRequest {
     /// Whoever holds a login may end it.
     const ACCESS: Access = Access::Anyone;
 
-    async fn dispatch(self, service: &Service, caller: &Caller) -> Result<Done, CallError> {
-        service.route_token_call(caller, &self).await
+    async fn dispatch(&mut self, service: &Service, caller: &Caller) -> Result<Done, CallError> {
+        service.route_token_call(caller, self).await
     }
 
     async fn serve(&self, service: &Service, caller: &Caller) -> Result<Done, CallError> {

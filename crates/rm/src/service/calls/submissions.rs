@@ -113,8 +113,8 @@ impl Call for UpdateApplicationRequest {
         Some(store::UpdateApplicationRequest::from(self).change())
     }
 
-    async fn dispatch(self, service: &Service, caller: &Caller) -> Result<Done, CallError> {
-        service.route_stamped(caller, &self).await
+    async fn dispatch(&mut self, service: &Service, caller: &Caller) -> Result<Done, CallError> {
+        service.route_stamped(caller, self).await
     }
 
     async fn serve(&self, service: &Service, caller: &Caller) -> Result<Done, CallError> {

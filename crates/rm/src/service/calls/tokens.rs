@@ -62,11 +62,11 @@ impl Call for GetTokenRequest {
     }
 
     async fn dispatch(
-        self,
+        &mut self,
         service: &Service,
         caller: &Caller,
     ) -> Result<Self::Response, CallError> {
-        service.route_token_call(caller, &self).await
+        service.route_token_call(caller, self).await
     }
 
     async fn serve(&self, service: &Service, caller: &Caller) -> Result<Self::Response, CallError> {
@@ -107,11 +107,11 @@ impl Call for RenewTokenRequest {
     }
 
     async fn dispatch(
-        self,
+        &mut self,
         service: &Service,
         caller: &Caller,
     ) -> Result<Self::Response, CallError> {
-        service.route_token_call(caller, &self).await
+        service.route_token_call(caller, self).await
     }
 
     async fn serve(&self, service: &Service, caller: &Caller) -> Result<Self::Response, CallError> {
@@ -138,8 +138,8 @@ impl Call for CancelTokenRequest {
         Some("cancel a token".to_owned())
     }
 
-    async fn dispatch(self, service: &Service, caller: &Caller) -> Result<Done, CallError> {
-        service.route_token_call(caller, &self).await
+    async fn dispatch(&mut self, service: &Service, caller: &Caller) -> Result<Done, CallError> {
+        service.route_token_call(caller, self).await
     }
 
     async fn serve(&self, service: &Service, caller: &Caller) -> Result<Done, CallError> {

@@ -1,5 +1,8 @@
 //! A node's heartbeat.
 
+use std::mem;
+use std::sync::Arc;
+
 use triply_leader::{Orders, View};
 use triply_model::time::WallTime;
 use triply_model::{CallError, Capabilities, ContainerId, Exit};
@@ -36,18 +39,18 @@ impl Call for HeartbeatRequest {
     }
 
     async fn dispatch(
-        mut self,
+        &mut self,
         service: &Service,
         caller: &Caller,
     ) -> Result<HeartbeatResponse, CallError> {
         // Anyone else is refused where the call is served, and must cause no look-up.
         if caller.role() == Role::Node {
-            let lookup = service.locator.prepare(&service.view(), &mut self)?;
+            let lookup = service.locator.prepare(&service.view(), self)?;
             if let Some(lookup) = lookup {
-                lookup.complete(&mut self).await;
+                lookup.complete(self).await;
             }
         }
-        service.long_poll(caller, self).await
+        service.long_poll(caller, Arc::new(mem::take(self))).await
     }
 
     async fn serve(

@@ -37,8 +37,12 @@ impl Call for RevokeRequest {
         Some(format!("revoke {}", self.name.chars().take(NAME_BYTES).collect::<String>()))
     }
 
-    async fn dispatch(self, service: &Service, caller: &Caller) -> Result<Revocations, CallError> {
-        service.route_stamped(caller, &self).await
+    async fn dispatch(
+        &mut self,
+        service: &Service,
+        caller: &Caller,
+    ) -> Result<Revocations, CallError> {
+        service.route_stamped(caller, self).await
     }
 
     async fn serve(&self, service: &Service, caller: &Caller) -> Result<Revocations, CallError> {

@@ -7,6 +7,7 @@ use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep_until};
 use triply_model::CallError;
 use triply_model::limits::CHUNK_BYTES;
+use triply_net::shares::Shares;
 use triply_proto::v1::{
     Caller, ReadUploadRequest, ReadUploadResponse, UploadId, WriteUploadRequest,
     WriteUploadResponse,
@@ -16,7 +17,6 @@ use crate::service::access::Access;
 use crate::service::call::{Call, Place};
 use crate::service::handle::Service;
 use crate::service::paging::spawn_blocking;
-use crate::service::shares::Shares;
 use crate::uploads::{FileId, Owner};
 
 /// Holds each direction to 100 MiB a second, since Raft needs the same disk and network.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-pub(crate) struct Shares<K> {
+pub struct Shares<K> {
     /// The permits of each key.
     size: usize,
     by_key: Mutex<HashMap<K, Arc<Semaphore>>>,
