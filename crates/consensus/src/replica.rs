@@ -17,7 +17,7 @@ use crate::leadership::Leadership;
 use crate::machine::Machine;
 use crate::options::Options;
 use crate::runtime::Runtime;
-use crate::types::Command;
+use crate::types::{Command, Output};
 use crate::v1;
 
 /// Runs on its own threads, so that the host's load never delays a heartbeat.
@@ -59,8 +59,27 @@ impl<M: Machine> Replica<M> {
         make: impl FnOnce() -> Bytes,
     ) -> Result<M::Output, Unavailable> {
         let (_, output) = self.runtime.proposer.propose(|| Command::Machine(make())).await?;
+        Ok(Self::typed(output))
+    }
+
+    /// The same, on Raft's threads. It goes ahead at once, and holds up no other proposal however
+    /// seldom its caller polls it.
+    pub fn spawn_proposal(
+        &self,
+        make: impl FnOnce() -> Bytes + Send + 'static,
+    ) -> impl Future<Output = Result<M::Output, Unavailable>> {
+        let proposer = self.runtime.proposer.clone();
+        let propose = async move { proposer.propose(|| Command::Machine(make())).await };
+        let task = self.runtime.threads.spawn(propose);
+        async {
+            let (_, output) = task.await.map_err(|_| Unavailable::Interrupted)??;
+            Ok(Self::typed(output))
+        }
+    }
+
+    fn typed(output: Option<Output>) -> M::Output {
         let output = output.and_then(|output| output.into_inner().downcast().ok());
-        Ok(*output.expect("the machine answers its own entries"))
+        *output.expect("the machine answers its own entries")
     }
 
     /// Returns once this replica has applied every write that was acknowledged before the call.

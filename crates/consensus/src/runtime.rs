@@ -4,6 +4,7 @@ use std::net::TcpListener;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::runtime::Handle;
 use tokio::sync::{broadcast, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
@@ -33,6 +34,7 @@ pub(crate) struct Runtime {
     pub transfer: LeaderTransfer,
     pub membership: MembershipChanger,
     pub admin_changes: broadcast::Sender<AdminChange>,
+    pub threads: Handle,
     stop: CancellationToken,
     stopped: CancellationToken,
 }
@@ -89,6 +91,7 @@ impl Runtime {
             transfer,
             membership,
             admin_changes,
+            threads: Handle::current(),
             stop,
             stopped,
         }

@@ -225,8 +225,8 @@ impl Cluster {
         running.into_iter().flatten().filter(|id| self.closed.contains(id))
     }
 
-    /// Whether no master of the application will run again. `node` is one that has its files, and so
-    /// can usually tell without a search among all applications.
+    /// Whether no master of the application will run again. If it has been on `node`, the answer
+    /// needs no search among all applications.
     pub fn is_over(&self, id: ApplicationId, node: &Node) -> bool {
         if node.applications.contains(id) {
             return self.closed.contains(&id);

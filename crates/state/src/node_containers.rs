@@ -16,7 +16,7 @@ type Entry = (ContainerId, ContainerState);
 /// Invariant: each list is in order of id, and no container is live in both.
 #[derive(Clone, Debug, Default)]
 pub struct NodeContainers {
-    /// One that has gone loses its state, and keeps its place for a while.
+    /// `None` marks a container that has gone, until the list is compacted.
     older: Arc<Vec<(ContainerId, Option<ContainerState>)>>,
     /// Invariant: how many of `older` have gone, which is at most half of them.
     gone: usize,

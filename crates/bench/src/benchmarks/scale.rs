@@ -121,7 +121,8 @@ fn run(bench: &Bench) -> anyhow::Result<Vec<Figure>> {
         slowest_restart = slowest_restart.max(time_restart(&cluster, &api, &leader));
     }
     figures.extend([
-        Figure::median("longest gap in grants: leader killed", &gaps, "ms").at_most(500.0),
+        Figure::median("gap in grants when the leader is killed, median", &gaps, "ms")
+            .at_most(500.0),
         Figure::millis("a replica restarts and catches up", slowest_restart).at_most(10_000.0),
     ]);
     figures.push(

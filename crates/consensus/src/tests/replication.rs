@@ -185,3 +185,13 @@ async fn an_entry_that_cannot_be_decoded_halts_the_replica() {
     assert!(cluster.replica(&leader).propose("gibberish".into()).await.is_err());
     assert_says(cluster.halted(&leader).await, "not a word");
 }
+
+#[tokio::test]
+async fn a_spawned_proposal_commits_though_nobody_polls_it() {
+    let cluster = Cluster::of_three(Cluster::tuning()).await;
+    let leader = cluster.leader().await;
+    let unpolled = cluster.replica(&leader).spawn_proposal(|| "first".into());
+    eventually(async || (cluster.count(&leader).await == 1).then_some(())).await;
+    cluster.write("second").await;
+    assert_eq!((unpolled.await.unwrap(), cluster.count(&leader).await), (1, 2));
+}

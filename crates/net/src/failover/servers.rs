@@ -123,7 +123,7 @@ impl Failover {
         }
     }
 
-    /// Does so now and then, and never returns.
+    /// Calls [`Self::warm_standby`] at random intervals, and never returns.
     pub async fn keep_standby_warm(&self) {
         loop {
             sleep(STANDBY_INTERVAL.mul_f64(rand::random())).await;

@@ -4,6 +4,7 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use prost::Message;
@@ -87,12 +88,12 @@ impl Proposer {
         answered.await.map_err(|_| from_raft(Unavailable::Interrupted))?
     }
 
-    /// Commits `command` in an entry of its own, from the calling thread. The batches are made
-    /// among the calls, and so wait behind thousands of them when the replica is busy.
+    /// Commits `command` in an entry of its own. The batching task shares the main runtime with the
+    /// calls, and so may wait behind thousands of them.
     pub async fn commit_alone(&self, command: Command) -> Result<Committed, CallError> {
-        let mut results =
-            commit_entry(&self.replica, &self.views, &self.sealer, vec![command]).await;
-        results.pop().expect("each command has a result")
+        let (views, sealer) = (self.views.clone(), self.sealer.clone());
+        let proposal = self.replica.spawn_proposal(move || encode(&views, &sealer, vec![command]));
+        results_of(proposal, 1).await.pop().expect("each command has a result")
     }
 
     /// For a command that nobody waits for. It shares the next entry, if one comes soon.
@@ -169,26 +170,26 @@ async fn send(
 ) {
     let (commands, receipts): (_, Vec<_>) =
         batch.into_iter().map(|(command, receipt)| (*command, receipt)).unzip();
-    let results = commit_entry(replica, views, sealer, commands).await;
+    let proposal = replica.propose_with(|| encode(views, sealer, commands));
+    let results = results_of(proposal, receipts.len()).await;
     for (receipt, result) in receipts.into_iter().zip(results) {
         // A caller may have hung up, so a failure to answer is no failure.
         _ = receipt.answer.send(result);
     }
 }
 
-/// Returns a result for each command.
-async fn commit_entry(
-    replica: &Replica<Machine>,
-    views: &Views,
-    sealer: &Sealer,
-    commands: Vec<Command>,
+fn encode(views: &Views, sealer: &Sealer, commands: Vec<Command>) -> Bytes {
+    let view = views.latest();
+    sealer.encode(&view.entry(now(), commands), view.raft_cluster_id().is_some()).into()
+}
+
+/// A result for each of the entry's `count` commands.
+async fn results_of(
+    proposal: impl Future<Output = Result<Outcome, Unavailable>>,
+    count: usize,
 ) -> Vec<Result<Committed, CallError>> {
-    let (began, count) = (Instant::now(), commands.len());
-    let encode = || {
-        let view = views.latest();
-        sealer.encode(&view.entry(now(), commands), view.raft_cluster_id().is_some()).into()
-    };
-    match replica.propose_with(encode).await {
+    let began = Instant::now();
+    match proposal.await {
         Ok(Outcome { version, results }) => {
             timings::COMMIT.observe(began.elapsed(), 1);
             let committed = |answer| Committed { answer, version };

@@ -8,6 +8,7 @@ use std::time::Duration;
 use tokio::runtime;
 use tokio::sync::{Notify, oneshot};
 use tokio::task::JoinSet;
+use tokio::task::coop::unconstrained;
 use tokio::time::timeout;
 use triply_auth::Groups;
 use triply_auth::SimpleAuthenticator;
@@ -133,7 +134,9 @@ async fn run_planner(mut planner: Planner, host: RaftHost) {
         let runtime = runtime::Builder::new_current_thread().enable_time().build();
         runtime.expect("a runtime without I/O needs nothing from the system").block_on(async {
             tokio::select! {
-                () = planner.run_supervised(&host) => {}
+                // While reports keep coming it never yields, and so would use up tokio's budget
+                // and never see that its plan has been applied.
+                () = unconstrained(planner.run_supervised(&host)) => {}
                 () = alive.closed() => {}
             }
         });

@@ -139,14 +139,15 @@ impl Step<'_> {
             return never!("{id} has no application");
         };
         let inherited = container.started && application.submission.keep_containers;
-        let is_news = id.attempt == application.attempt.id || inherited;
-        let Some(session) = application.session.as_mut().filter(|_| is_news) else { return };
+        if id.attempt != application.attempt.id && !inherited {
+            return;
+        }
         if bounds_diagnostics && !loads.has_room_for_long_diagnostics(&application.user) {
             cut_text(&mut exit.reason, SHORT_DIAGNOSTICS_BYTES);
         }
-        let before = session.load();
-        session.mailbox.post(Event::Completed(id, exit));
-        loads.recount(&application.user, before, session.load());
-        self.changes.push(Change::Mail(application.id));
+        let event = Event::Completed(id, exit);
+        if application.edit_session(loads, |session| session.mailbox.post(event)).is_some() {
+            self.changes.push(Change::Mail(application.id));
+        }
     }
 }

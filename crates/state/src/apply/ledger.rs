@@ -8,7 +8,7 @@ use imbl::OrdMap;
 use prost::Message;
 use triply_model::{ApplicationId, ContainerId, Resources};
 
-use crate::session_load::Load;
+use crate::session_load::{Load, Loads};
 use crate::{Application, Cluster, Container, Holding, Node, NodeNumber, Session, always, never};
 
 impl Cluster {
@@ -22,12 +22,7 @@ impl Cluster {
         id: ApplicationId,
         edit: impl FnOnce(&mut Session) -> T,
     ) -> Option<T> {
-        let application = Arc::make_mut(self.applications.get_mut(&id)?);
-        let session = application.session.as_mut()?;
-        let before = session.load();
-        let result = edit(session);
-        self.loads.recount(&application.user, before, session.load());
-        Some(result)
+        Arc::make_mut(self.applications.get_mut(&id)?).edit_session(&mut self.loads, edit)
     }
 
     /// Enters a node, and its capacity.
@@ -134,6 +129,21 @@ impl Cluster {
         edit(container);
         node.containers.set_state(id, container.state());
         Some((application, node))
+    }
+}
+
+impl Application {
+    /// As [`Cluster::edit_session`], for a caller that has found the application already.
+    pub(super) fn edit_session<T>(
+        &mut self,
+        loads: &mut Loads,
+        edit: impl FnOnce(&mut Session) -> T,
+    ) -> Option<T> {
+        let session = self.session.as_mut()?;
+        let before = session.load();
+        let result = edit(session);
+        loads.recount(&self.user, before, session.load());
+        Some(result)
     }
 }
 
