@@ -18,11 +18,10 @@ use crate::{Bench, Figure};
 
 pub const BENCHMARK: Benchmark = Benchmark {
     name: "scale",
-    about: "as many applications as nodes, each holding 100 containers",
+    about: "as many applications as nodes, each holding 100 containers (50 in a quick run)",
     run,
 };
 
-const LASTING: u32 = 100;
 /// Keeps grants flowing, so that a pause in them shows. The window is wide, or else a node that is
 /// slow to report an exit would stop the asks, and pass for such a pause.
 pub const TRICKLE: Churn =
@@ -150,10 +149,10 @@ pub fn largest_mb(cluster: &Cluster) -> anyhow::Result<f64> {
 }
 
 fn fill(bench: &Bench, size: usize) -> anyhow::Result<Filled> {
-    let cluster = start(bench);
-    let mut load = Load::start(NativeWire::to(&cluster)?, size, size, LASTING)?;
+    let (cluster, lasting) = (start(bench), bench.scale(100, 50));
+    let mut load = Load::start(NativeWire::to(&cluster)?, size, size, lasting)?;
     let cpu_us_per_container =
-        cpu_seconds(&pids(&cluster.replicas()))? * 1e6 / (size as f64 * f64::from(LASTING));
+        cpu_seconds(&pids(&cluster.replicas()))? * 1e6 / (size as f64 * f64::from(lasting));
     load.set_churn(TRICKLE);
     load.observe(WATCH)?;
     Ok(Filled { largest_mb: largest_mb(&cluster)?, load, cluster, cpu_us_per_container })

@@ -169,12 +169,15 @@ impl Load {
         self.during(|| std::thread::sleep(time))
     }
 
+    /// A large cluster takes long to fill, so this gives up only if it stops filling.
     fn wait_until_ready(&mut self, count: usize) -> anyhow::Result<()> {
-        let began = Instant::now();
-        while *self.floor.ready.lock() < count {
+        let (mut ready, mut since) = (0, Instant::now());
+        while ready < count {
             self.check()?;
-            if began.elapsed() > CALL_TIMEOUT {
-                bail!("only {} of {count} nodes and masters became ready", self.floor.ready.lock());
+            if mem::replace(&mut ready, *self.floor.ready.lock()) != ready {
+                since = Instant::now();
+            } else if since.elapsed() > CALL_TIMEOUT {
+                bail!("only {ready} of {count} nodes and masters became ready");
             }
             std::thread::sleep(Duration::from_millis(20));
         }
