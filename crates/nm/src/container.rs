@@ -102,11 +102,16 @@ impl Lifecycle {
             let ready = async {
                 devices::assign(&self.node, self.id).await?;
                 disk_space::make_way(&self.node, self.id).await;
+                // A process takes as long to start as all the rest, so it starts meanwhile.
+                let spawn = async { Supervisor::spawn(self.run_folder()) };
                 // The record must have it first, or a restart could launch it a second time.
-                tokio::join!(self.prepare(&order), self.node.saved()).0
+                let (spec, supervisor, ()) =
+                    tokio::join!(self.prepare(&order), spawn, self.node.saved());
+                anyhow::Ok((spec?, supervisor?))
             };
-            if let Some(spec) = self.stop.run_until_cancelled(ready).await {
-                let supervisor = self.launch(order, spec?).await?;
+            if let Some(ready) = self.stop.run_until_cancelled(ready).await {
+                let (spec, mut supervisor) = ready?;
+                self.launch(&mut supervisor, order, spec).await?;
                 state = self.await_supervisor(supervisor).await;
             }
         }
@@ -114,7 +119,7 @@ impl Lifecycle {
         let stop = self.node.read(|ledger| ledger.container(id)?.stop.clone());
         match state {
             RunState::Ended(outcome) => self.exit_of(outcome, stop).await,
-            // The node makes that folder before it starts a supervisor.
+            // The node makes that folder before a supervisor gets its spec.
             RunState::NeverStarted if stop.is_none() && !self.run_folder().exists() => {
                 let diagnostics = format!(
                     "How the container ended is unknown, because {:?} was removed on {}.",
@@ -218,19 +223,24 @@ impl Lifecycle {
         self.node.blocking(initialize).await
     }
 
-    async fn launch(&self, order: Order, spec: LaunchSpec) -> Result<Supervisor> {
+    async fn launch(
+        &self,
+        supervisor: &mut Supervisor,
+        order: Order,
+        spec: LaunchSpec,
+    ) -> Result<()> {
         let id = self.id;
         if spec.is_rerun {
             self.files.release_unused(&order.launch);
         }
         self.node.blocking(move |node| RunFolder::of(&node.config, id).keep(&order)).await?;
-        let supervisor = Supervisor::spawn(self.run_folder(), &spec).await?;
+        supervisor.launch(&spec).await?;
         tracing::info!("started {id} for {:?}", self.user);
         self.node.metrics.launched.inc();
-        Ok(supervisor)
+        Ok(())
     }
 
-    /// The last process may have died while it handed over the spec. Then the supervisor starts
+    /// The last process may have died before it had handed over the spec. Then the supervisor starts
     /// nothing, and the order is still needed.
     async fn adopt(&self, mut supervisor: Supervisor) -> RunState {
         while RunState::read(&self.run_folder()) == RunState::NeverStarted

@@ -43,15 +43,19 @@ pub struct Supervisor {
 }
 
 impl Supervisor {
-    /// Once this returns, the container starts even if the node dies.
-    pub async fn spawn(folder: PathBuf, spec: &LaunchSpec) -> Result<Self> {
-        let spec = serde_json::to_vec(spec)?;
-        std::fs::create_dir_all(&folder).with_context(|| format!("cannot make {folder:?}"))?;
-        let mut child =
+    /// It waits for [`Self::launch`]. If it is dropped first, it ends and leaves no trace.
+    pub fn spawn(folder: PathBuf) -> Result<Self> {
+        let child =
             Helper::Supervisor.command(&folder).spawn().context("cannot start a process")?;
         let pid = Pid::from_raw(child.id().context("the supervisor is gone")?.cast_signed());
-        hand_over(&mut child, &spec).await;
         Ok(Self { pid, folder, child: Some(child) })
+    }
+
+    /// Its folder must exist. Once this returns, the container starts even if the node dies.
+    pub async fn launch(&mut self, spec: &LaunchSpec) -> Result<()> {
+        let child = self.child.as_mut().context("an earlier process started this supervisor")?;
+        hand_over(child, &serde_json::to_vec(spec)?).await;
+        Ok(())
     }
 
     /// Finds the supervisors of folders in `parent` by their command lines, so that they are found

@@ -36,7 +36,7 @@ pub fn supervise(folder: &Path) -> Result<()> {
     let signals = SignalFd::with_flags(&awaited, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
     prctl::set_child_subreaper(true)?;
     prctl::set_name(c"triply-super")?;
-    // If the node dies while it writes the spec, nothing starts and nothing is recorded.
+    // If the node dies or gives up before it has written the spec, nothing starts and nothing is recorded.
     let spec: LaunchSpec = serde_json::from_reader(io::stdin().lock())?;
     let cgroup = spec.cgroup.clone();
     // This comes before the file, so that a supervisor that is killed with the node's service
