@@ -41,6 +41,8 @@ pub const HEAPS: Benchmark = Benchmark {
 const TUNED_HEAP_MB: u32 = 2048;
 /// The JVM compiles on the cores that the load keeps busy, so it is slow to warm up.
 const WARMING_SPELLS: u32 = 2;
+/// In each round, for a contender whose failover is so brief that one kill would be mostly noise.
+const QUICK_KILLS: usize = 3;
 const MASTERS: usize = 100;
 const POLL: Duration = Duration::from_millis(100);
 const QUICK_POLL: Duration = Duration::from_millis(10);
@@ -119,11 +121,13 @@ fn measure(bench: &Bench, contender: Contender, samples: &mut Samples) -> anyhow
     }
     drop((load, running));
 
-    let running = Running::start(bench, contender)?;
-    let load = Load::start(running.wire(), 100, 0, 0)?;
-    let waits = waits_during(&running.client_conf(), || vec![timed(|| running.kill_leader())])?;
-    samples.add("failover".into(), "ms", waits[0].as_secs_f64() * 1000.0);
-    drop((load, running));
+    let kills = if matches!(contender, Contender::Hadoop(_)) { 1 } else { QUICK_KILLS };
+    for _ in 0..kills {
+        let running = Running::start(bench, contender)?;
+        let _load = Load::start(running.wire(), 100, 0, 0)?;
+        let waits = waits_during(&running.client_conf(), || vec![timed(|| running.kill_leader())])?;
+        samples.add("failover".into(), "ms", waits[0].as_secs_f64() * 1000.0);
+    }
 
     // No ratio needs this of Hadoop's defaults.
     if contender != Contender::Hadoop(Tuning::Default) {
@@ -184,6 +188,8 @@ fn throughput(
 
 impl Running {
     fn start(bench: &Bench, contender: Contender) -> anyhow::Result<Self> {
+        // The kernel would otherwise write back earlier files during a measurement, and stall its syncs.
+        nix::unistd::sync();
         let builder = match contender {
             Contender::Triply => bench.cluster(),
             Contender::Release => Cluster::builder(triply_testkit::released("triply")),

@@ -31,7 +31,7 @@ const HEARTBEAT: Duration = Duration::from_secs(1);
 const JOINING: usize = 64;
 /// One master at a time may be joining for each this many nodes, so that a node of a large cluster
 /// is handed as many containers at once as a node of a small one.
-const NODES_PER_JOINING_MASTER: usize = 64;
+const NODES_PER_JOINING_MASTER: usize = 16;
 const FIRST_PORT: u32 = 10_000;
 const CALL_TIMEOUT: Duration = Duration::from_secs(600);
 
