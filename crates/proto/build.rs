@@ -21,6 +21,8 @@ const ORDERED: [&str; 7] = [
     "store.DemandKey",
     "store.Resources",
 ];
+/// Every command takes the room of the largest, and is moved several times on each replica.
+const LARGE_COMMANDS: [&str; 3] = ["begin", "create_cluster", "submit"];
 const SECRET: [&str; 3] = [".triply.v1.Token", ".triply.v1.MasterKey", ".triply.store.MasterKey"];
 
 fn main() -> Result<(), Box<dyn Error>> {
@@ -45,7 +47,13 @@ fn main() -> Result<(), Box<dyn Error>> {
     for name in ["v1.Resources", "store.Resources", "store.DemandKey"] {
         config.type_attribute(format!(".triply.{name}"), "#[derive(Eq, Hash)]");
     }
+    for variant in LARGE_COMMANDS {
+        config.boxed(format!(".triply.store.Command.kind.{variant}"));
+    }
+    // Clients and the replicas go by the table of methods, so only the nodes' server is generated.
+    all.file.iter_mut().for_each(|file| file.service.retain(|each| each.name() == "Containers"));
     tonic_prost_build::configure()
+        .build_client(false)
         .emit_rerun_if_changed(false)
         .compile_fds_with_config(all, config)?;
     Ok(())

@@ -6,7 +6,7 @@ use std::time::{Instant, SystemTime};
 
 use openraft::async_runtime::WatchReceiver;
 use tokio::sync::watch;
-use tokio::task::block_in_place;
+use tokio::task::{block_in_place, spawn_blocking};
 use tonic::Status;
 use triply_net::listener::RELEASE_TIMEOUT;
 
@@ -110,7 +110,10 @@ impl LocalReplica {
         })
     }
 
-    pub fn report(&self) -> v1::Report {
+    pub async fn report(&self) -> v1::Report {
+        let (folder, keyring) = (self.folder.clone(), self.keyring.clone());
+        let from_disk = spawn_blocking(move || (folder.free_bytes(), keyring.reload()));
+        let (free_disk_bytes, keys) = from_disk.await.unwrap_or_default();
         let metrics = self.metrics();
         let is_voter = metrics.membership_config.voter_ids().any(|id| id == self.id());
         let role = match self.leadership.role() {
@@ -129,8 +132,8 @@ impl LocalReplica {
             last_index: metrics.last_log_index,
             applied_index: self.progress.borrow().applied_below.checked_sub(1),
             snapshot: self.folder.snapshot.summary(),
-            free_disk_bytes: self.folder.free_bytes(),
-            keys: self.keyring.reload().into_iter().map(|key| key.0).collect(),
+            free_disk_bytes,
+            keys: keys.into_iter().map(|key| key.0).collect(),
             key_in_use: self.keyring.id_in_use().map(|key| key.0),
             certificate_expires_ms: self.peers.tls.expires().map(|expires| {
                 expires.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis()

@@ -177,7 +177,7 @@ impl PeerV1 for Service {
     }
 
     async fn survey(&self, _: Request<Empty>) -> Answer<pb::SurveyResponse> {
-        Ok(Response::new(self.surveyor.own_response()))
+        Ok(Response::new(self.surveyor.own_response().await))
     }
 
     async fn hold(&self, _: Request<Empty>) -> Answer<Empty> {

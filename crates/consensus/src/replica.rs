@@ -46,18 +46,9 @@ impl<M: Machine> Replica<M> {
         Ok(Self { runtime, _running: Arc::new(running), machine: PhantomData })
     }
 
-    /// Commits and applies `entry`, on the leader. Entries enter the log in the order in which
-    /// their calls are first polled. Returns as soon as leadership is lost.
-    pub async fn propose(&self, entry: Bytes) -> Result<M::Output, Unavailable> {
-        self.propose_with(|| entry).await
-    }
-
-    /// The same, but makes the entry only when its turn has come. So even among several threads,
-    /// entries are in the log in the order in which they were made.
-    pub async fn propose_with(
-        &self,
-        make: impl FnOnce() -> Bytes,
-    ) -> Result<M::Output, Unavailable> {
+    /// Commits and applies an entry, on the leader. Returns as soon as leadership is lost. The entry
+    /// is made only when its turn has come, so entries are in the log in the order of their making.
+    pub async fn propose(&self, make: impl FnOnce() -> Bytes) -> Result<M::Output, Unavailable> {
         let (_, output) = self.runtime.proposer.propose(|| Command::Machine(make())).await?;
         Ok(Self::typed(output))
     }

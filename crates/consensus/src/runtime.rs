@@ -54,7 +54,8 @@ impl Runtime {
             priority::raise();
             let _stopped = stopped.clone().drop_guard();
             let mut workers = tokio::runtime::Builder::new_multi_thread();
-            match workers.worker_threads(2).thread_name("raft").enable_all().build() {
+            // An entry passes through a dozen tasks. A second worker would be woken at each step.
+            match workers.worker_threads(1).thread_name("raft").enable_all().build() {
                 Err(error) => _ = opened.send(Err(internal(error))),
                 Ok(workers) => workers.block_on(async {
                     let local = LocalReplica::open(options, machine).await;

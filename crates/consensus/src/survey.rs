@@ -58,7 +58,7 @@ impl Surveyor {
         if let (Some(id), Some(_)) = (stored.log_id(), stored.get_node(&self.local.id())) {
             self.member_below.fetch_max(id.index + 1, Ordering::Relaxed);
         }
-        self.learn_from(&self.own_response());
+        self.learn_from(&self.own_response().await);
         let before = self.latest.lock().clone();
         let observations = join_all(members.iter().map(|(id, _)| async {
             let before = before.get(id);
@@ -98,7 +98,7 @@ impl Surveyor {
         limit: Duration,
     ) -> Result<v1::Report, String> {
         if replica.folder_id == self.local.id() {
-            return Ok(self.local.report());
+            return Ok(self.local.report().await);
         }
         let call =
             async { self.local.peers.client(replica, Traffic::Control)?.survey(Empty {}).await };
@@ -149,10 +149,10 @@ impl Surveyor {
     }
 
     /// What this replica tells a member that surveys it.
-    pub fn own_response(&self) -> SurveyResponse {
+    pub async fn own_response(&self) -> SurveyResponse {
         let committed = self.local.metrics().committed_membership_config;
         SurveyResponse {
-            report: Some(self.local.report()),
+            report: Some(self.local.report().await),
             membership_index: committed.log_id().map_or(0, |id| id.index),
             member_ids: committed.nodes().map(|(id, _)| *id).collect(),
             former_cluster_ids: self.local.folder.record.get().former_cluster_ids,

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use futures::{FutureExt, select_biased};
 use triply_model::CallError;
-use triply_proto::store::Plan;
 use triply_proto::store::command::Kind;
+use triply_proto::store::{Allocate, Plan};
 use triply_state::Answer;
 
 use crate::clock::Now;
@@ -41,13 +41,13 @@ pub trait Host: Send + Sync {
     /// Returns once the command has committed and been applied here.
     fn propose(&self, command: Kind) -> impl Future<Output = Result<Committed, CallError>> + Send;
 
-    /// The same for a plan. The next one waits for it, so a host may let it pass other commands.
+    /// Commits a plan after the asks that it foresaw, and returns whether each of those was accepted.
+    /// The next plan waits for this one, so a host may let it pass other commands.
     fn propose_plan(
         &self,
+        asks: Vec<Allocate>,
         plan: Plan,
-    ) -> impl Future<Output = Result<Committed, CallError>> + Send {
-        self.propose(Kind::Plan(plan))
-    }
+    ) -> impl Future<Output = Result<Vec<bool>, CallError>> + Send;
 
     /// Returns once the command is on its way to the log.
     fn post(&self, command: Kind) -> impl Future<Output = Result<(), CallError>> + Send;

@@ -7,8 +7,8 @@ use dashmap::DashMap;
 use foldhash::fast::RandomState;
 use triply_model::time::WallTime;
 use triply_model::{ApplicationId, AttemptId};
-use triply_proto::store::{NodeUtilization, Utilization, UtilizationRequest};
-use triply_proto::v1::{Enforcement, HeartbeatRequest, NodeApplication, Usage};
+use triply_proto::store::{HeardNode, NodeUtilization, Utilization, UtilizationRequest};
+use triply_proto::v1::{HeartbeatRequest, Usage};
 use triply_state::{Cluster, NodeNumber};
 
 use crate::clock::LONGEST_STEP_MS;
@@ -26,11 +26,7 @@ struct NodeReading {
     /// By the monitor's stopwatch.
     heard_ms: u64,
     heard_at: WallTime,
-    used: Usage,
-    machine_used: Option<Usage>,
-    spark_shuffle_port: Option<u32>,
-    enforcement: Option<Enforcement>,
-    applications: Vec<NodeApplication>,
+    heard: HeardNode,
 }
 
 struct MasterReading {
@@ -39,23 +35,18 @@ struct MasterReading {
     progress: f32,
 }
 
+/// What the leader keeps of a heartbeat.
+pub(crate) fn heard_in(request: &HeartbeatRequest, NodeNumber(number): NodeNumber) -> HeardNode {
+    let HeartbeatRequest { used, machine_used, spark_shuffle_port, .. } = *request;
+    let busy = request.applications.iter().filter(|each| each.used != Usage::default());
+    let (applications, enforcement) = (busy.copied().collect(), request.enforcement.clone());
+    HeardNode { number, used, machine_used, spark_shuffle_port, enforcement, applications }
+}
+
 impl Liveness {
-    pub fn hear_node(&self, number: NodeNumber, request: &HeartbeatRequest, heard_at: WallTime) {
-        let busy = request.applications.iter().filter(|each| each.used != Usage::default());
-        let (used, applications) = (request.used, busy.copied().collect());
-        let HeartbeatRequest { machine_used, spark_shuffle_port, .. } = *request;
-        self.nodes.insert(
-            number,
-            NodeReading {
-                heard_ms: self.now_ms(),
-                heard_at,
-                used,
-                machine_used,
-                spark_shuffle_port,
-                enforcement: request.enforcement.clone(),
-                applications,
-            },
-        );
+    pub fn hear_node(&self, heard: HeardNode, heard_at: WallTime) {
+        let (number, heard_ms) = (NodeNumber(heard.number), self.now_ms());
+        self.nodes.insert(number, NodeReading { heard_ms, heard_at, heard });
     }
 
     pub fn hear_master(&self, cluster: &Cluster, attempt: AttemptId, progress: f32) {
@@ -98,10 +89,10 @@ impl Liveness {
             let reading = self.nodes.get(&NodeNumber(*number))?;
             Some(NodeUtilization {
                 last_heard_ms: Some(reading.heard_at.0),
-                used: Some(reading.used),
-                machine_used: reading.machine_used,
-                spark_shuffle_port: reading.spark_shuffle_port,
-                enforcement: reading.enforcement.clone(),
+                used: Some(reading.heard.used),
+                machine_used: reading.heard.machine_used,
+                spark_shuffle_port: reading.heard.spark_shuffle_port,
+                enforcement: reading.heard.enforcement.clone(),
             })
         };
         Utilization {
@@ -124,7 +115,8 @@ impl Liveness {
         let mut total = Usage::default();
         let nodes = cluster.application(id).into_iter().flat_map(|each| each.nodes.numbers());
         for node in nodes.filter_map(|number| self.nodes.get(&number)) {
-            for reading in node.applications.iter().filter(|reading| reading.id == id.into()) {
+            for reading in node.heard.applications.iter().filter(|reading| reading.id == id.into())
+            {
                 total.memory_mb = total.memory_mb.saturating_add(reading.used.memory_mb);
                 total.virtual_memory_mb =
                     total.virtual_memory_mb.saturating_add(reading.used.virtual_memory_mb);

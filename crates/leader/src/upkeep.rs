@@ -39,13 +39,21 @@ impl InitialConfig {
             // A new cluster starts at this build's level, unless a member is known to be older.
             let feature_level = common_level.unwrap_or(FEATURE_LEVEL);
             if feature_level < 2 {
-                return Some(Kind::Begin(begin));
+                return Some(Kind::Begin(Box::new(begin)));
             }
             let host_lists = self.host_lists.clone();
-            return Some(Kind::CreateCluster(CreateCluster { begin, feature_level, host_lists }));
+            return Some(Kind::CreateCluster(Box::new(CreateCluster {
+                begin,
+                feature_level,
+                host_lists,
+            })));
         }
         if cluster.raft_cluster_id() != Some(raft_cluster_id) {
-            return Some(Kind::Begin(begin(raft_cluster_id, cluster.settings().clone(), random)));
+            return Some(Kind::Begin(Box::new(begin(
+                raft_cluster_id,
+                cluster.settings().clone(),
+                random,
+            ))));
         }
         if let Some(level) = common_level.filter(|level| *level > cluster.feature_level()) {
             return Some(Kind::RaiseFeatureLevel(RaiseFeatureLevel { level }));

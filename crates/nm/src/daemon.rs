@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use futures::future::LocalBoxFuture;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
@@ -38,7 +39,16 @@ use crate::{
 const OPEN_FILES: u64 = 65_536;
 
 /// Runs a node until `shutdown` resolves. The program must have called [`crate::run_helper`].
-pub async fn run(mut config: Config, shutdown: impl Future<Output = ()>) -> Result<()> {
+///
+/// The futures are boxed, or else the caller's crate would compile the whole node once more.
+pub fn run(
+    config: Config,
+    shutdown: LocalBoxFuture<'static, ()>,
+) -> LocalBoxFuture<'static, Result<()>> {
+    Box::pin(start_and_serve(config, shutdown))
+}
+
+async fn start_and_serve(mut config: Config, shutdown: LocalBoxFuture<'static, ()>) -> Result<()> {
     let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, soft.max(OPEN_FILES).min(hard), hard)?;
     let tls = Tls::load_as(&config.tls, Role::Node)?;

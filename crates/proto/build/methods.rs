@@ -1,6 +1,5 @@
 //! Generates the table of methods that `src/method.rs` includes.
 
-use heck::ToSnakeCase;
 use prost_types::{FileDescriptorSet, MethodDescriptorProto};
 
 /// The changes that a late copy could undo. A client gives all tries of such a call one request id.
@@ -40,15 +39,15 @@ pub fn generate(files: &FileDescriptorSet) -> String {
             for method in &service.method {
                 impls += &method_impl(files, &format!("{package}.{name}"), method);
             }
-            let server = rust_path(&format!(".{package}.{}_server.{name}", name.to_snake_case()));
-            let rows: String = service.method.iter().map(row).collect();
-            arms +=
-                &format!("({name} => $then:ident) => {{ $then! {{ ${server} {{\n{rows}}} }} }};\n");
+            let request =
+                |method: &MethodDescriptorProto| format!("${}", rust_path(method.input_type()));
+            let requests = service.method.iter().map(request).collect::<Vec<_>>().join(", ");
+            arms += &format!("({name} => $then:ident) => {{ $then!({requests}) }};\n");
         }
     }
     format!(
         "{impls}
-/// `methods_of!(Service => then)` calls `then! {{ ServerTrait {{ method(Request) -> Response; … }} }}`.
+/// `methods_of!(Service => then)` calls `then!` with the types of its requests.
 #[macro_export]
 macro_rules! methods_of {{\n{arms}}}\n"
     )
@@ -71,11 +70,6 @@ const PATH: &'static str = \"/{service}/{name}\";
 {overrides}
 }}\n"
     )
-}
-
-fn row(method: &MethodDescriptorProto) -> String {
-    let (request, response) = (rust_path(method.input_type()), rust_path(method.output_type()));
-    format!("{}(${request}) -> ${response};\n", method.name().to_snake_case())
 }
 
 fn has_field(files: &FileDescriptorSet, message: &str, field: &str) -> bool {

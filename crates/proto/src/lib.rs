@@ -13,6 +13,7 @@ mod reasons;
 mod released;
 mod resources;
 pub mod status;
+pub mod unary;
 mod words;
 
 pub use method::Method;

@@ -3,13 +3,11 @@
 use std::time::Duration;
 
 use prost::Message;
-use tonic::client::Grpc;
-use tonic::codegen::http::uri::PathAndQuery;
 use tonic::transport::Channel;
 use tonic::{Request, Status};
-use tonic_prost::ProstCodec;
 
-use crate::limits::{MESSAGE_BYTES, WAIT_MS};
+use crate::limits::WAIT_MS;
+use crate::unary;
 
 /// The request of a gRPC method. No two methods take the same message.
 pub trait Method: Message + Clone + 'static {
@@ -39,14 +37,9 @@ pub trait Method: Message + Clone + 'static {
         channel: Channel,
         request: Request<Self>,
     ) -> impl Future<Output = Result<Self::Response, Status>> + Send {
-        async move {
-            let mut grpc = Grpc::new(channel).max_decoding_message_size(MESSAGE_BYTES);
-            let ready = grpc.ready().await;
-            ready.map_err(|cause| Status::unknown(format!("the channel is not ready: {cause}")))?;
-            let path = PathAndQuery::from_static(Self::PATH);
-            let codec = ProstCodec::<Self, Self::Response>::default();
-            Ok(grpc.unary(request, path, codec).await?.into_inner())
-        }
+        let request = request.map(|message| message.encode_to_vec().into());
+        let answer = unary::send(channel, Self::PATH, request);
+        async { unary::decode(answer.await?) }
     }
 }
 

@@ -4,6 +4,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use futures::future::LocalBoxFuture;
 use tokio::net::TcpListener;
 use triply_auth::kerberos::{Kerberos, SetupError};
 use triply_auth::{Principal, SHARED_ACCOUNT, SimpleAuthenticator};
@@ -57,10 +58,20 @@ pub struct WebPorts {
 }
 
 /// Runs a replica until `shutdown` resolves, or until it must halt. `web` serves its HTTP ports.
-pub async fn run<W: Future<Output = ()>>(
+///
+/// The futures are boxed, or else the caller's crate would compile the whole replica once more.
+pub fn run(
     config: Config,
-    web: impl FnOnce(Service, WebPorts) -> W,
-    shutdown: impl Future<Output = ()>,
+    web: fn(Service, WebPorts) -> LocalBoxFuture<'static, ()>,
+    shutdown: LocalBoxFuture<'static, ()>,
+) -> LocalBoxFuture<'static, Result<(), Error>> {
+    Box::pin(start_and_serve(config, web, shutdown))
+}
+
+async fn start_and_serve(
+    config: Config,
+    web: fn(Service, WebPorts) -> LocalBoxFuture<'static, ()>,
+    shutdown: LocalBoxFuture<'static, ()>,
 ) -> Result<(), Error> {
     let tls = Tls::load_as(&config.tls, Role::Replica)?;
     let keyring = Keyring::open(crate::state_key_file(&config.tls))?;

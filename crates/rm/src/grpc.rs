@@ -1,12 +1,16 @@
 //! The native endpoint. The service speaks its messages, so it only establishes who calls.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock};
 use std::{io, mem};
 
-use futures::Stream;
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use futures::{FutureExt, Stream, TryFutureExt};
 use prost::Message;
 use tonic::body::Body;
 use tonic::metadata::MetadataMap;
+use tonic::server::Grpc;
 use tonic::service::Routes;
 use tonic::transport::Server;
 use tonic::{Request, Response, Status};
@@ -16,16 +20,9 @@ use triply_auth::Principal;
 use triply_model::CallError;
 use triply_model::limits::MESSAGE_BYTES;
 use triply_net::tls::{Holder, Identity, Remote, ServerStream};
-use triply_proto::store::leader_server::LeaderServer;
-use triply_proto::v1::applications_server::ApplicationsServer;
-use triply_proto::v1::cluster_server::ClusterServer;
-use triply_proto::v1::history_server::HistoryServer;
-use triply_proto::v1::masters_server::MastersServer;
-use triply_proto::v1::tokens_server::TokensServer;
-use triply_proto::v1::tracker_server::TrackerServer;
-use triply_proto::v1::uploads_server::UploadsServer;
-use triply_proto::v1::*;
-use triply_proto::{methods_of, status};
+use triply_proto::unary::{self, Verbatim};
+use triply_proto::v1::{Caller, DESCRIPTORS, REQUEST_ID_METADATA, RequestStamp, TOKEN_METADATA};
+use triply_proto::{Method, methods_of, status};
 
 use crate::service::CALLER_METADATA;
 use crate::{Call, Service, arrivals};
@@ -33,6 +30,35 @@ use crate::{Call, Service, arrivals};
 /// A follower forwards the long polls of all its nodes and masters over one connection, and
 /// abandons many of them at once.
 const CALLS_PER_CONNECTION: u32 = 1 << 16;
+/// gRPC's usual limit, for the services whose requests are never larger.
+const SMALL_MESSAGE_BYTES: usize = 4 << 20;
+
+/// Takes an encoded request, and gives the encoded response.
+type Handler = fn(Service, Request<Bytes>) -> BoxFuture<'static, Result<Bytes, Status>>;
+
+/// Each request must implement [`Call`].
+macro_rules! handlers {
+    ($($request:ty),*) => { &[$((<$request>::PATH, pass::<$request> as Handler)),*][..] };
+}
+
+/// By path, each with the most that its request may take.
+static METHODS: LazyLock<HashMap<&str, (Handler, usize)>> = LazyLock::new(|| {
+    let services = [
+        (methods_of!(Applications => handlers), MESSAGE_BYTES),
+        (methods_of!(Cluster => handlers), MESSAGE_BYTES),
+        (methods_of!(Masters => handlers), MESSAGE_BYTES),
+        (methods_of!(Tracker => handlers), MESSAGE_BYTES),
+        (methods_of!(History => handlers), SMALL_MESSAGE_BYTES),
+        (methods_of!(Leader => handlers), SMALL_MESSAGE_BYTES),
+        (methods_of!(Tokens => handlers), SMALL_MESSAGE_BYTES),
+        (methods_of!(Uploads => handlers), SMALL_MESSAGE_BYTES),
+    ];
+    let mut methods = HashMap::new();
+    for (handlers, limit) in services {
+        methods.extend(handlers.iter().map(|&(path, handler)| (path, (handler, limit))));
+    }
+    methods
+});
 
 pub(crate) async fn serve(
     service: Service,
@@ -44,7 +70,6 @@ pub(crate) async fn serve(
     };
     let valid = "the descriptors were generated at build time";
     let (reporter, health) = tonic_health::server::health_reporter();
-    let endpoint = Endpoint(service.clone());
     let gate = |routes: Routes| {
         let service = service.clone();
         service_fn(move |request| admit(service.clone(), routes.clone(), request))
@@ -53,16 +78,6 @@ pub(crate) async fn serve(
         .layer(layer_fn(gate))
         .max_concurrent_streams(CALLS_PER_CONNECTION)
         .http2_max_pending_accept_reset_streams(Some(CALLS_PER_CONNECTION as usize))
-        .add_service(
-            ApplicationsServer::new(endpoint.clone()).max_decoding_message_size(MESSAGE_BYTES),
-        )
-        .add_service(MastersServer::new(endpoint.clone()).max_decoding_message_size(MESSAGE_BYTES))
-        .add_service(TrackerServer::new(endpoint.clone()).max_decoding_message_size(MESSAGE_BYTES))
-        .add_service(ClusterServer::new(endpoint.clone()).max_decoding_message_size(MESSAGE_BYTES))
-        .add_service(TokensServer::new(endpoint.clone()))
-        .add_service(UploadsServer::new(endpoint.clone()))
-        .add_service(HistoryServer::new(endpoint.clone()))
-        .add_service(LeaderServer::new(endpoint))
         .add_service(service.replica().admin_service())
         .add_service(health)
         .add_service(reflection().build_v1().expect(valid))
@@ -95,7 +110,8 @@ enum Origin {
     Forwarded(Caller),
 }
 
-/// Establishes the caller before the body is read, so that a stranger costs no memory.
+/// Establishes the caller before the body is read, so that a stranger costs no memory. `routes` has
+/// the services that are not in [`METHODS`].
 async fn admit<S>(
     service: Service,
     routes: S,
@@ -128,7 +144,12 @@ where
         }
         head.extensions.insert(origin);
     }
-    routes.oneshot(http::Request::from_parts(head, body)).await
+    let request = http::Request::from_parts(head, body);
+    let Some(&(handler, limit)) = METHODS.get(request.uri().path()) else {
+        return routes.oneshot(request).await;
+    };
+    let answer = service_fn(|request| handler(service.clone(), request).map_ok(Response::new));
+    Ok(Grpc::new(Verbatim).max_decoding_message_size(limit).unary(answer, request).await)
 }
 
 async fn origin_of(
@@ -159,22 +180,24 @@ async fn origin_of(
     }
 }
 
-#[derive(Clone)]
-struct Endpoint(Service);
-
-impl Endpoint {
-    async fn pass<C: Call>(&self, request: Request<C>) -> Result<Response<C::Response>, Status> {
-        let (_, extensions, mut call) = request.into_parts();
+fn pass<C: Call + Default>(
+    service: Service,
+    request: Request<Bytes>,
+) -> BoxFuture<'static, Result<Bytes, Status>> {
+    let (_, extensions, message) = request.into_parts();
+    let answer = async move {
+        let mut call: C = unary::decode(message)?;
         if let Some(holder) = extensions.get::<Arc<Holder>>() {
             call.check_certificate(holder).map_err(status::from_error)?;
         }
         let response = match extensions.get() {
-            Some(Origin::Direct(caller)) => self.0.call(caller, call).await,
-            Some(Origin::Forwarded(caller)) => self.0.call_forwarded(caller, &call).await,
+            Some(Origin::Direct(caller)) => service.call(caller, call).await,
+            Some(Origin::Forwarded(caller)) => service.call_forwarded(caller, &call).await,
             None => Err(CallError::internal("the caller was not established")),
         };
-        response.map(Response::new).map_err(status::from_error)
-    }
+        Ok(response.map_err(status::from_error)?.encode_to_vec().into())
+    };
+    answer.boxed()
 }
 
 fn decode<M: Message + Default>(
@@ -195,24 +218,3 @@ fn stamp_of(request_id: &tonic::metadata::BinaryMetadataValue) -> Result<Request
         ))),
     }
 }
-
-/// Implements a service's server trait. Each of its requests must implement [`Call`].
-macro_rules! pass_through {
-    ($server:path { $($method:ident($request:ty) -> $response:ty;)* }) => {
-        #[tonic::async_trait]
-        impl $server for Endpoint {$(
-            async fn $method(&self, request: Request<$request>) -> Result<Response<$response>, Status> {
-                self.pass(request).await
-            }
-        )*}
-    };
-}
-
-methods_of!(Applications => pass_through);
-methods_of!(Cluster => pass_through);
-methods_of!(History => pass_through);
-methods_of!(Leader => pass_through);
-methods_of!(Masters => pass_through);
-methods_of!(Tokens => pass_through);
-methods_of!(Tracker => pass_through);
-methods_of!(Uploads => pass_through);

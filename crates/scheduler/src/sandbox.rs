@@ -33,11 +33,11 @@ impl Default for Sandbox {
         };
         let begin = Begin { settings, ..Begin::default() };
         let feature_level = triply_state::FEATURE_LEVEL;
-        _ = sandbox.run(Kind::CreateCluster(CreateCluster {
+        _ = sandbox.run(Kind::CreateCluster(Box::new(CreateCluster {
             begin,
             feature_level,
             ..Default::default()
-        }));
+        })));
         sandbox
     }
 }
@@ -82,7 +82,7 @@ impl Sandbox {
         };
         let launch = Launch { commands: vec!["true".into()], ..Launch::default() };
         let request = SubmitApplicationRequest { id: id.into(), submission, launch };
-        self.run(Kind::Submit(Submit { tokens: None, caller, request })).map(|_| id)
+        self.run(Kind::Submit(Box::new(Submit { tokens: None, caller, request }))).map(|_| id)
     }
 
     /// Calls as the application's master, which registers first and has seen all its grants.

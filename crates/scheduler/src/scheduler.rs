@@ -149,17 +149,33 @@ impl Scheduler {
     /// Decides what to grant and what to preempt. Unless the plan is empty, [`Self::settle`] must
     /// come before the next. `now_ms` is from a monotonic clock.
     pub fn plan(&mut self, cluster: &Cluster, now_ms: u64) -> Plan {
-        let (mirror, mut plan, work) = (&mut self.mirror, Plan::default(), Work::default());
-        let partitions = mirror.partition_ids();
-        if take(&mut self.has_news) {
-            partitions.iter().for_each(|id| mirror.partition_mut(*id).0.wake_parked());
+        self.plan_ahead(cluster, cluster, &[], now_ms)
+    }
+
+    /// As [`Self::plan`], but also grants asks that are not in the log yet: the `changes` that lead
+    /// from `cluster` to `forecast`. They may never commit, so nothing is preempted for them, and
+    /// they are forgotten again.
+    pub fn plan_ahead(
+        &mut self,
+        cluster: &Cluster,
+        forecast: &Cluster,
+        changes: &[Change],
+        now_ms: u64,
+    ) -> Plan {
+        let (mut plan, work) = (Plan::default(), Work::default());
+        let partitions = self.mirror.partition_ids();
+        if take(&mut self.has_news) || !changes.is_empty() {
+            partitions.iter().for_each(|id| self.mirror.partition_mut(*id).0.wake_parked());
         }
         self.failures.expire(now_ms);
-        self.timer_ms = self.preemption.plan(cluster, mirror, now_ms, &work, &mut plan);
+        self.timer_ms = self.preemption.plan(cluster, &mut self.mirror, now_ms, &work, &mut plan);
+        self.observe(forecast, changes);
         for id in partitions {
-            let due_ms = pass::run(cluster, mirror, &self.failures, id, now_ms, &work, &mut plan);
+            let (mirror, failures) = (&mut self.mirror, &self.failures);
+            let due_ms = pass::run(forecast, mirror, failures, id, now_ms, &work, &mut plan);
             self.timer_ms = self.timer_ms.into_iter().chain(due_ms).min();
         }
+        self.observe(cluster, changes);
         self.planning_work += work.done();
         plan
     }

@@ -27,6 +27,7 @@ use std::sync::Arc;
 use axum::Router;
 use axum::middleware::{from_fn, from_fn_with_state, map_response};
 use futures::StreamExt;
+use futures::future::LocalBoxFuture;
 use triply_hadoop::rest::with_any_trailing_slash;
 use triply_hadoop::spnego::authenticate;
 use triply_net::http::{self, Scheme};
@@ -37,7 +38,11 @@ use crate::page_origin::PageOrigin;
 use crate::spnego::Spnego;
 
 /// Serves until it is dropped.
-pub async fn serve(service: Service, ports: WebPorts) {
+pub fn serve(service: Service, ports: WebPorts) -> LocalBoxFuture<'static, ()> {
+    Box::pin(serve_ports(service, ports))
+}
+
+async fn serve_ports(service: Service, ports: WebPorts) {
     let WebPorts { console, proxy, proxy_url, host, https } = ports;
     let page_origin = PageOrigin {
         scheme: if https.is_some() { Scheme::Https } else { Scheme::Http },

@@ -125,7 +125,7 @@ impl Log {
         };
         let begin = Begin { settings, ..Begin::default() };
         let create = CreateCluster { begin, feature_level: FEATURE_LEVEL, ..Default::default() };
-        log.append(vec![Kind::CreateCluster(create)])?;
+        log.append(vec![Kind::CreateCluster(Box::new(create))])?;
         let spec = NodeSpec { capacity: Resources::new(64 << 10, 32).into(), ..Default::default() };
         let joins = (1..=NODES).map(|node| NodeNews { spec: Some(spec.clone()), ..log.news(node) });
         let joins = joins.map(Kind::NodeNews).collect();
@@ -177,7 +177,7 @@ impl Log {
         let submission =
             Submission { name: "nightly".into(), unmanaged: true, ..Default::default() };
         let request = SubmitApplicationRequest { id: id.into(), submission, ..Default::default() };
-        self.append(vec![Kind::Submit(Submit { tokens: None, caller, request })])?;
+        self.append(vec![Kind::Submit(Box::new(Submit { tokens: None, caller, request }))])?;
         Ok(id)
     }
 

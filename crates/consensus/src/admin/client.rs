@@ -26,6 +26,7 @@ const ANSWER_TIMEOUT: Duration = Duration::from_millis(2500);
 /// For a leader to emerge, or for a member that makes no progress.
 const RETRY_TIMEOUT: Duration = Duration::from_secs(20);
 const CALL_TIMEOUT: Duration = Duration::from_secs(300);
+const FIRST_RETRY: Duration = Duration::from_millis(2);
 const POLL: Duration = Duration::from_millis(20);
 
 type Stub = RaftAdminClient<Channel>;
@@ -332,7 +333,7 @@ where
     loop {
         match attempt().await {
             Err(AdminError::Unavailable(_)) if started.elapsed() < RETRY_TIMEOUT => {
-                sleep(POLL + started.elapsed() / 20).await;
+                sleep(FIRST_RETRY + started.elapsed() / 10).await;
             }
             outcome => return outcome,
         }

@@ -82,7 +82,7 @@ impl Drop for AuditLine<'_> {
 impl RaftAdmin for Service {
     async fn describe(&self, request: Request<DescribeRequest>) -> Answer<Report> {
         caller(&request)?;
-        Ok(Response::new(self.0.local.report()))
+        Ok(Response::new(self.0.local.report().await))
     }
 
     async fn list_members(&self, request: Request<ListMembersRequest>) -> Answer<Members> {

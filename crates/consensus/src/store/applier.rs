@@ -163,7 +163,7 @@ impl RaftStateMachine<Types> for Applier {
         let began = Instant::now();
         let mut batches = entries.ready_chunks(BATCH_ENTRIES);
         while let Some(batch) = batches.next().await {
-            // A slow machine must not occupy a worker that heartbeats need.
+            // A slow machine must not occupy the worker that heartbeats need.
             block_in_place(|| self.apply_batch(batch))?;
         }
         if began.elapsed() >= BUSY_BATCH {

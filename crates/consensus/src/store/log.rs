@@ -18,6 +18,8 @@ use crate::types::{Entry, LogId, Types, Vote};
 
 /// A batch for a follower or for `apply` ends with the entry that takes it over this.
 const BATCH_BYTES: usize = 1 << 20;
+/// These have just been written, and so are in memory. Reading older ones may wait for the disk.
+const RECENT_ENTRIES: u64 = 64;
 
 #[derive(Clone)]
 pub(crate) struct Log {
@@ -48,7 +50,10 @@ impl Log {
     }
 
     fn read(&self, indexes: Range<u64>, max_bytes: usize) -> io::Result<Vec<Entry>> {
-        let entries = self.folder.wal.read(indexes, max_bytes).map_err(|e| self.halt.file(e))?;
+        let is_recent = indexes.start + RECENT_ENTRIES >= self.folder.wal.indexes().end;
+        let read = || self.folder.wal.read(indexes, max_bytes);
+        let entries = if is_recent { read() } else { block_in_place(read) };
+        let entries = entries.map_err(|error| self.halt.file(error))?;
         let entries: Result<_, _> = entries.into_iter().map(Entry::try_from).collect();
         entries.map_err(|error| self.halt.unreadable("its log", error))
     }

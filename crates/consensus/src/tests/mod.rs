@@ -202,7 +202,7 @@ impl Cluster {
 
     async fn write(&self, word: impl Into<Bytes>) {
         let word = word.into();
-        eventually(async || self.replica(&self.leader().await).propose(word.clone()).await.ok())
+        eventually(async || self.replica(&self.leader().await).propose(|| word.clone()).await.ok())
             .await;
     }
 

@@ -70,7 +70,7 @@ async fn one_mistaken_follower_cannot_depose_a_healthy_leader() {
         local.raft.trigger().elect(true).await.unwrap();
         // Time for the pre-vote, before a write renews the lease.
         sleep(Duration::from_millis(30)).await;
-        cluster.replica(&leader).propose(format!("word{round}").into()).await.unwrap();
+        cluster.replica(&leader).propose(|| format!("word{round}").into()).await.unwrap();
     }
     assert_eq!(local.metrics().vote, vote);
 }
@@ -107,7 +107,7 @@ async fn a_leader_without_a_quorum_stops_being_active_and_fails_its_callers() {
     }
     let replica = cluster.replica(&leader).clone();
     let epoch = replica.leadership().borrow().epoch;
-    assert!(replica.propose("unheard".into()).await.is_err());
+    assert!(replica.propose(|| "unheard".into()).await.is_err());
     assert_eq!(replica.read_barrier().await, Err(Unavailable::NoQuorum));
     assert!(!replica.is_active());
     assert_eq!(replica.members().await.spare_voters(), None);
@@ -122,11 +122,12 @@ async fn a_leader_without_a_quorum_stops_being_active_and_fails_its_callers() {
 async fn the_largest_entries_replicate_in_order() {
     let cluster = Cluster::of_three(without_timers()).await;
     let leader = cluster.replica(&cluster.leader().await);
-    let writes = (b'a'..b'd').map(|letter| leader.propose(vec![letter; MAX_ENTRY_BYTES].into()));
+    let writes =
+        (b'a'..b'd').map(|letter| leader.propose(move || vec![letter; MAX_ENTRY_BYTES].into()));
     assert_eq!(try_join_all(writes).await, Ok(vec![1, 2, 3]));
     assert_eq!(cluster.count(&cluster.follower().await).await, 3);
 
-    let too_large = leader.propose(vec![0; MAX_ENTRY_BYTES + 1].into()).await;
+    let too_large = leader.propose(|| vec![0; MAX_ENTRY_BYTES + 1].into()).await;
     assert_eq!(too_large, Err(Unavailable::TooLarge(MAX_ENTRY_BYTES + 1)));
 }
 
@@ -182,7 +183,7 @@ async fn bytes_bring_a_snapshot_too_and_a_restart_loses_nothing() {
 async fn an_entry_that_cannot_be_decoded_halts_the_replica() {
     let cluster = Cluster::of_three(without_timers()).await;
     let leader = cluster.leader().await;
-    assert!(cluster.replica(&leader).propose("gibberish".into()).await.is_err());
+    assert!(cluster.replica(&leader).propose(|| "gibberish".into()).await.is_err());
     assert_says(cluster.halted(&leader).await, "not a word");
 }
 

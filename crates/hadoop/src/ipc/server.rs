@@ -129,7 +129,7 @@ pub async fn serve_connection<H: Handler>(
     peer: Peer,
     handler: Arc<H>,
 ) {
-    let mut stream = BufReader::with_capacity(2048, stream);
+    let mut stream = BufReader::with_capacity(1024, stream);
     let mut incoming = Incoming::default();
     match converse(&mut stream, &mut incoming, peer, handler).await {
         Ok(()) => {}
@@ -162,7 +162,8 @@ async fn converse<H: Handler>(
     let caller = Arc::new(timeout(TRANSFER_TIMEOUT, opening).await??);
     let layer = incoming.layer();
     let (mut reader, mut writer) = tokio::io::split(stream);
-    let (replies, mut unsent) = mpsc::channel(MAX_CALLS_PER_CONNECTION);
+    // Boxed, since even an idle channel keeps room for 32.
+    let (replies, mut unsent) = mpsc::channel::<Box<Reply>>(MAX_CALLS_PER_CONNECTION);
     let receive = async move {
         while let Ok(slot) = replies.clone().reserve_owned().await
             && let Some((call, budget)) = next_call(incoming, &mut reader, peer.ip()).await?
@@ -170,7 +171,7 @@ async fn converse<H: Handler>(
             let (handler, caller, id) = (handler.clone(), caller.clone(), call.id as i32);
             // A task of its own, so that neither a slow reader nor a hang-up stops a call halfway.
             tokio::spawn(async move {
-                slot.send(Reply::new(id, handler.call(&caller, call).await).await);
+                slot.send(Reply::new(id, handler.call(&caller, call).await).await.into());
                 drop(budget);
             });
         }

@@ -12,6 +12,7 @@ use crate::liveness::Liveness;
 use crate::monitor::Monitor;
 use crate::planner::{self, Planner, PlannerHandle};
 use crate::publisher::Subscriptions;
+use crate::relay::Relay;
 use crate::view::{View, Views};
 use crate::waiters::{Notifier, Waiters};
 
@@ -22,6 +23,7 @@ pub struct Calls<H> {
     pub(super) liveness: Arc<Liveness>,
     pub(super) waiters: Arc<Waiters>,
     pub(super) planner: PlannerHandle,
+    pub(super) relay: Relay,
 }
 
 /// The host must run each of these for as long as it answers calls.
@@ -41,7 +43,7 @@ impl<H: Host> Calls<H> {
             monitor: Monitor::new(monitor, views.clone(), liveness.clone()),
             notifier: Notifier { feed: notifier, waiters: waiters.clone() },
         };
-        (Self { host, views, liveness, waiters, planner }, tasks)
+        (Self { host, views, liveness, waiters, planner, relay: Relay::default() }, tasks)
     }
 
     pub fn host(&self) -> &H {

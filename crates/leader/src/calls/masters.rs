@@ -17,6 +17,10 @@ use super::handle::Calls;
 use crate::host::Host;
 use crate::view::View;
 
+/// Limits on a call that the planner applies ahead of the log, which must be quick.
+const EARLY_ASKS: usize = 64;
+const EARLY_UNACKNOWLEDGED_EVENTS: usize = 4096;
+
 /// The answer to `allocate`, before its tokens are signed and its nodes described.
 pub struct Delivery {
     /// The state that it was read from.
@@ -44,6 +48,8 @@ enum Write {
     Acknowledgement,
     /// It carries asks, releases, resizes or a blacklist, so the answer waits until they are applied.
     Body,
+    /// A body of only a few asks, which can share one commit with their grants.
+    FewAsks,
 }
 
 impl<H: Host> Calls<H> {
@@ -80,25 +86,33 @@ impl<H: Host> Calls<H> {
             let refused = refused_resizes(&view, application, session, request);
             Ok((write_for(request, session), session.mailbox.end(), refused, view.version))
         };
-        let command =
-            || Kind::Allocate(Allocate { attempt: attempt.into(), request: request.into() });
+        let command = || Allocate { attempt: attempt.into(), request: request.into() };
         let (write, last_event, refused, mut version) = self.read_or_refuse(review).await?;
+        let mut headroom = match write {
+            Write::FewAsks => {
+                triply_state::limits::check(&Kind::Allocate(command()))?;
+                self.planner.commit_with_plan(&self.host, command()).await
+            }
+            Write::Nothing | Write::Acknowledgement if last_event <= request.cursor => {
+                self.planner.recent_headroom(&self.host, attempt.application)
+            }
+            _ => None,
+        };
         match write {
             Write::Nothing => {}
-            Write::Acknowledgement => self.host.post(command()).await?,
-            Write::Body => version = self.host.propose(command()).await?.version,
+            Write::Acknowledgement => self.host.post(Kind::Allocate(command())).await?,
+            Write::FewAsks if headroom.is_some() => {}
+            // If the planner commits the asks after all, their sequence number shows them to be a repeat.
+            Write::FewAsks | Write::Body => {
+                version = self.host.propose(Kind::Allocate(command())).await?.version
+            }
         }
-
-        let is_quiet = last_event <= request.cursor && !matches!(write, Write::Body);
-        let recent =
-            is_quiet.then(|| self.planner.recent_headroom(&self.host, attempt.application));
-        let headroom = if let Some(recent) = recent.flatten() {
-            Some(recent)
-        } else if request.asks.iter().any(|ask| ask.count > 0) {
-            self.planner.await_plan(&self.host, attempt.application, version).await
-        } else {
-            self.planner.headroom(&self.host, attempt.application, version).await
-        };
+        if headroom.is_none() {
+            headroom = match wants_more(request) {
+                true => self.planner.await_plan(&self.host, attempt.application, version).await,
+                false => self.planner.headroom(&self.host, attempt.application, version).await,
+            };
+        }
         // As in Hadoop, a master hears of growth only after the call in which it asked for it.
         let no_growth_after = (!request.resizes.is_empty()).then_some(last_event);
         let window = Window { cursor: request.cursor, max_events, no_growth_after };
@@ -131,11 +145,20 @@ fn refused_resizes(
     (0..).zip(verdicts.into_iter().zip(&request.resizes)).filter_map(refusal).collect()
 }
 
+fn wants_more(request: &AllocateRequest) -> bool {
+    request.asks.iter().any(|ask| ask.count > 0)
+}
+
 fn write_for(request: &AllocateRequest, session: &Session) -> Write {
     let AllocateRequest { asks, releases, blacklist_additions, blacklist_removals, .. } = request;
-    // Logged even if it changes nothing: its sequence number shuts out an earlier call that is late.
     let listed = blacklist_additions.len() + blacklist_removals.len();
-    if asks.len() + releases.len() + listed + request.resizes.len() > 0 {
+    let others = releases.len() + listed + request.resizes.len();
+    let is_quick =
+        asks.len() <= EARLY_ASKS && session.mailbox.unacknowledged() <= EARLY_UNACKNOWLEDGED_EVENTS;
+    if others == 0 && is_quick && wants_more(request) {
+        Write::FewAsks
+    } else if asks.len() + others > 0 {
+        // Logged even if it changes nothing: its sequence number shuts out an earlier call that is late.
         Write::Body
     } else if request.cursor > session.mailbox.acknowledged() {
         Write::Acknowledgement

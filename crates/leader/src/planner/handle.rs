@@ -3,26 +3,32 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_channel::{Receiver, Sender, bounded};
+use async_channel::{Receiver, Sender, bounded, unbounded};
 use dashmap::DashMap;
 use foldhash::fast::RandomState;
 use futures::channel::oneshot;
 use triply_model::time::SteadyTime;
 use triply_model::{ApplicationId, Resources};
+use triply_proto::store::Allocate;
 use triply_scheduler::Scheduler;
 use triply_state::Cluster;
 
+use super::forecast::EarlyAsk;
 use crate::host::{Host, timeout};
 use crate::view::Version;
 
 /// The longest that a call with new asks waits for their plan.
 const PLAN_TIMEOUT: Duration = Duration::from_millis(250);
+/// After this, a call stops waiting for the planner to commit its asks.
+const EARLY_ASK_TIMEOUT: Duration = Duration::from_millis(100);
 /// After this, a master gets the headroom that was last worked out for it.
 const HEADROOM_TIMEOUT: Duration = Duration::from_millis(100);
 /// For this long, a headroom will do for a call that changes nothing and is told nothing.
 const HEADROOM_REUSED_MS: u64 = 100;
 const REPORT_TIMEOUT: Duration = Duration::from_secs(5);
 const QUEUED_REQUESTS: usize = 1 << 16;
+/// Early asks bypass the users' shares of the proposer's backlog, so few may be queued.
+const QUEUED_EARLY_ASKS: usize = 16;
 const QUEUED_REPORTS: usize = 256;
 
 /// The latest headroom of each application that has asked.
@@ -46,6 +52,7 @@ pub(super) type Report = Box<dyn FnOnce(&Scheduler, &Cluster) + Send>;
 
 pub(crate) struct PlannerHandle {
     requests: Sender<HeadroomRequest>,
+    asks: Sender<EarlyAsk>,
     reports: Sender<Report>,
     headrooms: Arc<Headrooms>,
 }
@@ -53,18 +60,34 @@ pub(crate) struct PlannerHandle {
 /// The planner's end.
 pub(crate) struct Inbox {
     pub(super) requests: Receiver<HeadroomRequest>,
+    pub(super) asks: Receiver<EarlyAsk>,
     pub(super) reports: Receiver<Report>,
     pub(super) headrooms: Arc<Headrooms>,
 }
 
 pub(crate) fn channel() -> (PlannerHandle, Inbox) {
-    let (requests, reports) = (bounded(QUEUED_REQUESTS), bounded(QUEUED_REPORTS));
+    // A bounded channel would take all its memory at once, so `request` bounds the first.
+    let (requests, asks, reports) =
+        (unbounded(), bounded(QUEUED_EARLY_ASKS), bounded(QUEUED_REPORTS));
     let headrooms = Arc::<Headrooms>::default();
-    let inbox = Inbox { requests: requests.1, reports: reports.1, headrooms: headrooms.clone() };
-    (PlannerHandle { requests: requests.0, reports: reports.0, headrooms }, inbox)
+    let inbox = Inbox {
+        requests: requests.1,
+        asks: asks.1,
+        reports: reports.1,
+        headrooms: headrooms.clone(),
+    };
+    (PlannerHandle { requests: requests.0, asks: asks.0, reports: reports.0, headrooms }, inbox)
 }
 
 impl PlannerHandle {
+    /// Commits the asks together with their plan, and returns the headroom that it leaves. After
+    /// `None`, they may or may not commit.
+    pub async fn commit_with_plan(&self, host: &impl Host, command: Allocate) -> Option<Resources> {
+        let (reply, replied) = oneshot::channel();
+        self.asks.try_send(EarlyAsk { command, reply }).ok()?;
+        timeout(host, EARLY_ASK_TIMEOUT, replied).await?.ok()
+    }
+
     /// The application's headroom, if that was worked out a moment ago.
     pub fn recent_headroom(&self, host: &impl Host, id: ApplicationId) -> Option<Resources> {
         let now = host.now().steady;
@@ -123,12 +146,14 @@ impl PlannerHandle {
         limit: Duration,
     ) -> Option<Resources> {
         let (reply, replied) = oneshot::channel();
-        // If the queue is full, the request is dropped, and that ends the wait.
-        _ = self.requests.try_send(HeadroomRequest { application, after_plan_for, reply });
-        match timeout(host, limit, replied).await {
-            Some(Ok(headroom)) => Some(headroom),
-            _ => self.published(application, |_| true),
-        }
+        let answer = async {
+            if self.requests.len() >= QUEUED_REQUESTS {
+                return None;
+            }
+            self.requests.try_send(HeadroomRequest { application, after_plan_for, reply }).ok()?;
+            timeout(host, limit, replied).await?.ok()
+        };
+        answer.await.or_else(|| self.published(application, |_| true))
     }
 
     fn published(

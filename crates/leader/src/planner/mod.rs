@@ -1,5 +1,6 @@
 //! The owner of the scheduler, and how calls reach it.
 
+mod forecast;
 mod handle;
 mod task;
 

@@ -1,5 +1,6 @@
 //! Following the log, making plans, and answering between them.
 
+use std::mem::take;
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::sync::Arc;
@@ -8,14 +9,15 @@ use std::time::Duration;
 use futures::future::Fuse;
 use futures::future::FusedFuture;
 use futures::{FutureExt, select_biased};
-use triply_model::ApplicationId;
 use triply_model::time::SteadyTime;
+use triply_model::{ApplicationId, CallError};
 use triply_proto::store::Plan;
 use triply_scheduler::Scheduler;
 use triply_state::Change;
 
+use super::forecast::{EarlyAsk, Forecast};
 use super::handle::{Headroom, HeadroomRequest, Headrooms, Inbox};
-use crate::clock::Stopwatch;
+use crate::clock::{Now, Stopwatch};
 use crate::feed::{Feed, Update};
 use crate::host::{Host, only_if};
 use crate::view::{Version, View};
@@ -25,7 +27,7 @@ const TICK_MS: u64 = 100;
 /// A follower's planner takes the log in batches of this long.
 const FOLLOWER_BATCH: Duration = Duration::from_millis(20);
 /// A scheduler that nobody consults follows grants and exits in batches of this long.
-const CATCH_UP_MS: u64 = 1000;
+const CATCH_UP_MS: u64 = 5000;
 const PAUSE_AFTER_PANIC: Duration = Duration::from_secs(1);
 
 /// Every replica keeps a scheduler up to date, for its reports and so that it can lead at once.
@@ -42,6 +44,8 @@ struct Workspace {
     view: Arc<View>,
     headrooms: Arc<Headrooms>,
     waiting: Vec<HeadroomRequest>,
+    /// Those that are in flight with the plan.
+    early_asks: Vec<EarlyAsk>,
     /// Nothing up to this version is still waiting for its first plan.
     planned: Version,
     /// The scheduler's timers run by this.
@@ -77,16 +81,21 @@ impl Planner {
         // At most one plan is in flight. It resolves to the version that it saw, and its outcome.
         let mut in_flight = pin!(Fuse::terminated());
         let (mut settled, mut report, mut term) = (None, None, None);
+        let mut asks = Vec::new();
         loop {
             // Requests come before the feed, which then holds every entry that their senders saw.
             for _ in 0..inbox.requests.len() {
                 work.waiting.extend(inbox.requests.try_recv());
             }
+            if in_flight.is_terminated() {
+                asks.extend((0..inbox.asks.len()).flat_map(|_| inbox.asks.try_recv()));
+            }
             report = report.or_else(|| inbox.reports.try_recv().ok());
-            let now = host.now().steady;
+            let clocks = host.now();
+            let now = clocks.steady;
             work.follow(feed.take(), now);
-            if let Some((version, committed)) = settled.take() {
-                work.settle(version, committed, now);
+            if let Some((version, outcome)) = settled.take() {
+                work.settle(version, outcome, now);
             }
             work.reply(now);
             // One in each round, so that reports and plans take turns.
@@ -104,14 +113,18 @@ impl Planner {
             let mut idle_ms = TICK_MS;
             if may_plan && in_flight.is_terminated() {
                 let (version, now_ms) = (work.view.version, work.stopwatch.read_ms(now));
-                if let Some(plan) = work.plan(host, now, now_ms) {
-                    let proposal = host.propose_plan(plan);
-                    in_flight.set(proposal.map(move |done| (version, done.is_ok())).fuse());
+                if let Some(plan) = work.plan(host, take(&mut asks), clocks, now_ms) {
+                    let commands = work.early_asks.iter().map(|ask| ask.command.clone());
+                    let proposal = host.propose_plan(commands.collect(), plan);
+                    in_flight.set(proposal.map(move |outcome| (version, outcome)).fuse());
                 } else if let Some(due_ms) = work.scheduler.due_ms() {
                     idle_ms = due_ms.saturating_sub(now_ms).clamp(1, TICK_MS);
                 }
             }
+            // Dropping those that no plan took tells their callers to commit them.
+            asks.clear();
 
+            let next_ask = only_if(in_flight.is_terminated(), inbox.asks.recv());
             let entries = async {
                 if leading.is_none() {
                     host.sleep(FOLLOWER_BATCH).await;
@@ -125,6 +138,7 @@ impl Planner {
                     Ok(request) => work.waiting.push(request),
                     Err(_) => return,
                 },
+                ask = next_ask.fuse() => asks.extend(ask),
                 next = inbox.reports.recv().fuse() => report = next.ok(),
                 () = entries.fuse() => {}
                 () = host.leading_term_changed(leading).fuse() => {}
@@ -142,6 +156,7 @@ impl Workspace {
             view,
             headrooms,
             waiting: Vec::new(),
+            early_asks: Vec::new(),
             planned: Version::default(),
             stopwatch: Stopwatch::default(),
             caught_up: SteadyTime::default(),
@@ -171,9 +186,21 @@ impl Workspace {
         }
     }
 
-    /// A plan to propose, if there is anything to decide.
-    fn plan(&mut self, host: &impl Host, now: SteadyTime, now_ms: u64) -> Option<Plan> {
+    /// A plan to propose, if there is anything to decide or any of `asks` to commit.
+    fn plan(
+        &mut self,
+        host: &impl Host,
+        asks: Vec<EarlyAsk>,
+        now: Now,
+        now_ms: u64,
+    ) -> Option<Plan> {
         self.scheduler.catch_up(&self.view);
+        if let Some(Forecast { cluster, changes, asks }) = Forecast::new(&self.view, asks, now.wall)
+        {
+            self.early_asks = asks;
+            let plan = || self.scheduler.plan_ahead(&self.view, &cluster, &changes, now_ms);
+            return Some(host.time_plan(plan));
+        }
         if self.scheduler.wants_to_plan(now_ms) {
             let plan = host.time_plan(|| self.scheduler.plan(&self.view, now_ms));
             if plan != Plan::default() {
@@ -182,16 +209,21 @@ impl Workspace {
             self.scheduler.settle(&self.view);
         }
         self.planned = self.view.version;
-        self.reply(now);
+        self.reply(now.steady);
         None
     }
 
     /// The plan that saw `version` has been applied, or may have been lost.
-    fn settle(&mut self, version: Version, committed: bool, now: SteadyTime) {
+    fn settle(&mut self, version: Version, outcome: Result<Vec<bool>, CallError>, now: SteadyTime) {
         self.scheduler.settle(&self.view);
         self.planned = version;
-        if !committed {
+        if outcome.is_err() {
             self.paused_until = now + TICK_MS;
+        }
+        let asks = take(&mut self.early_asks).into_iter().zip(outcome.unwrap_or_default());
+        for (ask, _) in asks.filter(|(_, was_accepted)| *was_accepted) {
+            let (application, reply) = (ask.application(), ask.reply);
+            self.waiting.push(HeadroomRequest { application, after_plan_for: None, reply });
         }
     }
 

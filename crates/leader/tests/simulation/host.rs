@@ -6,11 +6,13 @@ use std::time::Duration;
 
 use event_listener::Event;
 use futures::channel::oneshot;
+use futures::future::{join, join_all};
 use parking_lot::Mutex;
 use triply_leader::{Committed, Host, Now};
 use triply_model::CallError;
 use triply_model::time::{SteadyTime, WallTime};
 use triply_proto::store::command::Kind;
+use triply_proto::store::{Allocate, Plan};
 
 pub const COUNT: usize = 3;
 const EPOCH_MS: u64 = 1_700_000_000_000;
@@ -100,6 +102,13 @@ impl Host for VirtualHost {
         let (receipt, answer) = oneshot::channel();
         self.with_quorum(|raft| raft.proposed.push_back((command, Some(receipt))))?;
         answer.await.unwrap_or(Err(unavailable()))
+    }
+
+    /// They may fall into several entries, of which the later can be lost.
+    async fn propose_plan(&self, asks: Vec<Allocate>, plan: Plan) -> Result<Vec<bool>, CallError> {
+        let asks = join_all(asks.into_iter().map(|ask| self.propose(Kind::Allocate(ask))));
+        let (asks, plan) = join(asks, self.propose(Kind::Plan(plan))).await;
+        plan.map(|_| asks.iter().map(Result::is_ok).collect())
     }
 
     async fn post(&self, command: Kind) -> Result<(), CallError> {

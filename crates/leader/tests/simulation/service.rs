@@ -189,7 +189,7 @@ async fn heartbeat(
     leader.heartbeat("node", &request, |_, _, orders| response(orders)).await
 }
 
-fn response(orders: Orders) -> HeartbeatResponse {
+pub fn response(orders: Orders) -> HeartbeatResponse {
     let launch = |container: &Container| LaunchOrder {
         container_token: Token {
             identifier: ContainerId::from(container.id).encode_to_vec().into(),

@@ -13,7 +13,7 @@ use triply_state::Answer;
 
 use crate::host::COUNT;
 use crate::replicas::Replicas;
-use crate::service::{Call, Reply};
+use crate::service::{Call, Reply, response};
 use crate::world::{EXPIRY_MS, settings};
 
 const HOUR_MS: u64 = 3_600_000;
@@ -91,15 +91,20 @@ impl Story {
     }
 
     fn heartbeat(&mut self) {
+        let report = self.report();
+        self.call(Call::Heartbeat(report.into()));
+    }
+
+    fn report(&mut self) -> HeartbeatRequest {
         self.sequence += 1;
         let spec = NodeSpec { capacity: actors::size(actors::NODE_MB), ..NodeSpec::default() };
-        self.call(Call::Heartbeat(Box::new(HeartbeatRequest {
+        HeartbeatRequest {
             node: actors::node_id(0),
             spec: Some(spec),
             incarnation: 1,
             sequence: self.sequence,
             ..HeartbeatRequest::default()
-        })));
+        }
     }
 
     /// Submits an unmanaged application, and registers its master.
@@ -111,11 +116,11 @@ impl Story {
         };
         let submission = Submission { unmanaged: true, lifetime_ms, ..Submission::default() };
         let request = SubmitApplicationRequest { id: id.into(), submission, ..Default::default() };
-        self.command(Kind::Submit(Submit {
+        self.command(Kind::Submit(Box::new(Submit {
             tokens: None,
             caller: Caller::default().into(),
             request: request.into(),
-        }));
+        })));
         self.call(Call::Master(id.attempt(1).into(), MasterCall::Register(Default::default())));
         id.attempt(1).into()
     }
@@ -157,9 +162,7 @@ fn an_ask_is_answered_with_its_own_plan_and_waits_for_no_later_one() {
     story.commits = false;
     let ask = story.ask_for_one(first);
     let first_reply = story.send(0, ask);
-    story.commit();
-    story.pass(0);
-    // This ask commits together with the first one's plan, which has not seen it.
+    // The first one's plan is in flight, and has not seen this ask.
     let ask = story.ask_for_one(second);
     let second_reply = story.send(0, ask);
     story.commit();
@@ -168,6 +171,75 @@ fn an_ask_is_answered_with_its_own_plan_and_waits_for_no_later_one() {
     story.commit();
     story.pass(0);
     assert_eq!(grants(second_reply.take()), Some(1));
+}
+
+#[test]
+fn an_ask_and_its_grant_take_one_entry() {
+    let mut story = Story::new(HOUR_MS);
+    let attempt = story.start_master(None);
+    let (entries, ask) = (story.replicas.log.len(), story.ask_for_one(attempt));
+    assert_eq!(grants(Some(story.call(ask))), Some(1));
+    assert_eq!(story.replicas.log.len(), entries + 1);
+}
+
+#[test]
+fn an_ask_that_was_planned_but_never_committed_is_forgotten() {
+    let mut story = Story::new(HOUR_MS);
+    let attempt = story.start_master(None);
+    story.commits = false;
+    let ask = story.ask_for_one(attempt);
+    let reply = story.send(0, ask);
+    story.replicas.depose();
+    story.pass(0);
+    story.replicas.elect(0);
+    story.pass(1000);
+    assert_eq!((grants(reply.take()), story.replicas.raft().proposed.len()), (None, 0));
+}
+
+#[test]
+fn an_ask_that_both_the_planner_and_its_call_commit_is_granted_once() {
+    let mut story = Story::new(HOUR_MS);
+    let attempt = story.start_master(None);
+    story.commits = false;
+    let ask = story.ask_for_one(attempt);
+    let reply = story.send(0, ask);
+    story.pass(150);
+    assert_eq!(story.replicas.raft().proposed.len(), 3, "the ask, its plan, and the ask again");
+    story.commits = true;
+    story.pass(1000);
+    assert_eq!((grants(reply.take()), story.replicas.view().containers().count()), (Some(1), 1));
+}
+
+#[test]
+fn a_follower_answers_a_heartbeat_only_while_it_is_idle_and_the_leader_hears_of_it() {
+    const EXPIRY_MS: u64 = 20_000;
+    let mut story = Story::new(EXPIRY_MS);
+    let follower = story.replicas.all[1].server.calls.clone();
+    let idle = HeartbeatRequest { wait_ms: 1000, ..story.report() };
+    let is_answered = |request: &HeartbeatRequest| {
+        follower.idle_heartbeat("node", request, |_, _, orders| response(orders)).is_some()
+    };
+    assert!(!is_answered(&idle), "no round has shown that the leader is in reach");
+    for _ in 0..3 * EXPIRY_MS / 1000 {
+        for batch in follower.relay().take() {
+            story.replicas.leader().server.calls.hear(&batch);
+        }
+        follower.relay().confirm(follower.host().now().steady);
+        story.pass(1000);
+        assert!(is_answered(&idle));
+    }
+    assert!(!story.node_is_lost());
+
+    let unknown = ApplicationId { cluster_timestamp: 1, sequence: 1 };
+    let applications = vec![NodeApplication { id: unknown, ..Default::default() }];
+    let with_an_order = HeartbeatRequest { applications, ..idle.clone() };
+    let with_news = HeartbeatRequest { unhealthy: Some("a full disk".into()), ..idle.clone() };
+    let in_a_hurry = HeartbeatRequest { wait_ms: 0, ..idle.clone() };
+    assert_eq!([&with_an_order, &with_news, &in_a_hurry].map(is_answered), [false; 3]);
+
+    assert!(is_answered(&idle));
+    story.pass(1000);
+    assert!(!is_answered(&idle), "the rounds have stopped");
 }
 
 #[test]

@@ -336,11 +336,11 @@ impl World {
                     let locations = [(limits::MASTERS_RACK.into(), false), (ANYWHERE.into(), true)];
                     request.submission.master_locations = locations.into();
                 }
-                Kind::Submit(Submit {
+                Kind::Submit(Box::new(Submit {
                     tokens: None,
                     caller: caller.into(),
                     request: request.into(),
-                })
+                }))
             }
             Operation::Kill(id) => {
                 self.history.record(Fact::Condemned(Subject::Application(id)));

@@ -3,7 +3,7 @@
 //! An ask is only a count, so a grant is taken to serve the oldest part of that count. The work is
 //! for each demand that an entry touches, and not for each container.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use triply_model::{ApplicationId, AttemptId, ContainerId};
@@ -31,24 +31,26 @@ struct Backlog(VecDeque<(Instant, u32)>);
 impl AskWaits {
     /// `cluster` is the state after `changes`.
     pub fn follow(&mut self, cluster: &Cluster, changes: &[Change], now: Instant) {
-        // Grants come first, since their plan was made before any ask in the same entry.
-        let mut granted = 0;
+        // Grants come first, since `ask` reads the counts after this entry's grants.
+        let (mut granted, mut asked) = (0, BTreeSet::new());
         for change in changes {
             match change {
                 Change::Granted(container) if container.master => {
                     time_master(cluster, container.id)
                 }
                 Change::Granted(_) => granted += 1,
-                Change::Served(id, key) => self.serve(*id, key, std::mem::take(&mut granted), now),
+                Change::Asked(id, key) => _ = asked.insert((*id, key)),
+                Change::Served(id, key) => {
+                    let untimed = self.serve(*id, key, std::mem::take(&mut granted), now);
+                    if asked.contains(&(*id, key)) {
+                        TASK_WAIT.observe(Duration::ZERO, untimed.into());
+                    }
+                }
                 Change::Application(id) => self.forget_if_over(cluster, *id),
                 _ => {}
             }
         }
-        for change in changes {
-            if let Change::Asked(id, key) = change {
-                self.ask(cluster, *id, key, now);
-            }
-        }
+        asked.into_iter().for_each(|(id, key)| self.ask(cluster, id, key, now));
     }
 
     fn ask(&mut self, cluster: &Cluster, id: ApplicationId, key: &DemandKey, now: Instant) {
@@ -62,13 +64,19 @@ impl AskWaits {
         }
     }
 
-    fn serve(&mut self, id: ApplicationId, key: &DemandKey, count: u32, now: Instant) {
-        let Some(asks) = self.0.get_mut(&id) else { return };
-        let Some(backlog) = asks.demands.get_mut(key) else { return };
-        backlog.serve(count, |asked, count| TASK_WAIT.observe(now - asked, count.into()));
+    /// Returns how many of `count` were for no earlier ask that is known here.
+    fn serve(&mut self, id: ApplicationId, key: &DemandKey, count: u32, now: Instant) -> u32 {
+        let Some(asks) = self.0.get_mut(&id) else { return count };
+        let Some(backlog) = asks.demands.get_mut(key) else { return count };
+        let mut untimed = count;
+        backlog.serve(count, |asked, count| {
+            TASK_WAIT.observe(now - asked, count.into());
+            untimed -= count;
+        });
         if backlog.0.is_empty() {
             asks.demands.remove(key);
         }
+        untimed
     }
 
     fn forget_if_over(&mut self, cluster: &Cluster, id: ApplicationId) {

@@ -42,6 +42,11 @@ pub trait Call: Method {
         async move { service.route(caller, self).await }
     }
 
+    /// For a long poll at a follower: the answer, if the leader need not be asked for it.
+    fn idle_answer(&self, _: &Service, _: &Caller) -> Option<Self::Response> {
+        None
+    }
+
     /// Runs where `place` says. It may be dropped at any point, and run again under the next leader.
     fn serve(
         &self,

@@ -1,5 +1,6 @@
 //! Establishing who a caller is.
 
+use std::borrow::Cow;
 use std::net::IpAddr;
 
 use triply_auth::{Issued, Principal, SimpleAuthenticator, TokenError};
@@ -8,9 +9,20 @@ use triply_model::{CallError, ErrorKind};
 use triply_proto::v1::{ApplicationId, Caller, Role, Token};
 
 use super::access::Access;
-use super::call::Call;
 use super::handle::Service;
 use super::token_kinds::TOKEN_KINDS;
+
+pub(super) struct WithGroups<'a> {
+    pub caller: Cow<'a, Caller>,
+    lookup_failure: Option<CallError>,
+}
+
+impl WithGroups<'_> {
+    /// A denial is not final if the groups are unknown.
+    pub fn explain(self, refusal: CallError) -> CallError {
+        self.lookup_failure.filter(|_| refusal.kind == ErrorKind::Denied).unwrap_or(refusal)
+    }
+}
 
 impl Service {
     /// Hadoop's simple authentication, which only trusted hosts may use.
@@ -36,30 +48,32 @@ impl Service {
         Access::Administrator.check(&caller, &self.view())
     }
 
-    /// Makes a call with the caller's groups filled in, unless another replica has sent them.
+    /// Fills in the caller's groups, unless another replica has sent them.
     ///
     /// If they cannot be looked up, a call that is allowed without them goes ahead, so that owners
-    /// can still kill their applications. A denial is then not final.
-    pub(super) async fn with_groups<C: Call, F>(
+    /// can still kill their applications.
+    pub(super) async fn with_groups<'a>(
         &self,
-        caller: &Caller,
-        call: impl FnOnce(Caller) -> F,
-    ) -> Result<C::Response, CallError>
-    where
-        F: Future<Output = Result<C::Response, CallError>>,
-    {
-        let (mut caller, mut lookup_failure) = (caller.clone(), None);
+        caller: &'a Caller,
+        access: Access,
+        needs_groups: bool,
+    ) -> Result<WithGroups<'a>, CallError> {
+        let mut known = WithGroups { caller: Cow::Borrowed(caller), lookup_failure: None };
         let is_person = matches!(caller.role(), Role::User | Role::Admin);
-        if is_person && caller.groups.is_empty() && !matches!(C::ACCESS, Access::Anyone) {
+        if is_person && caller.groups.is_empty() && !matches!(access, Access::Anyone) {
             match Box::pin(self.groups.of(&caller.name)).await {
-                Ok(groups) => caller.groups = groups,
-                Err(failure) if C::NEEDS_GROUPS => return Err(failure),
-                Err(failure) => lookup_failure = Some(failure),
+                Ok(groups) => known.caller.to_mut().groups = groups,
+                Err(failure) if needs_groups => return Err(failure),
+                Err(failure) => known.lookup_failure = Some(failure),
             }
         }
-        call(caller).await.map_err(|refusal| {
-            lookup_failure.filter(|_| refusal.kind == ErrorKind::Denied).unwrap_or(refusal)
-        })
+        Ok(known)
+    }
+
+    /// This replica, as the caller of what it asks its leader.
+    pub(super) fn own_caller(&self) -> Caller {
+        let name = self.addresses.name.clone();
+        Caller { name, role: Role::Replica.into(), ..Caller::default() }
     }
 
     /// The bearer of a token, who has sent its password.

@@ -5,8 +5,8 @@ use std::time::Duration;
 use triply_consensus::{Leadership, Replica, Role};
 use triply_leader::{Committed, Host, Now};
 use triply_model::CallError;
-use triply_proto::store::Plan;
 use triply_proto::store::command::Kind;
+use triply_proto::store::{Allocate, Plan};
 
 use super::clock;
 use super::errors::from_raft;
@@ -55,8 +55,11 @@ impl Host for RaftHost {
         self.proposer.commit(Box::new(command.into()))
     }
 
-    async fn propose_plan(&self, plan: Plan) -> Result<Committed, CallError> {
-        self.proposer.commit_alone(Kind::Plan(plan).into()).await
+    async fn propose_plan(&self, asks: Vec<Allocate>, plan: Plan) -> Result<Vec<bool>, CallError> {
+        let count = asks.len();
+        let commands = asks.into_iter().map(Kind::Allocate).chain([Kind::Plan(plan)]);
+        let outcome = self.proposer.commit_alone(commands.map(Into::into).collect()).await?;
+        Ok(outcome.results[..count].iter().map(Result::is_ok).collect())
     }
 
     fn post(&self, command: Kind) -> impl Future<Output = Result<(), CallError>> {

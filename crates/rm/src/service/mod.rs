@@ -27,6 +27,7 @@ mod proposer;
 mod queue_figures;
 mod queue_name;
 mod raft_events;
+mod relay;
 mod reports;
 mod router;
 mod routing;
@@ -36,6 +37,7 @@ mod summary;
 pub mod timings;
 mod token_kinds;
 mod tokens;
+mod tries;
 mod upkeep;
 mod wants;
 

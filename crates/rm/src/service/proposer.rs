@@ -88,12 +88,11 @@ impl Proposer {
         answered.await.map_err(|_| from_raft(Unavailable::Interrupted))?
     }
 
-    /// Commits `command` in an entry of its own. The batching task shares the main runtime with the
-    /// calls, and so may wait behind thousands of them.
-    pub async fn commit_alone(&self, command: Command) -> Result<Committed, CallError> {
+    /// Commits `commands` in an entry of their own. The batching task shares the main runtime with
+    /// the calls, and so may wait behind thousands of them.
+    pub async fn commit_alone(&self, commands: Vec<Command>) -> Result<Outcome, CallError> {
         let (views, sealer) = (self.views.clone(), self.sealer.clone());
-        let proposal = self.replica.spawn_proposal(move || encode(&views, &sealer, vec![command]));
-        results_of(proposal, 1).await.pop().expect("each command has a result")
+        timed(self.replica.spawn_proposal(move || encode(&views, &sealer, commands))).await
     }
 
     /// For a command that nobody waits for. It shares the next entry, if one comes soon.
@@ -170,11 +169,17 @@ async fn send(
 ) {
     let (commands, receipts): (_, Vec<_>) =
         batch.into_iter().map(|(command, receipt)| (*command, receipt)).unzip();
-    let proposal = replica.propose_with(|| encode(views, sealer, commands));
-    let results = results_of(proposal, receipts.len()).await;
-    for (receipt, result) in receipts.into_iter().zip(results) {
-        // A caller may have hung up, so a failure to answer is no failure.
-        _ = receipt.answer.send(result);
+    // A caller may have hung up, so a failure to answer is no failure.
+    match timed(replica.propose(|| encode(views, sealer, commands))).await {
+        Ok(Outcome { version, results }) => {
+            for (receipt, result) in receipts.into_iter().zip(results) {
+                let committed = result.map(|answer| Committed { answer, version });
+                _ = receipt.answer.send(committed.map_err(CallError::from));
+            }
+        }
+        Err(error) => {
+            receipts.into_iter().for_each(|each| _ = each.answer.send(Err(error.clone())))
+        }
     }
 }
 
@@ -183,18 +188,11 @@ fn encode(views: &Views, sealer: &Sealer, commands: Vec<Command>) -> Bytes {
     sealer.encode(&view.entry(now(), commands), view.raft_cluster_id().is_some()).into()
 }
 
-/// A result for each of the entry's `count` commands.
-async fn results_of(
+async fn timed(
     proposal: impl Future<Output = Result<Outcome, Unavailable>>,
-    count: usize,
-) -> Vec<Result<Committed, CallError>> {
+) -> Result<Outcome, CallError> {
     let began = Instant::now();
-    match proposal.await {
-        Ok(Outcome { version, results }) => {
-            timings::COMMIT.observe(began.elapsed(), 1);
-            let committed = |answer| Committed { answer, version };
-            results.into_iter().map(|result| Ok(committed(result?))).collect()
-        }
-        Err(unavailable) => (0..count).map(|_| Err(from_raft(unavailable))).collect(),
-    }
+    let outcome = proposal.await.map_err(from_raft)?;
+    timings::COMMIT.observe(began.elapsed(), 1);
+    Ok(outcome)
 }

@@ -6,7 +6,7 @@ use triply_model::CallError;
 use triply_proto::store::command::Kind;
 use triply_proto::store::raft_change::Action;
 use triply_proto::store::{self, Membership, RaftChange};
-use triply_proto::v1::{self, Caller, Done};
+use triply_proto::v1::{Caller, Done};
 
 use super::access::Access;
 use super::call::Call;
@@ -40,9 +40,7 @@ impl Service {
         }
         let (user, member) = (user.to_owned(), member.to_owned());
         let change = RaftChange { id: rand::random(), user, action: action.into(), member };
-        let name = self.addresses.name.clone();
-        let caller = Caller { name, role: v1::Role::Replica.into(), ..Caller::default() };
-        if let Err(error) = self.route(&caller, &change).await {
+        if let Err(error) = self.route(&self.own_caller(), &change).await {
             tracing::warn!("a change to Raft may be missing from the events: {error}");
         }
     }

@@ -1,5 +1,6 @@
 //! A follower's connection to its leader.
 
+use bytes::Bytes;
 use parking_lot::Mutex;
 use prost::Message;
 use tokio::time::Instant;
@@ -9,7 +10,7 @@ use tonic::transport::Channel;
 use triply_consensus::{Leadership, Member, Role};
 use triply_model::CallError;
 use triply_net::tls::Tls;
-use triply_proto::Method;
+use triply_proto::unary;
 use triply_proto::v1::Caller;
 use triply_state::Cluster;
 
@@ -46,16 +47,20 @@ impl Router {
     }
 
     /// `caller` is from [`encode_caller`].
-    pub async fn forward<C: Method>(
+    pub async fn forward(
         &self,
         leader: &Member,
         caller: BinaryMetadataValue,
-        call: &C,
+        path: &'static str,
+        message: Bytes,
         access: Access,
-    ) -> Result<C::Response, CallError> {
-        let mut request = Request::new(call.clone());
-        request.metadata_mut().insert_bin(CALLER_METADATA, caller);
-        C::send(self.channel(leader)?, request).await.map_err(|status| {
+    ) -> Result<Bytes, CallError> {
+        let answer = {
+            let mut request = Request::new(message);
+            request.metadata_mut().insert_bin(CALLER_METADATA, caller);
+            unary::send(self.channel(leader)?, path, request)
+        };
+        answer.await.map_err(|status| {
             if triply_net::failover::is_retryable(&status) {
                 let (name, cause) = (&leader.name, status.message());
                 CallError::unavailable(format!("the leader, {name}, did not answer: {cause}"))

@@ -1,9 +1,9 @@
-//! Getting a call to where it can be answered, and keeping it through an election.
+//! Getting a call to where it can be answered.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::Instant;
 
-use tokio::time::{Instant, timeout};
+use prost::Message;
 use triply_auth::Principal;
 use triply_consensus::{Role, Unavailable};
 use triply_leader::LongPoll;
@@ -17,10 +17,6 @@ use super::errors::from_raft;
 use super::handle::Service;
 use super::router::encode_caller;
 use super::timings;
-
-/// Hadoop's client sleeps for 15 to 45 s after its second refusal, so an election must cause none.
-const LEADERLESS_TIMEOUT: Duration = Duration::from_secs(5);
-const RETRY_INTERVAL: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Hop {
@@ -40,12 +36,12 @@ impl Service {
         async move {
             let validated = call.validate();
             let change = call.audited();
-            let call = &mut call;
-            let dispatch = |caller| async move { call.dispatch(self, &caller).await };
-            let response = match validated {
-                Ok(()) => self.with_groups::<C, _>(caller, dispatch).await,
-                Err(error) => Err(error),
+            let response = async {
+                validated?;
+                let known = self.with_groups(caller, C::ACCESS, C::NEEDS_GROUPS).await?;
+                call.dispatch(self, &known.caller).await.map_err(|refusal| known.explain(refusal))
             };
+            let response = response.await;
             if let (Some(change), Err(error)) = (change, &response)
                 && error.kind != ErrorKind::Unavailable
             {
@@ -61,8 +57,9 @@ impl Service {
         caller: &Caller,
         call: &C,
     ) -> Result<C::Response, CallError> {
-        let route = |caller| async move { self.route_from(&caller, call, Hop::Forwarded).await };
-        self.with_groups::<C, _>(caller, route).await
+        let known = self.with_groups(caller, C::ACCESS, C::NEEDS_GROUPS).await?;
+        let response = self.route_from(&known.caller, call, Hop::Forwarded).await;
+        response.map_err(|refusal| known.explain(refusal))
     }
 
     /// Answers a call that this replica received, here or at the leader.
@@ -86,8 +83,15 @@ impl Service {
     where
         C: Call + LongPoll<Answer = <C as triply_proto::Method>::Response>,
     {
-        // Boxed, so that a waiting call does not keep the room for this.
-        let ask_leader = |call: Arc<C>| Box::pin(async move { self.route(caller, &*call).await });
+        let ask_leader = |call: Arc<C>| async move {
+            if let Some(answer) =
+                self.is_following().then(|| call.idle_answer(self, caller)).flatten()
+            {
+                return Ok(answer);
+            }
+            // Boxed, so that a waiting call does not keep the room for this.
+            Box::pin(self.route(caller, &*call)).await
+        };
         self.calls.long_poll(caller, call, ask_leader).await
     }
 
@@ -130,8 +134,10 @@ impl Service {
         match role {
             Role::Following(leader) if hop == Hop::First => {
                 let caller = encode_caller(caller, &self.view())?;
-                // Boxed, so that the leader's own calls do not each keep the room for this.
-                Box::pin(self.router.forward(&leader, caller, call, C::ACCESS)).await
+                let message = call.encode_to_vec().into();
+                let answer =
+                    self.router.forward(&leader, caller, C::PATH, message, C::ACCESS).await?;
+                C::Response::decode(answer).map_err(|cause| CallError::internal(cause.to_string()))
             }
             Role::Leading if self.is_active() => {
                 self.check_begun()?;
@@ -141,49 +147,8 @@ impl Service {
         }
     }
 
-    fn is_following(&self) -> bool {
+    pub(super) fn is_following(&self) -> bool {
         matches!(self.replica.leadership().borrow().role, Role::Following(_))
-    }
-
-    /// Repeats `attempt` under each leader until it gets an answer other than `Unavailable`.
-    async fn retry<T, F>(&self, attempt: impl Fn(Role) -> F) -> Result<T, CallError>
-    where
-        F: Future<Output = Result<T, CallError>>,
-    {
-        let mut leadership = self.replica.leadership();
-        let mut failing_since = None;
-        loop {
-            let began = Instant::now();
-            let (role, cluster_id) = {
-                let now = leadership.borrow_and_update();
-                (now.role.clone(), now.cluster_id)
-            };
-            let failure = match &role {
-                Role::Leaderless if cluster_id.is_none() => CallError::unavailable(
-                    "this replica belongs to no cluster yet; run `triply raft bootstrap`, `add` or `replace`",
-                ),
-                Role::Leaderless => from_raft(Unavailable::NoQuorum),
-                _ => tokio::select! {
-                    biased;
-                    answer = attempt(role.clone()) => match answer {
-                        Err(error) if error.kind == ErrorKind::Unavailable => error,
-                        answer => return answer,
-                    },
-                    _ = leadership.wait_for(|now| now.role != role) => from_raft(Unavailable::Interrupted),
-                },
-            };
-            // An attempt that took long was being served, so the timeout starts again.
-            if began.elapsed() > LEADERLESS_TIMEOUT {
-                failing_since = None;
-            }
-            let since = *failing_since.get_or_insert_with(Instant::now);
-            let leaderless_since =
-                self.router.leaderless_since().filter(|_| role == Role::Leaderless);
-            if leaderless_since.unwrap_or(since).elapsed() >= LEADERLESS_TIMEOUT {
-                return Err(failure);
-            }
-            _ = timeout(RETRY_INTERVAL, leadership.wait_for(|now| now.role != role)).await;
-        }
     }
 
     /// After a restore, the state must not be served until it has taken its new incarnation.

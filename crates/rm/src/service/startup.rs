@@ -30,7 +30,7 @@ use super::machine::Machine;
 use super::paging::spawn_blocking;
 use super::proposer::Proposer;
 use super::router::Router;
-use super::{raft_events, upkeep};
+use super::{raft_events, relay, upkeep};
 use crate::renewer::Renewer;
 use crate::site::{Locator, SiteFiles};
 use crate::uploads::Uploads;
@@ -108,6 +108,7 @@ impl Service {
         tasks.spawn(run_planner(planner, host.clone()));
         tasks.spawn(async move { monitor.run(&host).await });
         tasks.spawn(upkeep::run(service.clone(), initial));
+        tasks.spawn(relay::run(service.clone()));
         tasks.spawn(raft_events::record_admin_changes(service.clone()));
         tasks.spawn(time_elections(service.clone()));
         tasks.spawn(end_stale_waits(service.clone()));

@@ -94,7 +94,8 @@ impl Handler for Endpoint {
                 call.answer(|request| self.register(origin, call.id, request)).await
             }
             (protocol::TRACKER, "nodeHeartbeat") => {
-                call.answer(|request| self.heartbeat(origin, call.id, request)).await
+                call.answer(|request| self.heartbeat(origin, self.translate(call.id, request)))
+                    .await
             }
             (protocol::TRACKER, "unRegisterNodeManager") => {
                 call.answer(|request| self.unregister(origin, call.id, request)).await
@@ -109,6 +110,14 @@ impl Handler for Endpoint {
 struct Origin<'a> {
     connection: &'a Connection,
     peer: IpAddr,
+}
+
+/// A stock node's heartbeat in Triply's terms, with what only its answer needs.
+struct Translated {
+    request: Box<HeartbeatRequest>,
+    response_id: i32,
+    /// Hadoop's `tokenSequenceNo`.
+    held_tokens: i64,
 }
 
 impl Endpoint {
@@ -167,9 +176,10 @@ impl Endpoint {
                 ..Default::default()
             });
         }
-        if !answer.finished_applications.is_empty() {
-            self.leftovers.lock().insert(node, answer.finished_applications);
-        }
+        match answer.finished_applications {
+            none if none.is_empty() => self.leftovers.lock().remove(&node),
+            finished => self.leftovers.lock().insert(node, finished),
+        };
         let key = next_key(&answer.keys, None);
         Ok(yarn::RegisterNodeManagerResponse {
             container_token_master_key: key.clone(),
@@ -185,12 +195,9 @@ impl Endpoint {
     async fn heartbeat(
         &self,
         origin: Origin<'_>,
-        sequence: u32,
-        request: yarn::NodeHeartbeatRequest,
+        Translated { request, response_id, held_tokens }: Translated,
     ) -> Answer<yarn::NodeHeartbeatResponse> {
-        let held_tokens = request.token_sequence_no;
-        let (request, response_id) = self.translate(sequence, request);
-        let (node, held_key) = (request.node.clone(), request.key_id);
+        let (node, held_key, sequence) = (request.node.clone(), request.key_id, request.sequence);
         let news = (request.finished.len(), request.log_uploads.len());
         let answer = self.report(origin, request).await.map_err(exception)?;
         if answer.register_above.is_some() {
@@ -226,12 +233,9 @@ impl Endpoint {
         })
     }
 
-    /// Adds what a stock node leaves unsaid. Also returns the `response_id` for its answer.
-    fn translate(
-        &self,
-        sequence: u32,
-        request: yarn::NodeHeartbeatRequest,
-    ) -> (Box<HeartbeatRequest>, i32) {
+    /// Adds what a stock node leaves unsaid.
+    fn translate(&self, sequence: u32, request: yarn::NodeHeartbeatRequest) -> Translated {
+        let held_tokens = request.token_sequence_no;
         let key_id = request.last_known_container_token_master_key.as_ref().map(|key| key.key_id);
         let (status, cursor) = (&request.node_status, request.node_status.response_id);
         let (resized, (ended, response_id)) = self.service.inspect(|cluster| {
@@ -249,7 +253,7 @@ impl Endpoint {
         report::add_applications(&mut request, ended.into_iter().chain(leftovers));
         self.launcher.add_failures(&mut request);
         request.last_signal = self.signals.last(&request.node, now().wall.0);
-        (request.into(), response_id)
+        Translated { request: request.into(), response_id, held_tokens }
     }
 
     /// Whether the host lists bar the node, and it has drained. If so it is recorded as gone, for

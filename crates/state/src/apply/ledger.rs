@@ -101,6 +101,7 @@ impl Cluster {
         let container = application.containers.remove(id)?;
         let Some(node) = self.nodes.get_mut(container.node) else {
             never!("{id} is on a node that is not known");
+            application.containers.insert(container);
             return None;
         };
         let (size, partition) = (&container.size, node.partition());

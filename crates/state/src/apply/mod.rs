@@ -151,8 +151,8 @@ impl Step<'_> {
     fn run(&mut self, command: Kind) -> Result<Answer, Rejection> {
         let (clock, needed) = (self.clock, level_of(&command));
         match command {
-            Kind::Begin(begin) => self.begin(begin, 1)?,
-            Kind::CreateCluster(create) => self.create_cluster(create)?,
+            Kind::Begin(begin) => self.begin(*begin, 1)?,
+            Kind::CreateCluster(create) => self.create_cluster(*create)?,
             _ if self.cluster.raft_cluster_id.is_none() => return Err(Rejection::NotBegun),
             Kind::RaiseFeatureLevel(raise) => self.raise_level(raise.level),
             _ if !self.cluster.is_at_level(needed) => {
@@ -167,7 +167,7 @@ impl Step<'_> {
             Kind::ActivateKey(key) => Arc::make_mut(&mut self.cluster.keys).activate(key.id, clock),
             Kind::ApplyQueues(request) => return self.apply_queues(request),
             Kind::NewApplication(_) => return self.issue_id().map(Answer::Issued),
-            Kind::Submit(submit) => self.submit(submit)?,
+            Kind::Submit(submit) => self.submit(*submit)?,
             Kind::Kill(kill) => self.kill(&kill.caller, &kill.request)?,
             Kind::Signal(signal) => self.signal(&signal)?,
             Kind::Update(update) => self.update(&update.caller, &update.request)?,

@@ -117,7 +117,7 @@ fn every_text_and_list_has_a_limit_that_is_checked_without_the_state() {
     let submit = |edit: fn(&mut Submission)| {
         let mut request = submission(ApplicationId::default(), Submission::default());
         edit(&mut request.submission);
-        Kind::Submit(Submit { tokens: None, caller: user("owner"), request })
+        Kind::Submit(Box::new(Submit { tokens: None, caller: user("owner"), request }))
     };
     let news = |edit: fn(&mut triply_proto::store::NodeId, &mut NodeSpec)| {
         let (mut node, mut spec) = (node_id(1).into(), spec());

@@ -105,11 +105,11 @@ impl Author<'_> {
             ..Submission::default()
         };
         let id = ApplicationId { cluster_timestamp, sequence: last + u32::from(!self.rarely()) };
-        Kind::Submit(Submit {
+        Kind::Submit(Box::new(Submit {
             tokens: None,
             caller: user("owner"),
             request: world::submission(id, submission),
-        })
+        }))
     }
 
     fn allocate(&mut self) -> Kind {

@@ -89,8 +89,13 @@ fn a_stranger_can_neither_kill_an_application_nor_take_its_id() {
     let id = world.submit();
     assert!(matches!(world.kill(id, user("stranger")), Err(Rejection::Denied { .. })));
     let request = submission(id, Submission::default());
-    let submit =
-        |name| Kind::Submit(Submit { tokens: None, caller: user(name), request: request.clone() });
+    let submit = |name| {
+        Kind::Submit(Box::new(Submit {
+            tokens: None,
+            caller: user(name),
+            request: request.clone(),
+        }))
+    };
     assert!(matches!(world.apply(submit("stranger")), Err(Rejection::Denied { .. })));
 
     world.ok(submit("owner"));
@@ -122,7 +127,11 @@ fn the_history_forgets_the_oldest_but_its_id_stays_used() {
     );
     let request = submission(ids[0], Submission::default());
     assert_eq!(
-        world.apply(Kind::Submit(Submit { tokens: None, caller: user("owner"), request })),
+        world.apply(Kind::Submit(Box::new(Submit {
+            tokens: None,
+            caller: user("owner"),
+            request
+        }))),
         Err(Rejection::UnissuedId(ids[0]))
     );
 }

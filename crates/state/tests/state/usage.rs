@@ -85,11 +85,11 @@ impl Site {
         };
         let described =
             Submission { name: name.into(), master_size: size.into(), ..Default::default() };
-        self.apply(Kind::Submit(Submit {
+        self.apply(Kind::Submit(Box::new(Submit {
             tokens: None,
             caller,
             request: submission(id, described),
-        }));
+        })));
         let grant =
             PlannedGrant { attempt: id.attempt(1).into(), demand: None, nodes: vec![NODE.0] };
         self.apply(Kind::Plan(Plan { grants: vec![grant], ..Plan::default() }));

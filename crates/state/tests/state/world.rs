@@ -28,7 +28,13 @@ pub fn settings() -> Settings {
 
 pub fn begin(raft_cluster_id: u64) -> Kind {
     let key = MasterKey { id: raft_cluster_id as i32, secret: "secret".into() };
-    Kind::Begin(Begin { raft_cluster_id, key, random: 41, settings: settings(), queues: None })
+    Kind::Begin(Box::new(Begin {
+        raft_cluster_id,
+        key,
+        random: 41,
+        settings: settings(),
+        queues: None,
+    }))
 }
 
 pub fn user(name: &str) -> Caller {
@@ -146,7 +152,7 @@ impl World {
         let mut request =
             submission(id, Submission { master_size: gib(1).into(), ..Submission::default() });
         edit(&mut request.submission);
-        self.apply(Kind::Submit(Submit { tokens: None, caller: user("owner"), request }))
+        self.apply(Kind::Submit(Box::new(Submit { tokens: None, caller: user("owner"), request })))
             .map(|_| id)
     }
 

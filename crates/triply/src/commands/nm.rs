@@ -14,6 +14,6 @@ pub struct Args {
 impl Args {
     pub async fn run(self) -> anyhow::Result<()> {
         let stop = signals::termination()?;
-        triply_nm::run(triply_nm::Config::load(&self.config)?, stop).await
+        triply_nm::run(triply_nm::Config::load(&self.config)?, Box::pin(stop)).await
     }
 }

@@ -22,6 +22,6 @@ impl Args {
         setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
         #[cfg(feature = "jemalloc")]
         crate::allocator::return_memory_in_background();
-        Ok(triply_rm::run(config, triply_web::serve, stop).await?)
+        Ok(triply_rm::run(config, triply_web::serve, Box::pin(stop)).await?)
     }
 }

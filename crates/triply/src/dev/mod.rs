@@ -34,7 +34,7 @@ use crate::{output, pages, site};
 
 const MANIFEST: &str = "cluster.json";
 const START_TIMEOUT: Duration = Duration::from_secs(90);
-const POLL: Duration = Duration::from_millis(20);
+const POLL: Duration = Duration::from_millis(5);
 
 #[derive(Serialize)]
 pub struct Daemon {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use triply_consensus::v1::Role;
 use triply_proto::v1::*;
-use triply_testkit::{Api, Cluster, Signal, wait_for, wait_until};
+use triply_testkit::{Api, Cluster, Daemon, Signal, wait_for, wait_until};
 
 use crate::cluster;
 use crate::tasks::GatedJob;
@@ -116,6 +116,30 @@ fn a_frozen_leader_is_replaced_and_does_no_harm_when_it_wakes() {
         assert!(node.allocated.fits_in(&node.capacity, false), "{node:?}");
     }
     job.finish_undisturbed(&cluster);
+}
+
+#[test]
+fn a_node_whose_heartbeats_a_follower_relays_lives_takes_orders_and_is_missed() {
+    const EXPIRY_MS: u64 = 20_000;
+    let cluster = cluster().nodes(1).set(&format!("rm.cluster.node_expiry={EXPIRY_MS}ms")).start();
+    let api = cluster.api();
+    let has_served = |replica: &Daemon| {
+        cluster.http(&replica.id).get("/metrics").body.contains("method=\"Heartbeat\"")
+    };
+    let serving = cluster.replicas().into_iter().find(has_served).unwrap();
+    cluster.lead_with(&others(&cluster, &serving.id)[0]);
+
+    let heard_ms = || api.nodes()[0].last_heard_ms;
+    let first_ms = wait_for("the leader to hear the node", heard_ms);
+    wait_until("its expiry to pass", || heard_ms() > Some(first_ms + EXPIRY_MS));
+    let id = api.submit(Some("sleep 600"));
+    wait_until("the node to start a master", || {
+        api.details(id).attempts.iter().any(|attempt| attempt.state() == AttemptState::Launched)
+    });
+    assert_eq!(cluster.log(&cluster.leader()).matches("has fallen silent").count(), 0);
+
+    cluster.kill("nm1");
+    wait_until("the node to be lost", || api.nodes()[0].state() == NodeState::Lost);
 }
 
 #[test]

@@ -75,7 +75,7 @@ impl Call for SubmitApplicationRequest {
         // `apply` knows only ASCII's letters, so that it needs no Unicode tables.
         request.submission.tags.iter_mut().for_each(|tag| *tag = tag.to_lowercase());
         let submit = Submit { caller: caller.into(), request, tokens };
-        service.proposer.propose(caller, Kind::Submit(submit)).await?;
+        service.proposer.propose(caller, Kind::Submit(Box::new(submit))).await?;
         Ok(Done {})
     }
 }

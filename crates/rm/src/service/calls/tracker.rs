@@ -53,6 +53,17 @@ impl Call for HeartbeatRequest {
         service.long_poll(caller, Arc::new(mem::take(self))).await
     }
 
+    fn idle_answer(&self, service: &Service, caller: &Caller) -> Option<HeartbeatResponse> {
+        let view = service.view();
+        Self::ACCESS.check(caller, &view).ok()?;
+        if self.trusted_host {
+            view.trust().added_host(&self.node.host)?;
+        }
+        let respond =
+            |view: &View, node: &Node, orders: Orders| answer(service, self, view, node, orders);
+        service.calls.idle_heartbeat(&caller.name, self, respond)
+    }
+
     async fn serve(
         &self,
         service: &Service,
@@ -62,20 +73,29 @@ impl Call for HeartbeatRequest {
             // Boxed, so that other nodes' calls do not each keep the room for this.
             Box::pin(trust_added_host(service, caller, self)).await?;
         }
-        let respond = |view: &View, node: &Node, orders: Orders| {
-            let has_keys = self.key_id == Some(view.keys().newest().id);
-            // A stock node's masters are started by its replica, which signs in with the node's keys.
-            let needs_keys = !has_keys
-                || (!node.can(Capabilities::LAUNCHES_MASTERS) && !orders.launches.is_empty());
-            HeartbeatResponse {
-                keys: if needs_keys { tokens::node_keys(view, node) } else { Vec::new() },
-                replicas: service.replica_addresses(),
-                system_tokens: missing_system_tokens(view, node, self),
-                trust: trust_for_node(view, self.trust_version),
-                ..response(view, node, orders)
-            }
-        };
+        let respond =
+            |view: &View, node: &Node, orders: Orders| answer(service, self, view, node, orders);
         service.calls.heartbeat(&caller.name, self, respond).await
+    }
+}
+
+fn answer(
+    service: &Service,
+    request: &HeartbeatRequest,
+    cluster: &Cluster,
+    node: &Node,
+    orders: Orders,
+) -> HeartbeatResponse {
+    let has_keys = request.key_id == Some(cluster.keys().newest().id);
+    // A stock node's masters are started by its replica, which signs in with the node's keys.
+    let needs_keys =
+        !has_keys || (!node.can(Capabilities::LAUNCHES_MASTERS) && !orders.launches.is_empty());
+    HeartbeatResponse {
+        keys: if needs_keys { tokens::node_keys(cluster, node) } else { Vec::new() },
+        replicas: service.replica_addresses(),
+        system_tokens: missing_system_tokens(cluster, node, request),
+        trust: trust_for_node(cluster, request.trust_version),
+        ..response(cluster, node, orders)
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::timeout;
 use triply_model::CallError;
 use triply_proto::store::{Utilization, UtilizationRequest};
-use triply_proto::v1::{Caller, Role, Usage};
+use triply_proto::v1::{Caller, Usage};
 use triply_state::Cluster;
 
 use crate::service::access::Access;
@@ -37,12 +37,7 @@ impl Service {
         if request == UtilizationRequest::default() || !self.has_leader() {
             return Utilization::default();
         }
-        let caller = Caller {
-            name: self.addresses.name.clone(),
-            role: Role::Replica.into(),
-            ..Caller::default()
-        };
-        let answer = timeout(TIMEOUT, self.route(&caller, &request)).await;
+        let answer = timeout(TIMEOUT, self.route(&self.own_caller(), &request)).await;
         answer.ok().and_then(Result::ok).unwrap_or_default()
     }
 }
