@@ -67,14 +67,13 @@ impl LocalCluster {
         let queues = options.queues.as_deref().map(triply_config::queues::read).transpose()?;
         let folder = Folder::open(options.dir.as_deref())?;
         let mut ports = Ports::open(&folder.path)?;
-        let mut replicas = layout::write(&folder.path, options, &mut ports)?;
-        let nodes = replicas.split_off(options.replicas);
+        let planned = layout::write(&folder.path, options, &mut ports)?;
         let children = Children::new()?;
         let mut cluster =
             Self { replicas: Vec::new(), nodes: Vec::new(), children, _ports: ports, folder };
 
         let (admin, api) = cluster.connect()?;
-        replicas.into_iter().try_for_each(|replica| cluster.launch(replica))?;
+        planned.into_iter().try_for_each(|daemon| cluster.launch(daemon))?;
         cluster.supervise("the replicas to elect a leader", bootstrap(&admin)).await?;
         let settings = triply_rm::Config::load(&cluster.replicas[0].config)?.cluster;
         cluster.supervise("the settings to apply", apply_settings(&api, &settings)).await?;
@@ -83,7 +82,6 @@ impl LocalCluster {
             let request = ApplyQueuesRequest { config, ..Default::default() };
             api.call(request).await.context("cannot apply --queues")?;
         }
-        nodes.into_iter().try_for_each(|node| cluster.launch(node))?;
         cluster.supervise("the nodes to register", cluster.until_ready(&api)).await?;
 
         let draft = cluster.folder.path.join(".cluster.json");
