@@ -57,6 +57,8 @@ pub struct Bench {
     quick: bool,
     /// The `triply` that is measured.
     pub binary: PathBuf,
+    /// Whether that is the latest release.
+    pub released: bool,
 }
 
 impl Bench {
@@ -91,7 +93,7 @@ fn main() -> anyhow::Result<ExitCode> {
         true => triply_testkit::released("triply"),
         false => env::current_exe()?.with_file_name("triply"),
     };
-    let bench = Bench { quick: args.quick, binary };
+    let bench = Bench { quick: args.quick, binary, released: args.released };
     let machine = machine()?;
     println!("{machine}");
 

@@ -1,6 +1,6 @@
 //! A large cluster over the native protocol, beside one of a tenth of its size.
 
-use std::thread::{scope, sleep};
+use std::thread::{available_parallelism, scope, sleep};
 use std::time::{Duration, Instant};
 
 use triply_consensus::v1::CheckpointRequest;
@@ -8,7 +8,7 @@ use triply_consensus::v1::raft_admin_client::RaftAdminClient;
 use triply_hadoop::client_conf::document;
 use triply_net::tls::Role;
 use triply_proto::v1::{GetClusterRequest, NewApplicationRequest};
-use triply_testkit::{Api, Cluster, wait_for, wait_until};
+use triply_testkit::{Api, Builder, Cluster, wait_for, wait_until};
 
 use super::Benchmark;
 use crate::figure::percentile;
@@ -18,7 +18,7 @@ use crate::{Bench, Figure};
 
 pub const BENCHMARK: Benchmark = Benchmark {
     name: "scale",
-    about: "as many applications as nodes, each holding 100 containers (50 in a quick run)",
+    about: "20,000 nodes with 100 containers each (2,000 with 50 in a quick run)",
     run,
 };
 
@@ -28,6 +28,8 @@ pub const TRICKLE: Churn =
     Churn { masters: 10, window: 1000, batch: 1, poll: Duration::from_millis(50) };
 /// The gap varies widely, as does the number of nodes that the killed replica was serving.
 const KILLS: usize = 5;
+/// Past this, the replicas and the generator cannot keep up with callers at their real pace.
+const NODES_PER_CORE: usize = 2500;
 const WATCH: Duration = Duration::from_secs(5);
 
 struct Filled {
@@ -39,12 +41,14 @@ struct Filled {
 
 fn run(bench: &Bench) -> anyhow::Result<Vec<Figure>> {
     let size = bench.scale(20_000, 2000);
+    let is_light = size > NODES_PER_CORE * available_parallelism()?.get();
     let Filled { cpu_us_per_container: small_cpu, largest_mb: small_mb, .. } =
-        fill(bench, size / 10)?;
-    let Filled { mut load, cluster, cpu_us_per_container, largest_mb } = fill(bench, size)?;
+        fill(bench, size / 10, is_light)?;
+    let Filled { mut load, cluster, cpu_us_per_container, largest_mb } =
+        fill(bench, size, is_light)?;
     let sharing = size as f64 / NativeWire::node_clients()? as f64;
     let mut figures = vec![
-        Figure::new("nodes, and applications", size as f64, ""),
+        Figure::new(if is_light { "nodes, at a lightened pace" } else { "nodes" }, size as f64, ""),
         Figure::new("nodes for each pair of connections", sharing.max(1.0), ""),
         Figure::new("largest replica, resident", largest_mb, "MB").at_most(1500.0),
         Figure::new("  beside a tenth of the size", largest_mb / small_mb, "x").at_most(10.0),
@@ -71,13 +75,12 @@ fn run(bench: &Bench) -> anyhow::Result<Vec<Figure>> {
         "/console/data/totals",
         "/ws/v1/cluster/apps?queue=team1&limit=100",
     ];
-    figures.push(
-        Figure::millis(
-            "slowest console page or filtered REST call",
-            pages.map(fetch).into_iter().max().unwrap_or_default(),
-        )
-        .at_most(200.0),
-    );
+    // The release lacks some of these pages.
+    if !bench.released {
+        let slowest = pages.map(fetch).into_iter().max().unwrap_or_default();
+        let name = "slowest console page or filtered REST call";
+        figures.push(Figure::millis(name, slowest).at_most(200.0));
+    }
     figures.push(pause("undisturbed", &mut || sleep(WATCH))?);
     figures.push(pause("polling the full list", &mut || {
         repeat_for(WATCH, || _ = fetch("/ws/v1/cluster/apps"))
@@ -124,10 +127,11 @@ fn run(bench: &Bench) -> anyhow::Result<Vec<Figure>> {
             .at_most(500.0),
         Figure::millis("a replica restarts and catches up", slowest_restart).at_most(10_000.0),
     ]);
-    figures.push(
-        Figure::new("nodes lost", api.call(GetClusterRequest::default())?.nodes.lost.into(), "")
-            .at_most(0.0),
-    );
+    // Under a light load's long expiry, no node could be lost.
+    if !is_light {
+        let lost = api.call(GetClusterRequest::default())?.nodes.lost;
+        figures.push(Figure::new("nodes lost", lost.into(), "").at_most(0.0));
+    }
 
     // The callers alone keep two cores busy, which hides what a snapshot adds. Their state stays.
     drop(load);
@@ -139,7 +143,11 @@ fn run(bench: &Bench) -> anyhow::Result<Vec<Figure>> {
 }
 
 pub fn start(bench: &Bench) -> Cluster {
-    bench.cluster().nodes(0).queues("capacity-scheduler.xml", &document(load::queues())).start()
+    builder(bench).start()
+}
+
+fn builder(bench: &Bench) -> Builder {
+    bench.cluster().nodes(0).queues("capacity-scheduler.xml", &document(load::queues()))
 }
 
 pub fn largest_mb(cluster: &Cluster) -> anyhow::Result<f64> {
@@ -148,9 +156,15 @@ pub fn largest_mb(cluster: &Cluster) -> anyhow::Result<f64> {
         .try_fold(0.0, |largest: f64, pid| Ok(largest.max(resident_mb(&[pid])?)))
 }
 
-fn fill(bench: &Bench, size: usize) -> anyhow::Result<Filled> {
-    let (cluster, lasting) = (start(bench), bench.scale(100, 50));
-    let mut load = Load::start(NativeWire::to(&cluster)?, size, size, lasting)?;
+/// As many applications as nodes or, under a light load, a tenth as many that are ten times as large.
+fn fill(bench: &Bench, size: usize, is_light: bool) -> anyhow::Result<Filled> {
+    let (lasting, merged) = (bench.scale(100, 50), if is_light { 10 } else { 1 });
+    let expiries = ["node", "master", "grant"].iter().filter(|_| is_light);
+    let lengthen = |builder: Builder, kind| builder.set(&format!("rm.cluster.{kind}_expiry=1h"));
+    let cluster = expiries.fold(builder(bench), lengthen).start();
+    let mut wire = NativeWire::to(&cluster)?;
+    wire.is_light = is_light;
+    let mut load = Load::start(wire, size, size / merged as usize, lasting * merged)?;
     let cpu_us_per_container =
         cpu_seconds(&pids(&cluster.replicas()))? * 1e6 / (size as f64 * f64::from(lasting));
     load.set_churn(TRICKLE);

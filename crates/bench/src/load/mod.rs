@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use anyhow::bail;
 use parking_lot::Mutex;
 use tokio::runtime::Runtime;
-use tokio::sync::{Notify, Semaphore, watch};
+use tokio::sync::{Notify, Semaphore, SetOnce, watch};
 use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, interval_at, sleep};
 use triply_proto::v1::{ContainerId, NodeId, Resources};
@@ -31,7 +31,7 @@ const HEARTBEAT: Duration = Duration::from_secs(1);
 const JOINING: usize = 64;
 /// One master at a time may be joining for each this many nodes, so that a node of a large cluster
 /// is handed as many containers at once as a node of a small one.
-const NODES_PER_JOINING_MASTER: usize = 16;
+const NODES_PER_JOINING_MASTER: usize = 64;
 const FIRST_PORT: u32 = 10_000;
 const CALL_TIMEOUT: Duration = Duration::from_secs(600);
 
@@ -41,6 +41,12 @@ pub trait Wire: Send + Sync + 'static {
 
     /// Whether the server holds an idle heartbeat, and the node makes a new one when it has news.
     const HOLDS: bool;
+
+    /// Whether nodes stay silent until the masters have their lasting containers, and then report
+    /// them all at once. That takes a fraction of the calls, but needs a long expiry.
+    fn is_light(&self) -> bool {
+        false
+    }
 
     fn node(&self, id: NodeId) -> impl Future<Output = anyhow::Result<Self::Node>> + Send;
     fn master(
@@ -106,8 +112,10 @@ pub struct Load {
 struct Floor {
     inboxes: Vec<Inbox>,
     joining: Semaphore,
-    /// Nodes that have registered, and masters that have their lasting containers.
+    /// Nodes that have registered, masters that have their lasting containers, and silent nodes
+    /// that have reported those.
     ready: Mutex<usize>,
+    filled: SetOnce<()>,
     churn: watch::Sender<Churn>,
     tally: Mutex<Tally>,
 }
@@ -132,6 +140,7 @@ impl Load {
             inboxes: (0..nodes).map(|_| Inbox::default()).collect(),
             joining: Semaphore::new(JOINING),
             ready: Mutex::new(0),
+            filled: SetOnce::new(),
             churn: watch::Sender::default(),
             tally: Mutex::default(),
         });
@@ -148,6 +157,10 @@ impl Load {
                 .spawn_on(run_master(wire.clone(), load.floor.clone(), index, lasting), &handle);
         }
         load.wait_until_ready(nodes + masters)?;
+        if wire.is_light() {
+            load.floor.filled.set(())?;
+            load.wait_until_ready(2 * nodes + masters)?;
+        }
         Ok(load)
     }
 
@@ -239,6 +252,13 @@ async fn run_node<W: Wire>(wire: Arc<W>, floor: Arc<Floor>, index: usize) -> any
     let mut ticks = interval_at(tokio::time::Instant::now() + phase(index, HEARTBEAT), HEARTBEAT);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
     let (inbox, mut running) = (&floor.inboxes[index], Vec::new());
+    if wire.is_light() {
+        floor.filled.wait().await;
+        let _turn = floor.joining.acquire().await?;
+        running.extend(inbox.containers.lock().drain(..).map(|(id, _)| id));
+        link.beat(&running, &[], false).await?;
+        *floor.ready.lock() += 1;
+    }
     loop {
         if !W::HOLDS {
             ticks.tick().await;

@@ -13,7 +13,7 @@ use triply_testkit::Cluster;
 use super::{CALL_TIMEOUT, Delivery, MasterLink, NodeLink, SLOTS, Wire, container_size};
 
 /// The longest that a replica allows.
-const MASTER_WAIT_MS: u32 = 10_000;
+const LONGEST_WAIT_MS: u32 = 10_000;
 /// Masters share these, to stay within the limit on open files.
 const MASTER_CONNECTIONS: usize = 100;
 /// A node has a connection and a standby, and after a failover it may have one to each replica.
@@ -28,6 +28,7 @@ pub struct NativeWire {
     /// Nodes take these in turn, and so share them only if they must.
     for_nodes: Vec<OnceLock<RpcClient>>,
     nodes: AtomicUsize,
+    pub is_light: bool,
 }
 
 pub struct Node {
@@ -35,6 +36,7 @@ pub struct Node {
     request: HeartbeatRequest,
     /// Those that have run here, each with the number of its containers that still do.
     applications: BTreeMap<ApplicationId, u64>,
+    idle_wait_ms: fn() -> u32,
 }
 
 pub struct Master {
@@ -57,6 +59,7 @@ impl NativeWire {
             for_masters: vec![OnceLock::new(); MASTER_CONNECTIONS],
             for_nodes: vec![OnceLock::new(); Self::node_clients()?],
             nodes: AtomicUsize::new(0),
+            is_light: false,
         })
     }
 
@@ -78,6 +81,10 @@ impl Wire for NativeWire {
     type Master = Master;
 
     const HOLDS: bool = true;
+
+    fn is_light(&self) -> bool {
+        self.is_light
+    }
 
     async fn node(&self, id: NodeId) -> anyhow::Result<Node> {
         let spec = NodeSpec {
@@ -103,7 +110,8 @@ impl Wire for NativeWire {
         let replicas = self.for_nodes[place].get_or_init(|| fresh).with_timeout(CALL_TIMEOUT);
         let standby = replicas.servers().clone();
         tokio::spawn(async move { standby.keep_standby_warm().await });
-        let mut node = Node { replicas, request, applications: BTreeMap::new() };
+        let idle_wait_ms = if self.is_light { || LONGEST_WAIT_MS } else { idle_heartbeat_wait_ms };
+        let mut node = Node { replicas, request, applications: BTreeMap::new(), idle_wait_ms };
         node.beat(&[], &[], false).await?;
         Ok(node)
     }
@@ -155,7 +163,7 @@ impl NodeLink for Node {
                 .iter()
                 .map(|id| FinishedContainer { id: *id, exit: Exit::default() })
                 .collect(),
-            wait_ms: if idle { idle_heartbeat_wait_ms() } else { 0 },
+            wait_ms: if idle { (self.idle_wait_ms)() } else { 0 },
             ..self.request.clone()
         };
         let answer = self.replicas.call(request).await?;
@@ -179,7 +187,7 @@ impl MasterLink for Master {
             cursor: self.cursor,
             sequence: self.sequence,
             asks,
-            wait_ms: MASTER_WAIT_MS,
+            wait_ms: LONGEST_WAIT_MS,
             ..Default::default()
         };
         let answer = self.replicas.call_as(&self.token, request).await?;
