@@ -29,6 +29,8 @@ final class Master {
   final List<NodeReport> updatedNodes = new ArrayList<>();
   final Set<Token> renewedTokens = new HashSet<>();
   ApplicationId id;
+  /** For Hadoop's own ResourceManager, which may grant more than was asked for. */
+  boolean releasesSurplus;
 
   private final UserGroupInformation user;
   private final List<ContainerRequest> open = new ArrayList<>();
@@ -91,6 +93,10 @@ final class Master {
     var response = as(() -> resourceManager.allocate(0.5f));
     for (var container : response.getAllocatedContainers()) {
       Script.expect("whether " + container.getId() + " is new", true, seen.add(container.getId()));
+      if (releasesSurplus && open.isEmpty()) {
+        resourceManager.releaseAssignedContainer(container.getId());
+        continue;
+      }
       Script.expect("whether " + container.getId() + " was asked for", true, !open.isEmpty());
       var request = open.remove(0);
       Script.expect("its request id", request.getAllocationRequestId(), container.getAllocationRequestId());

@@ -38,16 +38,19 @@ public final class ShortTasks {
     Map<ContainerId, Instant> told = new HashMap<>();
     var submitted = Instant.now();
     var master = Master.unmanaged(yarn, "short tasks");
+    master.releasesSurplus = true;
     master.ask(count);
     while (told.size() < count) {
       var answer = master.heartbeat();
       var now = Instant.now();
-      for (var container : answer.getAllocatedContainers()) {
+      for (var container : master.granted.subList(tasks.size(), master.granted.size())) {
         tasks.put(container.getId(), new Task(now, starters.submit(() -> start(master, container))));
       }
       for (var status : answer.getCompletedContainersStatuses()) {
-        Script.expect("the exit of " + status.getContainerId(), 0, status.getExitStatus());
-        told.put(status.getContainerId(), now);
+        if (tasks.containsKey(status.getContainerId())) {
+          Script.expect("the exit of " + status.getContainerId(), 0, status.getExitStatus());
+          told.put(status.getContainerId(), now);
+        }
       }
       Thread.sleep(pollMs);
     }
