@@ -50,7 +50,9 @@ pub enum Rejection {
     Malformed(String),
     #[error("node {0} is not known; `triply node list` shows those that are")]
     UnknownNode(NodeId),
-    #[error("node {0} is still in touch; stop it, and wait until it shows as lost or shut down")]
+    #[error(
+        "node {0} is still in touch; stop it first, or wait for `node_expiry` if it was killed"
+    )]
     NodeNotGone(NodeId),
     #[error("node {0} ran containers of {1}; forget it once that application has ended")]
     NodeStillNeeded(NodeId, ApplicationId),
