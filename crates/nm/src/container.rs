@@ -25,7 +25,7 @@ use crate::node::Node;
 use crate::process::{LaunchSpec, Outcome, OutcomeFile, RunState, Supervisor, kill_leftovers};
 use crate::run_folder::RunFolder;
 use crate::running::Running;
-use crate::{devices, disk_space, stderr};
+use crate::{disk_space, gpus, stderr};
 
 const ADOPTION_INTERVAL: Duration = Duration::from_millis(50);
 
@@ -100,7 +100,7 @@ impl Lifecycle {
         };
         if let (RunState::NeverStarted, Some(order)) = (&state, self.look(|it| it.order.clone())) {
             let ready = async {
-                devices::assign(&self.node, self.id).await?;
+                gpus::assign(&self.node, self.id).await?;
                 disk_space::make_way(&self.node, self.id).await;
                 // A process takes as long to start as all the rest, so it starts meanwhile.
                 let spawn = async { Supervisor::spawn(self.run_folder()) };

@@ -31,7 +31,7 @@ use crate::node::{Node, State};
 use crate::record::Record;
 use crate::trust::Trust;
 use crate::{
-    aggregation, devices, disk_space, grpc, hadoop, health, http, machine, monitor, recovery,
+    aggregation, devices, disk_space, gpus, grpc, hadoop, health, http, machine, monitor, recovery,
     upkeep,
 };
 
@@ -75,7 +75,7 @@ async fn start_and_serve(mut config: Config, shutdown: LocalBoxFuture<'static, (
     let mut heartbeat = Heartbeat::new(node.clone()).context("`replicas`")?;
     warn_of_closed_folders(&node.config);
     node.blocking(|node| warn_of_missing_account(&node.config.containers)).await;
-    node.spawn(devices::discover(node.clone()));
+    node.spawn(gpus::discover(node.clone()));
     recovery::resume(&node).await;
     node.blocking(health::check_folders).await;
     node.spawn(health::run(node.clone()));

@@ -21,6 +21,7 @@ mod diagnostics;
 mod disk_space;
 mod disks;
 mod enforcement;
+mod gpus;
 mod grpc;
 mod hadoop;
 mod hdfs_login;

@@ -18,7 +18,7 @@ use crate::auxiliary::AuxServices;
 use crate::cache::Cache;
 use crate::config::Config;
 use crate::data_folder::DataFolder;
-use crate::devices::Discovery;
+use crate::devices::{Discovery, GPU};
 use crate::disks::Disks;
 use crate::enforcement::Enforcement;
 use crate::ledger::Ledger;
@@ -88,7 +88,30 @@ pub struct Task {
     pub used: Usage,
 }
 
+impl State {
+    /// How many GPUs the node offers, unless it has never looked for any. A restart changes nothing
+    /// until there is news, as a new capacity would void one that an administrator has set.
+    pub fn gpus(&self) -> Option<u64> {
+        match &self.discovery {
+            Discovery::Pending => self.ledger.membership().gpus,
+            Discovery::Found(pool) => Some(pool.len() as u64),
+            Discovery::Failed(_) => Some(0),
+        }
+    }
+}
+
 impl Node {
+    /// All that it offers at the moment.
+    pub fn capacity(&self) -> Resources {
+        let mut capacity = self.offered.clone();
+        if self.enforcement.gpu_program.is_some()
+            && let Some(count) = self.state.borrow().gpus()
+        {
+            capacity.set(GPU, count);
+        }
+        capacity
+    }
+
     pub fn kerberos(&self) -> Option<&Kerberos> {
         self.kerberized.as_ref().map(|it| &it.kerberos)
     }

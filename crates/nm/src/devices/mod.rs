@@ -7,20 +7,15 @@
 mod nvidia;
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
-use triply_proto::v1::{ContainerId, Resources};
+use anyhow::Result;
 
 pub use self::nvidia::{others_than, variables};
 use crate::config::Config;
-use crate::ledger::{Container, Device, Ledger};
-use crate::node::{Node, State};
+use crate::ledger::{Device, Ledger};
 
 /// YARN's name for the resource.
 pub const GPU: &str = "yarn.io/gpu";
-const LONGEST_PAUSE: Duration = Duration::from_secs(900);
 
 #[derive(Clone, Default, PartialEq)]
 pub enum Discovery {
@@ -47,31 +42,8 @@ pub fn program(config: &Config, ledger: &Ledger) -> Option<PathBuf> {
     gpus.nvidia_smi.clone().or_else(|| has_driver.then(|| nvidia::PROGRAM.into()))
 }
 
-/// Tries until it succeeds. The node serves meanwhile, as one try can take a minute.
-pub async fn discover(node: Arc<Node>) {
-    let Some(program) = &node.enforcement.gpu_program else { return };
-    let mut pause = node.config.health.interval;
-    loop {
-        let failure = match pool(program, &node.config).await {
-            Ok(pool) => {
-                tracing::info!("the node offers {} {GPU}", pool.len());
-                node.update(|ledger| ledger.note_gpus(pool.len() as u64));
-                node.state.send_modify(|state| state.discovery = Discovery::Found(pool));
-                return;
-            }
-            Err(cause) => format!("{cause:#}"),
-        };
-        if node.state.borrow().discovery != Discovery::Failed(failure.clone()) {
-            tracing::warn!("the node offers no {GPU} until it can find them: {failure}");
-            node.state.send_modify(|state| state.discovery = Discovery::Failed(failure));
-        }
-        tokio::time::sleep(pause).await;
-        // A try that hangs inside the driver cannot be killed, so they must not come thick and fast.
-        pause = pause.saturating_mul(2).min(LONGEST_PAUSE);
-    }
-}
-
-async fn pool(program: &Path, config: &Config) -> Result<Vec<Device>> {
+/// Those that the program finds and the settings allow.
+pub async fn pool(program: &Path, config: &Config) -> Result<Vec<Device>> {
     let mut pool = nvidia::discover(program).await?;
     if let Some(minors) = &config.gpus.minors {
         for minor in minors.iter().filter(|minor| pool.iter().all(|it| it.minor != **minor)) {
@@ -86,52 +58,6 @@ async fn pool(program: &Path, config: &Config) -> Result<Vec<Device>> {
         pool.truncate(wanted as usize);
     }
     Ok(pool)
-}
-
-/// Gives the container its GPUs, unless it has them from an earlier run.
-pub async fn assign(node: &Node, id: ContainerId) -> Result<()> {
-    let lacking = |it: &Container| if it.devices.is_empty() { it.size.get(GPU) } else { 0 };
-    let count = node.read(|ledger| ledger.container(id).map_or(0, lacking));
-    if count == 0 || node.enforcement.gpu_program.is_none() {
-        return Ok(());
-    }
-    let is_known = |state: &State| state.discovery != Discovery::Pending;
-    let discovery = node.state.subscribe().wait_for(is_known).await?.discovery.clone();
-    let pool = match discovery {
-        Discovery::Found(pool) => pool,
-        Discovery::Failed(cause) => bail!("it was granted {count} {GPU}, but {cause}"),
-        Discovery::Pending => unreachable!("that was waited out"),
-    };
-    let held = node.update(|ledger| ledger.hold_devices(id, &pool, count as usize));
-    let held = held.with_context(|| format!("it was granted {count} {GPU}, but fewer are free"))?;
-    let ids: Vec<_> = held.into_iter().map(|device| device.id).collect();
-    tracing::info!("{id} holds {}", ids.join(", "));
-    Ok(())
-}
-
-impl State {
-    /// How many GPUs the node offers, unless it has never looked for any. A restart changes nothing
-    /// until there is news, as a new capacity would void one that an administrator has set.
-    pub fn gpus(&self) -> Option<u64> {
-        match &self.discovery {
-            Discovery::Pending => self.ledger.membership().gpus,
-            Discovery::Found(pool) => Some(pool.len() as u64),
-            Discovery::Failed(_) => Some(0),
-        }
-    }
-}
-
-impl Node {
-    /// All that it offers at the moment.
-    pub fn capacity(&self) -> Resources {
-        let mut capacity = self.offered.clone();
-        if self.enforcement.gpu_program.is_some()
-            && let Some(count) = self.state.borrow().gpus()
-        {
-            capacity.set(GPU, count);
-        }
-        capacity
-    }
 }
 
 #[cfg(test)]
