@@ -58,7 +58,7 @@ impl Surveyor {
         if let (Some(id), Some(_)) = (stored.log_id(), stored.get_node(&self.local.id())) {
             self.member_below.fetch_max(id.index + 1, Ordering::Relaxed);
         }
-        self.learn_from(&self.own_response().await);
+        self.learn_from(&self.own_membership());
         let before = self.latest.lock().clone();
         let observations = join_all(members.iter().map(|(id, _)| async {
             let before = before.get(id);
@@ -150,9 +150,14 @@ impl Surveyor {
 
     /// What this replica tells a member that surveys it.
     pub async fn own_response(&self) -> SurveyResponse {
+        SurveyResponse { report: Some(self.local.report().await), ..self.own_membership() }
+    }
+
+    /// The same without the report, which has to look at the disk.
+    fn own_membership(&self) -> SurveyResponse {
         let committed = self.local.metrics().committed_membership_config;
         SurveyResponse {
-            report: Some(self.local.report().await),
+            report: None,
             membership_index: committed.log_id().map_or(0, |id| id.index),
             member_ids: committed.nodes().map(|(id, _)| *id).collect(),
             former_cluster_ids: self.local.folder.record.get().former_cluster_ids,
