@@ -6,14 +6,13 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use nix::sys::resource::{Resource, getrlimit};
 use triply_client::rpc::{RpcClient, idle_heartbeat_wait_ms};
+use triply_model::limits;
 use triply_net::tls::{Authority, DEFAULT_VALIDITY, Identity, Role, Tls};
 use triply_proto::v1::*;
 use triply_testkit::Cluster;
 
 use super::{CALL_TIMEOUT, Delivery, MasterLink, NodeLink, SLOTS, Wire, container_size};
 
-/// The longest that a replica allows.
-const LONGEST_WAIT_MS: u32 = 10_000;
 /// Masters share these, to stay within the limit on open files.
 const MASTER_CONNECTIONS: usize = 100;
 /// A node has a connection and a standby, and after a failover it may have one to each replica.
@@ -110,7 +109,7 @@ impl Wire for NativeWire {
         let replicas = self.for_nodes[place].get_or_init(|| fresh).with_timeout(CALL_TIMEOUT);
         let standby = replicas.servers().clone();
         tokio::spawn(async move { standby.keep_standby_warm().await });
-        let idle_wait_ms = if self.is_light { || LONGEST_WAIT_MS } else { idle_heartbeat_wait_ms };
+        let idle_wait_ms = if self.is_light { || limits::WAIT_MS } else { idle_heartbeat_wait_ms };
         let mut node = Node { replicas, request, applications: BTreeMap::new(), idle_wait_ms };
         node.beat(&[], &[], false).await?;
         Ok(node)
@@ -187,7 +186,7 @@ impl MasterLink for Master {
             cursor: self.cursor,
             sequence: self.sequence,
             asks,
-            wait_ms: LONGEST_WAIT_MS,
+            wait_ms: limits::WAIT_MS,
             ..Default::default()
         };
         let answer = self.replicas.call_as(&self.token, request).await?;
