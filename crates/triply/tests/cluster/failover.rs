@@ -123,14 +123,27 @@ fn a_node_whose_heartbeats_a_follower_relays_lives_takes_orders_and_is_missed() 
     const EXPIRY_MS: u64 = 20_000;
     let cluster = cluster().nodes(1).set(&format!("rm.cluster.node_expiry={EXPIRY_MS}ms")).start();
     let api = cluster.api();
-    let has_served = |replica: &Daemon| {
-        cluster.http(&replica.id).get("/metrics").body.contains("method=\"Heartbeat\"")
+    // This counts the heartbeats that reach the leader one by one, at the replica that they came to.
+    let routed_by = |replica: &Daemon| {
+        let metrics = cluster.http(&replica.id).get("/metrics").body;
+        let series = "triply_call_duration_seconds_count{method=\"Heartbeat\"} ";
+        metrics.lines().find_map(|line| line.strip_prefix(series)?.parse::<u64>().ok())
     };
-    let serving = cluster.replicas().into_iter().find(has_served).unwrap();
+    let serving = cluster.replicas().into_iter().find(|it| routed_by(it).is_some()).unwrap();
     cluster.lead_with(&others(&cluster, &serving.id)[0]);
 
     let heard_ms = || api.nodes()[0].last_heard_ms;
     let first_ms = wait_for("the leader to hear the node", heard_ms);
+    let routed = || cluster.replicas().iter().filter_map(routed_by).sum::<u64>();
+    wait_until("the leader to hear the node with no heartbeat forwarded", || {
+        let before = routed();
+        // Twice, since a forwarded heartbeat is counted only after the leader has heard it.
+        for _ in 0..2 {
+            let last_ms = wait_for("the time of a heartbeat", heard_ms);
+            wait_until("a later one", || heard_ms() > Some(last_ms + 1000));
+        }
+        routed() == before
+    });
     wait_until("its expiry to pass", || heard_ms() > Some(first_ms + EXPIRY_MS));
     let id = api.submit(Some("sleep 600"));
     wait_until("the node to start a master", || {
