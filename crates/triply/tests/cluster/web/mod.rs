@@ -26,8 +26,12 @@ fn a_follower(cluster: &Cluster) -> String {
 /// An unmanaged application whose master names `url` as its page.
 fn application_with_page(api: &Api, url: &str) -> (ApplicationId, Token) {
     let id = api.submit(None);
+    (id, register_with_page(api, id, url))
+}
+
+fn register_with_page(api: &Api, id: ApplicationId, url: &str) -> Token {
     let token = api.details(id).master_token.unwrap();
     let endpoint = MasterEndpoint { tracking_url: url.to_owned(), ..Default::default() };
     api.call_as(&token, RegisterMasterRequest { endpoint, ..Default::default() }).unwrap();
-    (id, token)
+    token
 }

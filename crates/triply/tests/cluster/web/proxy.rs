@@ -6,7 +6,7 @@ use std::thread;
 use triply_proto::v1::FinishMasterRequest;
 use triply_testkit::{Http, Process, wait_for, wait_until};
 
-use super::application_with_page;
+use super::{application_with_page, register_with_page};
 
 const BROWSER: &str = "Mozilla/5.0 (X11; Linux x86_64)";
 
@@ -73,10 +73,8 @@ fn the_proxy_does_not_go_to_a_replica() {
     let (api, http) = (cluster.api(), cluster.http("rm1"));
     for replica in ["rm1", "rm2"] {
         let address = cluster.daemon(replica).http;
-        let mut next = api.submit(None);
-        next.sequence += 1;
-        let (id, _) = application_with_page(&api, &format!("http://{address}/proxy/{next}/"));
-        assert_eq!(id, next);
+        let id = api.submit(None);
+        register_with_page(&api, id, &format!("http://{address}/proxy/{id}/"));
         assert_eq!(http.get(&format!("/proxy/{id}/")).status, 508);
 
         let (id, _) = application_with_page(&api, &address);
