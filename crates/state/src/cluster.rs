@@ -12,6 +12,7 @@ use crate::extras_index::ExtrasIndex;
 use crate::history::History;
 use crate::labels::Labels;
 use crate::node_table::NodeTable;
+use crate::number_table::NumberTable;
 use crate::recent_writes::RecentWrites;
 use crate::session_load::Loads;
 use crate::tags::TagCounts;
@@ -48,7 +49,7 @@ pub struct Cluster {
     /// Invariant: each of these queues exists.
     pub(crate) ended_by_queue: OrdMap<QueuePath, ApplicationCounts>,
     pub(crate) nodes: NodeTable,
-    pub(crate) applications: OrdMap<ApplicationId, Arc<Application>>,
+    pub(crate) applications: NumberTable<Arc<Application>>,
     /// Retired applications, oldest first. Invariant: `len() <= settings.finished_applications`.
     pub(crate) history: Vector<ApplicationId>,
     pub(crate) past: Arc<History>,
@@ -201,7 +202,7 @@ impl Cluster {
     }
 
     pub fn application(&self, id: ApplicationId) -> Option<&Application> {
-        self.applications.get(&id).map(Arc::as_ref)
+        self.applications.get(id).map(Arc::as_ref)
     }
 
     /// Whether this id has been issued, and still waits for its submission.
@@ -253,6 +254,10 @@ impl Cluster {
 
     pub fn containers(&self) -> impl Iterator<Item = &Container> {
         self.live_applications().flat_map(|application| application.containers.iter())
+    }
+
+    pub fn container_count(&self) -> usize {
+        self.live_applications().map(|application| application.containers.len()).sum()
     }
 
     /// Oldest first.

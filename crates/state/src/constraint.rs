@@ -47,6 +47,7 @@ enum Whose {
 pub(crate) struct Site<'a> {
     pub application: ApplicationId,
     pub tags: &'a TagCounts,
+    pub planned: Option<&'a TagCounts>,
     pub labels: &'a Labels,
     pub number: NodeNumber,
     pub host: &'a str,
@@ -148,13 +149,16 @@ impl Whose {
 
 impl Site<'_> {
     fn count(&self, tag: &Arc<str>, whose: &Whose, by_rack: bool) -> u32 {
-        let scope = if by_rack { Scope::Rack(self.rack.into()) } else { Scope::Node(self.number) };
-        let count = |namespace: &Namespace| self.tags.count(&scope, namespace, tag);
+        let scope = if by_rack { Scope::Rack(self.rack) } else { Scope::Node(self.number) };
+        let count = |namespace: Namespace| {
+            let key = (namespace, tag.clone());
+            self.tags.count(scope, &key) + self.planned.map_or(0, |more| more.count(scope, &key))
+        };
         let own = Namespace::Application(self.application);
         match whose {
-            Whose::Own => count(&own),
-            Whose::Others => count(&Namespace::All) - count(&own),
-            Whose::In(namespace) => count(namespace),
+            Whose::Own => count(own),
+            Whose::Others => count(Namespace::All) - count(own),
+            Whose::In(namespace) => count(namespace.clone()),
         }
     }
 

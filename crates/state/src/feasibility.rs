@@ -36,13 +36,16 @@ pub struct PlacementCheck<'a> {
     pub registered: Option<&'a TaskPlacement>,
     pub application: ApplicationId,
     pub tags: &'a TagCounts,
+    /// The tags of grants that the cluster does not have yet.
+    pub planned: Option<&'a TagCounts>,
 }
 
 impl<'a> Constraints<'a> {
-    /// The same, after grants that the cluster does not have yet.
+    /// The same, after grants with these tags.
     #[must_use]
-    pub fn counting(self, tags: &'a TagCounts) -> Self {
-        Self { placement: self.placement.map(|check| PlacementCheck { tags, ..check }), ..self }
+    pub fn counting(self, planned: &'a TagCounts) -> Self {
+        let with_planned = |check| PlacementCheck { planned: Some(planned), ..check };
+        Self { placement: self.placement.map(with_planned), ..self }
     }
 
     /// Its placement constraints that say anything.
@@ -57,10 +60,13 @@ impl<'a> Constraints<'a> {
     }
 
     fn placement_allows(&self, node: &NodeTraits) -> bool {
-        let Some(PlacementCheck { application, tags, .. }) = self.placement else { return true };
+        let Some(PlacementCheck { application, tags, planned, .. }) = self.placement else {
+            return true;
+        };
         let NodeTraits { number, host, rack, label, attributes, .. } = *node;
         let labels = self.labels;
-        let site = Site { application, tags, labels, number, host, rack, label, attributes };
+        let site =
+            Site { application, tags, planned, labels, number, host, rack, label, attributes };
         self.placements().all(|placement| placement.holds(&site))
     }
 }
@@ -130,7 +136,13 @@ impl Cluster {
         let session = application.session.as_ref();
         let placement = demand.and_then(|demand| demand.placement.as_deref()).map(|own| {
             let registered = session.and_then(|session| session.registered_for(&own.tags));
-            PlacementCheck { own, registered, application: application.id, tags: self.tags() }
+            PlacementCheck {
+                own,
+                registered,
+                application: application.id,
+                tags: self.tags(),
+                planned: None,
+            }
         });
         Constraints {
             label,

@@ -36,6 +36,7 @@ mod node;
 mod node_containers;
 mod node_number;
 mod node_table;
+mod number_table;
 pub mod queues;
 mod ran_nodes;
 mod reasons;

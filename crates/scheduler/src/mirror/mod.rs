@@ -47,7 +47,7 @@ pub struct Mirror {
     /// What a plan has changed, and so must be read again whether or not the plan is applied.
     tentative_applications: BTreeMap<ApplicationId, Vec<DemandKey>>,
     tentative_nodes: BTreeSet<NodeNumber>,
-    /// The cluster's tags with those of the plan's grants, once there are any.
+    /// The tags of the plan's grants, once there are any.
     tentative_tags: Option<TagCounts>,
     demands_read: u64,
 }
@@ -183,7 +183,7 @@ impl Mirror {
             && let Some(app) = cluster.application(check.application)
             && let Some(node) = partition.nodes().get(number)
         {
-            let tags = self.tentative_tags.get_or_insert_with(|| cluster.tags().clone());
+            let tags = self.tentative_tags.get_or_insert_default();
             work.add(tags.add(&app.tagged(&check.own.tags, number, &node.rack)) as u64);
         }
     }

@@ -117,8 +117,7 @@ impl Step<'_> {
     }
 
     pub(super) fn retire_if_done(&mut self, id: ApplicationId) {
-        let done =
-            self.cluster.applications.get(&id).filter(|application| application.is_retired());
+        let done = self.cluster.applications.get(id).filter(|application| application.is_retired());
         let Some(application) = done.cloned() else { return };
         // Freeing its last container may have retired it already.
         if self.cluster.live.remove(&id).is_none() {
@@ -145,7 +144,7 @@ impl Step<'_> {
         while cluster.history.len() > cluster.settings.finished_applications as usize
             && let Some(oldest) = cluster.history.pop_front()
         {
-            cluster.applications.remove(&oldest);
+            cluster.applications.remove(oldest);
         }
     }
 

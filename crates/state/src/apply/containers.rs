@@ -135,7 +135,7 @@ impl Step<'_> {
         }
         let bounds_diagnostics = self.cluster.is_at_level(2);
         let Cluster { applications, loads, .. } = &mut *self.cluster;
-        let Some(application) = applications.get_mut(&id.application()).map(Arc::make_mut) else {
+        let Some(application) = applications.get_mut(id.application()).map(Arc::make_mut) else {
             return never!("{id} has no application");
         };
         let inherited = container.started && application.submission.keep_containers;

@@ -12,7 +12,7 @@ use triply_proto::store::{Ask, AttemptState, DemandKey, Plan, PlannedGrant};
 use super::{Step, ledger};
 use crate::{
     Change, Cluster, Constraints, Container, Event, Extras, Growth, Holding, Node, NodeNumber,
-    always, feasible,
+    TagCounts, always, feasible,
 };
 
 /// The part of a planned grant that may still be made.
@@ -59,7 +59,7 @@ impl Cluster {
         // Each container counts against the places that it serves, and its tags count too, so it
         // narrows the next one's choice.
         let mut locality = constraints.locality.filter(|demand| demand.has_locality()).cloned();
-        let mut tags = constraints.placement.map(|check| (&check.own.tags, check.tags.clone()));
+        let mut tags = constraints.placement.map(|check| (&check.own.tags, TagCounts::default()));
         let mut earlier = BTreeMap::<NodeNumber, u64>::new();
         let mut nodes = Vec::with_capacity(most as usize);
         // In a loop of its own, where the processor can fetch many nodes from memory at once.
@@ -73,7 +73,7 @@ impl Cluster {
             let earlier_here = earlier.entry(node.number).or_default();
             let constraints = Constraints { locality: locality.as_ref(), ..constraints };
             let constraints =
-                tags.as_ref().map_or(constraints, |(_, all)| constraints.counting(all));
+                tags.as_ref().map_or(constraints, |(_, added)| constraints.counting(added));
             if self.has_room(node, &size.times(*earlier_here + 1))
                 && feasible(&constraints, &node.traits()).is_ok()
             {
@@ -83,8 +83,8 @@ impl Cluster {
                 if let Some(demand) = &mut locality {
                     demand.serve(&node.id.host, &node.spec.rack);
                 }
-                if let Some((own, all)) = &mut tags {
-                    all.add(&application.tagged(own, node.number, &node.spec.rack));
+                if let Some((own, added)) = &mut tags {
+                    added.add(&application.tagged(own, node.number, &node.spec.rack));
                 }
             }
         }
@@ -142,7 +142,7 @@ impl Step<'_> {
             &mut *self.cluster;
         let attempt = AttemptId::from(planned.attempt);
         let id = attempt.application;
-        let application = Arc::make_mut(applications.get_mut(&id)?);
+        let application = Arc::make_mut(applications.get_mut(id)?);
         application.accrue(self.clock);
         let load = application.session.as_ref()?.load();
         let mut in_own_partition = 0;

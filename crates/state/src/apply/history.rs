@@ -86,7 +86,7 @@ impl Cluster {
         if self.past.usage.as_ref().is_some_and(|ledger| !ledger.is_due(wall, self.live.len())) {
             return;
         }
-        let live = self.live.iter().filter_map(|id| self.applications.get(id));
+        let live = self.live.iter().filter_map(|id| self.applications.get(*id));
         let live: Vec<_> = live.map(Arc::as_ref).collect();
         match &mut Arc::make_mut(&mut self.past).usage {
             Some(ledger) => ledger.advance(&live, previous.unwrap_or(now), wall, now),
@@ -259,7 +259,7 @@ impl Step<'_> {
     }
 
     fn bill(&mut self, id: ApplicationId, entry: fn(&mut UsageLedger, &Application, ClusterTime)) {
-        let (application, now) = (self.cluster.applications.get(&id).cloned(), self.clock);
+        let (application, now) = (self.cluster.applications.get(id).cloned(), self.clock);
         let ledger = self.history().and_then(|history| history.usage.as_mut());
         if let Some((ledger, application)) = ledger.zip(application) {
             entry(ledger, &application, now);

@@ -13,7 +13,7 @@ use crate::{Application, Cluster, Container, Holding, Node, NodeNumber, Session,
 
 impl Cluster {
     pub(crate) fn application_mut(&mut self, id: ApplicationId) -> Option<&mut Application> {
-        self.applications.get_mut(&id).map(Arc::make_mut)
+        self.applications.get_mut(id).map(Arc::make_mut)
     }
 
     /// Changes the application's session, if it has one, and counts the difference against its user.
@@ -22,7 +22,7 @@ impl Cluster {
         id: ApplicationId,
         edit: impl FnOnce(&mut Session) -> T,
     ) -> Option<T> {
-        Arc::make_mut(self.applications.get_mut(&id)?).edit_session(&mut self.loads, edit)
+        Arc::make_mut(self.applications.get_mut(id)?).edit_session(&mut self.loads, edit)
     }
 
     /// Enters a node, and its capacity.
@@ -63,7 +63,7 @@ impl Cluster {
 
     /// Counts an application as live.
     pub(crate) fn enlist(&mut self, id: ApplicationId) {
-        let Some(application) = self.applications.get(&id).cloned() else {
+        let Some(application) = self.applications.get(id).cloned() else {
             return never!("{id} is counted as live, but is not known");
         };
         self.live.insert(id);
@@ -84,7 +84,7 @@ impl Cluster {
     /// Enters a container, and counts it against its node, its application and its queue.
     pub(crate) fn add_container(&mut self, container: Arc<Container>) -> Option<()> {
         let node = self.nodes.get_mut(container.node)?;
-        let application = Arc::make_mut(self.applications.get_mut(&container.id.application())?);
+        let application = Arc::make_mut(self.applications.get_mut(container.id.application())?);
         let (size, partition) = (&container.size, node.partition());
         self.queues.charge(&Holding { queue: &application.queue, partition, size });
         self.extras.add(&container, application, node);
@@ -97,7 +97,7 @@ impl Cluster {
         &mut self,
         id: ContainerId,
     ) -> Option<(Arc<Container>, &mut Application, &Node)> {
-        let application = Arc::make_mut(self.applications.get_mut(&id.application())?);
+        let application = Arc::make_mut(self.applications.get_mut(id.application())?);
         let container = application.containers.remove(id)?;
         let Some(node) = self.nodes.get_mut(container.node) else {
             never!("{id} is on a node that is not known");
@@ -121,7 +121,7 @@ impl Cluster {
         id: ContainerId,
         edit: impl FnOnce(&mut Container),
     ) -> Option<(&mut Application, &Node)> {
-        let application = Arc::make_mut(self.applications.get_mut(&id.application())?);
+        let application = Arc::make_mut(self.applications.get_mut(id.application())?);
         let container = application.containers.get_mut(id)?;
         let Some(node) = self.nodes.get_mut(container.node) else {
             never!("{id} is on a node that is not known");

@@ -38,7 +38,7 @@ impl Step<'_> {
         } else if priority == application.priority {
             return Ok(());
         }
-        let before = self.cluster.applications.get(&id).cloned();
+        let before = self.cluster.applications.get(id).cloned();
         if let Some(application) = self.edit(id) {
             application.queue = queue;
             application.priority = priority;
