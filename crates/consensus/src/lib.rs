@@ -21,6 +21,7 @@ mod barrier;
 mod checkpoint;
 mod convert;
 mod early_election;
+mod encoding;
 mod error;
 mod health;
 mod keyring;
@@ -47,6 +48,7 @@ mod types;
 
 pub use admin::{Admin, AdminError, AdminService, Bootstrapped};
 pub use admin_change::{AdminAction, AdminChange};
+pub use encoding::encode_around;
 pub use error::{Fatal, FileError, Unavailable};
 pub use keyring::{KeyError, KeyId, Keyring, StateKey};
 pub use leadership::{Leadership, Role};

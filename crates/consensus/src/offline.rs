@@ -203,7 +203,7 @@ pub fn restore(backup: &Path, data_dir: &Path, name: &str) -> Result<SnapshotInf
     let last_membership =
         StoredMembership::new(Some(last.into()), with_sole_voter(me, &backup.membership()));
     let meta = SnapshotMeta { last_log_id: Some(last.into()), last_membership };
-    folder.snapshot.save(&Snapshot::new(cluster_id, &meta, backup.contents.image.clone()))?;
+    folder.snapshot.save(&Snapshot::new(cluster_id, &meta, backup.contents.image.to_vec()))?;
     Ok(SnapshotInfo::of(&backup))
 }
 

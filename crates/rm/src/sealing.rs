@@ -8,7 +8,9 @@ use std::path::PathBuf;
 
 use bytes::Bytes;
 use prost::Message;
-use triply_consensus::{KeyError, KeyId, Keyring, LOG_FILE_BYTES, StateKey, Unreadable};
+use triply_consensus::{
+    KeyError, KeyId, Keyring, LOG_FILE_BYTES, StateKey, Unreadable, encode_around,
+};
 use triply_net::tls::TlsFiles;
 use triply_proto::store::{Entry, Sealed, SealedEntry, SealedSnapshot, SnapshotCounts};
 use triply_state::{Cluster, FEATURE_LEVEL};
@@ -16,6 +18,9 @@ use triply_state::{Cluster, FEATURE_LEVEL};
 pub const STATE_KEY_FILE: &str = "state.key";
 /// The feature level from which the state may be encrypted.
 pub(crate) const LEVEL: u32 = 2;
+/// The numbers of `SealedSnapshot.snapshot` and `Sealed.ciphertext`.
+const SNAPSHOT_FIELD: u32 = 50;
+const CIPHERTEXT_FIELD: u32 = 3;
 
 /// What can be told of an image without its key.
 pub struct ImageSummary {
@@ -31,7 +36,13 @@ pub fn state_key_file(tls: &TlsFiles) -> PathBuf {
 
 /// `replaces_key` pads the entry, so that all earlier entries lie in files that can be deleted.
 pub(crate) fn seal_entry(entry: &Entry, key: &StateKey, replaces_key: bool) -> Vec<u8> {
-    let sealed = seal(entry.encode_to_vec(), key, &rand::random::<[u8; 24]>());
+    let (mut message, salt) = (entry.encode_to_vec(), rand::random::<[u8; 24]>());
+    key.encrypt(&salt, &mut message);
+    let sealed = Sealed {
+        key_id: key.id().0,
+        salt: Bytes::copy_from_slice(&salt),
+        ciphertext: message.into(),
+    };
     let padding = match replaces_key {
         true => vec![0; LOG_FILE_BYTES.saturating_sub(sealed.ciphertext.len())],
         false => Vec::new(),
@@ -50,14 +61,13 @@ pub fn open_entry(stored: Bytes, keyring: &Keyring) -> Result<Entry, Unreadable>
 }
 
 pub(crate) fn seal_image(cluster: &Cluster, key: &StateKey) -> Vec<u8> {
-    let plain = cluster.encode();
-    let salt = key.salt_for(&plain);
-    let sealed = SealedSnapshot {
-        feature_level: cluster.feature_level(),
-        snapshot: Some(seal(plain, key, &salt)),
-        counts: counts_of(cluster),
-    };
-    sealed.encode_to_vec()
+    let mut image = cluster.encode();
+    let salt = Bytes::copy_from_slice(&key.salt_for(&image));
+    key.encrypt(&salt, &mut image);
+    let inside = Sealed { key_id: key.id().0, salt, ciphertext: Bytes::new() };
+    let (feature_level, counts) = (cluster.feature_level(), counts_of(cluster));
+    let outside = SealedSnapshot { feature_level, counts, snapshot: None };
+    encode_around(&outside, SNAPSHOT_FIELD, encode_around(&inside, CIPHERTEXT_FIELD, image))
 }
 
 /// Decodes the image in a snapshot or a backup, encrypted or not.
@@ -93,14 +103,9 @@ fn counts_of(cluster: &Cluster) -> SnapshotCounts {
         queue_revision: cluster.queue_revision(),
         applications: cluster.applications().count() as u64,
         live_applications: cluster.live_applications().count() as u64,
-        containers: cluster.containers().count() as u64,
+        containers: cluster.container_count() as u64,
         nodes: cluster.nodes().count() as u64,
     }
-}
-
-fn seal(mut message: Vec<u8>, key: &StateKey, salt: &[u8]) -> Sealed {
-    key.encrypt(salt, &mut message);
-    Sealed { key_id: key.id().0, salt: Bytes::copy_from_slice(salt), ciphertext: message.into() }
 }
 
 fn open(sealed: Sealed, keyring: &Keyring) -> Result<Vec<u8>, KeyError> {

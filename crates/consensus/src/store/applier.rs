@@ -212,9 +212,8 @@ impl RaftSnapshotBuilder<Types> for Builder {
         let (image, meta) = (self.image.clone(), self.meta.clone());
         let cluster_id = self.folder.record.cluster_id().unwrap_or_default();
         let folder = self.folder.clone();
-        let build = move || {
-            folder.snapshot.save(&Snapshot::new(cluster_id, &meta, image.lock().encode().into()))
-        };
+        let build =
+            move || folder.snapshot.save(&Snapshot::new(cluster_id, &meta, image.lock().encode()));
         priority::in_background(build).await?.map_err(|error| self.halt.file(error))?;
         Ok(on_disk(&self.folder, self.meta.clone()))
     }

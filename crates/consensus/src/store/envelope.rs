@@ -28,18 +28,17 @@ pub(super) struct Envelope {
 }
 
 impl Envelope {
-    pub fn seal(&self, message: &impl Message) -> Bytes {
+    /// Takes an encoded message, and its memory.
+    pub fn seal(&self, message: Vec<u8>) -> Bytes {
         self.seal_as(FORMAT, message)
     }
 
-    pub(super) fn seal_as(&self, format: u32, message: &impl Message) -> Bytes {
-        let length = message.encoded_len();
-        let mut file = Vec::with_capacity(HEADER_BYTES + length);
-        file.put_slice(self.magic);
-        file.put_u32(0);
-        file.put_u32(format);
-        file.put_u64(length as u64);
-        message.encode(&mut file).expect("a Vec grows as needed");
+    pub(super) fn seal_as(&self, format: u32, mut file: Vec<u8>) -> Bytes {
+        let mut header = self.magic.to_vec();
+        header.put_u32(0);
+        header.put_u32(format);
+        header.put_u64(file.len() as u64);
+        file.splice(..0, header);
         file.resize(file.len().max(self.padded_to), 0);
         let checksum = crc32fast::hash(&file[12..]);
         file[8..12].copy_from_slice(&checksum.to_be_bytes());

@@ -5,6 +5,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
+use prost::Message;
 
 use super::envelope::{Envelope, read_if_present, write_atomically};
 use crate::error::FileError;
@@ -36,7 +37,7 @@ impl RecordFile {
     }
 
     pub(super) fn create(path: &Path, record: Record) -> Result<Self, FileError> {
-        write_atomically(path, &ENVELOPE.seal(&record))?;
+        write_atomically(path, &ENVELOPE.seal(record.encode_to_vec()))?;
         Self::holding(path, record)
     }
 
@@ -59,7 +60,7 @@ impl RecordFile {
         let mut record = self.get();
         let result = change(&mut record);
         if record != *self.synced.lock() {
-            let sector = ENVELOPE.seal(&record);
+            let sector = ENVELOPE.seal(record.encode_to_vec());
             debug_assert_eq!(sector.len(), ENVELOPE.padded_to, "a longer record could be torn");
             file.write_all_at(&sector, 0)
                 .and_then(|()| file.sync_data())

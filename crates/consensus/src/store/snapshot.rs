@@ -7,6 +7,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 
 use super::envelope::{Envelope, read_if_present, write_atomically};
+use crate::encoding::encode_around;
 use crate::error::FileError;
 use crate::types::{Membership, SnapshotMeta, StoredMembership};
 use crate::v1::SnapshotSummary;
@@ -18,6 +19,8 @@ const ENVELOPE: Envelope = Envelope { magic: b"TRIPLYsn", what: "a snapshot", pa
 pub(crate) const MAX_SNAPSHOT_BYTES: usize = 4 << 30;
 
 const CHUNK_BYTES: usize = 1 << 20;
+/// The number of `Snapshot.image`.
+const IMAGE_FIELD: u32 = 7;
 
 /// A verified snapshot in memory.
 #[derive(Clone)]
@@ -28,7 +31,7 @@ pub(crate) struct Snapshot {
 }
 
 impl Snapshot {
-    pub fn new(cluster_id: u64, meta: &SnapshotMeta, image: Bytes) -> Self {
+    pub fn new(cluster_id: u64, meta: &SnapshotMeta, image: Vec<u8>) -> Self {
         let age = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let contents = pb::Snapshot {
             cluster_id,
@@ -37,11 +40,11 @@ impl Snapshot {
             membership: Some(meta.last_membership.membership().into()),
             created_ms: age.as_millis() as u64,
             version: VERSION.into(),
-            image,
+            image: Bytes::new(),
         };
-        let file = ENVELOPE.seal(&contents);
-        // The image is the message's last field.
-        let image = file.slice(file.len() - contents.image.len()..);
+        let image_bytes = image.len();
+        let file = ENVELOPE.seal(encode_around(&contents, IMAGE_FIELD, image));
+        let image = file.slice(file.len() - image_bytes..);
         Self { contents: pb::Snapshot { image, ..contents }, file }
     }
 

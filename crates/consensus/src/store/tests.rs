@@ -13,7 +13,6 @@ use tempfile::TempDir;
 use super::envelope::FORMAT;
 use super::*;
 use crate::error::{FileError, Halt};
-use crate::internal::Record;
 use crate::tests::Words;
 use crate::types::{Command, Entry, LogId, SnapshotMeta, Types, Vote};
 
@@ -193,7 +192,7 @@ fn the_data_folder_is_private_and_its_new_parents_are_not() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_newer_format_is_refused_untouched() {
     let dir = used_folder(4).await;
-    let newer = record::ENVELOPE.seal_as(FORMAT + 1, &Record::default());
+    let newer = record::ENVELOPE.seal_as(FORMAT + 1, Vec::new());
     fs::write(dir.path().join("replica"), newer).unwrap();
     // This build would take it for a torn write, and cut it off.
     let (log, bytes) = files_in(dir.path()).remove(0);

@@ -1,5 +1,6 @@
 //! The state as bytes, and back. Equal states give equal bytes.
 
+mod outline;
 mod records;
 
 use std::collections::BTreeSet;
@@ -10,14 +11,14 @@ use prost::encoding::message::encode as append_field;
 use triply_model::time::ClusterTime;
 use triply_proto::store::{Snapshot, StoredApplication, StoredContainer};
 
+use self::outline::{APPLICATIONS_FIELD, CONTAINERS_FIELD, Outline};
 use crate::delegation::Delegations;
 use crate::history::History;
 use crate::recent_writes::RecentWrites;
 use crate::{Application, Cluster, Container, FEATURE_LEVEL, Keys, Node, QueuePath, Unreadable};
 
-/// The numbers of `Snapshot.applications` and `Snapshot.containers`.
-const APPLICATIONS_FIELD: u32 = 13;
-const CONTAINERS_FIELD: u32 = 14;
+/// Above what a usual container takes.
+const CONTAINER_BYTES: usize = 100;
 
 impl Cluster {
     pub fn encode(&self) -> Vec<u8> {
@@ -53,10 +54,11 @@ impl Cluster {
             containers: Vec::new(),
         };
         let mut bytes = head.encode_to_vec();
-        // Protobuf joins repeated fields, so the large ones need never be copied all at once.
         for application in self.applications() {
             append_field(APPLICATIONS_FIELD, &StoredApplication::from(application), &mut bytes);
         }
+        // Growing as they come could copy all the earlier ones. Room that is not used costs no memory.
+        bytes.reserve(self.container_count() * CONTAINER_BYTES);
         for container in self.containers() {
             append_field(CONTAINERS_FIELD, &StoredContainer::from(container), &mut bytes);
         }
@@ -64,8 +66,8 @@ impl Cluster {
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, Unreadable> {
-        let garbled = |cause: &dyn std::fmt::Display| Unreadable::Garbled(cause.to_string());
-        let snapshot = Snapshot::decode(bytes).map_err(|cause| garbled(&cause))?;
+        let Outline { head: snapshot, applications, containers } =
+            Outline::of(bytes).map_err(garbled)?;
         if snapshot.feature_level > FEATURE_LEVEL {
             return Err(Unreadable::FeatureLevel(snapshot.feature_level));
         }
@@ -101,18 +103,26 @@ impl Cluster {
             cluster.add_node(Node::from(node));
         }
         let retired: BTreeSet<_> = cluster.history.iter().copied().collect();
-        for application in snapshot.applications {
+        for application in applications {
+            let application =
+                StoredApplication::decode_length_delimited(application).map_err(garbled)?;
             let id = application.id.into();
             cluster.applications.insert(id, Arc::new(Application::try_from(application)?));
             if !retired.contains(&id) {
                 cluster.enlist(id);
             }
         }
-        for container in snapshot.containers.into_iter().map(Container::from) {
+        for container in containers {
+            let container = StoredContainer::decode_length_delimited(container).map_err(garbled)?;
+            let container = Container::from(container);
             let id = container.id;
-            let homeless = || garbled(&format_args!("{id} lacks its node or application"));
+            let homeless = || garbled(format_args!("{id} lacks its node or application"));
             cluster.add_container(Arc::new(container)).ok_or_else(homeless)?;
         }
         Ok(cluster)
     }
+}
+
+fn garbled(cause: impl ToString) -> Unreadable {
+    Unreadable::Garbled(cause.to_string())
 }
