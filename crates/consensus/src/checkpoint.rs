@@ -73,7 +73,18 @@ pub(crate) async fn compact(local: &LocalReplica) {
         let rekeyed_at = progress.borrow().rekeyed_at;
         let rekeyed_at = rekeyed_at.filter(|index| Some(*index) <= snapshot_index(local));
         if let Some(last_unwanted) = previous.max(rekeyed_at) {
-            _ = local.raft.trigger().purge_log(last_unwanted).await;
+            purge_through(local, last_unwanted).await;
         }
     }
+}
+
+/// Purges about a file at a time, because the log syncs nothing while it deletes files.
+async fn purge_through(local: &LocalReplica, last: u64) {
+    let (first, steps) = (local.folder.wal.indexes().start, local.folder.wal.file_count());
+    for step in 1..steps {
+        let index = last - last.saturating_sub(first) * (steps - step) / steps;
+        _ = local.raft.trigger().purge_log(index).await;
+        sleep(POLL).await;
+    }
+    _ = local.raft.trigger().purge_log(last).await;
 }

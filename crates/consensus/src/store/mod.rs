@@ -5,6 +5,7 @@ mod envelope;
 mod folder;
 mod log;
 mod record;
+mod release;
 mod snapshot;
 #[cfg(test)]
 mod tests;

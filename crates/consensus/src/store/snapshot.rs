@@ -1,5 +1,6 @@
 //! The file `snapshot`. A backup, and a snapshot on its way to a follower, are the same bytes.
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -7,6 +8,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 
 use super::envelope::{Envelope, read_if_present, write_atomically};
+use super::release::release_gradually;
 use crate::encoding::encode_around;
 use crate::error::FileError;
 use crate::types::{Membership, SnapshotMeta, StoredMembership};
@@ -137,9 +139,12 @@ impl SnapshotFile {
         let _writing = self.writing.lock();
         let meta = snapshot.meta();
         if self.meta().is_none_or(|current| current.last_log_id <= meta.last_log_id) {
+            let replaced = File::options().write(true).open(&self.path);
             snapshot.write(&self.path)?;
             let summary = snapshot.summary();
             *self.current.lock() = Some((meta, summary));
+            // Whatever is left of it goes when it is closed.
+            _ = replaced.and_then(|file| release_gradually(&file));
         }
         Ok(())
     }

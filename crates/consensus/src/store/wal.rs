@@ -124,6 +124,11 @@ impl Wal {
         wait.recv().unwrap_or_else(|_| self.change(|log| log.wait_worker_idle()))
     }
 
+    /// Roughly, since a large entry makes its file larger.
+    pub fn file_count(&self) -> u64 {
+        self.log.read().on_disk_size().div_ceil(LOG_FILE_BYTES as u64)
+    }
+
     pub fn truncate_from(&self, index: u64) -> Result<(), FileError> {
         let held = self.indexes();
         if index >= held.end {

@@ -1,0 +1,64 @@
+//! Giving back the space of a large file that has been replaced.
+//!
+//! Freed all at once, it holds up the log's syncs: on ext4 with `discard`, by 50 ms for 140 MB.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
+
+const STEP_BYTES: u64 = 4 << 20;
+
+/// Shortens `file` step by step, unless anybody else could still read it, as a backup may.
+/// It must be open for writing.
+pub(super) fn release_gradually(file: &File) -> io::Result<()> {
+    let metadata = file.metadata()?;
+    if metadata.nlink() > 0 || is_open_elsewhere(file) {
+        return Ok(());
+    }
+    for steps_left in (1..metadata.len().div_ceil(STEP_BYTES)).rev() {
+        file.set_len(steps_left * STEP_BYTES)?;
+        file.sync_data()?;
+    }
+    Ok(())
+}
+
+/// The kernel grants a write lease only to a file's sole opener. Also true if it has no leases.
+#[allow(unsafe_code, reason = "neither the standard library nor `nix` wraps leases")]
+fn is_open_elsewhere(file: &File) -> bool {
+    // SAFETY: it takes no pointer, and `file` keeps the descriptor open.
+    let lease = |kind: i32| unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, kind) } == 0;
+    !(lease(libc::F_WRLCK) && lease(libc::F_UNLCK))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::path::Path;
+
+    use super::*;
+
+    const BYTES: u64 = 3 * STEP_BYTES + 1;
+
+    /// What is left of a file that was deleted and released after `prepare`.
+    fn bytes_left<T>(prepare: impl FnOnce(&Path) -> T) -> u64 {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("snapshot");
+        let file = File::create(&path).unwrap();
+        file.set_len(BYTES).unwrap();
+        let _kept = prepare(&path);
+        fs::remove_file(&path).unwrap();
+        release_gradually(&file).unwrap();
+        file.metadata().unwrap().len()
+    }
+
+    #[test]
+    fn a_file_shrinks_unless_it_is_being_read_or_has_another_name() {
+        assert_eq!(bytes_left(|_| ()), STEP_BYTES);
+        assert_eq!(bytes_left(|path| File::open(path).unwrap()), BYTES);
+        assert_eq!(
+            bytes_left(|path| fs::hard_link(path, path.with_extension("old")).unwrap()),
+            BYTES
+        );
+    }
+}
