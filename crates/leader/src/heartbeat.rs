@@ -158,7 +158,7 @@ fn news_in(
     owner: &str,
     request: &HeartbeatRequest,
 ) -> NodeNews {
-    let alive = request.running.iter().chain(&request.stopping).map(ContainerId::from);
+    let alive = sorted(request.running.iter().chain(&request.stopping).map(ContainerId::from));
     let mut news = NodeNews {
         node: (&request.node).into(),
         owner: owner.to_owned(),
@@ -166,7 +166,7 @@ fn news_in(
         incarnation: request.incarnation,
         sequence: request.sequence,
         unhealthy: request.unhealthy.clone(),
-        has_orphans: alive.clone().any(|id| node.is_none_or(|node| !node.containers.contains(id))),
+        has_orphans: !alive.is_empty(),
         leaving: request.leaving,
         addresses: request.addresses.clone(),
         attributes: new_attributes(cluster, node, request),
@@ -177,28 +177,30 @@ fn news_in(
 
     let exits = request.finished.iter().filter(|each| node.containers.contains(each.id.into()));
     news.finished.extend(exits.map(FinishedContainer::from));
-    let alive: BTreeSet<_> = alive.collect();
-    let finished: BTreeSet<ContainerId> = news.finished.iter().map(|each| each.id.into()).collect();
-    let with_files: BTreeSet<ApplicationId> =
-        request.applications.iter().map(|each| each.id.into()).collect();
+    let finished = sorted(news.finished.iter().map(|each| ContainerId::from(each.id)));
+    let with_files = sorted(request.applications.iter().map(|each| ApplicationId::from(each.id)));
     // A stock node's registration may be a late copy, older than a container that it leaves out.
     let is_in_order = Capabilities::of_node(request.incarnation)
         .contains(Capabilities::INCARNATIONS)
         || request.spec.is_none();
     let has_started = |id| cluster.container(id).is_some_and(|container| container.started);
+    let mut accounted_for = 0;
     for (id, state) in node.containers.iter() {
         let started = match state {
             ContainerState::Stopping => has_started(id),
             state => state == ContainerState::Running,
         };
-        let (is_alive, is_finished) = (alive.contains(&id), finished.contains(&id));
-        if !started && (is_alive || (is_finished && with_files.contains(&id.application()))) {
+        let [is_alive, is_finished] = [&alive, &finished].map(|ids| ids.binary_search(&id).is_ok());
+        let has_files = || with_files.binary_search(&id.application()).is_ok();
+        accounted_for += usize::from(is_alive);
+        if !started && (is_alive || (is_finished && has_files())) {
             news.started.push(id.into());
         } else if started && !is_alive && !is_finished && is_in_order {
             let exit = cluster.storable_exit(Exit::new(ABORTED, Reason::NoLongerReported));
             news.finished.push(FinishedContainer { id: id.into(), exit: exit.into() });
         }
     }
+    news.has_orphans = accounted_for < alive.len();
     for reported in &request.resized {
         let container =
             cluster.container(reported.id.into()).filter(|each| each.node == node.number);
@@ -215,6 +217,14 @@ fn news_in(
     let uploads = request.log_uploads.iter().filter(|upload| is_unrecorded(cluster, node, upload));
     news.log_uploads = uploads.map(Into::into).collect();
     news
+}
+
+/// Without repeats. Nodes report in order, so this is much quicker than building a set.
+fn sorted<T: Ord>(items: impl Iterator<Item = T>) -> Vec<T> {
+    let mut items: Vec<_> = items.collect();
+    items.sort_unstable();
+    items.dedup();
+    items
 }
 
 fn is_known(node: &Node, news: &NodeNews) -> bool {

@@ -1,5 +1,6 @@
 //! What the leader last heard from each node and master. It changes too often to replicate.
 
+use std::mem::take;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -8,7 +9,7 @@ use foldhash::fast::RandomState;
 use triply_model::time::WallTime;
 use triply_model::{ApplicationId, AttemptId};
 use triply_proto::store::{HeardNode, NodeUtilization, Utilization, UtilizationRequest};
-use triply_proto::v1::{HeartbeatRequest, Usage};
+use triply_proto::v1::{HeartbeatRequest, NodeApplication, Usage};
 use triply_state::{Cluster, NodeNumber};
 
 use crate::clock::LONGEST_STEP_MS;
@@ -26,7 +27,17 @@ struct NodeReading {
     /// By the monitor's stopwatch.
     heard_ms: u64,
     heard_at: WallTime,
+    /// Without its applications.
     heard: HeardNode,
+    applications: Box<[ApplicationReading]>,
+}
+
+/// What one application uses on one node. There may be millions of these, so they are kept small.
+struct ApplicationReading {
+    id: ApplicationId,
+    memory_mb: u32,
+    virtual_memory_mb: u32,
+    millicores: u32,
 }
 
 struct MasterReading {
@@ -43,10 +54,20 @@ pub(crate) fn heard_in(request: &HeartbeatRequest, NodeNumber(number): NodeNumbe
     HeardNode { number, used, machine_used, spark_shuffle_port, enforcement, applications }
 }
 
+impl From<&NodeApplication> for ApplicationReading {
+    fn from(NodeApplication { id, used }: &NodeApplication) -> Self {
+        let [memory_mb, virtual_memory_mb, millicores] =
+            [used.memory_mb, used.virtual_memory_mb, used.millicores]
+                .map(|amount| amount.try_into().unwrap_or(u32::MAX));
+        Self { id: id.into(), memory_mb, virtual_memory_mb, millicores }
+    }
+}
+
 impl Liveness {
-    pub fn hear_node(&self, heard: HeardNode, heard_at: WallTime) {
+    pub fn hear_node(&self, mut heard: HeardNode, heard_at: WallTime) {
         let (number, heard_ms) = (NodeNumber(heard.number), self.now_ms());
-        self.nodes.insert(number, NodeReading { heard_ms, heard_at, heard });
+        let applications = take(&mut heard.applications).iter().map(Into::into).collect();
+        self.nodes.insert(number, NodeReading { heard_ms, heard_at, heard, applications });
     }
 
     pub fn hear_master(&self, cluster: &Cluster, attempt: AttemptId, progress: f32) {
@@ -115,12 +136,10 @@ impl Liveness {
         let mut total = Usage::default();
         let nodes = cluster.application(id).into_iter().flat_map(|each| each.nodes.numbers());
         for node in nodes.filter_map(|number| self.nodes.get(&number)) {
-            for reading in node.heard.applications.iter().filter(|reading| reading.id == id.into())
-            {
-                total.memory_mb = total.memory_mb.saturating_add(reading.used.memory_mb);
-                total.virtual_memory_mb =
-                    total.virtual_memory_mb.saturating_add(reading.used.virtual_memory_mb);
-                total.millicores = total.millicores.saturating_add(reading.used.millicores);
+            for reading in node.applications.iter().filter(|reading| reading.id == id) {
+                total.memory_mb += u64::from(reading.memory_mb);
+                total.virtual_memory_mb += u64::from(reading.virtual_memory_mb);
+                total.millicores += u64::from(reading.millicores);
             }
         }
         total
