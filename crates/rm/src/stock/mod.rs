@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 use triply_auth::Principal;
 use triply_auth::kerberos::{Kerberos, Protection};
 use triply_auth::rules;
@@ -31,6 +32,8 @@ use crate::service::clock::now;
 const OWNER: &str = "a stock NodeManager";
 /// A NodeManager may be set to refuse a ResourceManager that is older than itself.
 const HADOOP_VERSION: &str = "3.5.0";
+/// Further calls wait undecoded, so a crowd of heartbeats takes little memory.
+const CALLS_AT_ONCE: usize = 1024;
 
 type Answer<T> = Result<T, Exception>;
 
@@ -38,6 +41,7 @@ pub struct Endpoint {
     service: Service,
     /// They do not say where they upload logs.
     log_archive: Option<String>,
+    turns: Semaphore,
     launcher: Launcher,
     signals: GivenSignals,
     /// Applications that were over when a node registered. Only a heartbeat's answer can say so.
@@ -83,25 +87,9 @@ impl Handler for Endpoint {
     }
 
     async fn call(&self, connection: &Connection, call: Call) -> Answer<Vec<u8>> {
-        let account = (connection.account.as_str(), Role::User);
-        self.service
-            .admit_to(rules::Service::Tracker, account, call.peer)
-            .await
-            .map_err(refusal)?;
-        let origin = Origin { connection, peer: call.peer };
-        match (call.protocol.as_str(), call.method.as_str()) {
-            (protocol::TRACKER, "registerNodeManager") => {
-                call.answer(|request| self.register(origin, call.id, request)).await
-            }
-            (protocol::TRACKER, "nodeHeartbeat") => {
-                call.answer(|request| self.heartbeat(origin, self.translate(call.id, request)))
-                    .await
-            }
-            (protocol::TRACKER, "unRegisterNodeManager") => {
-                call.answer(|request| self.unregister(origin, call.id, request)).await
-            }
-            _ => Err(call.unsupported()),
-        }
+        let _turn = self.turns.acquire().await;
+        // Boxed, so that a call which waits does not keep the room for this.
+        Box::pin(self.serve(connection, call)).await
     }
 }
 
@@ -127,9 +115,32 @@ impl Endpoint {
         Self {
             service,
             log_archive,
+            turns: Semaphore::new(CALLS_AT_ONCE),
             launcher,
             signals: GivenSignals::default(),
             leftovers: Mutex::default(),
+        }
+    }
+
+    async fn serve(&self, connection: &Connection, call: Call) -> Answer<Vec<u8>> {
+        let account = (connection.account.as_str(), Role::User);
+        self.service
+            .admit_to(rules::Service::Tracker, account, call.peer)
+            .await
+            .map_err(refusal)?;
+        let origin = Origin { connection, peer: call.peer };
+        match (call.protocol.as_str(), call.method.as_str()) {
+            (protocol::TRACKER, "registerNodeManager") => {
+                call.answer(|request| self.register(origin, call.id, request)).await
+            }
+            (protocol::TRACKER, "nodeHeartbeat") => {
+                call.answer(|request| self.heartbeat(origin, self.translate(call.id, request)))
+                    .await
+            }
+            (protocol::TRACKER, "unRegisterNodeManager") => {
+                call.answer(|request| self.unregister(origin, call.id, request)).await
+            }
+            _ => Err(call.unsupported()),
         }
     }
 
