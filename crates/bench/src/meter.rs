@@ -1,5 +1,6 @@
 //! What processes cost, as the kernel counts it.
 
+use anyhow::Context;
 use procfs::process::Process;
 use procfs::{CurrentSI, KernelStats};
 use triply_testkit::Daemon;
@@ -24,4 +25,10 @@ pub fn resident_mb(pids: &[i32]) -> anyhow::Result<f64> {
     pids.iter().try_fold(0.0, |total, pid| {
         Ok(total + (Process::new(*pid)?.statm()?.resident * procfs::page_size()) as f64 / 1e6)
     })
+}
+
+/// The most that the process has ever had resident.
+pub fn peak_resident_mb(pid: i32) -> anyhow::Result<f64> {
+    let peak_kib = Process::new(pid)?.status()?.vmhwm.context("the process has ended")?;
+    Ok((peak_kib << 10) as f64 / 1e6)
 }

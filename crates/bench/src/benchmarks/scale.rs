@@ -1,19 +1,22 @@
 //! A large cluster over the native protocol, beside one of a tenth of its size.
 
-use std::thread::{available_parallelism, scope, sleep};
+use std::thread::{scope, sleep};
 use std::time::{Duration, Instant};
 
 use triply_consensus::v1::CheckpointRequest;
 use triply_consensus::v1::raft_admin_client::RaftAdminClient;
 use triply_hadoop::client_conf::document;
 use triply_net::tls::Role;
-use triply_proto::v1::{GetClusterRequest, NewApplicationRequest};
-use triply_testkit::{Api, Builder, Cluster, wait_for, wait_until};
+use triply_proto::v1::{
+    ApplySettingsRequest, ClusterSettings, GetClusterRequest, GetSettingsRequest,
+    NewApplicationRequest,
+};
+use triply_testkit::{Api, Cluster, wait_for, wait_until};
 
 use super::Benchmark;
 use crate::figure::percentile;
-use crate::load::{self, Churn, Load, NativeWire};
-use crate::meter::{cpu_seconds, pids, resident_mb};
+use crate::load::{self, Churn, Load, NativeWire, Pace};
+use crate::meter::{cpu_seconds, peak_resident_mb, pids, resident_mb};
 use crate::{Bench, Figure};
 
 pub const BENCHMARK: Benchmark = Benchmark {
@@ -28,9 +31,9 @@ pub const TRICKLE: Churn =
     Churn { masters: 10, window: 1000, batch: 1, poll: Duration::from_millis(50) };
 /// The gap varies widely, as does the number of nodes that the killed replica was serving.
 const KILLS: usize = 5;
-/// Past this, the replicas and the generator cannot keep up with callers at their real pace.
-const NODES_PER_CORE: usize = 2500;
 const WATCH: Duration = Duration::from_secs(5);
+const TIDYING: Duration = Duration::from_secs(2);
+const HOUR_MS: u64 = 3_600_000;
 
 struct Filled {
     load: Load,
@@ -41,14 +44,14 @@ struct Filled {
 
 fn run(bench: &Bench) -> anyhow::Result<Vec<Figure>> {
     let size = bench.scale(20_000, 2000);
-    let is_light = size > NODES_PER_CORE * available_parallelism()?.get();
+    let pace = Pace::for_nodes(size)?;
     let Filled { cpu_us_per_container: small_cpu, largest_mb: small_mb, .. } =
-        fill(bench, size / 10, is_light)?;
-    let Filled { mut load, cluster, cpu_us_per_container, largest_mb } =
-        fill(bench, size, is_light)?;
+        fill(bench, size / 10, pace)?;
+    let Filled { mut load, cluster, cpu_us_per_container, largest_mb } = fill(bench, size, pace)?;
     let sharing = size as f64 / NativeWire::node_clients()? as f64;
+    let nodes = if pace == Pace::Light { "nodes, at a lightened pace" } else { "nodes" };
     let mut figures = vec![
-        Figure::new(if is_light { "nodes, at a lightened pace" } else { "nodes" }, size as f64, ""),
+        Figure::new(nodes, size as f64, ""),
         Figure::new("nodes for each pair of connections", sharing.max(1.0), ""),
         Figure::new("largest replica, resident", largest_mb, "MB").at_most(1500.0),
         Figure::new("  beside a tenth of the size", largest_mb / small_mb, "x").at_most(10.0),
@@ -92,19 +95,20 @@ fn run(bench: &Bench) -> anyhow::Result<Vec<Figure>> {
         "a write, median",
         percentile(&(0..200).map(|_| write()).collect::<Vec<_>>(), 50),
     ));
-    let slowest_write = |leader: &str, snapshots: bool| {
+    let slowest_write_during = |work: &(dyn Fn() + Sync)| {
         scope(|threads| {
-            let snapshot = snapshots.then(|| threads.spawn(|| checkpoint(&api, leader)));
-            let mut slowest = Duration::ZERO;
-            repeat_for(WATCH, || slowest = slowest.max(write()));
-            while snapshot.as_ref().is_some_and(|thread| !thread.is_finished()) {
+            let (working, mut slowest) = (threads.spawn(work), Duration::ZERO);
+            while !working.is_finished() {
                 slowest = slowest.max(write());
             }
             slowest
         })
     };
     let snapshot_figures = |leader: &str, case: &str| {
-        let [without, with] = [false, true].map(|snapshots| slowest_write(leader, snapshots));
+        let began = Instant::now();
+        let with = slowest_write_during(&|| take_snapshots(&cluster, &api, leader));
+        let as_long = began.elapsed();
+        let without = slowest_write_during(&|| sleep(as_long));
         [
             Figure::millis(format!("slowest write, {case}"), without),
             Figure::millis("  what a snapshot adds", with.saturating_sub(without)).at_most(20.0),
@@ -113,8 +117,10 @@ fn run(bench: &Bench) -> anyhow::Result<Vec<Figure>> {
     figures.extend(snapshot_figures(&leader.api, "under load"));
 
     let (mut gaps, mut slowest_restart) = (Vec::new(), Duration::ZERO);
+    let mut peak_mb = 0.0_f64;
     for _ in 0..bench.scale(KILLS, 1) {
         let leader = cluster.leader();
+        peak_mb = peak_mb.max(peak_resident_mb(cluster.daemon(&leader).pid)?);
         let tally = load.during(|| {
             cluster.kill(&leader);
             sleep(3 * WATCH);
@@ -127,11 +133,17 @@ fn run(bench: &Bench) -> anyhow::Result<Vec<Figure>> {
             .at_most(500.0),
         Figure::millis("a replica restarts and catches up", slowest_restart).at_most(10_000.0),
     ]);
-    // Under a light load's long expiry, no node could be lost.
-    if !is_light {
-        let lost = api.call(GetClusterRequest::default())?.nodes.lost;
-        figures.push(Figure::new("nodes lost", lost.into(), "").at_most(0.0));
+    // Each new leader restarts the timers, so a node that it never hears is lost only an expiry later.
+    let expiry_ms = api.call(GetSettingsRequest {})?.settings.node_expiry_ms;
+    load.observe(Duration::from_millis(expiry_ms))?;
+    let lost = api.call(GetClusterRequest::default())?.nodes.lost;
+    for pid in pids(&cluster.replicas()) {
+        peak_mb = peak_mb.max(peak_resident_mb(pid)?);
     }
+    figures.extend([
+        Figure::new("nodes lost", lost.into(), "").at_most(0.0),
+        Figure::new("the most that a replica ever held", peak_mb, "MB").at_most(1500.0),
+    ]);
 
     // The callers alone keep two cores busy, which hides what a snapshot adds. Their state stays.
     drop(load);
@@ -143,11 +155,7 @@ fn run(bench: &Bench) -> anyhow::Result<Vec<Figure>> {
 }
 
 pub fn start(bench: &Bench) -> Cluster {
-    builder(bench).start()
-}
-
-fn builder(bench: &Bench) -> Builder {
-    bench.cluster().nodes(0).queues("capacity-scheduler.xml", &document(load::queues()))
+    bench.cluster().nodes(0).queues("capacity-scheduler.xml", &document(load::queues())).start()
 }
 
 pub fn largest_mb(cluster: &Cluster) -> anyhow::Result<f64> {
@@ -157,19 +165,40 @@ pub fn largest_mb(cluster: &Cluster) -> anyhow::Result<f64> {
 }
 
 /// As many applications as nodes or, under a light load, a tenth as many that are ten times as large.
-fn fill(bench: &Bench, size: usize, is_light: bool) -> anyhow::Result<Filled> {
-    let (lasting, merged) = (bench.scale(100, 50), if is_light { 10 } else { 1 });
-    let expiries = ["node", "master", "grant"].iter().filter(|_| is_light);
-    let lengthen = |builder: Builder, kind| builder.set(&format!("rm.cluster.{kind}_expiry=1h"));
-    let cluster = expiries.fold(builder(bench), lengthen).start();
+fn fill(bench: &Bench, size: usize, pace: Pace) -> anyhow::Result<Filled> {
+    let (cluster, lasting) = (start(bench), bench.scale(100, 50));
     let mut wire = NativeWire::to(&cluster)?;
-    wire.is_light = is_light;
-    let mut load = Load::start(wire, size, size / merged as usize, lasting * merged)?;
+    wire.pace = pace;
+    let mut load = match pace {
+        Pace::Real => Load::start(wire, size, size, lasting)?,
+        Pace::Light => {
+            without_expiry(&cluster, || Load::start(wire, size, size / 10, lasting * 10))?
+        }
+    };
     let cpu_us_per_container =
         cpu_seconds(&pids(&cluster.replicas()))? * 1e6 / (size as f64 * f64::from(lasting));
     load.set_churn(TRICKLE);
     load.observe(WATCH)?;
     Ok(Filled { largest_mb: largest_mb(&cluster)?, load, cluster, cpu_us_per_container })
+}
+
+/// Lets no node, master or grant expire while `work` runs.
+fn without_expiry<T>(
+    cluster: &Cluster,
+    work: impl FnOnce() -> anyhow::Result<T>,
+) -> anyhow::Result<T> {
+    let api = cluster.api();
+    let apply = |settings| api.call(ApplySettingsRequest { settings, expected_revision: None });
+    let usual = api.call(GetSettingsRequest {})?.settings;
+    apply(ClusterSettings {
+        node_expiry_ms: HOUR_MS,
+        master_expiry_ms: HOUR_MS,
+        grant_expiry_ms: HOUR_MS,
+        ..usual.clone()
+    })?;
+    let done = work()?;
+    apply(usual)?;
+    Ok(done)
 }
 
 /// Until the replica has applied all that the leader had when it began.
@@ -182,15 +211,19 @@ fn time_restart(cluster: &Cluster, api: &Api, replica: &str) -> Duration {
     })
 }
 
-fn checkpoint(api: &Api, leader: &str) {
-    api.runtime.block_on(async {
+/// Returns once every replica has written a snapshot, and has had time to delete what that replaces.
+fn take_snapshots(cluster: &Cluster, api: &Api, leader: &str) {
+    let index = api.runtime.block_on(async {
         let channel =
             api.failover.tls().channel(leader, Role::Replica).expect("the address is valid");
-        RaftAdminClient::new(channel)
-            .checkpoint(CheckpointRequest {})
-            .await
-            .expect("the leader takes a snapshot");
+        let answer = RaftAdminClient::new(channel).checkpoint(CheckpointRequest {}).await;
+        answer.expect("the leader logs a checkpoint").into_inner().index
     });
+    for replica in cluster.replicas() {
+        let latest = || Some(api.describe(&replica.api).ok()?.snapshot?.index);
+        wait_until("a snapshot", || latest() >= Some(index));
+    }
+    sleep(TIDYING);
 }
 
 fn time(work: impl FnOnce()) -> Duration {

@@ -5,6 +5,7 @@
 
 mod hadoop;
 mod native;
+mod pace;
 
 use std::f64::consts::GOLDEN_RATIO;
 use std::mem;
@@ -22,6 +23,7 @@ use triply_proto::v1::{ContainerId, NodeId, Resources};
 
 pub use self::hadoop::{HadoopWire, Ports};
 pub use self::native::NativeWire;
+pub use self::pace::Pace;
 
 /// Containers that fit on each node.
 const SLOTS: u64 = 256;
@@ -42,10 +44,8 @@ pub trait Wire: Send + Sync + 'static {
     /// Whether the server holds an idle heartbeat, and the node makes a new one when it has news.
     const HOLDS: bool;
 
-    /// Whether nodes stay silent until the masters have their lasting containers, and then report
-    /// them all at once. That takes a fraction of the calls, but needs a long expiry.
-    fn is_light(&self) -> bool {
-        false
+    fn pace(&self) -> Pace {
+        Pace::Real
     }
 
     fn node(&self, id: NodeId) -> impl Future<Output = anyhow::Result<Self::Node>> + Send;
@@ -106,7 +106,8 @@ pub struct Tally {
 pub struct Load {
     floor: Arc<Floor>,
     tasks: JoinSet<anyhow::Result<()>>,
-    _runtime: Runtime,
+    /// The nodes' and the masters'. A real master never waits its turn behind thousands of nodes.
+    _runtimes: [Runtime; 2],
 }
 
 struct Floor {
@@ -135,7 +136,7 @@ impl Load {
         masters: usize,
         lasting: u32,
     ) -> anyhow::Result<Self> {
-        let (runtime, wire) = (Runtime::new()?, Arc::new(wire));
+        let (runtimes, wire) = ([Runtime::new()?, Runtime::new()?], Arc::new(wire));
         let floor = Arc::new(Floor {
             inboxes: (0..nodes).map(|_| Inbox::default()).collect(),
             joining: Semaphore::new(JOINING),
@@ -144,20 +145,22 @@ impl Load {
             churn: watch::Sender::default(),
             tally: Mutex::default(),
         });
-        let handle = runtime.handle().clone();
-        let mut load = Self { floor, tasks: JoinSet::new(), _runtime: runtime };
+        let [of_nodes, of_masters] = runtimes.each_ref().map(|runtime| runtime.handle().clone());
+        let mut load = Self { floor, tasks: JoinSet::new(), _runtimes: runtimes };
         for index in 0..nodes {
-            load.tasks.spawn_on(run_node(wire.clone(), load.floor.clone(), index), &handle);
+            load.tasks.spawn_on(run_node(wire.clone(), load.floor.clone(), index), &of_nodes);
         }
         load.wait_until_ready(nodes)?;
         load.floor.joining.forget_permits(JOINING);
         load.floor.joining.add_permits(nodes.div_ceil(NODES_PER_JOINING_MASTER));
         for index in 0..masters {
-            load.tasks
-                .spawn_on(run_master(wire.clone(), load.floor.clone(), index, lasting), &handle);
+            load.tasks.spawn_on(
+                run_master(wire.clone(), load.floor.clone(), index, lasting),
+                &of_masters,
+            );
         }
         load.wait_until_ready(nodes + masters)?;
-        if wire.is_light() {
+        if wire.pace() == Pace::Light {
             load.floor.filled.set(())?;
             load.wait_until_ready(2 * nodes + masters)?;
         }
@@ -252,10 +255,11 @@ async fn run_node<W: Wire>(wire: Arc<W>, floor: Arc<Floor>, index: usize) -> any
     let mut ticks = interval_at(tokio::time::Instant::now() + phase(index, HEARTBEAT), HEARTBEAT);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
     let (inbox, mut running) = (&floor.inboxes[index], Vec::new());
-    if wire.is_light() {
+    if wire.pace() == Pace::Light {
         floor.filled.wait().await;
         let _turn = floor.joining.acquire().await?;
         running.extend(inbox.containers.lock().drain(..).map(|(id, _)| id));
+        running.sort();
         link.beat(&running, &[], false).await?;
         *floor.ready.lock() += 1;
     }
@@ -265,6 +269,8 @@ async fn run_node<W: Wire>(wire: Arc<W>, floor: Arc<Floor>, index: usize) -> any
         }
         let arrived = mem::take(&mut *inbox.containers.lock());
         running.extend(arrived.iter().filter(|(_, lasts)| *lasts).map(|(id, _)| id));
+        // In order, as a real node lists them.
+        running.sort();
         let finished: Vec<_> =
             arrived.iter().filter(|(_, lasts)| !lasts).map(|(id, _)| *id).collect();
         tokio::select! {

@@ -5,13 +5,13 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use nix::sys::resource::{Resource, getrlimit};
-use triply_client::rpc::{RpcClient, idle_heartbeat_wait_ms};
+use triply_client::rpc::RpcClient;
 use triply_model::limits;
 use triply_net::tls::{Authority, DEFAULT_VALIDITY, Identity, Role, Tls};
 use triply_proto::v1::*;
 use triply_testkit::Cluster;
 
-use super::{CALL_TIMEOUT, Delivery, MasterLink, NodeLink, SLOTS, Wire, container_size};
+use super::{CALL_TIMEOUT, Delivery, MasterLink, NodeLink, Pace, SLOTS, Wire, container_size};
 
 /// Masters share these, to stay within the limit on open files.
 const MASTER_CONNECTIONS: usize = 100;
@@ -27,7 +27,7 @@ pub struct NativeWire {
     /// Nodes take these in turn, and so share them only if they must.
     for_nodes: Vec<OnceLock<RpcClient>>,
     nodes: AtomicUsize,
-    pub is_light: bool,
+    pub pace: Pace,
 }
 
 pub struct Node {
@@ -35,7 +35,7 @@ pub struct Node {
     request: HeartbeatRequest,
     /// Those that have run here, each with the number of its containers that still do.
     applications: BTreeMap<ApplicationId, u64>,
-    idle_wait_ms: fn() -> u32,
+    pace: Pace,
 }
 
 pub struct Master {
@@ -58,7 +58,7 @@ impl NativeWire {
             for_masters: vec![OnceLock::new(); MASTER_CONNECTIONS],
             for_nodes: vec![OnceLock::new(); Self::node_clients()?],
             nodes: AtomicUsize::new(0),
-            is_light: false,
+            pace: Pace::Real,
         })
     }
 
@@ -81,8 +81,8 @@ impl Wire for NativeWire {
 
     const HOLDS: bool = true;
 
-    fn is_light(&self) -> bool {
-        self.is_light
+    fn pace(&self) -> Pace {
+        self.pace
     }
 
     async fn node(&self, id: NodeId) -> anyhow::Result<Node> {
@@ -109,8 +109,7 @@ impl Wire for NativeWire {
         let replicas = self.for_nodes[place].get_or_init(|| fresh).with_timeout(CALL_TIMEOUT);
         let standby = replicas.servers().clone();
         tokio::spawn(async move { standby.keep_standby_warm().await });
-        let idle_wait_ms = if self.is_light { || limits::WAIT_MS } else { idle_heartbeat_wait_ms };
-        let mut node = Node { replicas, request, applications: BTreeMap::new(), idle_wait_ms };
+        let mut node = Node { replicas, request, applications: BTreeMap::new(), pace: self.pace };
         node.beat(&[], &[], false).await?;
         Ok(node)
     }
@@ -162,7 +161,7 @@ impl NodeLink for Node {
                 .iter()
                 .map(|id| FinishedContainer { id: *id, exit: Exit::default() })
                 .collect(),
-            wait_ms: if idle { (self.idle_wait_ms)() } else { 0 },
+            wait_ms: if idle { self.pace.idle_wait_ms() } else { 0 },
             ..self.request.clone()
         };
         let answer = self.replicas.call(request).await?;
