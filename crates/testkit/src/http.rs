@@ -52,6 +52,13 @@ impl Http {
         self.send("GET", path, &Value::Null)
     }
 
+    /// The value of a series in `/metrics`, named with its labels, if the daemon has it.
+    #[track_caller]
+    pub fn metric(&self, series: &str) -> Option<u64> {
+        let all = self.get("/metrics").body;
+        all.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
+    }
+
     /// `Null` sends no body.
     #[track_caller]
     pub fn send(&self, method: &str, path: &str, body: &Value) -> HttpAnswer {

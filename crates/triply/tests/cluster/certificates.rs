@@ -141,11 +141,9 @@ fn a_certificate_near_its_end_is_warned_of_until_it_is_renewed() {
         cluster.run(&[&command[..], &files].concat()).ok();
     };
     let days_left = |daemon: &str| {
-        let metrics = cluster.http(daemon).get("/metrics").body;
-        let gauge = "triply_certificate_expiry_timestamp_seconds ";
-        let expiry = metrics.lines().find_map(|line| line.strip_prefix(gauge)).unwrap();
+        let expiry = cluster.http(daemon).metric("triply_certificate_expiry_timestamp_seconds");
         let now = std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs();
-        (expiry.parse::<u64>().unwrap() - now) / (24 * 3600)
+        (expiry.unwrap() - now) / (24 * 3600)
     };
     renew("252h");
     for daemon in ["rm1", "nm1"] {

@@ -125,9 +125,7 @@ fn a_node_whose_heartbeats_a_follower_relays_lives_takes_orders_and_is_missed() 
     let api = cluster.api();
     // This counts the heartbeats that reach the leader one by one, at the replica that they came to.
     let routed_by = |replica: &Daemon| {
-        let metrics = cluster.http(&replica.id).get("/metrics").body;
-        let series = "triply_call_duration_seconds_count{method=\"Heartbeat\"} ";
-        metrics.lines().find_map(|line| line.strip_prefix(series)?.parse::<u64>().ok())
+        cluster.http(&replica.id).metric("triply_call_duration_seconds_count{method=\"Heartbeat\"}")
     };
     let serving = cluster.replicas().into_iter().find(|it| routed_by(it).is_some()).unwrap();
     cluster.lead_with(&others(&cluster, &serving.id)[0]);

@@ -80,11 +80,8 @@ fn state_memory_and_disk_level_off() {
     let measured @ [first, .., last] = &[(); PERIODS_MEASURED].map(|()| medians_of_period(cluster));
 
     let key_rolls = state_of(cluster).keys.signing.id - first_key;
-    let metrics = cluster.http("nm1").get("/metrics").body;
-    let [log_rolls, containers] = ["log_rolls", "containers_launched"].map(|name| {
-        let start = format!("triply_nm_{name}_total ");
-        metrics.lines().find_map(|it| it.strip_prefix(&start)).unwrap().parse::<u32>().unwrap()
-    });
+    let [log_rolls, containers] = ["log_rolls", "containers_launched"]
+        .map(|name| cluster.http("nm1").metric(&format!("triply_nm_{name}_total")).unwrap());
     let attempts: u32 = attempts().iter().sum();
     let seconds = began.elapsed().as_secs();
     println!(

@@ -57,10 +57,7 @@ fn get(cluster: &Cluster, path: &str) -> (u16, String) {
 }
 
 fn metric(cluster: &Cluster, name: &str) -> u64 {
-    let (text, prefix) = (get(cluster, "/metrics").1, format!("triply_nm_{name} "));
-    text.lines()
-        .find_map(|line| line.strip_prefix(&prefix)?.parse().ok())
-        .expect("the metric exists")
+    cluster.http("nm1").metric(&format!("triply_nm_{name}")).expect("the metric exists")
 }
 
 /// Runs `script`, with the file at `path` linked as `data`.
