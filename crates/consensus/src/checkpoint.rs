@@ -16,6 +16,8 @@ use crate::types::Command;
 const AT_LEAST_EVERY: Duration = Duration::from_secs(600);
 
 const POLL: Duration = Duration::from_millis(20);
+/// The next snapshot waits for them all.
+const MOST_PURGE_STEPS: u64 = 32;
 
 /// Commits a checkpoint, and returns its index.
 pub(crate) async fn propose(proposer: &Proposer) -> Result<u64, Unavailable> {
@@ -70,17 +72,23 @@ pub(crate) async fn compact(local: &LocalReplica) {
             _ = local.raft.trigger().snapshot().await;
             sleep(POLL).await;
         }
-        let rekeyed_at = progress.borrow().rekeyed_at;
-        let rekeyed_at = rekeyed_at.filter(|index| Some(*index) <= snapshot_index(local));
+        // openraft purges no further than the snapshot that it knows, and hears of this one only
+        // when the last one's file has been released.
+        let latest = snapshot_index(local);
+        while local.metrics().snapshot.map(|id| id.index) < latest {
+            sleep(POLL).await;
+        }
+        let rekeyed_at = progress.borrow().rekeyed_at.filter(|index| Some(*index) <= latest);
         if let Some(last_unwanted) = previous.max(rekeyed_at) {
             purge_through(local, last_unwanted).await;
         }
     }
 }
 
-/// Purges about a file at a time, because the log syncs nothing while it deletes files.
+/// Purges in steps, because the log syncs nothing while it deletes files.
 async fn purge_through(local: &LocalReplica, last: u64) {
-    let (first, steps) = (local.folder.wal.indexes().start, local.folder.wal.file_count());
+    let wal = &local.folder.wal;
+    let (first, steps) = (wal.indexes().start, wal.file_count().min(MOST_PURGE_STEPS));
     for step in 1..steps {
         let index = last - last.saturating_sub(first) * (steps - step) / steps;
         _ = local.raft.trigger().purge_log(index).await;

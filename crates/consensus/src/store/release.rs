@@ -23,7 +23,8 @@ pub(super) fn release_gradually(file: &File) -> io::Result<()> {
     Ok(())
 }
 
-/// The kernel grants a write lease only to a file's sole opener. Also true if it has no leases.
+/// The kernel grants a write lease only to a file's sole opener. This is also true on a file
+/// system that does not support leases.
 #[allow(unsafe_code, reason = "neither the standard library nor `nix` wraps leases")]
 fn is_open_elsewhere(file: &File) -> bool {
     // SAFETY: it takes no pointer, and `file` keeps the descriptor open.
