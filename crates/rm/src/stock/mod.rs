@@ -7,9 +7,11 @@ mod signals;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
+use tokio::time::timeout;
 use triply_auth::Principal;
 use triply_auth::kerberos::{Kerberos, Protection};
 use triply_auth::rules;
@@ -34,6 +36,8 @@ const OWNER: &str = "a stock NodeManager";
 const HADOOP_VERSION: &str = "3.5.0";
 /// Further calls wait undecoded, so a crowd of heartbeats takes little memory.
 const CALLS_AT_ONCE: usize = 1024;
+/// Then a call goes ahead without a turn, so that those which are stuck do not hold up all others.
+const LONGEST_WAIT: Duration = Duration::from_secs(2);
 
 type Answer<T> = Result<T, Exception>;
 
@@ -87,7 +91,7 @@ impl Handler for Endpoint {
     }
 
     async fn call(&self, connection: &Connection, call: Call) -> Answer<Vec<u8>> {
-        let _turn = self.turns.acquire().await;
+        let _turn = timeout(LONGEST_WAIT, self.turns.acquire()).await;
         // Boxed, so that a call which waits does not keep the room for this.
         Box::pin(self.serve(connection, call)).await
     }
