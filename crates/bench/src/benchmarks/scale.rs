@@ -32,7 +32,8 @@ pub const TRICKLE: Churn =
 /// The gap varies widely, as does the number of nodes that the killed replica was serving.
 const KILLS: usize = 5;
 const WATCH: Duration = Duration::from_secs(5);
-const TIDYING: Duration = Duration::from_secs(2);
+/// Or else on a fast machine the writes themselves would bring on a snapshot.
+const BETWEEN_WRITES: Duration = Duration::from_millis(1);
 const HOUR_MS: u64 = 3_600_000;
 
 struct Filled {
@@ -100,15 +101,15 @@ fn run(bench: &Bench) -> anyhow::Result<Vec<Figure>> {
             let (working, mut slowest) = (threads.spawn(work), Duration::ZERO);
             while !working.is_finished() {
                 slowest = slowest.max(write());
+                sleep(BETWEEN_WRITES);
             }
             slowest
         })
     };
     let snapshot_figures = |leader: &str, case: &str| {
-        let began = Instant::now();
         let with = slowest_write_during(&|| take_snapshots(&cluster, &api, leader));
-        let as_long = began.elapsed();
-        let without = slowest_write_during(&|| sleep(as_long));
+        // Second, so that no other snapshot is due. It is the shorter spell, so noise counts against Triply.
+        let without = slowest_write_during(&|| sleep(WATCH));
         [
             Figure::millis(format!("slowest write, {case}"), without),
             Figure::millis("  what a snapshot adds", with.saturating_sub(without)).at_most(20.0),
@@ -142,7 +143,7 @@ fn run(bench: &Bench) -> anyhow::Result<Vec<Figure>> {
     }
     figures.extend([
         Figure::new("nodes lost", lost.into(), "").at_most(0.0),
-        Figure::new("the most that a replica ever held", peak_mb, "MB").at_most(1500.0),
+        Figure::new("the most that a replica held under load", peak_mb, "MB").at_most(1500.0),
     ]);
 
     // The callers alone keep two cores busy, which hides what a snapshot adds. Their state stays.
@@ -211,7 +212,7 @@ fn time_restart(cluster: &Cluster, api: &Api, replica: &str) -> Duration {
     })
 }
 
-/// Returns once every replica has written a snapshot, and has had time to delete what that replaces.
+/// Returns a while after every replica has written a snapshot, since each then deletes old files.
 fn take_snapshots(cluster: &Cluster, api: &Api, leader: &str) {
     let index = api.runtime.block_on(async {
         let channel =
@@ -223,7 +224,7 @@ fn take_snapshots(cluster: &Cluster, api: &Api, leader: &str) {
         let latest = || Some(api.describe(&replica.api).ok()?.snapshot?.index);
         wait_until("a snapshot", || latest() >= Some(index));
     }
-    sleep(TIDYING);
+    sleep(WATCH);
 }
 
 fn time(work: impl FnOnce()) -> Duration {
