@@ -166,6 +166,7 @@ fn news_in(
         incarnation: request.incarnation,
         sequence: request.sequence,
         unhealthy: request.unhealthy.clone(),
+        // For a known node, this is worked out below.
         has_orphans: !alive.is_empty(),
         leaving: request.leaving,
         addresses: request.addresses.clone(),

@@ -57,7 +57,7 @@ impl Cluster {
         for application in self.applications() {
             append_field(APPLICATIONS_FIELD, &StoredApplication::from(application), &mut bytes);
         }
-        // Growing as they come could copy all the earlier ones. Room that is not used costs no memory.
+        // A buffer that has to grow may be copied whole, while room that is not used costs no memory.
         bytes.reserve(self.container_count() * CONTAINER_BYTES);
         for container in self.containers() {
             append_field(CONTAINERS_FIELD, &StoredContainer::from(container), &mut bytes);
