@@ -69,6 +69,11 @@ impl Actors {
         Self { uses_new_features: true, history, rng, nodes, masters }
     }
 
+    /// It rises whenever the node's process starts again.
+    pub fn incarnation(&self, node: usize) -> u64 {
+        self.nodes[node].incarnation()
+    }
+
     pub fn heartbeat(&mut self, node: usize) -> HeartbeatRequest {
         self.nodes[node].heartbeat()
     }

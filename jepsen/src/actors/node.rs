@@ -59,6 +59,10 @@ impl Node {
         }
     }
 
+    pub fn incarnation(&self) -> u64 {
+        self.incarnation
+    }
+
     pub fn heartbeat(&mut self) -> HeartbeatRequest {
         self.sequence += 1;
         let spec = NodeSpec {

@@ -17,13 +17,23 @@ const WAIT_MS: u32 = 150;
 
 pub(super) async fn node(shared: Arc<Shared>, mut link: Link, number: usize) {
     loop {
-        let request =
-            HeartbeatRequest { wait_ms: WAIT_MS, ..shared.actors.lock().heartbeat(number) };
+        let (caller, request) = {
+            let mut actors = shared.actors.lock();
+            let request = HeartbeatRequest { wait_ms: WAIT_MS, ..actors.heartbeat(number) };
+            (actors.incarnation(number), request)
+        };
         let Some(response) = link.call(Operation::Heartbeat, Request::new(request)).await.yes()
         else {
             continue;
         };
-        shared.actors.lock().obey(number, &response);
+        {
+            let mut actors = shared.actors.lock();
+            // A restarted node never sees the answer to a call of its last process.
+            if actors.incarnation(number) != caller {
+                continue;
+            }
+            actors.obey(number, &response);
+        }
         for token in &response.updates {
             match ContainerClaims::read(&token.identifier) {
                 Ok((ContainerClaims { id, version, size, .. }, _)) => {
