@@ -10,7 +10,7 @@ use openraft::type_config::alias::SnapshotOf;
 use openraft::{EntryPayload, LogIdOptionExt, RaftSnapshotBuilder};
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use tokio::task::block_in_place;
+use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use super::folder::Folder;
@@ -43,16 +43,20 @@ pub(crate) struct Progress {
 }
 
 pub(crate) struct Applier {
-    /// The mutexes only make the applier `Sync`, which openraft demands.
-    machine: Mutex<Box<dyn AnyMachine>>,
+    /// Nobody waits for this lock, since openraft makes one call at a time.
+    state: Arc<Mutex<State>>,
+    leadership: watch::Receiver<Leadership>,
+}
+
+struct State {
+    machine: Box<dyn AnyMachine>,
     /// The state at the latest checkpoint, until a snapshot is built from it.
-    checkpoint: Mutex<Option<Builder>>,
+    checkpoint: Option<Builder>,
     applied: SnapshotMeta,
     /// Whether the machine has taken any entry or image.
     has_state: bool,
     keyring: Keyring,
     progress: watch::Sender<Progress>,
-    leadership: watch::Receiver<Leadership>,
     folder: Arc<Folder>,
     halt: Halt,
 }
@@ -65,30 +69,52 @@ impl Applier {
         folder: Arc<Folder>,
         halt: Halt,
     ) -> Self {
-        Self {
-            machine: Mutex::new(machine),
-            checkpoint: Mutex::new(None),
+        let state = State {
+            machine,
+            checkpoint: None,
             applied: SnapshotMeta::default(),
             has_state: false,
             keyring,
             progress: watch::Sender::default(),
-            leadership,
             folder,
             halt,
-        }
+        };
+        Self { state: Arc::new(Mutex::new(state)), leadership }
     }
 
     pub fn progress(&self) -> watch::Receiver<Progress> {
-        self.progress.subscribe()
+        self.state.lock().progress.subscribe()
     }
 
     pub fn restore(&mut self, snapshot: &Snapshot) -> Result<(), Unreadable> {
-        self.machine.get_mut().restore(snapshot.contents.image.clone())?;
-        (self.applied, self.has_state) = (snapshot.meta(), true);
-        *self.checkpoint.get_mut() = None;
+        self.state.lock().restore(snapshot)
+    }
+
+    /// A slow machine must not occupy the worker that heartbeats need. `block_in_place` would move
+    /// the worker to another thread each time, which then has to be woken for every step that follows.
+    async fn off_the_worker(
+        &self,
+        work: impl FnOnce(&mut State) -> io::Result<()> + Send + 'static,
+    ) -> io::Result<()> {
+        let state = self.state.clone();
+        spawn_blocking(move || work(&mut state.lock())).await?
+    }
+}
+
+impl State {
+    fn restore(&mut self, snapshot: &Snapshot) -> Result<(), Unreadable> {
+        self.machine.restore(snapshot.contents.image.clone())?;
+        (self.applied, self.has_state, self.checkpoint) = (snapshot.meta(), true, None);
         let applied_below = self.applied.last_log_id.next_index();
         self.progress.send_replace(Progress { applied_below, ..Progress::default() });
         Ok(())
+    }
+
+    fn install(&mut self, data: SnapshotData) -> io::Result<()> {
+        let snapshot = data.load().map_err(|error| self.halt.file(error))?;
+        self.restore(&snapshot)
+            .map_err(|error| self.halt.unreadable("the leader's snapshot", error))?;
+        self.folder.snapshot.save(&snapshot).map_err(|error| self.halt.file(error))
     }
 
     fn apply_batch(&mut self, batch: Vec<io::Result<EntryResponder<Types>>>) -> io::Result<()> {
@@ -100,7 +126,7 @@ impl Applier {
             answers.extend(responder.map(|responder| (responder, output)));
             io::Result::Ok(())
         });
-        self.machine.get_mut().publish();
+        self.machine.publish();
         self.progress.send_replace(progress);
         answers.into_iter().for_each(|(responder, output)| responder.send(output));
         applied
@@ -116,7 +142,7 @@ impl Applier {
                 self.applied.last_membership = StoredMembership::new(Some(log_id), membership);
             }
             EntryPayload::Normal(Command::Checkpoint) => {
-                *self.checkpoint.get_mut() = Some(self.builder());
+                self.checkpoint = Some(self.builder());
                 (progress.checkpoint, progress.entries, progress.bytes) =
                     (Some(log_id.index), 0, 0);
             }
@@ -124,7 +150,7 @@ impl Applier {
                 progress.entries += 1;
                 progress.bytes += entry.len() as u64;
                 let (index, earlier_key) = (log_id.index, self.keyring.id_in_use());
-                let applied = self.machine.get_mut().apply(index, entry);
+                let applied = self.machine.apply(index, entry);
                 let applied = applied
                     .map_err(|cause| self.halt.unreadable(format_args!("entry {index}"), cause))?;
                 if self.has_state && self.keyring.id_in_use() != earlier_key {
@@ -138,9 +164,9 @@ impl Applier {
         Ok(output)
     }
 
-    fn builder(&mut self) -> Builder {
+    fn builder(&self) -> Builder {
         Builder {
-            image: Mutex::new(self.machine.get_mut().image()).into(),
+            image: Mutex::new(self.machine.image()).into(),
             meta: self.applied.clone(),
             folder: self.folder.clone(),
             halt: self.halt.clone(),
@@ -153,7 +179,8 @@ impl RaftStateMachine<Types> for Applier {
     type SnapshotBuilder = Builder;
 
     async fn applied_state(&mut self) -> io::Result<(Option<LogId>, StoredMembership)> {
-        Ok((self.applied.last_log_id, self.applied.last_membership.clone()))
+        let applied = &self.state.lock().applied;
+        Ok((applied.last_log_id, applied.last_membership.clone()))
     }
 
     async fn apply<S>(&mut self, entries: S) -> io::Result<()>
@@ -163,8 +190,7 @@ impl RaftStateMachine<Types> for Applier {
         let began = Instant::now();
         let mut batches = entries.ready_chunks(BATCH_ENTRIES);
         while let Some(batch) = batches.next().await {
-            // A slow machine must not occupy the worker that heartbeats need.
-            block_in_place(|| self.apply_batch(batch))?;
+            self.off_the_worker(|state| state.apply_batch(batch)).await?;
         }
         if began.elapsed() >= BUSY_BATCH {
             let stops_following =
@@ -175,26 +201,23 @@ impl RaftStateMachine<Types> for Applier {
     }
 
     async fn try_create_snapshot_builder(&mut self, force: bool) -> Option<Builder> {
-        if force { Some(self.builder()) } else { self.checkpoint.get_mut().take() }
+        let mut state = self.state.lock();
+        if force { Some(state.builder()) } else { state.checkpoint.take() }
     }
 
     async fn get_snapshot_builder(&mut self) -> Builder {
-        self.builder()
+        self.state.lock().builder()
     }
 
     async fn install_snapshot(&mut self, _: &SnapshotMeta, data: SnapshotData) -> io::Result<()> {
-        block_in_place(|| {
-            let snapshot = data.load().map_err(|error| self.halt.file(error))?;
-            self.restore(&snapshot)
-                .map_err(|error| self.halt.unreadable("the leader's snapshot", error))?;
-            self.folder.snapshot.save(&snapshot).map_err(|error| self.halt.file(error))
-        })
+        self.off_the_worker(|state| state.install(data)).await
     }
 
     async fn get_current_snapshot(
         &mut self,
     ) -> io::Result<Option<SnapshotOf<Types, SnapshotData>>> {
-        Ok(self.folder.snapshot.meta().map(|meta| on_disk(&self.folder, meta)))
+        let folder = &self.state.lock().folder;
+        Ok(folder.snapshot.meta().map(|meta| on_disk(folder, meta)))
     }
 }
 
