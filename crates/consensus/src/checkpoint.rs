@@ -45,8 +45,8 @@ pub(crate) async fn propose_when_due(local: &LocalReplica, proposer: &Proposer) 
         if now.checkpoint != checkpoint {
             (checkpoint, since) = (now.checkpoint, Instant::now());
         }
-        let due = now.entries >= local.tuning.snapshot_entries
-            || now.bytes >= local.tuning.snapshot_bytes.0
+        let state_bytes = local.folder.snapshot.summary().map_or(0, |last| last.size_bytes);
+        let due = local.tuning.wants_snapshot(now.entries, now.bytes, state_bytes)
             || now.rekeyed_at > now.checkpoint
             || (now.entries > 0 && since.elapsed() >= AT_LEAST_EVERY);
         if due && let Ok(index) = propose(proposer).await {

@@ -8,6 +8,9 @@ use triply_text::ByteSize;
 
 use crate::error::Fatal;
 
+/// Or else a large state would be written again and again for a few megabytes of small entries.
+const STATE_PER_SNAPSHOT_ENTRIES: ByteSize = ByteSize::mib(32);
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Tuning {
@@ -15,7 +18,7 @@ pub struct Tuning {
     /// replaced at once.
     #[serde(with = "triply_text::duration")]
     pub election_timeout: Duration,
-    /// A snapshot is taken after this many entries...
+    /// A snapshot is taken after this many entries, for each whole 32 MiB of a larger snapshot...
     pub snapshot_entries: u64,
     /// ...or this many bytes of them, whichever comes first.
     pub snapshot_bytes: ByteSize,
@@ -32,6 +35,12 @@ impl Default for Tuning {
 }
 
 impl Tuning {
+    /// Whether this much log has gathered since a snapshot of `state_bytes` that the next is due.
+    pub(crate) fn wants_snapshot(&self, entries: u64, bytes: u64, state_bytes: u64) -> bool {
+        let times = (state_bytes / STATE_PER_SNAPSHOT_ENTRIES.0).max(1);
+        entries >= self.snapshot_entries.saturating_mul(times) || bytes >= self.snapshot_bytes.0
+    }
+
     pub(crate) fn heartbeat_interval(&self) -> Duration {
         self.election_timeout / 5
     }
@@ -77,4 +86,13 @@ impl Tuning {
             ..Default::default()
         })
     }
+}
+
+#[test]
+fn a_large_state_waits_for_more_entries_but_for_no_more_bytes() {
+    let wants = |entries, mib: u64, state_mib: u64| {
+        Tuning::default().wants_snapshot(entries, mib << 20, state_mib << 20)
+    };
+    assert!(!wants(19_999, 1, 0) && wants(20_000, 1, 0) && wants(20_000, 1, 63));
+    assert!(!wants(59_999, 63, 100) && wants(60_000, 1, 100) && wants(1, 64, 100));
 }
