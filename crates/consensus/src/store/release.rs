@@ -8,6 +8,8 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 
 const STEP_BYTES: u64 = 4 << 20;
+/// From Linux's `fcntl.h`. The crate `libc` lacks it.
+const F_SETSIG: i32 = 10;
 
 /// Shortens `file` step by step, unless anybody else could still read it, as a backup may.
 /// It must be open for writing.
@@ -27,9 +29,12 @@ pub(super) fn release_gradually(file: &File) -> io::Result<()> {
 /// system that does not support leases.
 #[allow(unsafe_code, reason = "neither the standard library nor `nix` wraps leases")]
 fn is_open_elsewhere(file: &File) -> bool {
-    // SAFETY: it takes no pointer, and `file` keeps the descriptor open.
-    let lease = |kind: i32| unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, kind) } == 0;
-    !(lease(libc::F_WRLCK) && lease(libc::F_UNLCK))
+    // SAFETY: these commands take no pointer, and `file` keeps the descriptor open.
+    let set = |command, value: i32| unsafe { libc::fcntl(file.as_raw_fd(), command, value) } == 0;
+    // An open during the lease raises a signal. SIGURG is ignored, where SIGIO would end the process.
+    !(set(F_SETSIG, libc::SIGURG)
+        && set(libc::F_SETLEASE, libc::F_WRLCK)
+        && set(libc::F_SETLEASE, libc::F_UNLCK))
 }
 
 #[cfg(test)]
@@ -61,5 +66,18 @@ mod tests {
             bytes_left(|path| fs::hard_link(path, path.with_extension("old")).unwrap()),
             BYTES
         );
+    }
+
+    #[test]
+    fn an_open_during_the_check_does_not_end_the_process() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::thread::scope(|threads| {
+            let checks =
+                threads.spawn(|| (0..20_000).filter(|_| is_open_elsewhere(file.as_file())).count());
+            while !checks.is_finished() {
+                File::open(file.path()).unwrap();
+            }
+        });
+        assert!(!is_open_elsewhere(file.as_file()));
     }
 }
