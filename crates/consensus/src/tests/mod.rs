@@ -2,6 +2,7 @@
 
 mod administration;
 mod disasters;
+mod keys;
 mod replication;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -19,7 +20,7 @@ use tonic::transport::Server;
 use triply_net::tls::{Authority, DEFAULT_VALIDITY, Identity, Tls};
 
 use crate::local::LocalReplica;
-use crate::{Admin, Fatal, Image, Machine, Options, Replica, Role, Tuning, Unreadable};
+use crate::{Admin, Fatal, Image, Keyring, Machine, Options, Replica, Role, Tuning, Unreadable};
 
 const TIMEOUT: Duration = Duration::from_secs(90);
 
@@ -73,6 +74,7 @@ struct Cluster {
     /// The replicas that now listen at a second address.
     moved: BTreeSet<String>,
     tuning: Tuning,
+    keyring: Keyring,
     authority: Authority,
     dir: TempDir,
 }
@@ -87,7 +89,8 @@ impl Cluster {
         let dir = TempDir::new().unwrap();
         let authority = Authority::create(&dir.path().join("ca")).unwrap();
         let subnet = [rand::random_range(1..255), rand::random()];
-        Self { running: BTreeMap::new(), subnet, moved: BTreeSet::new(), tuning, authority, dir }
+        let (running, moved, keyring) = Default::default();
+        Self { running, subnet, moved, tuning, keyring, authority, dir }
     }
 
     async fn of_three(tuning: Tuning) -> Self {
@@ -149,7 +152,7 @@ impl Cluster {
             peer_address,
             api_address: self.api_address(name),
             tls,
-            keyring: crate::Keyring::default(),
+            keyring: self.keyring.clone(),
             tuning: self.tuning.clone(),
         };
         Replica::open(options, machine.clone()).await
