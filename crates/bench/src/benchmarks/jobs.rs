@@ -36,11 +36,12 @@ const SETTLE: Duration = Duration::from_secs(7);
 /// Runs a job against the cluster that `conf` names, in an empty folder.
 type Job = fn(&Run, &mut Samples) -> anyhow::Result<Duration>;
 
-/// Each with its name, its key in `ratios`, and its target.
-const JOBS: [(Job, &str, &str, f64); 3] = [
-    (short_tasks, "short tasks", "jobs_tasks", 10.0),
-    (word_count, "MapReduce", "jobs_mapreduce", 1.1),
-    (spark_sum, "Spark", "jobs_spark", 1.1),
+/// Each with its name, its key in `ratios`, its target, and its rounds. Spark's rounds differ by
+/// more than the two clusters do, so it has more.
+const JOBS: [(Job, &str, &str, f64, usize); 3] = [
+    (short_tasks, "short tasks", "jobs_tasks", 10.0, 3),
+    (word_count, "MapReduce", "jobs_mapreduce", 1.1, 3),
+    (spark_sum, "Spark", "jobs_spark", 1.1, 9),
 ];
 
 struct Run<'a> {
@@ -72,9 +73,9 @@ fn compare(bench: &Bench) -> anyhow::Result<Vec<Figure>> {
 
     let sites = [("Triply", cluster.hadoop_conf()), ("Hadoop", peer.conf())];
     let mut results: [Samples; 2] = Default::default();
-    // The first round warms Hadoop's daemons and the page cache, and is not counted.
-    for round in 0..=bench.scale(3, 1) {
-        for (job, name, key, _) in JOBS {
+    for (job, name, key, _, rounds) in JOBS {
+        // The first round warms Hadoop's daemons and the page cache, and is not counted.
+        for round in 0..=bench.scale(rounds, 1) {
             for ((site, conf), counted) in sites.iter().zip(&mut results) {
                 eprintln!("  {site}, round {round}");
                 let samples = if round == 0 { &mut Samples::default() } else { counted };
@@ -86,7 +87,7 @@ fn compare(bench: &Bench) -> anyhow::Result<Vec<Figure>> {
         }
     }
     let [triply, theirs] = &results;
-    let ratios = JOBS.map(|(_, name, key, target)| {
+    let ratios = JOBS.map(|(_, name, key, target, _)| {
         Figure::new(key, theirs.median(name) / triply.median(name), RATIO).at_least(target)
     });
     Ok(triply.figures("Triply").chain(theirs.figures("Hadoop")).chain(ratios).collect())
