@@ -7,6 +7,7 @@ mod meter;
 mod peer;
 mod plot;
 mod samples;
+mod snapshot_cost;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;

@@ -1,15 +1,11 @@
 //! A large cluster over the native protocol, beside one of a tenth of its size.
 
-use std::thread::{scope, sleep};
+use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use triply_consensus::v1::CheckpointRequest;
-use triply_consensus::v1::raft_admin_client::RaftAdminClient;
 use triply_hadoop::client_conf::document;
-use triply_net::tls::Role;
 use triply_proto::v1::{
     ApplySettingsRequest, ClusterSettings, GetClusterRequest, GetSettingsRequest,
-    NewApplicationRequest,
 };
 use triply_testkit::{Api, Cluster, wait_for, wait_until};
 
@@ -17,6 +13,7 @@ use super::Benchmark;
 use crate::figure::percentile;
 use crate::load::{self, Churn, Load, NativeWire, Pace};
 use crate::meter::{cpu_seconds, peak_resident_mb, pids, resident_mb};
+use crate::snapshot_cost::{self, time_write};
 use crate::{Bench, Figure};
 
 pub const BENCHMARK: Benchmark = Benchmark {
@@ -31,9 +28,8 @@ pub const TRICKLE: Churn =
     Churn { masters: 10, window: 1000, batch: 1, poll: Duration::from_millis(50) };
 /// The gap varies widely, as does the number of nodes that the killed replica was serving.
 const KILLS: usize = 5;
+const SNAPSHOTS: usize = 3;
 const WATCH: Duration = Duration::from_secs(5);
-/// Or else on a fast machine the writes themselves would bring on a snapshot.
-const BETWEEN_WRITES: Duration = Duration::from_millis(1);
 const HOUR_MS: u64 = 3_600_000;
 
 struct Filled {
@@ -91,31 +87,12 @@ fn run(bench: &Bench) -> anyhow::Result<Vec<Figure>> {
     })?);
 
     api.failover.servers().prefer(&leader.api);
-    let write = || time(|| _ = api.call(NewApplicationRequest {}).expect("a write goes through"));
     figures.push(Figure::millis(
         "a write, median",
-        percentile(&(0..200).map(|_| write()).collect::<Vec<_>>(), 50),
+        percentile(&(0..200).map(|_| time_write(&api)).collect::<Vec<_>>(), 50),
     ));
-    let slowest_write_during = |work: &(dyn Fn() + Sync)| {
-        scope(|threads| {
-            let (working, mut slowest) = (threads.spawn(work), Duration::ZERO);
-            while !working.is_finished() {
-                slowest = slowest.max(write());
-                sleep(BETWEEN_WRITES);
-            }
-            slowest
-        })
-    };
-    let snapshot_figures = |leader: &str, case: &str| {
-        let with = slowest_write_during(&|| take_snapshots(&cluster, &api, leader));
-        // Second, so that no other snapshot is due. It is the shorter spell, so noise counts against Triply.
-        let without = slowest_write_during(&|| sleep(WATCH));
-        [
-            Figure::millis(format!("slowest write, {case}"), without),
-            Figure::millis("  what a snapshot adds", with.saturating_sub(without)).at_most(20.0),
-        ]
-    };
-    figures.extend(snapshot_figures(&leader.api, "under load"));
+    let rounds = bench.scale(SNAPSHOTS, 1);
+    figures.extend(snapshot_cost::measure(&cluster, &api, rounds, "under load")?);
 
     let (mut gaps, mut slowest_restart) = (Vec::new(), Duration::ZERO);
     let mut peak_mb = 0.0_f64;
@@ -149,9 +126,7 @@ fn run(bench: &Bench) -> anyhow::Result<Vec<Figure>> {
     // The callers alone keep two cores busy, which hides what a snapshot adds. Their state stays.
     drop(load);
     sleep(WATCH);
-    let leader = cluster.daemon(&cluster.leader());
-    api.failover.servers().prefer(&leader.api);
-    figures.extend(snapshot_figures(&leader.api, "callers silent"));
+    figures.extend(snapshot_cost::measure(&cluster, &api, rounds, "callers silent")?);
     Ok(figures)
 }
 
@@ -210,21 +185,6 @@ fn time_restart(cluster: &Cluster, api: &Api, replica: &str) -> Duration {
         cluster.restart(replica);
         wait_until("it to catch up", || applied(replica) >= Some(target));
     })
-}
-
-/// Returns a while after every replica has written a snapshot, since each then deletes old files.
-fn take_snapshots(cluster: &Cluster, api: &Api, leader: &str) {
-    let index = api.runtime.block_on(async {
-        let channel =
-            api.failover.tls().channel(leader, Role::Replica).expect("the address is valid");
-        let answer = RaftAdminClient::new(channel).checkpoint(CheckpointRequest {}).await;
-        answer.expect("the leader logs a checkpoint").into_inner().index
-    });
-    for replica in cluster.replicas() {
-        let latest = || Some(api.describe(&replica.api).ok()?.snapshot?.index);
-        wait_until("a snapshot", || latest() >= Some(index));
-    }
-    sleep(WATCH);
 }
 
 fn time(work: impl FnOnce()) -> Duration {

@@ -257,10 +257,13 @@ async fn run_node<W: Wire>(wire: Arc<W>, floor: Arc<Floor>, index: usize) -> any
     let (inbox, mut running) = (&floor.inboxes[index], Vec::new());
     if wire.pace() == Pace::Light {
         floor.filled.wait().await;
-        let _turn = floor.joining.acquire().await?;
+        let turn = floor.joining.acquire().await?;
         running.extend(inbox.containers.lock().drain(..).map(|(id, _)| id));
         running.sort();
         link.beat(&running, &[], false).await?;
+        drop(turn);
+        // Their waits are all alike, so they would otherwise call in one crowd for ever.
+        sleep(phase(index, Duration::from_millis(Pace::Light.idle_wait_ms().into()))).await;
         *floor.ready.lock() += 1;
     }
     loop {
