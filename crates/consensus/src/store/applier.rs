@@ -166,7 +166,7 @@ impl State {
 
     fn builder(&self) -> Builder {
         Builder {
-            image: Mutex::new(self.machine.image()).into(),
+            image: Mutex::new(Some(self.machine.image())),
             meta: self.applied.clone(),
             folder: self.folder.clone(),
             halt: self.halt.clone(),
@@ -222,7 +222,8 @@ impl RaftStateMachine<Types> for Applier {
 }
 
 pub(crate) struct Builder {
-    image: Arc<Mutex<Box<dyn Image>>>,
+    /// The mutex only makes the builder `Sync`, which openraft demands.
+    image: Mutex<Option<Box<dyn Image>>>,
     meta: SnapshotMeta,
     folder: Arc<Folder>,
     halt: Halt,
@@ -232,11 +233,16 @@ impl RaftSnapshotBuilder<Types> for Builder {
     type SnapshotData = SnapshotData;
 
     async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, SnapshotData>> {
-        let (image, meta) = (self.image.clone(), self.meta.clone());
-        let cluster_id = self.folder.record.cluster_id().unwrap_or_default();
-        let folder = self.folder.clone();
-        let build =
-            move || folder.snapshot.save(&Snapshot::new(cluster_id, &meta, image.lock().encode()));
+        let image = self.image.get_mut().take();
+        let image = image.ok_or_else(|| io::Error::other("this snapshot has been built"))?;
+        let (folder, meta) = (self.folder.clone(), self.meta.clone());
+        let cluster_id = folder.record.cluster_id().unwrap_or_default();
+        let build = move || {
+            let encoded = image.encode();
+            // Here and not on Raft's worker, since this frees all that has changed since the image.
+            drop(image);
+            folder.snapshot.save(&Snapshot::new(cluster_id, &meta, encoded))
+        };
         priority::in_background(build).await?.map_err(|error| self.halt.file(error))?;
         Ok(on_disk(&self.folder, self.meta.clone()))
     }
