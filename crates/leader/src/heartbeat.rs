@@ -166,15 +166,13 @@ fn news_in(
         incarnation: request.incarnation,
         sequence: request.sequence,
         unhealthy: request.unhealthy.clone(),
-        // For a known node, this is worked out below.
-        has_orphans: !alive.is_empty(),
         leaving: request.leaving,
         addresses: request.addresses.clone(),
         attributes: new_attributes(cluster, node, request),
         ..NodeNews::default()
     };
     news.unhealthy.iter_mut().for_each(|report| limits::cut(report, REMARK_BYTES));
-    let Some(node) = node else { return news };
+    let Some(node) = node else { return NodeNews { has_orphans: !alive.is_empty(), ..news } };
 
     let exits = request.finished.iter().filter(|each| node.containers.contains(each.id.into()));
     news.finished.extend(exits.map(FinishedContainer::from));
