@@ -124,9 +124,11 @@ fn run(bench: &Bench) -> anyhow::Result<Vec<Figure>> {
     ]);
 
     // The callers alone keep two cores busy, which hides what a snapshot adds. Their state stays.
-    drop(load);
-    sleep(WATCH);
-    figures.extend(snapshot_cost::measure(&cluster, &api, rounds, "callers silent")?);
+    figures.extend(without_expiry(&cluster, || {
+        drop(load);
+        sleep(WATCH);
+        snapshot_cost::measure(&cluster, &api, rounds, "callers silent")
+    })?);
     Ok(figures)
 }
 
