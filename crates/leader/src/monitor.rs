@@ -28,6 +28,9 @@ const SWEEP_INTERVAL_MS: u64 = 10_000;
 /// A replica that restarts knows the cluster's clock only from the log. So while applications run,
 /// the log gets an entry at least this often, which bounds the time that a failover can lose.
 const CLOCK_ENTRY_INTERVAL_MS: u64 = 30_000;
+/// A tick takes no further timer once its expiries end this many containers. When a whole site
+/// falls silent, every write would otherwise wait for seconds behind them.
+const CONTAINERS_PER_TICK: usize = 10_000;
 
 pub struct Monitor {
     feed: Feed,
@@ -142,22 +145,43 @@ impl Watched {
         now_ms: u64,
         time: ClusterTime,
     ) -> Vec<What> {
-        let nodes = self.nodes.run_out(now_ms, |number| liveness.node_heard_ms(number));
-        let mut unhealthy = self.unhealthy_nodes.run_out(now_ms, |_| None);
-        // Its last container may have ended meanwhile, which is no change of the node.
-        unhealthy.iter().for_each(|number| self.watch_node(cluster, *number, now_ms));
-        unhealthy.retain(|number| self.unhealthy_nodes.is_running(*number));
-        let masters = self.masters.run_out(now_ms, |attempt| liveness.master_heard_ms(attempt));
+        let (mut expired, mut containers) = (Vec::new(), 0);
+        while containers < CONTAINERS_PER_TICK
+            && let Some(what) = self.next_due(cluster, liveness, now_ms, time)
+        {
+            containers += containers_ended_by(cluster, &what).max(1);
+            expired.push(what);
+        }
+        // The looks at grants are spread out already.
         let grants = self.unlaunched.overdue(cluster, now_ms);
-        let drains = self.drains.run_out(time.0, |_| None);
-        let lifetimes = self.lifetimes.run_out(time.0, |_| None);
-        (nodes.into_iter().map(|number| What::Node(number.0)))
-            .chain(unhealthy.into_iter().map(|number| What::UnhealthyNode(number.0)))
-            .chain(drains.into_iter().map(|number| What::Drain(number.0)))
-            .chain(masters.into_iter().map(|id| What::Master(id.into())))
-            .chain(grants.into_iter().map(|id| What::Grant(id.into())))
-            .chain(lifetimes.into_iter().map(|id| What::Lifetime(id.into())))
-            .collect()
+        expired.extend(grants.into_iter().map(|id| What::Grant(id.into())));
+        expired
+    }
+
+    fn next_due(
+        &mut self,
+        cluster: &Cluster,
+        liveness: &Liveness,
+        now_ms: u64,
+        time: ClusterTime,
+    ) -> Option<What> {
+        if let Some(number) = self.nodes.next_due(now_ms, |each| liveness.node_heard_ms(each)) {
+            return Some(What::Node(number.0));
+        }
+        while let Some(number) = self.unhealthy_nodes.next_due(now_ms, |_| None) {
+            // Its last container may have ended meanwhile, which is no change of the node.
+            self.watch_node(cluster, number, now_ms);
+            if self.unhealthy_nodes.is_running(number) {
+                return Some(What::UnhealthyNode(number.0));
+            }
+        }
+        if let Some(number) = self.drains.next_due(time.0, |_| None) {
+            return Some(What::Drain(number.0));
+        }
+        if let Some(id) = self.masters.next_due(now_ms, |each| liveness.master_heard_ms(each)) {
+            return Some(What::Master(id.into()));
+        }
+        self.lifetimes.next_due(time.0, |_| None).map(|id| What::Lifetime(id.into()))
     }
 
     fn watch_everything(&mut self, cluster: &Cluster, now_ms: u64) {
@@ -214,6 +238,18 @@ fn master_limit_ms(cluster: &Cluster, application: &Application) -> Option<u64> 
     }
 }
 
+fn containers_ended_by(cluster: &Cluster, expired: &What) -> usize {
+    let held_by = |id| cluster.application(id).map_or(0, |each| each.containers.len());
+    match *expired {
+        What::Node(number) | What::UnhealthyNode(number) | What::Drain(number) => {
+            cluster.node(NodeNumber(number)).map_or(0, |node| node.containers.len())
+        }
+        What::Master(attempt) => held_by(AttemptId::from(attempt).application),
+        What::Lifetime(application) => held_by(application.into()),
+        What::Grant(_) => 1,
+    }
+}
+
 fn announce(cluster: &Cluster, expired: &What) {
     match expired {
         What::Node(number) => {
@@ -234,5 +270,54 @@ fn announce(cluster: &Cluster, expired: &What) {
         What::Master(attempt) => tracing::warn!("the master of {attempt} has fallen silent"),
         What::Grant(container) => tracing::warn!("{container} was granted, but never launched"),
         What::Lifetime(application) => tracing::info!("{application} has reached its lifetime"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use triply_model::Resources;
+    use triply_proto::store::{AllocateRequest, Ask, Caller, NodeSpec, Settings, Submission};
+    use triply_scheduler::sandbox::Sandbox;
+
+    use super::*;
+
+    const EXPIRY_MS: u64 = 60_000;
+    const NODES: u32 = 5;
+    const ON_EACH: u32 = CONTAINERS_PER_TICK as u32 / 2;
+
+    fn full_cluster() -> Cluster {
+        let mut sandbox = Sandbox::default();
+        let settings = Settings {
+            stock_expiry_ms: EXPIRY_MS,
+            master_expiry_ms: 2 * EXPIRY_MS,
+            grant_expiry_ms: 2 * EXPIRY_MS,
+            ..sandbox.cluster.settings().clone()
+        };
+        sandbox.run(Kind::Configure(settings)).unwrap();
+        for index in 0..NODES {
+            let capacity = Resources::new(1024 * u64::from(ON_EACH), ON_EACH.into()).into();
+            let spec = NodeSpec { capacity, ..NodeSpec::default() };
+            sandbox.register(&format!("n{index}"), spec, None).unwrap();
+        }
+        let submission = Submission { unmanaged: true, ..Submission::default() };
+        let id = sandbox.submit(Caller::default(), submission).unwrap();
+        let (size, count) = (Resources::new(1024, 1).into(), NODES * ON_EACH);
+        let asks = vec![Ask { size, count, ..Ask::default() }];
+        sandbox.allocate(id, AllocateRequest { asks, ..AllocateRequest::default() }).unwrap();
+        while let plan = sandbox.scheduler.plan(&sandbox.cluster, 0)
+            && plan != Plan::default()
+        {
+            sandbox.run(Kind::Plan(plan)).unwrap();
+        }
+        sandbox.cluster
+    }
+
+    #[test]
+    fn nodes_that_fall_silent_together_expire_a_few_at_each_tick() {
+        let (cluster, liveness) = (full_cluster(), Liveness::default());
+        let mut watched = Watched::default();
+        watched.watch_everything(&cluster, 0);
+        let tick = |now_ms| watched.run_out(&cluster, &liveness, now_ms, ClusterTime(0)).len();
+        assert_eq!([0, 100, 200, 300].map(|later_ms| EXPIRY_MS + later_ms).map(tick), [2, 2, 1, 0]);
     }
 }

@@ -53,23 +53,23 @@ impl<K: Copy + Ord + Hash> Timers<K> {
         }
     }
 
-    /// `reset_ms` says when a timer was last reset, if it ever was.
-    pub fn run_out(&mut self, now_ms: u64, reset_ms: impl Fn(K) -> Option<u64>) -> Vec<K> {
-        let mut due = Vec::new();
+    /// The timer that has been due for longest. `reset_ms` says when one was last reset, if ever.
+    pub fn next_due(&mut self, now_ms: u64, reset_ms: impl Fn(K) -> Option<u64>) -> Option<K> {
         while let Some(&(check_at_ms, key)) = self.queue.first()
             && check_at_ms <= now_ms
         {
             self.queue.pop_first();
             let Some(timer) = self.timers.get_mut(&key) else { continue };
             let since_ms = timer.started_ms.max(reset_ms(key).unwrap_or(0));
-            timer.check_at_ms = since_ms.saturating_add(timer.limit_ms);
-            if timer.check_at_ms <= now_ms {
-                timer.check_at_ms = now_ms + AGAIN_MS;
-                due.push(key);
-            }
+            let due_ms = since_ms.saturating_add(timer.limit_ms);
+            let is_due = due_ms <= now_ms;
+            timer.check_at_ms = if is_due { now_ms + AGAIN_MS } else { due_ms };
             self.queue.insert((timer.check_at_ms, key));
+            if is_due {
+                return Some(key);
+            }
         }
-        due
+        None
     }
 }
 
@@ -87,17 +87,16 @@ mod tests {
     #[test]
     fn only_the_silent_one_runs_out() {
         let (mut timers, heard) = (started(), |key| (key == 'a').then_some(60));
-        assert_eq!(timers.run_out(99, heard), []);
-        assert_eq!(timers.run_out(100, heard), ['b']);
-        assert_eq!(timers.run_out(160, heard), ['a']);
+        let due = [99, 100, 100, 160, 160].map(|now_ms| timers.next_due(now_ms, heard));
+        assert_eq!(due, [None, Some('b'), None, Some('a'), None]);
     }
 
     #[test]
     fn a_timer_runs_out_again_until_it_is_stopped() {
         let mut timers = started();
         timers.set('a', Some(10), 5);
-        assert_eq!(timers.run_out(10, |_| None), ['a']);
-        timers.set('b', None, 20);
-        assert_eq!(timers.run_out(10 + AGAIN_MS, |_| None), ['a']);
+        timers.set('b', None, 5);
+        let due = [10, 10, 10 + AGAIN_MS, 10 + AGAIN_MS].map(|at| timers.next_due(at, |_| None));
+        assert_eq!(due, [Some('a'), None, Some('a'), None]);
     }
 }
