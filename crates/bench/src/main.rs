@@ -8,6 +8,7 @@ mod peer;
 mod plot;
 mod samples;
 mod snapshot_cost;
+mod writes;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;

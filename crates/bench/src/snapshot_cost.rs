@@ -1,19 +1,17 @@
 //! What a snapshot on every replica adds to the slowest write.
 
-use std::thread::{scope, sleep};
+use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 use triply_consensus::v1::CheckpointRequest;
 use triply_consensus::v1::raft_admin_client::RaftAdminClient;
 use triply_net::tls::Role;
-use triply_proto::v1::NewApplicationRequest;
 use triply_testkit::{Api, Cluster, wait_until};
 
 use crate::Figure;
+use crate::writes::slowest_write_ms;
 
-/// Or else on a fast machine the writes themselves would bring on a snapshot.
-const BETWEEN_WRITES: Duration = Duration::from_millis(1);
 /// For each replica to delete its old files, once it has written its snapshot.
 const AFTERMATH: Duration = Duration::from_secs(5);
 
@@ -41,23 +39,6 @@ pub fn measure(
         Figure::median(format!("slowest write, {case}"), &usual, "ms"),
         Figure::median("  what a snapshot adds", &added, "ms").at_most(20.0),
     ])
-}
-
-pub fn time_write(api: &Api) -> Duration {
-    let began = Instant::now();
-    api.call(NewApplicationRequest {}).expect("a write goes through");
-    began.elapsed()
-}
-
-fn slowest_write_ms(api: &Api, meanwhile: impl FnOnce() + Send) -> f64 {
-    scope(|threads| {
-        let (working, mut slowest) = (threads.spawn(meanwhile), Duration::ZERO);
-        while !working.is_finished() {
-            slowest = slowest.max(time_write(api));
-            sleep(BETWEEN_WRITES);
-        }
-        slowest.as_secs_f64() * 1000.0
-    })
 }
 
 fn take_snapshots(cluster: &Cluster, api: &Api, leader: &str) {

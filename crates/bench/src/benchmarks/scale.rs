@@ -3,6 +3,7 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use anyhow::ensure;
 use triply_hadoop::client_conf::document;
 use triply_proto::v1::{
     ApplySettingsRequest, ClusterSettings, GetClusterRequest, GetSettingsRequest,
@@ -13,8 +14,8 @@ use super::Benchmark;
 use crate::figure::percentile;
 use crate::load::{self, Churn, Load, NativeWire, Pace};
 use crate::meter::{cpu_seconds, peak_resident_mb, pids, resident_mb};
-use crate::snapshot_cost::{self, time_write};
-use crate::{Bench, Figure};
+use crate::writes::{slowest_write_ms, time_write};
+use crate::{Bench, Figure, snapshot_cost};
 
 pub const BENCHMARK: Benchmark = Benchmark {
     name: "scale",
@@ -40,6 +41,7 @@ struct Filled {
 }
 
 fn run(bench: &Bench) -> anyhow::Result<Vec<Figure>> {
+    ensure!(!bench.released, "the release lacks calls that this needs: leave out --released");
     let size = bench.scale(20_000, 2000);
     let pace = Pace::for_nodes(size)?;
     let Filled { cpu_us_per_container: small_cpu, largest_mb: small_mb, .. } =
@@ -75,12 +77,9 @@ fn run(bench: &Bench) -> anyhow::Result<Vec<Figure>> {
         "/console/data/totals",
         "/ws/v1/cluster/apps?queue=team1&limit=100",
     ];
-    // The release lacks some of these pages.
-    if !bench.released {
-        let slowest = pages.map(fetch).into_iter().max().unwrap_or_default();
-        let name = "slowest console page or filtered REST call";
-        figures.push(Figure::millis(name, slowest).at_most(200.0));
-    }
+    let slowest = pages.map(fetch).into_iter().max().unwrap_or_default();
+    figures
+        .push(Figure::millis("slowest console page or filtered REST call", slowest).at_most(200.0));
     figures.push(pause("undisturbed", &mut || sleep(WATCH))?);
     figures.push(pause("polling the full list", &mut || {
         repeat_for(WATCH, || _ = fetch("/ws/v1/cluster/apps"))
@@ -114,7 +113,8 @@ fn run(bench: &Bench) -> anyhow::Result<Vec<Figure>> {
     // Each new leader restarts the timers, so a node that it never hears is lost only an expiry later.
     let expiry_ms = api.call(GetSettingsRequest {})?.settings.node_expiry_ms;
     load.observe(Duration::from_millis(expiry_ms))?;
-    let lost = api.call(GetClusterRequest::default())?.nodes.lost;
+    let nodes = || api.call(GetClusterRequest::default()).map(|report| report.nodes);
+    let lost = nodes()?.lost;
     for pid in pids(&cluster.replicas()) {
         peak_mb = peak_mb.max(peak_resident_mb(pid)?);
     }
@@ -129,6 +129,11 @@ fn run(bench: &Bench) -> anyhow::Result<Vec<Figure>> {
         sleep(WATCH);
         snapshot_cost::measure(&cluster, &api, rounds, "callers silent")
     })?);
+
+    // All fell silent together, as when the replicas are cut off from the rest of the site.
+    let all_lost = || nodes().is_ok_and(|nodes| nodes.lost as usize == size);
+    let slowest = slowest_write_ms(&api, || wait_until("every node to be lost", all_lost));
+    figures.push(Figure::new("slowest write while every node expires", slowest, "ms"));
     Ok(figures)
 }
 
