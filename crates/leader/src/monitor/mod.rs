@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
+use futures::future::join_all;
 use futures::{FutureExt, select_biased};
 use triply_model::time::ClusterTime;
 use triply_model::{ApplicationId, AttemptId, Capabilities};
@@ -55,7 +56,7 @@ struct Watched {
     lifetimes: Timers<ApplicationId>,
     unlaunched: Unlaunched,
     swept_ms: u64,
-    clock_posted: ClusterTime,
+    clock_proposed: ClusterTime,
 }
 
 impl Monitor {
@@ -85,10 +86,9 @@ impl Monitor {
         loop {
             host.sleep(TICK).await;
             if host.is_active() {
-                for command in self.tick(host, watched) {
-                    // If it is lost, its timer runs out again.
-                    _ = host.post(command).await;
-                }
+                // Waiting for them leaves `apply` a whole tick for other writes, however slow it
+                // is. If one is lost, its timer runs out again.
+                join_all(self.tick(host, watched).into_iter().map(|each| host.propose(each))).await;
             }
         }
     }
@@ -113,10 +113,10 @@ impl Monitor {
         let expire = |what| Kind::Expire(Expire { what: Some(what) });
         let mut commands: Vec<_> = expired.into_iter().map(expire).collect();
         if let Some(logged) = view.clock()
-            && time.ms_since(logged.max(watched.clock_posted)) >= CLOCK_ENTRY_INTERVAL_MS
+            && time.ms_since(logged.max(watched.clock_proposed)) >= CLOCK_ENTRY_INTERVAL_MS
             && view.live_applications().next().is_some()
         {
-            watched.clock_posted = time;
+            watched.clock_proposed = time;
             // An empty plan changes nothing, but its entry carries the time.
             commands.push(Kind::Plan(Plan::default()));
         }
@@ -274,50 +274,4 @@ fn announce(cluster: &Cluster, expired: &What) {
 }
 
 #[cfg(test)]
-mod tests {
-    use triply_model::Resources;
-    use triply_proto::store::{AllocateRequest, Ask, Caller, NodeSpec, Settings, Submission};
-    use triply_scheduler::sandbox::Sandbox;
-
-    use super::*;
-
-    const EXPIRY_MS: u64 = 60_000;
-    const NODES: u32 = 5;
-    const ON_EACH: u32 = CONTAINERS_PER_TICK as u32 / 2;
-
-    fn full_cluster() -> Cluster {
-        let mut sandbox = Sandbox::default();
-        let settings = Settings {
-            stock_expiry_ms: EXPIRY_MS,
-            master_expiry_ms: 2 * EXPIRY_MS,
-            grant_expiry_ms: 2 * EXPIRY_MS,
-            ..sandbox.cluster.settings().clone()
-        };
-        sandbox.run(Kind::Configure(settings)).unwrap();
-        for index in 0..NODES {
-            let capacity = Resources::new(1024 * u64::from(ON_EACH), ON_EACH.into()).into();
-            let spec = NodeSpec { capacity, ..NodeSpec::default() };
-            sandbox.register(&format!("n{index}"), spec, None).unwrap();
-        }
-        let submission = Submission { unmanaged: true, ..Submission::default() };
-        let id = sandbox.submit(Caller::default(), submission).unwrap();
-        let (size, count) = (Resources::new(1024, 1).into(), NODES * ON_EACH);
-        let asks = vec![Ask { size, count, ..Ask::default() }];
-        sandbox.allocate(id, AllocateRequest { asks, ..AllocateRequest::default() }).unwrap();
-        while let plan = sandbox.scheduler.plan(&sandbox.cluster, 0)
-            && plan != Plan::default()
-        {
-            sandbox.run(Kind::Plan(plan)).unwrap();
-        }
-        sandbox.cluster
-    }
-
-    #[test]
-    fn nodes_that_fall_silent_together_expire_a_few_at_each_tick() {
-        let (cluster, liveness) = (full_cluster(), Liveness::default());
-        let mut watched = Watched::default();
-        watched.watch_everything(&cluster, 0);
-        let tick = |now_ms| watched.run_out(&cluster, &liveness, now_ms, ClusterTime(0)).len();
-        assert_eq!([0, 100, 200, 300].map(|later_ms| EXPIRY_MS + later_ms).map(tick), [2, 2, 1, 0]);
-    }
-}
+mod tests;
