@@ -21,6 +21,7 @@ mod diagnostics;
 mod disk_space;
 mod disks;
 mod enforcement;
+mod file_lock;
 mod gpus;
 mod grpc;
 mod hadoop;

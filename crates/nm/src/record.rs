@@ -15,6 +15,8 @@ use prost::Message;
 use crate::disks::entries_named;
 
 const FORMAT: u32 = 1;
+/// The file that sled keeps its data in, and locks.
+pub const DATABASE: &str = "db";
 const SUMMARY: &str = "summary";
 const WITNESS: &str = "writes";
 /// sled copies a large value each time a neighbour changes, and is slow to give the space back.
@@ -99,7 +101,7 @@ impl Record {
 
     /// The file that sled keeps open.
     pub fn database_file(&self) -> PathBuf {
-        self.folder.join("db")
+        self.folder.join(DATABASE)
     }
 
     /// Makes all of `changes` or none. They then outlast the process, though not a power cut,

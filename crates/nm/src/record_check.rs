@@ -3,19 +3,20 @@
 //! A node without its record ends its containers, so only proven damage may cost it. After a fault
 //! of the machine, or with a newer format, the node does not start and the record stays.
 
-use std::fs;
+use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use crate::disks::remove_tree;
+use crate::file_lock;
 use crate::helper::Helper;
-use crate::record::{Entries, NewerFormat, Record};
+use crate::record::{DATABASE, Entries, NewerFormat, Record};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -29,6 +30,8 @@ enum Verdict {
 /// Opens the record, or an empty one in place of one that is damaged.
 pub async fn open_or_replace(folder: &Path) -> Result<(Record, Entries)> {
     let open = async {
+        let database = folder.join(DATABASE);
+        spawn_blocking(move || wait_until_unlocked(&database)).await??;
         if folder.try_exists()?
             && let Some(damage) = find_damage(folder).await?
         {
@@ -41,6 +44,16 @@ pub async fn open_or_replace(folder: &Path) -> Result<(Record, Entries)> {
         spawn_blocking(move || Record::open(&folder)).await?
     };
     open.await.with_context(|| format!("cannot open the record in {}", folder.display()))
+}
+
+/// A child of the last process can hold this lock after the folder's is free, and sled does not wait.
+fn wait_until_unlocked(database: &Path) -> Result<()> {
+    if database.is_file() {
+        let file = File::open(database)?;
+        ensure!(file_lock::take(&file)?, "another process has locked it; end that process first");
+        file.unlock()?;
+    }
+    Ok(())
 }
 
 async fn find_damage(folder: &Path) -> Result<Option<String>> {

@@ -1,13 +1,11 @@
 //! Starting from whatever an earlier process left: its record, its containers and its files.
 
 use std::collections::BTreeMap;
-use std::fs::{File, TryLockError};
+use std::fs::File;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Instant;
 
-use anyhow::{Context, Result, bail};
-use triply_net::listener::RELEASE_TIMEOUT;
+use anyhow::{Context, Result, ensure};
 use triply_proto::v1::{ContainerId, NodeId};
 
 use crate::account::Account;
@@ -18,7 +16,7 @@ use crate::ledger::{Ledger, Stage};
 use crate::node::Node;
 use crate::process::{Cgroup, RunState, Supervisor, end_all, kill_leftovers};
 use crate::record::Record;
-use crate::{container, machine, record_check, upkeep};
+use crate::{container, file_lock, machine, record_check, upkeep};
 
 /// Keeps other processes out of the data folder, and makes its path canonical, as supervisors are
 /// found by that path. This blocks.
@@ -27,19 +25,8 @@ pub fn lock(config: &mut Config) -> Result<File> {
     config.data_dir = config.data_dir.canonicalize()?;
     let lock = File::create(lock_file(config))
         .with_context(|| format!("cannot write in {:?}", config.private_dir()))?;
-    let began = Instant::now();
-    loop {
-        match lock.try_lock() {
-            Ok(()) => return Ok(lock),
-            Err(TryLockError::WouldBlock) if began.elapsed() < RELEASE_TIMEOUT => {
-                std::thread::sleep(RELEASE_TIMEOUT / 100);
-            }
-            Err(TryLockError::WouldBlock) => {
-                bail!("another node is running on {:?}", config.data_dir)
-            }
-            Err(TryLockError::Error(cause)) => return Err(cause.into()),
-        }
-    }
+    ensure!(file_lock::take(&lock)?, "another node is running on {:?}", config.data_dir);
+    Ok(lock)
 }
 
 pub fn lock_file(config: &Config) -> PathBuf {

@@ -3,8 +3,10 @@
 use std::fs;
 use std::net::TcpListener;
 use std::path::Path;
+use std::time::Instant;
 
 use tonic::Code;
+use triply_net::listener::RELEASE_TIMEOUT;
 use triply_proto::exit_status::{ABORTED, INVALID};
 use triply_proto::v1::local_resource::Source;
 use triply_proto::v1::{LocalResource, NodeState};
@@ -117,8 +119,10 @@ fn a_passing_fault_at_a_start_does_not_cost_the_record() {
     let daemon = cluster.daemon("nm1");
     let database = fs::File::open(daemon.data_dir.join("private/record/db")).unwrap();
     database.lock().unwrap();
+    let began = Instant::now();
     let start = cluster.run(&["nm", "--config", daemon.config.to_str().unwrap()]);
-    start.fails(1, "cannot open the record");
+    start.fails(1, "another process has locked it");
+    assert!(began.elapsed() >= RELEASE_TIMEOUT, "it did not wait for the lock");
     database.unlock().unwrap();
 
     cluster.restart("nm1");
