@@ -125,3 +125,16 @@ fn is_damage(error: &anyhow::Error) -> bool {
         None => !error.is::<NewerFormat>(),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_record_that_is_open_elsewhere_is_not_damaged() {
+        let folder = tempfile::tempdir().unwrap();
+        let _open = Record::open(folder.path()).unwrap();
+        let error = serve(folder.path()).unwrap_err();
+        assert!(format!("{error:#}").contains("could not acquire lock"), "{error:#}");
+    }
+}
