@@ -1,5 +1,6 @@
 //! A server for the fuzz targets to talk to.
 
+use std::io::Cursor;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
@@ -10,7 +11,7 @@ use triply_proto::v1::{Launch, MasterKey};
 
 /// Serves a peer that sends `input` and hangs up.
 pub fn serve(input: &[u8]) {
-    let stream = tokio::io::join(input, tokio::io::sink());
+    let stream = tokio::io::join(Cursor::new(input.to_vec()), tokio::io::sink());
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
     let address = (Ipv4Addr::LOCALHOST, 0).into();
     let peer = Peer { remote: address, local: address };

@@ -10,6 +10,7 @@ mod gssapi;
 mod handshake;
 mod incoming;
 mod layer;
+mod outgoing;
 mod server;
 #[cfg(test)]
 mod tests;

@@ -1,36 +1,36 @@
 //! Serves calls, several at once on each connection, within fixed limits.
 
-use std::{net::IpAddr, sync::Arc, time::Duration};
+use std::{
+    net::IpAddr,
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use bytes::Bytes;
 use prost::Message;
 use tokio::{
-    io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader},
+    io::{self, AsyncBufRead, AsyncRead, AsyncWrite, BufReader},
     net::TcpListener,
-    sync::{SemaphorePermit, mpsc},
+    sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit},
     time::timeout,
 };
 use triply_auth::kerberos::{Authenticated, Kerberos};
 
 use super::{
     ConnectionError, Exception, Peer,
-    budget::Budget,
-    frame::{self, MAX_FRAME_BYTES, PING_CALL, SASL_CALL},
+    frame::PING_CALL,
     handshake,
     incoming::{Incoming, TRANSFER_TIMEOUT},
-    layer::Layer,
+    outgoing::{Outgoing, Reply},
 };
-use crate::proto::common::{RequestHeader, RpcRequestHeader, rpc_response_header::RpcStatus};
+use crate::proto::common::{RequestHeader, RpcRequestHeader};
 
 /// On each port.
 const MAX_CONNECTIONS: usize = 20_000;
-const MAX_CALLS_PER_CONNECTION: usize = 32;
-
-/// Hadoop's lists come whole, and wait here for their readers.
-static LARGE_REPLIES: Budget = Budget::new(4 * MAX_FRAME_BYTES as usize);
-const MAX_SMALL_REPLY_BYTES: usize = 1 << 20;
-/// Long enough for a stalled reader to have given way.
-const REPLY_BUDGET_TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_CALLS_PER_CONNECTION: u32 = 32;
+/// Every open connection keeps this. The rest of a longer frame takes a second read.
+const READ_BUFFER_BYTES: usize = 512;
+const FAREWELL_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Who a connection says it is.
 pub enum Credential {
@@ -125,123 +125,98 @@ pub async fn serve(listener: TcpListener, handler: impl Handler) {
 
 /// Serves one peer until it hangs up or breaks the protocol.
 pub async fn serve_connection<H: Handler>(
-    stream: impl AsyncRead + AsyncWrite + Unpin,
+    stream: impl AsyncRead + AsyncWrite + Send + 'static,
     peer: Peer,
     handler: Arc<H>,
 ) {
-    let mut stream = BufReader::with_capacity(1024, stream);
+    let (reader, mut writer) = io::split(stream);
+    let mut reader = BufReader::with_capacity(READ_BUFFER_BYTES, reader);
     let mut incoming = Incoming::default();
-    match converse(&mut stream, &mut incoming, peer, handler).await {
+    // Boxed, so that thousands of open connections do not each keep the room for it.
+    let opening = Box::pin(async {
+        let stream = &mut io::join(&mut reader, &mut writer);
+        let accept = handshake::accept(stream, &mut incoming, peer, &*handler);
+        let caller = timeout(TRANSFER_TIMEOUT, accept).await??;
+        Ok(Arc::new(Session { handler, caller, peer: peer.ip() }))
+    });
+    let opened = opening.await;
+    let outgoing = Arc::new(Outgoing::new(writer, incoming.layer()));
+    let ended = match opened {
+        Ok(session) => tokio::select! {
+            ended = take_calls(&session, &mut incoming, &mut reader, &outgoing) => ended,
+            () = outgoing.broken() => return,
+        },
+        Err(error) => Err(error),
+    };
+    match ended {
         Ok(()) => {}
         Err(ConnectionError::Io(error)) => {
             tracing::debug!(%peer, %error, "lost a Hadoop IPC connection")
         }
         Err(ConnectionError::Refused(exception)) => {
             tracing::info!(%peer, reason = ?exception.message, "refused a Hadoop IPC connection");
-            let farewell = async {
-                let frame = frame::failure(-1, RpcStatus::Fatal, &exception);
-                Reply { frame, share: None }.send(&mut stream, incoming.layer().as_ref()).await?;
-                stream.shutdown().await?;
-                // Closing with input unread resets the connection, which can discard the reason.
-                tokio::io::copy_buf(&mut stream, &mut tokio::io::sink()).await?;
-                Ok::<_, ConnectionError>(())
-            };
-            timeout(Duration::from_secs(5), Box::pin(farewell)).await.ok();
+            let farewell = Box::pin(say_farewell(&exception, &mut reader, &outgoing));
+            timeout(FAREWELL_TIMEOUT, farewell).await.ok();
         }
     }
 }
 
-async fn converse<H: Handler>(
-    stream: &mut (impl AsyncRead + AsyncWrite + Unpin),
-    incoming: &mut Incoming,
-    peer: Peer,
+/// What the calls of one connection share.
+struct Session<H: Handler> {
     handler: Arc<H>,
+    caller: H::Caller,
+    peer: IpAddr,
+}
+
+/// Returns once the peer has hung up, and every call has been answered.
+async fn take_calls<H: Handler>(
+    session: &Arc<Session<H>>,
+    incoming: &mut Incoming,
+    reader: &mut (impl AsyncRead + Unpin),
+    outgoing: &Arc<Outgoing<impl AsyncWrite + Unpin + Send + 'static>>,
 ) -> Result<(), ConnectionError> {
-    // Boxed, so that thousands of open connections do not each keep the room for it.
-    let opening = Box::pin(handshake::accept(stream, incoming, peer, &*handler));
-    let caller = Arc::new(timeout(TRANSFER_TIMEOUT, opening).await??);
-    let layer = incoming.layer();
-    let (mut reader, mut writer) = tokio::io::split(stream);
-    // Boxed, since even an idle channel keeps room for 32.
-    let (replies, mut unsent) = mpsc::channel::<Box<Reply>>(MAX_CALLS_PER_CONNECTION);
-    let receive = async move {
-        while let Ok(slot) = replies.clone().reserve_owned().await
-            && let Some((call, budget)) = next_call(incoming, &mut reader, peer.ip()).await?
-        {
-            let (handler, caller, id) = (handler.clone(), caller.clone(), call.id as i32);
-            // A task of its own, so that neither a slow reader nor a hang-up stops a call halfway.
-            tokio::spawn(async move {
-                slot.send(Reply::new(id, handler.call(&caller, call).await).await.into());
-                drop(budget);
-            });
-        }
-        Ok::<_, ConnectionError>(())
-    };
-    let send = async {
-        while let Some(reply) = unsent.recv().await {
-            timeout(TRANSFER_TIMEOUT, reply.send(&mut writer, layer.as_ref())).await??;
-        }
-        Ok(())
-    };
-    tokio::try_join!(receive, send).map(drop)
+    let slots = Arc::new(Semaphore::new(MAX_CALLS_PER_CONNECTION as usize));
+    loop {
+        let Ok(slot) = slots.clone().acquire_owned().await else { break };
+        let Some((call, budget)) = next_call(incoming, reader, session.peer).await? else { break };
+        session.clone().spawn(call, budget, slot, Arc::downgrade(outgoing));
+    }
+    _ = slots.acquire_many(MAX_CALLS_PER_CONNECTION).await;
+    Ok(())
 }
 
-/// A frame that waits to be sent.
-struct Reply {
-    frame: Vec<u8>,
-    /// Only a large one has a share of the budget.
-    share: Option<SemaphorePermit<'static>>,
+impl<H: Handler> Session<H> {
+    /// A task of its own, so that neither a slow reader nor a hang-up stops a call halfway. It does
+    /// not keep its connection open.
+    fn spawn(
+        self: Arc<Self>,
+        call: Call,
+        budget: SemaphorePermit<'static>,
+        slot: OwnedSemaphorePermit,
+        outgoing: Weak<Outgoing<impl AsyncWrite + Unpin + Send + 'static>>,
+    ) {
+        let id = call.id as i32;
+        tokio::spawn(async move {
+            let outcome = self.handler.call(&self.caller, call).await;
+            let reply = Reply::new(id, outcome).await;
+            drop(budget);
+            if let Some(outgoing) = outgoing.upgrade() {
+                outgoing.send(reply).await;
+            }
+            drop(slot);
+        });
+    }
 }
 
-impl Reply {
-    async fn new(call_id: i32, outcome: Result<Vec<u8>, Exception>) -> Self {
-        let success = async {
-            let response = outcome?;
-            let share = Self::share_for(response.len()).await?;
-            Ok(Self { frame: frame::success(call_id, &response), share })
-        };
-        success.await.unwrap_or_else(|exception| Self {
-            frame: frame::failure(call_id, RpcStatus::Error, &exception),
-            share: None,
-        })
-    }
-
-    async fn share_for(bytes: usize) -> Result<Option<SemaphorePermit<'static>>, Exception> {
-        if bytes <= MAX_SMALL_REPLY_BYTES {
-            return Ok(None);
-        }
-        // Hadoop's client takes no more than this either (`ipc.maximum.response.length`).
-        let limit = 2 * MAX_FRAME_BYTES as usize;
-        if bytes > limit {
-            return Err(Exception::yarn(format!(
-                "the answer takes {bytes} bytes, and the limit is {limit}; ask for less"
-            )));
-        }
-        // The client sends the call again, to another replica if there is one.
-        let busy = |_| Exception::new(Exception::STANDBY, "too many large answers are under way");
-        timeout(REPLY_BUDGET_TIMEOUT, LARGE_REPLIES.take(bytes as u32))
-            .await
-            .map(Some)
-            .map_err(busy)
-    }
-
-    /// Wraps it only now, since tokens are numbered in the order in which they are written.
-    async fn send(
-        self,
-        writer: &mut (impl AsyncWrite + Unpin),
-        layer: Option<&Layer>,
-    ) -> Result<(), ConnectionError> {
-        let frame = match layer {
-            Some(layer) => frame::success(SASL_CALL, &Box::pin(layer.wrap(self.frame)).await?),
-            None => self.frame,
-        };
-        let write = writer.write_all(&frame);
-        if self.share.is_some() {
-            Ok(Box::pin(LARGE_REPLIES.transfer(write)).await?)
-        } else {
-            Ok(write.await?)
-        }
-    }
+async fn say_farewell(
+    reason: &Exception,
+    reader: &mut (impl AsyncBufRead + Unpin),
+    outgoing: &Outgoing<impl AsyncWrite + Unpin>,
+) -> Result<(), ConnectionError> {
+    outgoing.refuse(reason).await?;
+    // Closing with input unread resets the connection, which can discard the reason.
+    io::copy_buf(reader, &mut io::sink()).await?;
+    Ok(())
 }
 
 /// The next call and the share of a budget that it holds, or `None` once the peer has hung up.

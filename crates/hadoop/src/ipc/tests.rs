@@ -3,14 +3,17 @@
 use std::{
     net::{Ipv4Addr, SocketAddr},
     sync::Arc,
+    time::Duration,
 };
 
 use proptest::prelude::*;
 use prost::Message;
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
+    io::{AsyncRead, AsyncReadExt, AsyncWriteExt, DuplexStream, duplex, join},
     net::{TcpListener, TcpStream},
     sync::Notify,
+    task::{JoinHandle, yield_now},
+    time::timeout,
 };
 use triply_auth::kerberos::Protection;
 
@@ -21,6 +24,7 @@ use crate::proto::common::{
 };
 
 const TOKEN: Login = Login::Token { identifier: b"master", password: b"secret" };
+const PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 struct Echo {
@@ -89,7 +93,7 @@ fn call(id: i32, method: &str) -> Vec<u8> {
     )
 }
 
-async fn next_header(stream: &mut TcpStream) -> RpcResponseHeader {
+async fn next_header(stream: &mut (impl AsyncRead + Unpin)) -> RpcResponseHeader {
     Frame::read(stream, 1024).await.unwrap().take().unwrap()
 }
 
@@ -170,18 +174,65 @@ async fn peers_that_stall_in_huge_frames_do_not_hold_up_small_calls() {
     who(address, TOKEN).await.unwrap();
 }
 
+/// A served connection, each of whose directions can be closed by itself.
+struct Pipes {
+    requests: DuplexStream,
+    replies: DuplexStream,
+    handler: Arc<Echo>,
+    serving: JoinHandle<()>,
+}
+
+impl Pipes {
+    async fn carrying(input: &[u8]) -> Self {
+        let ((mut requests, reader), (replies, writer)) = (duplex(1 << 16), duplex(1 << 16));
+        requests.write_all(input).await.unwrap();
+        let (address, handler) = ((Ipv4Addr::LOCALHOST, 0).into(), Arc::<Echo>::default());
+        let peer = Peer { remote: address, local: address };
+        let serving = tokio::spawn(serve_connection(join(reader, writer), peer, handler.clone()));
+        Self { requests, replies, handler, serving }
+    }
+}
+
+#[tokio::test]
+async fn a_reply_that_cannot_be_sent_ends_its_connection() {
+    let pipes = Pipes::carrying(&[opening(), call(1, "echo")].concat()).await;
+    drop(pipes.replies);
+    timeout(PATIENCE, pipes.serving).await.unwrap().unwrap();
+}
+
+#[tokio::test]
+async fn a_held_call_does_not_keep_its_connection_open() {
+    let mut pipes = Pipes::carrying(&[opening(), call(1, "wait"), call(2, "echo")].concat()).await;
+    assert_eq!(next_header(&mut pipes.replies).await.call_id, 2);
+    pipes.serving.abort();
+    assert_eq!(timeout(PATIENCE, pipes.replies.read(&mut [0])).await.unwrap().unwrap(), 0);
+}
+
+#[tokio::test]
+async fn a_call_past_the_limit_waits_until_an_earlier_one_is_answered() {
+    let calls = [opening(), call(1, "wait").repeat(31), call(2, "echo"), call(1, "wait")];
+    let mut pipes = Pipes::carrying(&[&calls[..], &[call(3, "echo")]].concat().concat()).await;
+    assert_eq!(next_header(&mut pipes.replies).await.call_id, 2);
+    // On this one thread, that is time enough to answer whatever has been read.
+    for _ in 0..100 {
+        yield_now().await;
+    }
+    pipes.handler.gate.notify_one();
+    assert_eq!(next_header(&mut pipes.replies).await.call_id, 1);
+    assert_eq!(next_header(&mut pipes.replies).await.call_id, 3);
+}
+
 /// Everything that the server writes to a peer that sends `input` and hangs up.
 fn answers(input: &[u8]) -> Vec<u8> {
-    let mut output = Vec::new();
-    let stream = tokio::io::join(input, &mut output);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
-    let address = (Ipv4Addr::LOCALHOST, 0).into();
-    runtime.block_on(serve_connection(
-        stream,
-        Peer { remote: address, local: address },
-        Arc::new(Echo::default()),
-    ));
-    output
+    runtime.block_on(async {
+        let Pipes { requests, mut replies, serving, .. } = Pipes::carrying(input).await;
+        drop(requests);
+        serving.await.unwrap();
+        let mut output = Vec::new();
+        replies.read_to_end(&mut output).await.unwrap();
+        output
+    })
 }
 
 proptest! {
