@@ -4,10 +4,10 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use triply_model::time::ClusterTime;
-use triply_model::{Capabilities, Label, NodeId, NodeState, Resources};
+use triply_model::{ApplicationId, Capabilities, Label, NodeId, NodeState, Resources};
 use triply_proto::store::{self, Attributes, NodeMode, NodeNews, NodeSpec, Presence};
 
-use crate::{NodeContainers, NodeNumber, RunningApplications, sequence};
+use crate::{NodeContainers, NodeNumber, NumberSet, sequence};
 
 /// Nearly every grant and exit copies one of these, so what seldom changes is kept apart.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -20,8 +20,9 @@ pub struct Node {
     pub allocated: Resources,
     /// Invariant: it is empty unless the node is present.
     pub containers: NodeContainers,
-    /// Unretired applications that were granted a container here.
-    pub applications: RunningApplications,
+    /// Unretired applications that were granted a container here. Hadoop's
+    /// `RMNodeImpl.runningApplications`.
+    pub applications: NumberSet<ApplicationId>,
 }
 
 /// What a node is, and its condition, whatever it runs.
