@@ -1,4 +1,6 @@
 //! Ids. YARN's clients parse their text, so its shape is part of the API.
+//!
+//! A replica holds millions of them, so they are packed. Padding would add a third to a container's.
 
 use std::fmt;
 use std::str::FromStr;
@@ -7,6 +9,7 @@ const EPOCH_SHIFT: u32 = 40;
 const SERIAL_MASK: u64 = (1 << EPOCH_SHIFT) - 1;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[repr(Rust, packed(4))]
 pub struct ApplicationId {
     pub cluster_timestamp: u64,
     pub sequence: u32,
@@ -19,6 +22,7 @@ pub struct AttemptId {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[repr(Rust, packed(4))]
 pub struct ContainerId {
     pub attempt: AttemptId,
     /// An epoch, above a serial number of 40 bits.
@@ -110,7 +114,8 @@ impl NodeId {
 
 impl fmt::Display for ApplicationId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "application_{}_{:04}", self.cluster_timestamp, self.sequence)
+        let Self { cluster_timestamp, sequence } = *self;
+        write!(f, "application_{cluster_timestamp}_{sequence:04}")
     }
 }
 

@@ -73,9 +73,11 @@ impl Scheduler {
                     edited.entry(*id).or_default();
                     self.note_registration(cluster, *id);
                 }
-                Change::Asked(id, key) => edited.entry(*id).or_default().push(key.clone()),
+                Change::Asked(id, key) => {
+                    edited.entry(*id).or_default().push(DemandKey::clone(key))
+                }
                 Change::Served(id, key) => {
-                    self.stale_applications.entry(*id).or_default().push(key.clone())
+                    self.stale_applications.entry(*id).or_default().push(DemandKey::clone(key))
                 }
                 Change::Acknowledged(id) => _ = self.stale_applications.entry(*id).or_default(),
                 Change::Node(number) => nodes.push(*number),

@@ -6,6 +6,8 @@ use triply_proto::store::DemandKey;
 use crate::{Container, NodeNumber};
 
 /// Something that changed. Read its present value from the cluster, where it may since have gone.
+///
+/// Each container makes several, so the larger kinds are boxed.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Change {
     /// The queue configuration or the settings.
@@ -14,9 +16,9 @@ pub enum Change {
     /// attempt or its outcome; any other change of a demand is reported by key.
     Application(ApplicationId),
     /// A master made, changed or withdrew this demand.
-    Asked(ApplicationId, DemandKey),
+    Asked(ApplicationId, Box<DemandKey>),
     /// Containers were granted for this demand.
-    Served(ApplicationId, DemandKey),
+    Served(ApplicationId, Box<DemandKey>),
     /// Events left this application's mailbox.
     Acknowledged(ApplicationId),
     /// A node's capacity, label, rack or readiness.
@@ -44,7 +46,8 @@ pub struct ContainerSummary {
 }
 
 impl From<&Container> for ContainerSummary {
-    fn from(&Container { id, node, master, warned_ms, .. }: &Container) -> Self {
-        Self { id, node, master, is_warned: warned_ms.is_some() }
+    fn from(container: &Container) -> Self {
+        let Container { id, node, master, .. } = *container;
+        Self { id, node, master, is_warned: container.warned_ms().is_some() }
     }
 }

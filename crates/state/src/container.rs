@@ -28,16 +28,20 @@ pub struct Container {
     pub started: bool,
     /// Why it has been told to stop.
     pub stopping: Option<Box<Exit>>,
-    /// When its master was warned that it will be preempted.
-    pub warned_ms: Option<u64>,
+    /// Invariant: it is `None` rather than empty.
     pub extras: Option<Arc<Extras>>,
 }
+
+// A replica holds millions. One more word would take each to the allocator's next size, of 160 bytes.
+const _: () = assert!(size_of::<Container>() <= 112);
 
 /// What few containers have.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Extras {
     pub tags: Tags,
     pub resized: Option<Resized>,
+    /// When its master was warned that it will be preempted.
+    pub warned_ms: Option<u64>,
 }
 
 /// A container's last change of size.
@@ -50,6 +54,13 @@ pub struct Resized {
     pub at_ms: u64,
     /// Its node has reported this version.
     pub confirmed: bool,
+}
+
+impl Extras {
+    /// As a container keeps them.
+    pub(crate) fn shared(self) -> Option<Arc<Self>> {
+        (self != Self::default()).then(|| Arc::new(self))
+    }
 }
 
 impl Resized {
@@ -68,6 +79,10 @@ impl Container {
         self.extras.as_ref()?.resized.as_ref()
     }
 
+    pub fn warned_ms(&self) -> Option<u64> {
+        self.extras.as_ref()?.warned_ms
+    }
+
     pub fn version(&self) -> u32 {
         self.resized().map_or(0, |resized| resized.version)
     }
@@ -84,6 +99,11 @@ impl Container {
 
     pub(crate) fn set_resized(&mut self, resized: Resized) {
         Arc::make_mut(self.extras.get_or_insert_default()).resized = Some(resized);
+    }
+
+    pub(crate) fn set_warned_ms(&mut self, warned_ms: Option<u64>) {
+        let extras = self.extras.take().map(Arc::unwrap_or_clone).unwrap_or_default();
+        self.extras = Extras { warned_ms, ..extras }.shared();
     }
 
     pub fn state(&self) -> ContainerState {

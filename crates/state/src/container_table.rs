@@ -140,7 +140,6 @@ mod tests {
             granted: Default::default(),
             started: false,
             stopping: None,
-            warned_ms: None,
             extras: None,
         }
     }

@@ -51,7 +51,7 @@ impl Preemption {
     }
 
     pub fn observe(&mut self, cluster: &Cluster, id: ContainerId) {
-        if cluster.container(id).is_some_and(|container| container.warned_ms.is_some()) {
+        if cluster.container(id).is_some_and(|container| container.warned_ms().is_some()) {
             self.warned.entry(id).or_default();
         } else {
             self.warned.remove(&id);

@@ -109,7 +109,7 @@ pub fn load(tree: &Tree, queue: QueueId, used: &Resources, entitlements: &[Entit
 }
 
 fn is_doomed(container: &Container) -> bool {
-    container.warned_ms.is_some() || container.stopping.is_some()
+    container.warned_ms().is_some() || container.stopping.is_some()
 }
 
 impl<'a> VictimSearch<'a, '_> {

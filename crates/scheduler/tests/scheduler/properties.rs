@@ -392,7 +392,7 @@ proptest! {
         assert_shares(&sandbox, &apps, &weights, 1.0);
         // Each kill gave one container to another queue, and none came back.
         prop_assert_eq!(kills, 128 - sandbox.cluster.application(apps[0]).unwrap().containers.len());
-        prop_assert!(sandbox.cluster.containers().all(|container| container.warned_ms.is_none()));
+        prop_assert!(sandbox.cluster.containers().all(|container| container.warned_ms().is_none()));
     }
 }
 

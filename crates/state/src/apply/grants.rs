@@ -94,8 +94,7 @@ impl Cluster {
             partition: partition.clone(),
             nodes,
             extras: tags
-                .filter(|(own, _)| !own.is_empty())
-                .map(|(own, _)| Arc::new(Extras { tags: own.clone(), resized: None })),
+                .and_then(|(own, _)| Extras { tags: own.clone(), ..Extras::default() }.shared()),
             growth: demand.and_then(|demand| demand.growth.clone()),
         })
     }
@@ -161,7 +160,6 @@ impl Step<'_> {
                 granted: self.clock,
                 started: false,
                 stopping: None,
-                warned_ms: None,
                 extras: approved.extras.clone(),
             });
             if let Some(key) = &planned.demand {
@@ -192,7 +190,7 @@ impl Step<'_> {
             queues.charge(&Holding { queue: &application.queue, partition, size });
         }
         if let Some(key) = &planned.demand {
-            self.changes.extend([Change::Served(id, key.clone()), Change::Mail(id)]);
+            self.changes.extend([Change::Served(id, key.clone().into()), Change::Mail(id)]);
         }
         Some(())
     }
@@ -214,16 +212,17 @@ impl Step<'_> {
         };
         let id = attempt.application;
         self.cluster.edit_session(id, |session| session.demands.remove(&key));
-        self.changes.push(Change::Asked(id, key));
+        self.changes.push(Change::Asked(id, key.into()));
         self.post(id, Event::Rejected(Arc::new(ask)));
     }
 
     fn set_warning(&mut self, id: ContainerId, warned_ms: Option<u64>) {
-        let flips = |container: &Container| container.warned_ms.is_some() != warned_ms.is_some();
+        let flips = |container: &Container| container.warned_ms().is_some() != warned_ms.is_some();
         if !self.cluster.container(id).is_some_and(flips) {
             return;
         }
-        let edited = self.cluster.edit_container(id, |container| container.warned_ms = warned_ms);
+        let edited =
+            self.cluster.edit_container(id, |container| container.set_warned_ms(warned_ms));
         if let Some((application, _)) = edited {
             match warned_ms {
                 Some(_) => application.warned.insert(id),

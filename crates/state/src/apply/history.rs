@@ -222,7 +222,7 @@ impl Step<'_> {
 
     /// Call these before the plan's warnings and kills take effect.
     pub(super) fn record_warnings(&mut self, ids: &[store::ContainerId]) {
-        for (id, containers) in self.by_application(ids, |each| each.warned_ms.is_none()) {
+        for (id, containers) in self.by_application(ids, |each| each.warned_ms().is_none()) {
             self.record_of_application(id, Kind::Warned(containers));
         }
     }

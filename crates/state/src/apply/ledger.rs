@@ -151,7 +151,7 @@ impl Application {
 /// As `add_container`, but leaves the extras and the queue to the caller, who may charge it for many at once.
 pub(super) fn place(container: Arc<Container>, application: &mut Application, node: &mut Node) {
     application.held.add(node.partition(), &container.size);
-    if container.warned_ms.is_some() {
+    if container.warned_ms().is_some() {
         application.warned.insert(container.id);
     }
     node.allocated += &container.size;

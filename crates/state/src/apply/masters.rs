@@ -297,7 +297,7 @@ impl Step<'_> {
             self.changes.push(Change::Application(id));
         }
         let by_demand = asks.chunk_by(|one, next| one.key == next.key);
-        self.changes.extend(by_demand.map(|asks| Change::Asked(id, asks[0].key.clone())));
+        self.changes.extend(by_demand.map(|asks| Change::Asked(id, asks[0].key.clone().into())));
         self.cluster.edit_session(id, |session| {
             session.sequence = Some(request.sequence);
             session.mailbox.acknowledge(request.cursor);

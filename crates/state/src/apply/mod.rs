@@ -62,7 +62,8 @@ impl Cluster {
             return Err(Unreadable::FeatureLevel(entry.feature_level));
         }
         let entry = self.without_later_fields(entry)?;
-        let commands = entry.commands.into_iter().map(known).collect::<Result<Vec<_>, _>>()?;
+        // Before any of them is run, so that an entry is never applied in part.
+        entry.commands.iter().try_for_each(check_known)?;
         if self.is_at_level(2) {
             let previous = self.clock;
             self.clock = previous.max(entry.clock_ms.map(ClusterTime));
@@ -78,11 +79,12 @@ impl Cluster {
             changes: Vec::new(),
             retired: Vec::new(),
         };
-        let (mut results, mut changed) = (Vec::new(), Vec::new());
-        for (command, stamp, actor) in commands {
+        let count = entry.commands.len();
+        let (mut results, mut changed) = (Vec::with_capacity(count), Vec::with_capacity(count));
+        for Command { kind, stamp, actor } in entry.commands {
             step.actor = actor;
             let changes_before = step.changes.len();
-            results.push(step.run_once(command, stamp));
+            results.push(step.run_once(kind.ok_or(Unreadable::UnknownCommand)?, stamp));
             changed.push(step.changes.len() > changes_before);
         }
         Ok(Applied { results, changed, changes: step.changes, retired: step.retired })
@@ -98,13 +100,13 @@ impl Cluster {
     }
 }
 
-fn known(command: Command) -> Result<(Kind, Option<RequestStamp>, String), Unreadable> {
-    match command.kind {
+fn check_known(command: &Command) -> Result<(), Unreadable> {
+    match &command.kind {
         None | Some(Kind::Expire(Expire { what: None })) => Err(Unreadable::UnknownCommand),
-        Some(kind) if level_of(&kind) > FEATURE_LEVEL => {
-            Err(Unreadable::FeatureLevel(level_of(&kind)))
+        Some(kind) if level_of(kind) > FEATURE_LEVEL => {
+            Err(Unreadable::FeatureLevel(level_of(kind)))
         }
-        Some(kind) => Ok((kind, command.stamp, command.actor)),
+        Some(_) => Ok(()),
     }
 }
 

@@ -124,7 +124,7 @@ impl Step<'_> {
         self.cluster.edit_session(id.application(), |session| {
             session.demands.edit(&key, |open| *open = demand.unwrap_or_default());
         });
-        self.changes.push(Change::Asked(id.application(), key));
+        self.changes.push(Change::Asked(id.application(), key.into()));
     }
 
     /// Tells the master and the node. Any room that it needs has been found.
@@ -177,7 +177,7 @@ impl Step<'_> {
         let demands = &self.cluster.application(id)?.session.as_ref()?.demands;
         let growth = demands.get(&key)?.growth.clone()?;
         self.cluster.edit_session(id, |session| session.demands.remove(&key));
-        self.changes.push(Change::Asked(id, key));
+        self.changes.push(Change::Asked(id, key.into()));
         Some(growth.target.clone())
     }
 

@@ -87,8 +87,8 @@ impl From<&Container> for StoredContainer {
             granted_clock_ms: stored_clock(container.granted, container.granted_ms),
             started: container.started,
             stopping: container.stopping.as_deref().map(Into::into),
-            warned_ms: container.warned_ms,
-            extras: container.extras.as_deref().map(Into::into),
+            warned_ms: container.warned_ms(),
+            extras: container.extras.as_deref().and_then(stored_extras),
         }
     }
 }
@@ -107,39 +107,40 @@ impl From<StoredContainer> for Container {
             granted: ClusterTime(container.granted_clock_ms.unwrap_or(container.granted_ms)),
             started: container.started,
             stopping: container.stopping.map(|exit| Box::new(exit.into())),
-            warned_ms: container.warned_ms,
-            extras: container.extras.map(|extras| Arc::new(extras.into())),
+            extras: live_extras(container.extras, container.warned_ms),
         }
     }
 }
 
-impl From<&Extras> for StoredExtras {
-    fn from(Extras { tags, resized }: &Extras) -> Self {
-        let stored = |Resized { version, size, grew, at_ms, confirmed }| StoredResized {
-            version,
-            size: size.into(),
-            grew,
-            at_ms,
-            confirmed,
-        };
-        Self {
-            tags: tags.iter().map(ToString::to_string).collect(),
-            resized: resized.clone().map(stored),
-        }
-    }
+/// A warning is stored beside the extras, and not among them.
+fn stored_extras(Extras { tags, resized, warned_ms: _ }: &Extras) -> Option<StoredExtras> {
+    let stored = |Resized { version, size, grew, at_ms, confirmed }| StoredResized {
+        version,
+        size: size.into(),
+        grew,
+        at_ms,
+        confirmed,
+    };
+    (!tags.is_empty() || resized.is_some()).then(|| StoredExtras {
+        tags: tags.iter().map(ToString::to_string).collect(),
+        resized: resized.clone().map(stored),
+    })
 }
 
-impl From<StoredExtras> for Extras {
-    fn from(StoredExtras { tags, resized }: StoredExtras) -> Self {
-        let live = |StoredResized { version, size, grew, at_ms, confirmed }| Resized {
-            version,
-            size: size.into(),
-            grew,
-            at_ms,
-            confirmed,
-        };
-        Self { tags: tags.into_iter().map(Into::into).collect(), resized: resized.map(live) }
+fn live_extras(stored: Option<StoredExtras>, warned_ms: Option<u64>) -> Option<Arc<Extras>> {
+    if stored.is_none() && warned_ms.is_none() {
+        return None;
     }
+    let StoredExtras { tags, resized } = stored.unwrap_or_default();
+    let live = |StoredResized { version, size, grew, at_ms, confirmed }| Resized {
+        version,
+        size: size.into(),
+        grew,
+        at_ms,
+        confirmed,
+    };
+    let tags = tags.into_iter().map(Into::into).collect();
+    Extras { tags, resized: resized.map(live), warned_ms }.shared()
 }
 
 impl From<&Application> for StoredApplication {

@@ -144,7 +144,7 @@ fn a_new_incarnation_issues_no_id_again() {
     world.ok(begin(2));
     assert_eq!((world.attempt(id).number, world.allocated_gib()), (2, 0));
     assert!(world.cluster.keys().all().all(|each| each.id != key));
-    assert_ne!(world.submit().cluster_timestamp, id.cluster_timestamp);
+    assert!(world.submit().cluster_timestamp != id.cluster_timestamp);
 
     world.report(|_| {});
     assert_ne!(world.start_master(id).number >> 40, master.number >> 40);
