@@ -8,7 +8,7 @@ static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 #[allow(unsafe_code, reason = "jemalloc reads its options from this symbol, before `main`")]
 // SAFETY: it replaces a weak symbol that is a pointer to a C string, as this is.
 #[unsafe(export_name = "_rjem_malloc_conf")]
-static OPTIONS: &[u8; 30] = b"narenas:2,dirty_decay_ms:1000\0";
+static OPTIONS: &[u8; 29] = b"narenas:2,dirty_decay_ms:200\0";
 
 /// Otherwise calls would pay for returning freed memory, and an idle daemon would keep it.
 pub fn return_memory_in_background() {
