@@ -52,7 +52,12 @@ impl<K: Numbered> NumberSet<K> {
         match self.place_of(own) {
             Ok(place) if self.words()[place].bits & own.bits != 0 => return false,
             Ok(place) => self.words_mut()[place].bits |= own.bits,
-            Err(place) => self.words_mut().insert(place, own),
+            Err(place) => {
+                let words = self.words_mut();
+                // A fresh copy is full, and would otherwise double.
+                words.reserve_exact(1);
+                words.insert(place, own);
+            }
         }
         true
     }
