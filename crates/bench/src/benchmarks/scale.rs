@@ -8,7 +8,7 @@ use triply_hadoop::client_conf::document;
 use triply_proto::v1::{
     ApplySettingsRequest, ClusterSettings, GetClusterRequest, GetSettingsRequest,
 };
-use triply_testkit::{Api, Cluster, wait_for, wait_until};
+use triply_testkit::{Api, Cluster, wait_for, wait_until, wait_within};
 
 use super::Benchmark;
 use crate::figure::percentile;
@@ -31,6 +31,7 @@ pub const TRICKLE: Churn =
 const KILLS: usize = 5;
 const SNAPSHOTS: usize = 3;
 const WATCH: Duration = Duration::from_secs(5);
+const EXPIRING: Duration = Duration::from_secs(600);
 const HOUR_MS: u64 = 3_600_000;
 
 struct Filled {
@@ -131,9 +132,12 @@ fn run(bench: &Bench) -> anyhow::Result<Vec<Figure>> {
     })?);
 
     // All fell silent together, as when the replicas are cut off from the rest of the site.
-    let all_lost = || nodes().is_ok_and(|nodes| nodes.lost as usize == size);
-    let slowest = slowest_write_ms(&api, || wait_until("every node to be lost", all_lost));
-    figures.push(Figure::new("slowest write while every node expires", slowest, "ms"));
+    let all_expired = || {
+        let report = api.call(GetClusterRequest::default()).ok()?;
+        (report.nodes.lost as usize == size && report.applications.running == 0).then_some(())
+    };
+    let slowest = slowest_write_ms(&api, || wait_within(EXPIRING, "all to expire", all_expired));
+    figures.push(Figure::new("slowest write while every node and master expires", slowest, "ms"));
     Ok(figures)
 }
 

@@ -3,6 +3,8 @@
 //! This is the work of Hadoop's `AbstractLivelinessMonitor`s. Nothing here is replicated: launching
 //! and killing follow from the state, so a new leader only starts the timers again.
 
+mod cost;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,6 +18,7 @@ use triply_proto::store::expire::What;
 use triply_proto::store::{AttemptState, Expire, Plan};
 use triply_state::{Application, Change, Cluster, NodeNumber};
 
+use self::cost::{Cost, STEPS_PER_TICK};
 use crate::clock::Stopwatch;
 use crate::feed::{Feed, Update};
 use crate::host::{Host, only_if};
@@ -29,9 +32,6 @@ const SWEEP_INTERVAL_MS: u64 = 10_000;
 /// A replica that restarts knows the cluster's clock only from the log. So while applications run,
 /// the log gets an entry at least this often, which bounds the time that a failover can lose.
 const CLOCK_ENTRY_INTERVAL_MS: u64 = 30_000;
-/// A tick takes no further timer once its expiries end this many containers. When a whole site
-/// falls silent, every write would otherwise wait for seconds behind them.
-const CONTAINERS_PER_TICK: usize = 10_000;
 
 pub struct Monitor {
     feed: Feed,
@@ -145,11 +145,11 @@ impl Watched {
         now_ms: u64,
         time: ClusterTime,
     ) -> Vec<What> {
-        let (mut expired, mut containers) = (Vec::new(), 0);
-        while containers < CONTAINERS_PER_TICK
+        let (mut expired, mut cost) = (Vec::new(), Cost::default());
+        while cost.steps < STEPS_PER_TICK
             && let Some(what) = self.next_due(cluster, liveness, now_ms, time)
         {
-            containers += containers_ended_by(cluster, &what).max(1);
+            cost.add(cluster, &what);
             expired.push(what);
         }
         // The looks at grants are spread out already.
@@ -235,18 +235,6 @@ fn master_limit_ms(cluster: &Cluster, application: &Application) -> Option<u64> 
         AttemptState::Launched => Some(settings.stock_expiry_ms),
         _ if session.stock => Some(settings.stock_expiry_ms),
         _ => Some(settings.master_expiry_ms),
-    }
-}
-
-fn containers_ended_by(cluster: &Cluster, expired: &What) -> usize {
-    let held_by = |id| cluster.application(id).map_or(0, |each| each.containers.len());
-    match *expired {
-        What::Node(number) | What::UnhealthyNode(number) | What::Drain(number) => {
-            cluster.node(NodeNumber(number)).map_or(0, |node| node.containers.len())
-        }
-        What::Master(attempt) => held_by(AttemptId::from(attempt).application),
-        What::Lifetime(application) => held_by(application.into()),
-        What::Grant(_) => 1,
     }
 }
 

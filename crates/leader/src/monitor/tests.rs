@@ -14,7 +14,7 @@ use crate::{Committed, Now, Publisher, Subscriptions};
 
 const EXPIRY_MS: u64 = 60_000;
 const NODES: u32 = 5;
-const ON_EACH: u32 = CONTAINERS_PER_TICK as u32 / 2;
+const ON_EACH: u32 = STEPS_PER_TICK as u32 / 2;
 
 fn full_cluster() -> Cluster {
     let mut sandbox = Sandbox::default();
@@ -50,6 +50,24 @@ fn nodes_that_fall_silent_together_expire_a_few_at_each_tick() {
     watched.watch_everything(&cluster, 0);
     let tick = |now_ms| watched.run_out(&cluster, &liveness, now_ms, ClusterTime(0)).len();
     assert_eq!([0, 100, 200, 300].map(|later_ms| EXPIRY_MS + later_ms).map(tick), [2, 2, 1, 0]);
+}
+
+#[test]
+fn an_application_that_ends_costs_a_step_for_each_node_that_it_has_been_on() {
+    let full = full_cluster();
+    let nodes: Vec<_> = full.nodes().map(|node| What::Node(node.number.0)).collect();
+    let masters: Vec<_> =
+        full.applications().map(|it| What::Master(it.attempt.id.into())).collect();
+    let cost_after = |earlier: &[What], later: &[What]| {
+        let (mut cluster, mut cost) = (full.clone(), Cost::default());
+        let expire = |what: &What| Kind::Expire(Expire { what: Some(*what) }).into();
+        cluster.apply(triply_state::entry(0, earlier.iter().map(expire).collect())).unwrap();
+        later.iter().for_each(|what| cost.add(&cluster, what));
+        cost.steps as u32
+    };
+    assert_eq!(cost_after(&[], &nodes), NODES * ON_EACH, "it outlives its containers");
+    assert_eq!(cost_after(&nodes, &masters), NODES, "its master is the last to go");
+    assert_eq!(cost_after(&masters, &nodes), NODES * ON_EACH + NODES, "a container is the last");
 }
 
 #[test]
