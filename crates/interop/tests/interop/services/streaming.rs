@@ -1,6 +1,7 @@
 //! Storm and Flink, started as docs/storm.md and docs/flink.md say, through one failure after another.
 
 use std::fs;
+use std::time::Instant;
 
 use triply_interop::{Flink, JVM_TIMEOUT, documented, framework, java};
 use triply_testkit::{Process, Signal, processes, wait_until, wait_within};
@@ -30,8 +31,8 @@ fn start_flink(site: &Site, records: &Records) {
     flink.spawn(&script).wait_within(JVM_TIMEOUT).ok();
 }
 
-/// Whether every process is there, and a Nimbus leads.
-fn is_whole(site: &Site) -> bool {
+/// Waits until every process is there, and a Nimbus leads.
+fn wait_until_whole(site: &Site) {
     let counts = [
         (SERVICE_MASTER, 1),
         (NIMBUS, 2),
@@ -40,8 +41,19 @@ fn is_whole(site: &Site) -> bool {
         (JOB_MANAGER, 1),
         (TASK_MANAGER, 1),
     ];
-    counts.iter().all(|(class, count)| site.running(class).len() == *count)
-        && leading_nimbus(site).is_some()
+    let lack = || {
+        let miscounted = counts.iter().find_map(|(class, count)| {
+            let running = site.running(class).len();
+            (running != *count).then(|| format!("{running} of {class} run, not {count}"))
+        });
+        miscounted.or_else(|| leading_nimbus(site).is_none().then(|| "no Nimbus leads".into()))
+    };
+    let began = Instant::now();
+    wait_within(2 * JVM_TIMEOUT, "every process to be back", || {
+        let Some(lack) = lack() else { return Some(()) };
+        assert!(began.elapsed() < JVM_TIMEOUT, "after {JVM_TIMEOUT:?}, {lack}");
+        None
+    });
 }
 
 fn kill(victims: &[Resident]) {
@@ -68,7 +80,7 @@ fn storm_and_flink_resume_after_each_failure_and_lose_no_record() {
         println!("{failure:<42} Storm stood for {storm:5.1} s, Flink for {flink:5.1} s");
     };
     let become_whole = || {
-        wait_within(JVM_TIMEOUT, "every process to be back", || is_whole(&site).then_some(()));
+        wait_until_whole(&site);
         site.wait_until_stable("storm");
     };
     become_whole();
