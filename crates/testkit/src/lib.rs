@@ -27,4 +27,4 @@ pub use process::{Finished, Process};
 pub use release::released;
 pub use spark_shuffle::SparkApplication;
 pub use triply_net::local::{Port, processes};
-pub use wait::{WAIT_TIMEOUT, wait_for, wait_until, wait_within};
+pub use wait::{WAIT_TIMEOUT, wait_for, wait_until, wait_until_ok, wait_within};

@@ -1,10 +1,9 @@
 //! Storm and Flink, started as docs/storm.md and docs/flink.md say, through one failure after another.
 
 use std::fs;
-use std::time::Instant;
 
 use triply_interop::{Flink, JVM_TIMEOUT, documented, framework, java};
-use triply_testkit::{Process, Signal, processes, wait_until, wait_within};
+use triply_testkit::{Process, Signal, processes, wait_until, wait_until_ok};
 
 use super::records::Records;
 use super::site::{Resident, SERVICE_MASTER, Site};
@@ -41,18 +40,14 @@ fn wait_until_whole(site: &Site) {
         (JOB_MANAGER, 1),
         (TASK_MANAGER, 1),
     ];
-    let lack = || {
-        let miscounted = counts.iter().find_map(|(class, count)| {
+    wait_until_ok(JVM_TIMEOUT, "every process to be back", || {
+        for (class, count) in counts {
             let running = site.running(class).len();
-            (running != *count).then(|| format!("{running} of {class} run, not {count}"))
-        });
-        miscounted.or_else(|| leading_nimbus(site).is_none().then(|| "no Nimbus leads".into()))
-    };
-    let began = Instant::now();
-    wait_within(2 * JVM_TIMEOUT, "every process to be back", || {
-        let Some(lack) = lack() else { return Some(()) };
-        assert!(began.elapsed() < JVM_TIMEOUT, "after {JVM_TIMEOUT:?}, {lack}");
-        None
+            if running != count {
+                return Err(format!("{running} of {class} run, not {count}"));
+            }
+        }
+        leading_nimbus(site).map(drop).ok_or_else(|| "no Nimbus leads".into())
     });
 }
 
