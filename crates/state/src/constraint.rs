@@ -149,16 +149,17 @@ impl Whose {
 
 impl Site<'_> {
     fn count(&self, tag: &Arc<str>, whose: &Whose, by_rack: bool) -> u32 {
-        let scope = if by_rack { Scope::Rack(self.rack) } else { Scope::Node(self.number) };
-        let count = |namespace: Namespace| {
-            let key = (namespace, tag.clone());
-            self.tags.count(scope, &key) + self.planned.map_or(0, |more| more.count(scope, &key))
+        let scope = if by_rack { Scope::Rack(self.rack.into()) } else { Scope::Node(self.number) };
+        let key = (scope, tag.clone());
+        let count = |namespace: &Namespace| {
+            let planned = self.planned.map_or(0, |planned| planned.count(namespace, &key));
+            self.tags.count(namespace, &key) + planned
         };
         let own = Namespace::Application(self.application);
         match whose {
-            Whose::Own => count(own),
-            Whose::Others => count(Namespace::All) - count(own),
-            Whose::In(namespace) => count(namespace.clone()),
+            Whose::Own => count(&own),
+            Whose::Others => count(&Namespace::All) - count(&own),
+            Whose::In(namespace) => count(namespace),
         }
     }
 

@@ -6,31 +6,31 @@ use imbl::OrdMap;
 use itertools::Itertools;
 use triply_model::ApplicationId;
 
-use crate::number_table::NumberTable;
 use crate::{NodeNumber, never};
 
 /// Invariant: they are sorted, and none is repeated.
 pub type Tags = Arc<[Arc<str>]>;
 
-/// A container counts once for each namespace that it is in, so any count takes one look-up.
+/// A container counts once for each namespace that it is in, so no count needs a sum.
+///
+/// A search asks about one namespace on node after node. So each namespace's counts lie together,
+/// and stay in the processor's cache meanwhile.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct TagCounts {
-    /// Invariant: none of these counts is empty.
-    nodes: NumberTable<Counts>,
-    racks: OrdMap<String, Counts>,
+    /// Invariant: none of these is empty, and no count is zero.
+    by_namespace: OrdMap<Namespace, OrdMap<Key, u32>>,
 }
 
-/// Invariant: none is zero.
-type Counts = OrdMap<Key, u32>;
-pub(crate) type Key = (Namespace, Arc<str>);
+/// Where a tag is counted, and the tag.
+pub(crate) type Key = (Scope, Arc<str>);
 
-#[derive(Clone, Copy)]
-pub(crate) enum Scope<'a> {
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Scope {
     Node(NodeNumber),
-    Rack(&'a str),
+    Rack(Arc<str>),
 }
 
-/// Whose containers are counted. `All` sorts first.
+/// Whose containers are counted.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Namespace {
     All,
@@ -48,64 +48,63 @@ pub struct Tagged<'a> {
 }
 
 impl Tagged<'_> {
-    fn keys(&self) -> Vec<Key> {
+    /// The namespaces that count its tags. Without tags there are none.
+    fn namespaces(&self) -> Vec<Namespace> {
+        if self.tags.is_empty() {
+            return Vec::new();
+        }
         let mut namespaces = vec![Namespace::All, Namespace::Application(self.application)];
         let of_tags = self.application_tags.iter();
         namespaces.extend(of_tags.map(|tag| Namespace::ApplicationTag(tag.as_str().into())));
         namespaces.sort();
         namespaces.dedup();
-        namespaces.into_iter().cartesian_product(self.tags.iter().cloned()).collect()
+        namespaces
+    }
+
+    fn keys(&self) -> Vec<Key> {
+        let scopes = [Scope::Node(self.node), Scope::Rack(self.rack.into())];
+        scopes.into_iter().cartesian_product(self.tags.iter().cloned()).collect()
     }
 }
 
 impl TagCounts {
     /// Returns how many counts that changed.
     pub fn add(&mut self, container: &Tagged) -> usize {
-        let keys = container.keys();
-        if !keys.is_empty() {
-            let on_rack = self.racks.entry(container.rack.to_owned()).or_default();
-            for counts in [self.nodes.get_or_default(container.node), on_rack] {
-                keys.iter().for_each(|key| *counts.entry(key.clone()).or_default() += 1);
-            }
+        let (namespaces, keys) = (container.namespaces(), container.keys());
+        for namespace in &namespaces {
+            let counts = self.by_namespace.entry(namespace.clone()).or_default();
+            keys.iter().for_each(|key| *counts.entry(key.clone()).or_default() += 1);
         }
-        2 * keys.len()
+        namespaces.len() * keys.len()
     }
 
     pub(crate) fn subtract(&mut self, container: &Tagged) {
-        let (&Tagged { node, rack, .. }, keys) = (container, container.keys());
-        let (Some(on_node), Some(on_rack)) = (self.nodes.get_mut(node), self.racks.get_mut(rack))
-        else {
-            return never!("{keys:?} were not counted");
-        };
-        for key in &keys {
-            count_down(on_node, key);
-            count_down(on_rack, key);
-        }
-        if on_node.is_empty() {
-            self.nodes.remove(node);
-        }
-        if on_rack.is_empty() {
-            self.racks.remove(rack);
+        let keys = container.keys();
+        for namespace in container.namespaces() {
+            let Some(counts) = self.by_namespace.get_mut(&namespace) else {
+                return never!("nothing was counted in {namespace:?}");
+            };
+            keys.iter().for_each(|key| count_down(counts, key));
+            if counts.is_empty() {
+                self.by_namespace.remove(&namespace);
+            }
         }
     }
 
-    pub(crate) fn count(&self, scope: Scope, key: &Key) -> u32 {
-        let counts = match scope {
-            Scope::Node(number) => self.nodes.get(number),
-            Scope::Rack(rack) => self.racks.get(rack),
-        };
-        counts.and_then(|counts| counts.get(key)).copied().unwrap_or(0)
+    pub(crate) fn count(&self, namespace: &Namespace, key: &Key) -> u32 {
+        self.by_namespace.get(namespace).and_then(|counts| counts.get(key)).copied().unwrap_or(0)
     }
 
     /// Each tag on the node, with how many of its containers carry it.
     pub fn on_node(&self, number: NodeNumber) -> impl Iterator<Item = (&str, u32)> {
-        let counts = self.nodes.get(number).into_iter().flatten();
-        let of_all = counts.take_while(|((namespace, _), _)| *namespace == Namespace::All);
-        of_all.map(|((_, tag), count)| (&**tag, *count))
+        let all = self.by_namespace.get(&Namespace::All).into_iter();
+        all.flat_map(move |counts| counts.range((Scope::Node(number), Arc::default())..))
+            .take_while(move |((scope, _), _)| *scope == Scope::Node(number))
+            .map(|((_, tag), count)| (&**tag, *count))
     }
 }
 
-fn count_down(counts: &mut Counts, key: &Key) {
+fn count_down(counts: &mut OrdMap<Key, u32>, key: &Key) {
     match counts.get_mut(key) {
         None => never!("{key:?} was not counted"),
         Some(count @ 2..) => *count -= 1,
