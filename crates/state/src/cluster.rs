@@ -7,6 +7,7 @@ use triply_model::time::ClusterTime;
 use triply_model::{ApplicationId, AttemptId, ContainerId, Label, NodeId, Resources};
 use triply_proto::store::{ApplicationCounts, Settings};
 
+use crate::admitted::Admitted;
 use crate::delegation::Delegations;
 use crate::extras_index::ExtrasIndex;
 use crate::history::History;
@@ -16,6 +17,7 @@ use crate::number_table::NumberTable;
 use crate::recent_writes::RecentWrites;
 use crate::session_load::Loads;
 use crate::tags::TagCounts;
+use crate::unused_ids::UnusedIds;
 use crate::{
     Application, ByLabel, Container, HeldTokens, HostLists, Keys, Node, NodeNumber, QueuePath,
     Queues, Rejection, Session, Trust,
@@ -42,8 +44,7 @@ pub struct Cluster {
     pub(crate) queues: Queues,
     pub(crate) queue_revision: u64,
     pub(crate) last_application: u32,
-    /// Issued, but not yet submitted. The history is too short to tell that an id was used.
-    pub(crate) unused_ids: OrdSet<u32>,
+    pub(crate) unused_ids: UnusedIds,
     pub(crate) last_node: u32,
     pub(crate) ended: ApplicationCounts,
     /// Invariant: each of these queues exists.
@@ -74,8 +75,7 @@ pub struct Cluster {
     pub(crate) absent_nodes: OrdSet<(ClusterTime, NodeNumber)>,
     /// Invariant: the count of nodes that are `is_usable`.
     pub(crate) usable_nodes: u32,
-    /// Invariant: the encoded size of the launch contexts of the applications that have a session.
-    pub(crate) launch_bytes: usize,
+    pub(crate) admitted: Admitted,
     pub(crate) loads: Loads,
     pub(crate) extras: ExtrasIndex,
 }
@@ -207,7 +207,7 @@ impl Cluster {
 
     /// Whether this id has been issued, and still waits for its submission.
     pub fn is_unused(&self, id: ApplicationId) -> bool {
-        id.cluster_timestamp == self.timestamp && self.unused_ids.contains(&id.sequence)
+        id.cluster_timestamp == self.timestamp && self.unused_ids.contains(id.sequence)
     }
 
     /// Retired ones too, oldest first.

@@ -7,6 +7,7 @@
 //! Cloning a cluster takes constant time, so a snapshot or a long report never holds up the log.
 
 mod access;
+mod admitted;
 mod allocation;
 mod application;
 mod apply;
@@ -38,6 +39,7 @@ mod node_number;
 mod node_table;
 mod number_set;
 mod number_table;
+mod numbered;
 pub mod queues;
 mod ran_nodes;
 mod reasons;
@@ -49,6 +51,7 @@ mod snapshot;
 mod tags;
 mod totals;
 mod trust;
+mod unused_ids;
 
 pub use application::{Application, Attempt, Outcome, Session};
 pub use apply::{Answer, Applied, ResizeVerdict, UNHEALTHY_GRACE_MS};

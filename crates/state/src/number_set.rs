@@ -6,15 +6,8 @@
 use std::iter::successors;
 
 use triomphe::Arc;
-use triply_model::ApplicationId;
 
-use crate::NodeNumber;
-
-/// A key that ends in a number. Keys that differ only there sort by it.
-pub trait Numbered: Copy + Ord {
-    fn number(self) -> u32;
-    fn with_number(self, number: u32) -> Self;
-}
+use crate::numbered::Numbered;
 
 /// Copies share it until one of them really changes it.
 #[derive(Clone, Debug, PartialEq)]
@@ -115,26 +108,6 @@ impl<K: Numbered> Word<K> {
     }
 }
 
-impl Numbered for NodeNumber {
-    fn number(self) -> u32 {
-        self.0
-    }
-
-    fn with_number(self, number: u32) -> Self {
-        Self(number)
-    }
-}
-
-impl Numbered for ApplicationId {
-    fn number(self) -> u32 {
-        self.sequence
-    }
-
-    fn with_number(self, sequence: u32) -> Self {
-        Self { sequence, ..self }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use std::collections::BTreeSet;
@@ -142,6 +115,7 @@ mod tests {
     use proptest::collection::vec;
     use proptest::prelude::*;
     use proptest::sample::select;
+    use triply_model::ApplicationId;
 
     use super::*;
 

@@ -5,9 +5,8 @@
 
 use imbl::OrdMap;
 use triomphe::Arc;
-use triply_model::ApplicationId;
 
-use crate::NodeNumber;
+use crate::numbered::Numbered;
 
 /// Changing a value that a view shares copies the pointers to its neighbours, and each of those
 /// copies writes to a counter that is seldom in the processor's cache. So the tree is narrow.
@@ -16,9 +15,6 @@ const WIDTH: usize = 8;
 /// Invariant: it has a child, so that equal maps have the same shape.
 type Branch<T> = Arc<[Option<T>; WIDTH]>;
 type Page<T> = Branch<Branch<Branch<Branch<T>>>>;
-
-/// A series, and a number in it. They sort as the keys do.
-pub(crate) struct Position(u64, u32);
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct NumberTable<T> {
@@ -33,13 +29,13 @@ impl<T> Default for NumberTable<T> {
 }
 
 impl<T: Clone> NumberTable<T> {
-    pub fn get(&self, key: impl Into<Position>) -> Option<&T> {
-        let (page, [top, upper, lower, leaf]) = key.into().digits();
+    pub fn get(&self, key: impl Numbered) -> Option<&T> {
+        let (page, [top, upper, lower, leaf]) = digits(key);
         self.pages.get(&page)?[top].as_ref()?[upper].as_ref()?[lower].as_ref()?[leaf].as_ref()
     }
 
-    pub fn get_mut(&mut self, key: impl Into<Position>) -> Option<&mut T> {
-        let (page, [top, upper, lower, leaf]) = key.into().digits();
+    pub fn get_mut(&mut self, key: impl Numbered) -> Option<&mut T> {
+        let (page, [top, upper, lower, leaf]) = digits(key);
         let below = child(self.pages.get_mut(&page)?, top).as_mut()?;
         let below = child(child(below, upper).as_mut()?, lower).as_mut()?;
         child(below, leaf).as_mut()
@@ -51,19 +47,15 @@ impl<T: Clone> NumberTable<T> {
         pages.flat_map(children).flat_map(children).flat_map(children).flat_map(children)
     }
 
-    pub fn insert(&mut self, key: impl Into<Position>, value: T) {
-        *self.slot(key.into()) = Some(value);
+    pub fn insert(&mut self, key: impl Numbered, value: T) {
+        let (page, [top, upper, lower, leaf]) = digits(key);
+        let below = child(self.pages.entry(page).or_default(), top).get_or_insert_default();
+        let below = child(below, upper).get_or_insert_default();
+        *child(child(below, lower).get_or_insert_default(), leaf) = Some(value);
     }
 
-    pub fn get_or_default(&mut self, key: impl Into<Position>) -> &mut T
-    where
-        T: Default,
-    {
-        self.slot(key.into()).get_or_insert_default()
-    }
-
-    pub fn remove(&mut self, key: impl Into<Position>) -> Option<T> {
-        let (page, [top, upper, lower, leaf]) = key.into().digits();
+    pub fn remove(&mut self, key: impl Numbered) -> Option<T> {
+        let (page, [top, upper, lower, leaf]) = digits(key);
         let root = self.pages.get_mut(&page)?;
         let value = take_below(root, top, |branch| {
             take_below(branch, upper, |branch| {
@@ -75,36 +67,13 @@ impl<T: Clone> NumberTable<T> {
         }
         value
     }
-
-    /// The caller must fill it.
-    fn slot(&mut self, position: Position) -> &mut Option<T> {
-        let (page, [top, upper, lower, leaf]) = position.digits();
-        let below = child(self.pages.entry(page).or_default(), top).get_or_insert_default();
-        let below = child(below, upper).get_or_insert_default();
-        child(child(below, lower).get_or_insert_default(), leaf)
-    }
 }
 
-impl Position {
-    fn digits(self) -> ((u64, usize), [usize; 4]) {
-        let (series, number) = (self.0, self.1 as usize);
-        (
-            (series, number / WIDTH.pow(4)),
-            [3, 2, 1, 0].map(|place| number / WIDTH.pow(place) % WIDTH),
-        )
-    }
-}
-
-impl From<NodeNumber> for Position {
-    fn from(number: NodeNumber) -> Self {
-        Self(0, number.0)
-    }
-}
-
-impl From<ApplicationId> for Position {
-    fn from(id: ApplicationId) -> Self {
-        Self(id.cluster_timestamp, id.sequence)
-    }
+/// The key's page, and its way down from there.
+fn digits(key: impl Numbered) -> ((u64, usize), [usize; 4]) {
+    let number = key.number() as usize;
+    let page = (key.series(), number / WIDTH.pow(4));
+    (page, [3, 2, 1, 0].map(|place| number / WIDTH.pow(place) % WIDTH))
 }
 
 fn children<T>(branch: &Branch<T>) -> impl DoubleEndedIterator<Item = &T> {
@@ -133,6 +102,7 @@ mod tests {
 
     use proptest::collection::vec;
     use proptest::prelude::*;
+    use triply_model::ApplicationId;
 
     use super::*;
 
@@ -144,13 +114,12 @@ mod tests {
             for (step, (cluster_timestamp, index, action)) in steps.into_iter().enumerate() {
                 let id = ApplicationId { cluster_timestamp, sequence: index.pow(4) };
                 match action {
-                    0 => {
+                    0 | 3 => {
                         table.insert(id, step);
                         plain.insert(id, step);
                     }
                     1 => prop_assert_eq!(table.remove(id), plain.remove(&id)),
                     2 => table.get_mut(id).into_iter().chain(plain.get_mut(&id)).for_each(|it| *it += 1),
-                    3 => prop_assert_eq!(table.get_or_default(id), plain.entry(id).or_default()),
                     _ => copies.push((table.clone(), plain.clone())),
                 }
                 prop_assert_eq!(table.get(id), plain.get(&id));

@@ -46,6 +46,10 @@ pub enum Rejection {
     TooLarge { what: &'static str, size: usize, limit: usize, remedy: &'static str },
     #[error("the cluster is full: it holds its limit of {limit} {what}; try again later")]
     Full { what: &'static str, limit: usize },
+    #[error(
+        "this user may have {share} {what}, and the rest is kept for others; try again when some of its applications have ended"
+    )]
+    ShareFull { what: &'static str, share: usize },
     #[error("{0}")]
     Malformed(String),
     #[error("node {0} is not known; `triply node list` shows those that are")]
@@ -89,7 +93,7 @@ impl Rejection {
             Self::Denied { .. }
             | Self::NodeTaken { .. }
             | Self::Queue(QueueRejection::Denied { .. }) => ErrorKind::Denied,
-            Self::Full { .. } => ErrorKind::Overloaded,
+            Self::Full { .. } | Self::ShareFull { .. } => ErrorKind::Overloaded,
             Self::QueuesChanged { .. } | Self::Superseded(_) => ErrorKind::Superseded,
             Self::ImpossibleSize { .. } | Self::Queue(QueueRejection::TooLarge { .. }) => {
                 ErrorKind::ImpossibleSize

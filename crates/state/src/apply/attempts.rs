@@ -11,7 +11,7 @@ use triply_model::{ApplicationId, AttemptId, Exit, Reason};
 use triply_proto::store::{ApplicationState, AttemptState, FinalStatus, Launch, NodeMode};
 
 use super::Step;
-use crate::{Application, Attempt, Change, Container, Outcome, Session, always, never};
+use crate::{Application, Attempt, Change, Container, Outcome, Session, admitted, always, never};
 
 const EARLIER_ATTEMPTS_KEPT: usize = 16;
 /// An attempt is short unless its master registered, and lived for this long.
@@ -104,10 +104,8 @@ impl Step<'_> {
         };
         let launch = mem::replace(&mut application.launch, Arc::new(acls));
         self.changes.extend(application.nodes.numbers().map(Change::Orders));
-        match self.cluster.launch_bytes.checked_sub(launch.encoded_len()) {
-            Some(rest) => self.cluster.launch_bytes = rest,
-            None => never!("the launch context of {id} was not counted"),
-        }
+        let user = admitted::user_of(&application.user, application.proof).to_owned();
+        self.cluster.admitted.remove(&user, launch.encoded_len());
         self.cluster.closed.insert(id);
 
         self.stop_containers_of(id, &Exit::new(APPLICATION_OVER, Reason::ApplicationOver), |_| {

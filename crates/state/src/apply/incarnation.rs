@@ -44,7 +44,7 @@ impl Step<'_> {
         cluster.raft_cluster_id = Some(raft_cluster_id);
         cluster.timestamp = self.now_ms.max(cluster.timestamp.saturating_add(1));
         cluster.last_application = 0;
-        cluster.unused_ids.clear();
+        cluster.unused_ids = Default::default();
         // The lost commits may have cancelled any of them.
         cluster.delegations = Default::default();
         cluster.keys = Arc::new(Keys::starting_with(key, self.clock));

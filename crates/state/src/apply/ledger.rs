@@ -9,7 +9,9 @@ use prost::Message;
 use triply_model::{ApplicationId, ContainerId, Resources};
 
 use crate::session_load::{Load, Loads};
-use crate::{Application, Cluster, Container, Holding, Node, NodeNumber, Session, always, never};
+use crate::{
+    Application, Cluster, Container, Holding, Node, NodeNumber, Session, admitted, always, never,
+};
 
 impl Cluster {
     pub(crate) fn application_mut(&mut self, id: ApplicationId) -> Option<&mut Application> {
@@ -70,7 +72,8 @@ impl Cluster {
         self.queues.join(&application.queue, &application.user);
         if let Some(session) = &application.session {
             self.loads.recount(&application.user, Load::default(), session.load());
-            self.launch_bytes += application.launch.encoded_len();
+            let user = admitted::user_of(&application.user, application.proof);
+            self.admitted.add(user, application.launch.encoded_len());
         } else {
             self.closed.insert(id);
         }

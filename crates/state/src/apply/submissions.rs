@@ -15,13 +15,10 @@ use triply_proto::store::{
 
 use super::Step;
 use crate::queues::Placement;
-use crate::{Application, Attempt, Cluster, Demand, QueuePath, Rejection, Session};
+use crate::{Application, Attempt, Cluster, Demand, QueuePath, Rejection, Session, admitted};
 
 /// The name, tags, ACLs and the like, which the history keeps.
 const DESCRIPTION_BYTES: usize = 32 << 10;
-const ALL_LAUNCHES_BYTES: usize = 512 << 20;
-/// Beyond this, the oldest id that was issued but never submitted lapses.
-const UNUSED_IDS: usize = 100_000;
 /// How much is kept of the name of a queue that refused an application.
 const REFUSED_QUEUE_CHARS: usize = 512;
 
@@ -50,17 +47,15 @@ impl Cluster {
         Ok(())
     }
 
-    fn check_room_for(&self, launch: &Launch) -> Result<(), Rejection> {
+    fn check_room_for(&self, caller: &Caller, launch: &Launch) -> Result<(), Rejection> {
+        let user = admitted::user_of(&caller.name, self.proof_of(caller));
         let limit = self.settings.max_live_applications as usize;
-        if self.live.len() >= limit {
-            let what = "unfinished applications (`cluster.max_live_applications`)";
-            return Err(Rejection::Full { what, limit });
-        }
-        if self.launch_bytes + launch.encoded_len() > ALL_LAUNCHES_BYTES {
-            return Err(Rejection::Full {
-                what: "bytes of launch contexts",
-                limit: ALL_LAUNCHES_BYTES,
-            });
+        let applications = self.admitted.applications(user, self.live.len(), limit);
+        for taken in [applications, self.admitted.launches(user, launch.encoded_len())] {
+            taken.check_limit()?;
+            if self.is_at_level(2) {
+                taken.check_share()?;
+            }
         }
         Ok(())
     }
@@ -88,10 +83,8 @@ impl Step<'_> {
         }
         self.cluster.last_application += 1;
         let (cluster_timestamp, sequence) = (self.cluster.timestamp, self.cluster.last_application);
-        self.cluster.unused_ids.insert(sequence);
-        if self.cluster.unused_ids.len() > UNUSED_IDS {
-            self.cluster.unused_ids.remove_min();
-        }
+        let user = self.cluster.is_at_level(2).then_some(self.actor.as_str());
+        self.cluster.unused_ids.insert(sequence, user);
         Ok(ApplicationId { cluster_timestamp, sequence })
     }
 
@@ -109,7 +102,7 @@ impl Step<'_> {
         }
         Cluster::check_submission(&request)?;
         let SubmitApplicationRequest { mut submission, launch, .. } = request;
-        cluster.check_room_for(&launch)?;
+        cluster.check_room_for(caller, &launch)?;
         let fails_if_refused = mem::take(&mut submission.fail_if_refused) && cluster.is_at_level(2);
         let (placement, refusal) = place(cluster, caller, &submission, fails_if_refused)?;
         settle_sizes(cluster, &mut submission, &placement.queue, &placement.partition)?;
@@ -160,7 +153,7 @@ impl Step<'_> {
             application.nodes.track_starts([]);
         }
         self.cluster.applications.insert(id, Arc::new(application));
-        self.cluster.unused_ids.remove(&id.sequence);
+        self.cluster.unused_ids.remove(id.sequence);
         self.cluster.enlist(id);
         tokens.into_iter().for_each(|tokens| self.cluster.held_tokens.hold(tokens));
         self.edit(id);
@@ -195,6 +188,10 @@ impl Step<'_> {
 
     pub(super) fn expire_lifetime(&mut self, id: ApplicationId) {
         let Some(application) = self.cluster.application(id) else { return };
+        // The lifetime may have been lengthened since the leader's timer ran out.
+        if self.cluster.is_at_level(2) && application.expires() > Some(self.clock) {
+            return;
+        }
         if let (Some(deadline_ms), None) = (application.deadline_ms, &application.outcome) {
             let seconds = deadline_ms.saturating_sub(application.submitted_ms) / 1000;
             self.kill_application(id, Reason::LifetimeOver { seconds });

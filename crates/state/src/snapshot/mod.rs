@@ -15,6 +15,7 @@ use self::outline::{APPLICATIONS_FIELD, CONTAINERS_FIELD, Outline};
 use crate::delegation::Delegations;
 use crate::history::History;
 use crate::recent_writes::RecentWrites;
+use crate::unused_ids::UnusedIds;
 use crate::{Application, Cluster, Container, FEATURE_LEVEL, Keys, Node, QueuePath, Unreadable};
 
 /// Above what a usual container takes.
@@ -22,6 +23,7 @@ const CONTAINER_BYTES: usize = 100;
 
 impl Cluster {
     pub fn encode(&self) -> Vec<u8> {
+        let (unused_ids, unused_ids_by_user) = self.unused_ids.stored();
         let head = Snapshot {
             feature_level: self.feature_level,
             raft_cluster_id: self.raft_cluster_id,
@@ -32,7 +34,8 @@ impl Cluster {
             queues: self.queues.config().clone(),
             queue_revision: self.queue_revision,
             last_application: self.last_application,
-            unused_ids: self.unused_ids.iter().copied().collect(),
+            unused_ids,
+            unused_ids_by_user,
             last_node: self.last_node,
             ended: self.ended,
             ended_by_queue: (self.ended_by_queue.iter())
@@ -81,7 +84,7 @@ impl Cluster {
             queues: crate::Queues::restored(snapshot.queues),
             queue_revision: snapshot.queue_revision,
             last_application: snapshot.last_application,
-            unused_ids: snapshot.unused_ids.into_iter().collect(),
+            unused_ids: UnusedIds::restored(snapshot.unused_ids, snapshot.unused_ids_by_user),
             last_node: snapshot.last_node,
             ended: snapshot.ended,
             ended_by_queue: (snapshot.ended_by_queue.iter())

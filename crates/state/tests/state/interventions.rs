@@ -112,3 +112,17 @@ fn a_drain_ends_at_its_hosts_own_timeout_counted_from_when_it_began() {
     world.exit(master, -100);
     assert_eq!(world.cluster.node(NODE).unwrap().state(), NodeState::Decommissioned);
 }
+
+#[test]
+fn an_expiry_that_was_on_its_way_yields_to_a_longer_lifetime() {
+    let mut world = World::new();
+    let id = world.submit();
+    world.ok(set_deadline(id, 5000));
+    world.now_ms = 5000;
+    world.ok(set_deadline(id, 9000));
+    world.ok(expire(What::Lifetime(id.into())));
+    assert_eq!(world.application(id).outcome, None);
+    world.now_ms = 9000;
+    world.ok(expire(What::Lifetime(id.into())));
+    assert_eq!(world.application(id).state(), ApplicationState::Killed);
+}

@@ -2,7 +2,7 @@ use triply_model::exit_status::{APPLICATION_OVER, PREEMPTED};
 use triply_proto::store::command::Kind;
 use triply_proto::store::*;
 use triply_proto::store::{Command, Entry, Finish, RaiseFeatureLevel, Submit};
-use triply_state::{FEATURE_LEVEL, Rejection, Unreadable};
+use triply_state::{Answer, FEATURE_LEVEL, Rejection, Unreadable};
 
 use crate::world::*;
 
@@ -183,4 +183,21 @@ fn an_entry_is_stamped_with_its_level_and_a_higher_stamp_halts() {
     entry.feature_level = FEATURE_LEVEL + 1;
     let halt = World::new().cluster.apply(entry).unwrap_err();
     assert_eq!(halt, Unreadable::FeatureLevel(FEATURE_LEVEL + 1));
+}
+
+#[test]
+fn one_user_cannot_take_every_place_for_an_application() {
+    for (level, expected) in [(1, 20), (2, 18)] {
+        let mut world = World::at_level(level);
+        world.ok(Kind::Configure(Settings { max_live_applications: 20, ..settings() }));
+        let own: Vec<_> = std::iter::from_fn(|| world.try_submit(|_| {}).ok()).collect();
+        assert_eq!(own.len(), expected);
+
+        let Answer::Issued(id) = world.ok(Kind::NewApplication(NewApplicationRequest {})) else {
+            panic!("no id")
+        };
+        let request = submission(id, Submission { unmanaged: true, ..Default::default() });
+        let submit = Submit { tokens: None, caller: user("another"), request };
+        assert_eq!(world.apply(Kind::Submit(Box::new(submit))).is_ok(), level == 2);
+    }
 }
