@@ -4,6 +4,7 @@ use triply_model::time::ClusterTime;
 use triply_proto::store::{Caller, UpdateApplicationRequest};
 
 use super::Step;
+use crate::queues::may_use;
 use crate::{Application, Cluster, Holding, QueuePath, QueueRejection, Queues, Rejection};
 
 impl Step<'_> {
@@ -109,7 +110,16 @@ fn moved(
     for (partition, size) in application.held.iter() {
         queues.credit(&Holding { queue: &application.queue, partition, size });
         let holding = Holding { queue: to, partition, size };
-        if queues.room_for(&holding, 1, &cluster.partition_total(partition)) == 0 {
+        let total = cluster.partition_total(partition);
+        let has_room = if cluster.is_at_level(2) {
+            // No maximum limits what a queue borrows.
+            let borrows = cluster.labels.is_lent(partition)
+                && !may_use(queues.settings(to.as_str()), partition);
+            borrows || queues.has_room_for_move(&application.queue, &holding, &total)
+        } else {
+            queues.room_for(&holding, 1, &total) > 0
+        };
+        if !has_room {
             let id = application.id;
             return Err(Rejection::Malformed(format!(
                 "{id} holds {size}, which would take {to} past its maximum; wait, or raise that"

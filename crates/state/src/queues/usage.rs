@@ -199,6 +199,28 @@ impl Queues {
     /// How many such containers, up to `wanted`, would keep their queue, and each one above, within
     /// its maximum.
     pub fn room_for(&self, holding: &Holding, wanted: u32, total: &Resources) -> u32 {
+        self.room_in(holding, wanted, total, |_| true)
+    }
+
+    /// Whether it may move here from `from`. The queues above both gain nothing, and so may already
+    /// be past their maximum, as when a node has left.
+    pub fn has_room_for_move(
+        &self,
+        from: &QueuePath,
+        holding: &Holding,
+        total: &Resources,
+    ) -> bool {
+        let gains = |queue: &str| lineage(from.as_str()).all(|left| left != queue);
+        self.room_in(holding, 1, total, gains) == 1
+    }
+
+    fn room_in(
+        &self,
+        holding: &Holding,
+        wanted: u32,
+        total: &Resources,
+        is_checked: impl Fn(&str) -> bool,
+    ) -> u32 {
         let (mut most, nothing) = (total.clone(), Resources::default());
         let path = holding.queue.as_str();
         let ends = path.match_indices('.').map(|(dot, _)| dot).chain([path.len()]);
@@ -209,6 +231,9 @@ impl Queues {
             }
             let ceiling = self.ceiling(share, &most, total);
             most = most.combine(&ceiling, u64::min);
+            if !is_checked(at) {
+                return wanted;
+            }
             let used = self.activity.get(at).and_then(|all| all.allocated.get(holding.partition));
             let fits = |count: &u32| {
                 let size = holding.size.times((*count).into());

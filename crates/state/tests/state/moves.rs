@@ -84,3 +84,32 @@ fn the_longest_lifetime_of_the_new_queue_holds() {
     world.now_ms += 60_000;
     assert!(world.move_to(old, "other").unwrap_err().to_string().contains("lifetime of 60 s"));
 }
+
+#[test]
+fn only_the_queues_that_gain_by_a_move_need_room_for_it() {
+    let mut world = World::new();
+    let mut config = world.cluster.queues().config().clone();
+    let leaf = config.queues[1].clone();
+    for path in ["root.team", "root.team.a", "root.team.b", "root.team.small"] {
+        config.queues.push(QueueSpec { path: path.into(), ..leaf.clone() });
+    }
+    config.queues[4].settings.share.guaranteed.ppm = Some(0);
+    config.queues[5].settings.share.guaranteed.ppm = Some(0);
+    config.queues[5].settings.share.maximum.ppm = Some(WHOLE / 100);
+    let mut configure = |world: &mut World, team_maximum| {
+        config.queues[1].settings.share.guaranteed.ppm = Some(WHOLE - team_maximum);
+        config.queues[2].settings.share.guaranteed.ppm = Some(team_maximum);
+        config.queues[2].settings.share.maximum.ppm = Some(team_maximum);
+        let config = config.clone();
+        world.ok(Kind::ApplyQueues(ApplyQueuesRequest { config, ..Default::default() }));
+    };
+    configure(&mut world, WHOLE);
+    let id = world.try_submit(|each| each.queue = "a".into()).unwrap();
+    world.start_master(id);
+    world.register(id);
+    world.task(id);
+
+    configure(&mut world, WHOLE / 100);
+    world.move_to(id, "b").unwrap();
+    assert!(world.move_to(id, "small").unwrap_err().to_string().contains("past its maximum"));
+}
