@@ -73,12 +73,14 @@ pub(crate) fn subject_of(command: &Kind) -> Option<String> {
 }
 
 /// A change to a table can undo one to any of its rows, and the other way round. The host lists set
-/// the mode of every node.
+/// the mode of every node, and port 0 stands for every node of its host.
 fn overlap(one: &str, other: &str) -> bool {
     let tables =
         [(HOST_LISTS, NODE_PREFIX), (LABELS, NODE_PREFIX), (ATTRIBUTES, HOST_ATTRIBUTES_PREFIX)];
     let covers = |table: &str, row: &str| {
+        let host = table.strip_suffix(":0").filter(|host| host.starts_with(NODE_PREFIX));
         tables.iter().any(|(name, prefix)| table == *name && row.starts_with(prefix))
+            || host.is_some_and(|host| row.rsplit_once(':').is_some_and(|(own, _)| own == host))
     };
     one == other || covers(one, other) || covers(other, one)
 }

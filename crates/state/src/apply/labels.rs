@@ -55,6 +55,13 @@ impl Cluster {
                 )));
             }
             changes.extend(named.iter().map(|node| (node.number, Label::from(label))));
+            if id.port == 0 {
+                // Or else a promise to one of the host's ports would outlast this.
+                let ports = labels.promised.range(id.clone()..).map(|(port, _)| port);
+                for port in Vec::from_iter(ports.take_while(|port| port.host == id.host).cloned()) {
+                    labels.promised.remove(&port);
+                }
+            }
             if label.is_empty() {
                 labels.promised.remove(&id);
             } else if id.port == 0 || named.is_empty() {

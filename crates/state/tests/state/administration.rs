@@ -38,6 +38,11 @@ fn rivals(world: &mut World) -> Vec<[Kind; 2]> {
         let lists = StoredHostLists { excluded: vec![host.into()], included: Vec::new() };
         Kind::SetHostLists(SetHostLists { lists, ..Default::default() })
     };
+    let label = |port, label: &str| {
+        let node = triply_model::NodeId { port, ..node_id(1) }.into();
+        let nodes = vec![NodeLabel { node, label: label.into() }];
+        Kind::ChangeLabels(ChangeLabelsRequest { nodes, ..Default::default() })
+    };
     vec![
         [priority(1), priority(2)],
         [set_mode(1, NodeMode::Drain), set_mode(1, NodeMode::Serve)],
@@ -45,12 +50,14 @@ fn rivals(world: &mut World) -> Vec<[Kind; 2]> {
         [attempts(7), attempts(8)],
         [exclude("host1"), exclude("host2")],
         [exclude("host3"), set_mode(1, NodeMode::Drain)],
+        [label(0, "a"), label(node_id(1).port, "b")],
+        [label(node_id(1).port, "c"), label(0, "d")],
     ]
 }
 
 #[test]
 fn a_copy_of_a_change_that_was_made_does_not_undo_a_newer_one() {
-    for index in 0..6 {
+    for index in 0..8 {
         let mut world = World::new();
         let [older, newer] = rivals(&mut world).remove(index);
         world.apply_command(stamped(&world, "older", older.clone())).unwrap();

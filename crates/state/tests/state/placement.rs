@@ -155,6 +155,21 @@ fn a_change_of_labels_is_made_wholly_or_not_at_all() {
 }
 
 #[test]
+fn a_label_for_a_whole_host_replaces_what_its_ports_were_promised() {
+    for later in ["cpu", ""] {
+        let mut world = World::new();
+        for label in [assign(node_id(2), "gpu"), assign(NodeId { port: 0, ..node_id(2) }, later)] {
+            world.ok(Kind::ChangeLabels(ChangeLabelsRequest {
+                nodes: vec![label],
+                ..Default::default()
+            }));
+        }
+        world.report(|news| news.node = node_id(2).into());
+        assert_eq!(world.cluster.node_named(&node_id(2)).unwrap().partition().as_str(), later);
+    }
+}
+
+#[test]
 fn a_label_exists_once_it_is_declared() {
     let mut world = World::new();
     let labelled = |submission: &mut Submission| submission.partition = Some("gpu".into());
