@@ -26,8 +26,9 @@ pub struct UsageQuery<'a> {
     pub by: GroupBy,
     /// Empty matches all.
     pub users: &'a [String],
-    /// Whether to count a queue. The name is empty where a period had no room for it.
-    pub includes_queue: &'a dyn Fn(&str) -> bool,
+    /// Whether to count a queue. The name is empty where a period had no room for it. `None`
+    /// matches all.
+    pub includes_queue: Option<&'a dyn Fn(&str) -> bool>,
     /// Asks for points of this length.
     pub step_ms: Option<u64>,
     /// The groups beyond this many are added to the one with no name.
@@ -110,7 +111,7 @@ impl UsageLedger {
         for position in [Position::Within, Position::After] {
             for row in periods(position).flat_map(|(period, _)| rows_of(period)) {
                 match query.key_of((&row.user, &row.queue, row.unproven)) {
-                    Some(key) => tallies.entry(key).or_default().count(&row, position, query.by),
+                    Some(key) => tallies.entry(key).or_default().count(&row, position, query),
                     None => is_incomplete |= position == Position::Within && query.may_match(&row),
                 }
             }
@@ -163,7 +164,7 @@ impl UsageQuery<'_> {
     fn key_of(&self, (user, queue, unproven): AccountRef) -> Option<Key> {
         let name = if self.by == GroupBy::User { user } else { queue };
         let is_of_users = self.by == GroupBy::User || !self.users.is_empty();
-        (self.includes_user(user) && (self.includes_queue)(queue))
+        (self.includes_user(user) && self.includes_queue.is_none_or(|includes| includes(queue)))
             .then(|| (name.to_owned(), unproven && is_of_users))
     }
 
@@ -174,14 +175,15 @@ impl UsageQuery<'_> {
 }
 
 impl Tally {
-    fn count(&mut self, row: &UsageRow, position: Position, by: GroupBy) {
+    fn count(&mut self, row: &UsageRow, position: Position, query: &UsageQuery) {
         let left = (row.ended + row.moved_out) as i64;
         if position == Position::After {
             self.applications += left - row.arrived as i64;
         } else {
             self.seconds += &Resources::from(&row.seconds);
-            // An application that was moved is still its user's.
-            self.applications += if by == GroupBy::Queue { left } else { row.ended as i64 };
+            // One that was moved counts where it went, unless the query tells queues apart.
+            let tells_queues_apart = query.by == GroupBy::Queue || query.includes_queue.is_some();
+            self.applications += if tells_queues_apart { left } else { row.ended as i64 };
         }
     }
 }

@@ -135,7 +135,7 @@ fn everything() -> UsageQuery<'static> {
         until_ms: None,
         by: GroupBy::User,
         users: &[],
-        includes_queue: &|_| true,
+        includes_queue: None,
         step_ms: None,
         limit: usize::MAX,
     }
@@ -171,6 +171,9 @@ fn usage_follows_an_application_through_a_move_and_outlasts_it() {
     assert_eq!(site.between(GroupBy::Queue, HOUR_MS, Some(2 * HOUR_MS)), ["root.other 1 60"]);
     assert_eq!(site.between(GroupBy::User, 0, Some(HOUR_MS)), ["ann 1 58"]);
     assert!(site.between(GroupBy::User, 3 * HOUR_MS, None).is_empty());
+
+    let left = site.usage(|query| query.includes_queue = Some(&|queue| queue == "root.default"));
+    assert_eq!((left.groups[0].0.as_str(), left.groups[0].1.applications), ("ann", 1));
 
     let hourly = site.usage(|query| (query.step_ms, query.limit) = (Some(HOUR_MS), 1));
     let [(_, ann), (no_name, others)] = &hourly.groups[..] else { panic!("{hourly:?}") };
@@ -291,7 +294,7 @@ fn a_period_with_too_many_pairs_gives_up_queues_before_users() {
     assert_eq!((total(&last), last.is_incomplete), (gib(1).times(2), false));
     let all = site.usage(|_| {});
     assert_eq!((all.groups.len(), total(&all)), (600, gib(1).times(1200)));
-    let other = site.usage(|query| query.includes_queue = &|queue| queue == "root.other");
+    let other = site.usage(|query| query.includes_queue = Some(&|queue| queue == "root.other"));
     assert!(other.is_incomplete && total(&other).vcores < 600);
 }
 

@@ -73,7 +73,7 @@ fn report(view: &View, request: &GetUsageRequest) -> GetUsageResponse {
         until_ms: request.until_ms.filter(|until_ms| *until_ms < now.wall.0),
         by: if request.by() == By::Queue { GroupBy::Queue } else { GroupBy::User },
         users: &request.users,
-        includes_queue: &includes_queue,
+        includes_queue: (!queues.is_empty()).then_some(&includes_queue),
         step_ms,
         limit: if request.limit == 0 { most } else { request.limit.min(most) } as usize,
     };
