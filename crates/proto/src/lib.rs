@@ -9,6 +9,7 @@ mod convert;
 mod ids;
 mod method;
 mod paged;
+pub mod parts;
 mod reasons;
 mod released;
 mod resources;

@@ -22,7 +22,7 @@ use triply_model::limits::MESSAGE_BYTES;
 use triply_net::tls::{Holder, Identity, Remote, ServerStream};
 use triply_proto::unary::{self, Verbatim};
 use triply_proto::v1::{Caller, DESCRIPTORS, REQUEST_ID_METADATA, RequestStamp, TOKEN_METADATA};
-use triply_proto::{Method, methods_of, status};
+use triply_proto::{Method, methods_of, parts, status};
 
 use crate::service::CALLER_METADATA;
 use crate::{Call, Service, arrivals};
@@ -186,6 +186,7 @@ fn pass<C: Call + Default>(
 ) -> BoxFuture<'static, Result<Bytes, Status>> {
     let (_, extensions, message) = request.into_parts();
     let answer = async move {
+        parts::check(&message).map_err(|why| status::from_error(CallError::invalid(why)))?;
         let mut call: C = unary::decode(message)?;
         if let Some(holder) = extensions.get::<Arc<Holder>>() {
             call.check_certificate(holder).map_err(status::from_error)?;

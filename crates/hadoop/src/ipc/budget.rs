@@ -33,6 +33,11 @@ impl Budget {
         }
     }
 
+    /// Never waits. Without room the caller goes on all the same, and slow transfers give way.
+    pub fn take_or_overdraw(&self, bytes: u32) -> Option<SemaphorePermit<'_>> {
+        self.bytes.try_acquire_many(bytes).inspect_err(|_| self.shortage.notify_waiters()).ok()
+    }
+
     /// Runs a transfer that holds part of this budget. It fails if it is slow while others wait.
     pub async fn transfer<T, E: From<io::Error>>(
         &self,

@@ -19,6 +19,9 @@ pub const VERSION: u8 = 9;
 pub const AUTH_NONE: u8 = 0;
 pub const AUTH_SASL: u8 = 0xdf;
 
+/// An exception may quote the request, and then waits for its reader outside any budget.
+const MAX_MESSAGE_BYTES: usize = 8 << 10;
+
 /// Call ids below zero mark frames that are not calls.
 pub const CONTEXT_CALL: i32 = -3;
 pub const PING_CALL: i32 = -4;
@@ -68,7 +71,9 @@ impl Frame {
     }
 
     pub fn take<M: Message + Default>(&mut self) -> Result<M, Exception> {
-        M::decode(self.take_encoded()?).map_err(Exception::protocol)
+        let message = self.take_encoded()?;
+        triply_proto::parts::check(&message).map_err(Exception::protocol)?;
+        M::decode(message).map_err(Exception::protocol)
     }
 
     pub fn take_encoded(&mut self) -> Result<Bytes, Exception> {
@@ -123,12 +128,14 @@ pub fn failure(call_id: i32, status: RpcStatus, exception: &Exception) -> Vec<u8
         RpcStatus::Fatal => RpcErrorCode::FatalUnauthorized,
         _ => RpcErrorCode::ErrorApplication,
     };
+    let mut message = exception.message.clone();
+    triply_model::limits::cut(&mut message, MAX_MESSAGE_BYTES);
     let header = RpcResponseHeader {
         call_id: call_id as u32,
         error_detail: Some(code.into()),
         status: status.into(),
         exception_class_name: Some(exception.class.clone()),
-        error_msg: Some(exception.message.clone()),
+        error_msg: Some(message),
     };
     encode(&[&header.encode_to_vec()])
 }

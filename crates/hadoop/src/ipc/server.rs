@@ -87,7 +87,8 @@ pub struct Call {
     /// Random, and the same on every connection of the client's process.
     pub client_id: Option<[u8; 16]>,
     pub peer: IpAddr,
-    body: Bytes,
+    /// The encoded request.
+    pub body: Bytes,
 }
 
 impl Call {
@@ -99,6 +100,7 @@ impl Call {
     where
         Answer: Future<Output = Result<Response, Exception>>,
     {
+        triply_proto::parts::check(&self.body).map_err(Exception::yarn)?;
         let request = Request::decode(self.body.clone()).map_err(|error| {
             Exception::yarn(format!("the request of {} is malformed: {error}", self.method))
         })?;
@@ -137,14 +139,16 @@ pub async fn serve_connection<H: Handler>(
         let stream = &mut io::join(&mut reader, &mut writer);
         let accept = handshake::accept(stream, &mut incoming, peer, &*handler);
         let caller = timeout(TRANSFER_TIMEOUT, accept).await??;
-        Ok(Arc::new(Session { handler, caller, peer: peer.ip() }))
+        Ok(Arc::new(Connection { handler, caller, peer: peer.ip() }))
     });
     let opened = opening.await;
     let outgoing = Arc::new(Outgoing::new(writer, incoming.layer()));
     let ended = match opened {
-        Ok(session) => tokio::select! {
-            ended = take_calls(&session, &mut incoming, &mut reader, &outgoing) => ended,
-            () = outgoing.broken() => return,
+        Ok(connection) => tokio::select! {
+            ended = take_calls(&connection, &mut incoming, &mut reader, &outgoing) => ended,
+            error = outgoing.broken() => {
+                return tracing::debug!(%peer, %error, "cannot send a Hadoop IPC reply");
+            }
         },
         Err(error) => Err(error),
     };
@@ -162,7 +166,7 @@ pub async fn serve_connection<H: Handler>(
 }
 
 /// What the calls of one connection share.
-struct Session<H: Handler> {
+struct Connection<H: Handler> {
     handler: Arc<H>,
     caller: H::Caller,
     peer: IpAddr,
@@ -170,7 +174,7 @@ struct Session<H: Handler> {
 
 /// Returns once the peer has hung up, and every call has been answered.
 async fn take_calls<H: Handler>(
-    session: &Arc<Session<H>>,
+    connection: &Arc<Connection<H>>,
     incoming: &mut Incoming,
     reader: &mut (impl AsyncRead + Unpin),
     outgoing: &Arc<Outgoing<impl AsyncWrite + Unpin + Send + 'static>>,
@@ -178,14 +182,16 @@ async fn take_calls<H: Handler>(
     let slots = Arc::new(Semaphore::new(MAX_CALLS_PER_CONNECTION as usize));
     loop {
         let Ok(slot) = slots.clone().acquire_owned().await else { break };
-        let Some((call, budget)) = next_call(incoming, reader, session.peer).await? else { break };
-        session.clone().spawn(call, budget, slot, Arc::downgrade(outgoing));
+        let Some((call, budget)) = next_call(incoming, reader, connection.peer).await? else {
+            break;
+        };
+        connection.clone().spawn(call, budget, slot, Arc::downgrade(outgoing));
     }
     _ = slots.acquire_many(MAX_CALLS_PER_CONNECTION).await;
     Ok(())
 }
 
-impl<H: Handler> Session<H> {
+impl<H: Handler> Connection<H> {
     /// A task of its own, so that neither a slow reader nor a hang-up stops a call halfway. It does
     /// not keep its connection open.
     fn spawn(

@@ -53,6 +53,7 @@ impl Handler for Echo {
         match call.method.as_str() {
             "who" => return call.answer(async |()| Ok(caller.clone())).await,
             "echo" => {}
+            "page" => return Ok(vec![0; 1 << 20]),
             "wait" => self.gate.notified().await,
             "open" => self.gate.notify_one(),
             _ => return Err(call.unsupported()),
@@ -198,6 +199,34 @@ async fn a_reply_that_cannot_be_sent_ends_its_connection() {
     let pipes = Pipes::carrying(&[opening(), call(1, "echo")].concat()).await;
     drop(pipes.replies);
     timeout(PATIENCE, pipes.serving).await.unwrap().unwrap();
+}
+
+#[tokio::test]
+async fn readers_that_stall_give_way_once_their_replies_fill_the_budget() {
+    // The small replies fill the pipe, so that no page is ever being written.
+    let calls = [call(1, &"x".repeat(7000)).repeat(12), call(2, "page").repeat(20)];
+    let mut first = Pipes::carrying(&opening()).await;
+    first.requests.write_all(&calls.concat()).await.unwrap();
+    let mut later = Vec::new();
+    while timeout(Duration::from_millis(100), &mut first.serving).await.is_err() {
+        assert!(later.len() < 100, "the first reader keeps its replies");
+        later.push(Pipes::carrying(&[opening(), call(1, "page").repeat(8)].concat()).await);
+    }
+}
+
+#[tokio::test]
+async fn a_refusal_does_not_grow_with_the_request() {
+    let mut client = Client::connect(start().await, "test", TOKEN).await.unwrap();
+    let error = client.call::<()>(&"x".repeat(1 << 20), &()).await.unwrap_err().to_string();
+    assert!(error.len() < 9000 && error.ends_with("of test on this port"));
+}
+
+#[tokio::test]
+async fn a_request_of_countless_empty_parts_is_refused_before_it_is_decoded() {
+    let mut client = Client::connect(start().await, "test", TOKEN).await.unwrap();
+    let crowd = RpcSasl { auths: vec![SaslAuth::default(); 700_000], ..Default::default() };
+    let error = client.call::<()>("who", &crowd).await.unwrap_err().to_string();
+    assert!(error.contains("send fewer at a time"), "{error}");
 }
 
 #[tokio::test]

@@ -88,6 +88,10 @@ fn impossible_and_malformed_requests_are_refused() {
         refused(changed(|request| request.id.sequence += 1000), "was not issued");
         refused(changed(|request| request.launch.commands.clear()), "command");
         refused(changed(|request| request.submission.name = "n".repeat(1 << 20)), "the limit is");
+        refused(
+            changed(|request| request.launch.commands.resize(2_000_000, String::new())),
+            "fewer",
+        );
         let vast = changed(|request| request.submission.master_size.memory_mb = u64::MAX);
         refused(vast, "can never be granted");
 
