@@ -10,6 +10,7 @@ mod lifetimes;
 mod master;
 mod queues;
 mod reports;
+mod stamp;
 mod tokens;
 mod updates;
 
@@ -21,7 +22,6 @@ use triply_auth::kerberos::Kerberos;
 use triply_hadoop::ipc::{Call, Credential, Exception, Handler, Peer, protocol};
 use triply_hadoop::records::Units;
 use triply_model::{CallError, ErrorKind};
-use triply_proto::v1::RequestStamp;
 
 pub(crate) use self::access::refusal;
 use crate::Service;
@@ -86,7 +86,7 @@ impl Handler for Endpoint {
             // Boxed, so that masters' calls do not each keep the room for this.
             Box::pin(service.check_token_is_live(identifier)).await.map_err(exception)?;
         }
-        let caller = connection.caller.lock().clone().with_stamp(stamp_of(&call));
+        let caller = connection.caller.lock().clone().with_stamp(stamp::of(&call));
         if let Some(protocol) = access::service_of(&call.protocol) {
             let who = (caller.name.as_str(), caller.role());
             service.admit_to(protocol, who, call.peer).await.map_err(refusal)?;
@@ -100,28 +100,6 @@ impl Handler for Endpoint {
             _ => Err(call.unsupported()),
         }
     }
-}
-
-/// YARN's clients give each try of a call a new, higher id. So a change yields to any later one that
-/// the same client made to the same thing, by the same method.
-fn stamp_of(call: &Call) -> Option<RequestStamp> {
-    const CHANGES: [&str; 12] = [
-        "moveApplicationAcrossQueues",
-        "updateApplicationPriority",
-        "updateApplicationTimeouts",
-        "refreshClusterMaxPriority",
-        "refreshNodesResources",
-        "refreshQueues",
-        "refreshNodes",
-        "updateNodeResource",
-        "addToClusterNodeLabels",
-        "removeFromClusterNodeLabels",
-        "mapAttributesToNodes",
-        "replaceLabelsOnNodes",
-    ];
-    let client_id = call.client_id.filter(|_| CHANGES.contains(&call.method.as_str()))?;
-    let id = [&client_id[..], call.method.as_bytes()].concat().into();
-    Some(RequestStamp { id, sequence: call.id, ..RequestStamp::default() })
 }
 
 /// One call's view of the service.
