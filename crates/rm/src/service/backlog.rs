@@ -64,15 +64,45 @@ impl Tenant {
             let user = cluster.application(attempt.application).map(|each| each.user.to_string());
             Self::Master { user: user.unwrap_or_default(), application: attempt.application }
         };
-        match &command.kind {
-            Some(Kind::NewApplication(_) | Kind::Submit(_) | Kind::Kill(_)) => user(false),
-            Some(Kind::Signal(_)) => user(true),
+        let Some(kind) = &command.kind else { return Self::Cluster };
+        match kind {
+            Kind::NewApplication(_)
+            | Kind::Submit(_)
+            | Kind::Kill(_)
+            | Kind::SetDeadline(_)
+            | Kind::FailAttempt(_)
+            | Kind::ChangeToken(_) => user(false),
+            Kind::Signal(_) => user(true),
             // A move is small, but `apply` checks each ask and container of the application.
-            Some(Kind::Update(update)) => user(update.request.queue.is_some()),
-            Some(Kind::Register(register)) => master(register.attempt.into()),
-            Some(Kind::Allocate(allocate)) => master(allocate.attempt.into()),
-            Some(Kind::Finish(finish)) => master(finish.attempt.into()),
-            _ => Self::Cluster,
+            Kind::Update(update) => user(update.request.queue.is_some()),
+            Kind::Register(register) => master(register.attempt.into()),
+            Kind::Allocate(allocate) => master(allocate.attempt.into()),
+            Kind::SetTrackingUrl(set) => master(set.attempt.into()),
+            Kind::Finish(finish) => master(finish.attempt.into()),
+            // Each is named, so that a new command that tenants can send is not left out above.
+            Kind::Begin(_)
+            | Kind::Configure(_)
+            | Kind::RaiseFeatureLevel(_)
+            | Kind::IntroduceKey(_)
+            | Kind::ActivateKey(_)
+            | Kind::ApplyQueues(_)
+            | Kind::NodeNews(_)
+            | Kind::UpdateNode(_)
+            | Kind::Plan(_)
+            | Kind::Expire(_)
+            | Kind::CreateCluster(_)
+            | Kind::ApplySettings(_)
+            | Kind::SetHostLists(_)
+            | Kind::ForgetNodes(_)
+            | Kind::ReplaceTokens(_)
+            | Kind::ReleaseTokens(_)
+            | Kind::Revoke(_)
+            | Kind::TrustHost(_)
+            | Kind::ForgetNode(_)
+            | Kind::Leadership(_)
+            | Kind::RaftChange(_)
+            | Kind::ChangeLabels(_)
+            | Kind::ChangeAttributes(_) => Self::Cluster,
         }
     }
 }
@@ -176,5 +206,21 @@ mod tests {
         assert!(enter(&backlog, master("ann", 0), OVERHEAD_BYTES).is_none());
         drop(calls);
         assert!(enter(&backlog, master("ann", 0), OVERHEAD_BYTES).is_some());
+    }
+
+    #[test]
+    fn each_command_that_a_tenant_can_repeat_at_will_waits_behind_that_tenant_alone() {
+        for kind in [
+            Kind::SetDeadline(Default::default()),
+            Kind::FailAttempt(Default::default()),
+            Kind::ChangeToken(Default::default()),
+            Kind::SetTrackingUrl(Default::default()),
+        ] {
+            let (backlog, cluster) = (Backlog::new(), Cluster::default());
+            let command = Command { actor: "eve".into(), ..kind.into() };
+            let send = || enter(&backlog, Tenant::of(&command, &cluster), OVERHEAD_BYTES);
+            let _flood: Vec<_> = std::iter::from_fn(send).collect();
+            assert!(backlog.admit_new_work("ann", 0).is_ok(), "{command:?}");
+        }
     }
 }
