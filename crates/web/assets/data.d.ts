@@ -223,6 +223,8 @@ export interface Usage extends Answer {
 
 export interface LogFiles {
   rows: { name: string; size: number }[];
+  /** Why files are left out. Empty if none are. */
+  incomplete: string;
 }
 
 export interface LogWindow {

@@ -18,11 +18,13 @@ const DOWNLOAD_KEPT_MS = 60_000;
  * @param {string} [file]
  */
 export function logs(node, container = "", file) {
-  const files = live(logPath(node, container), (/** @type {data.LogFiles} */ { rows }) =>
+  const files = live(logPath(node, container), (/** @type {data.LogFiles} */ { rows, incomplete }) => [
+    incomplete && el("p", { className: "wary" }, `This list is incomplete: ${incomplete}.`),
     table(rows, (each) => each.name, {
       File: (each) => link(`/cluster/${logPath(node, container, each.name)}`, each.name),
       Bytes: (each) => count(each.size),
-    }, "It has written no logs."));
+    }, "It has written no logs."),
+  ]);
   const above = [applicationLink(applicationOf(container)), link(`/cluster/container/${encodeURIComponent(container)}`, container), nodeLink(node)];
   return [heading(file || "Logs", above), file && viewer(logPath(node, container, file), `${container}-${file}`), card("Files", null, files)];
 }

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use triply_model::CallError;
 use triply_net::tls::Role;
 use triply_proto::v1::{
-    Caller, ContainerId, ListLogsRequest, LogFile, NodeAddresses, NodeId, ReadLogRequest,
+    Caller, ContainerId, ContainerLogs, ListLogsRequest, NodeAddresses, NodeId, ReadLogRequest,
 };
 use triply_proto::{Method, status};
 use triply_state::Rejection;
@@ -52,11 +52,11 @@ impl Service {
         node: &NodeAddresses,
         container: ContainerId,
         names: Vec<String>,
-    ) -> Result<Vec<LogFile>, CallError> {
+    ) -> Result<ContainerLogs, CallError> {
         let request = ListLogsRequest { application: container.application(), files: names };
         let mut listed = self.ask_node(node, request).await?.containers.into_iter();
         let missing = || CallError::not_found(format!("{} has no logs of {container}", node.id));
-        Ok(listed.find(|each| each.id == container).ok_or_else(missing)?.files)
+        listed.find(|each| each.id == container).ok_or_else(missing)
     }
 
     /// At most 1 MiB, and nothing at the end of the file.

@@ -62,7 +62,8 @@ impl Source {
     /// The offsets of the part that the node still has. What was before it is in the archive.
     async fn extent_of(&self, file: &str) -> Result<(u64, u64), CallError> {
         let (service, container) = (&self.visitor.web.service, self.container);
-        let found = service.log_files(&self.node, container, vec![file.to_owned()]).await?.pop();
+        let found =
+            service.log_files(&self.node, container, vec![file.to_owned()]).await?.files.pop();
         let missing = || CallError::not_found(format!("{container} has no log {file:?}"));
         found.map(|file| (file.start, file.size.max(file.start))).ok_or_else(missing)
     }
@@ -94,9 +95,9 @@ impl Source {
 async fn files(visitor: Visitor, Path((node, container)): Path<(String, String)>) -> Reply {
     let Source { visitor, node, container, _permit } =
         Source::open(visitor, &node, &container).await?;
-    let files = visitor.web.service.log_files(&node, container, Vec::new()).await?;
-    let rows = files.iter().map(|file| json!({ "name": file.name, "size": file.size }));
-    Ok(Json(json!({ "rows": rows.collect::<Value>() })))
+    let listed = visitor.web.service.log_files(&node, container, Vec::new()).await?;
+    let rows = listed.files.iter().map(|file| json!({ "name": file.name, "size": file.size }));
+    Ok(Json(json!({ "rows": rows.collect::<Value>(), "incomplete": listed.incomplete })))
 }
 
 async fn window(

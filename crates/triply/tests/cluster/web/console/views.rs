@@ -97,7 +97,7 @@ fn an_early_failure_leads_to_all_of_its_log() {
     let cluster = crate::cluster().replicas(1).nodes(1).start();
     let go_on = cluster.scratch("go-on");
     let task = "case $TRIPLY_TASK_INDEX in \
-                0) { echo 'The Cause'; seq 100000; } >&2; exit 3;; \
+                0) { echo 'The Cause'; seq 100000; } >&2; touch $LOG_DIRS/$(printf '\\377'); exit 3;; \
                 39) echo waiting; until [ -e \"$0\" ]; do sleep 0.1; done; echo went on; sleep 600;; esac";
     let id = cluster.submit(&[
         "-n",
@@ -120,6 +120,7 @@ fn an_early_failure_leads_to_all_of_its_log() {
 
     browser.eval("document.querySelector('.optional a[href$=stderr]').click()");
     browser.wait_for("99999\n100000");
+    browser.wait_for("This list is incomplete");
     assert!(!browser.shows("The Cause"));
     browser.press(&format!("/the cause{ENTER}"));
     browser.wait_for("Found 1 line.");
