@@ -5,7 +5,8 @@ use triply_hadoop::records::int;
 use triply_hadoop::view::{ClusterView, resource_units};
 use triply_proto::v1;
 
-use super::{Answer, Session, reports};
+use super::{Answer, Session, exception, reports};
+use crate::service::paging::check_filters;
 
 impl Session<'_> {
     pub(super) async fn overview(&self) -> Answer<v1::GetClusterResponse> {
@@ -48,6 +49,7 @@ impl Session<'_> {
         &self,
         request: yarn::GetClusterNodesRequest,
     ) -> Answer<yarn::GetClusterNodesResponse> {
+        check_filters(&request, request.node_states.len()).map_err(exception)?;
         let mut node_reports = self.all_nodes().await?;
         node_reports.retain(|node| {
             request.node_states.is_empty() || request.node_states.contains(&node.node_state)

@@ -2,6 +2,7 @@
 
 mod access;
 mod access_rules;
+mod application_filter;
 mod ask_waits;
 mod audit;
 mod backlog;
@@ -21,7 +22,7 @@ mod host;
 mod job_tokens;
 mod machine;
 mod node_logs;
-mod paging;
+pub(crate) mod paging;
 mod peers;
 mod proposer;
 mod queue_figures;

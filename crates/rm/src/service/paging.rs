@@ -14,6 +14,10 @@ const PAGE_BYTES: usize = 1 << 20;
 /// Leaves room in the message for its other fields.
 const WHOLE_BYTES: usize = MESSAGE_BYTES - (4 << 20);
 
+/// Each value of a filter is compared with each item of the list.
+const FILTER_VALUES: usize = 1000;
+const FILTER_BYTES: usize = 256 << 10;
+
 /// Whole lists are built a few at a time, which bounds their memory.
 static WHOLE_LISTS: Semaphore = Semaphore::const_new(2);
 
@@ -97,6 +101,17 @@ impl<Id: FromStr + ToString + Send + 'static> Paging<Id> {
 pub(super) fn window<T>(all: &[T], offset: u32, limit: Option<u32>) -> &[T] {
     let rest = all.get(offset as usize..).unwrap_or_default();
     limit.and_then(|limit| rest.get(..limit as usize)).unwrap_or(rest)
+}
+
+/// `values` is how many the request's filters have together.
+pub(crate) fn check_filters(request: &impl Message, values: usize) -> Result<(), CallError> {
+    if values > FILTER_VALUES || request.encoded_len() > FILTER_BYTES {
+        return Err(CallError::invalid(format!(
+            "a list's filters may have {FILTER_VALUES} values and {} KiB; use fewer or shorter ones",
+            FILTER_BYTES >> 10
+        )));
+    }
+    Ok(())
 }
 
 /// An empty filter matches everything.

@@ -12,16 +12,16 @@ use triply_model::{ApplicationId, CallError, ContainerId};
 use triply_proto::store::{self, UtilizationRequest};
 use triply_proto::v1::{
     ApplicationReport, Caller, GetApplicationRequest, GetApplicationResponse,
-    ListApplicationsRequest, ListApplicationsResponse, TimeRange,
+    ListApplicationsRequest, ListApplicationsResponse,
 };
 use triply_state::{Application, Cluster, Container, Rejection};
 
 use crate::service::access::Access;
+use crate::service::application_filter::Filter;
 use crate::service::call::{Call, Place};
 use crate::service::clock::now;
 use crate::service::handle::Service;
-use crate::service::paging::{Paging, passes, spawn_blocking, window};
-use crate::service::queue_name::QueueName;
+use crate::service::paging::{Paging, spawn_blocking, window};
 use crate::service::wants::wants;
 use crate::service::{reports, tokens};
 
@@ -34,7 +34,6 @@ const EXPLAIN_TIMEOUT: Duration = Duration::from_secs(1);
 /// If the submissions in a whole list take more than this, long names are cut. Otherwise one user's
 /// names could make the list too large for everybody whose client cannot ask for pages.
 const UNCUT_SUBMISSIONS_BYTES: usize = 16 << 20;
-const SEARCH_WORDS: usize = 64;
 const CUT_NAME_BYTES: usize = 512;
 /// What a caller without proof sees of a proven user's application.
 const HIDDEN_NAME: &str = "(hidden)";
@@ -112,10 +111,7 @@ impl Call for ListApplicationsRequest {
     const ACCESS: Access = Access::Person;
 
     fn validate(&mut self) -> Result<(), CallError> {
-        if self.search.split_whitespace().nth(SEARCH_WORDS).is_some() {
-            return Err(CallError::invalid(format!("search for {SEARCH_WORDS} words at most")));
-        }
-        Ok(())
+        Filter::check(self)
     }
 
     fn place(&self) -> Place {
@@ -177,8 +173,7 @@ fn list(
     paging: &Paging<ApplicationId>,
     caller: &store::Caller,
 ) -> Result<(ListApplicationsResponse, BTreeSet<ApplicationId>), CallError> {
-    let search = request.search.trim().to_lowercase();
-    let queues: Vec<_> = request.queues.iter().map(|name| QueueName::resolve(view, name)).collect();
+    let filter = Filter::new(view, request);
     let node = request.node.as_ref().map(|id| view.node_named(&id.into()));
     let is_listed = |each: &&Application| {
         if node.is_some_and(|node| node.is_none_or(|node| !node.applications.contains(each.id))) {
@@ -188,7 +183,7 @@ fn list(
         let asks_for_hidden =
             view.hides(caller, each) && (request.name.is_some() || !request.tags.is_empty());
         let name = if view.hides(caller, each) { HIDDEN_NAME } else { &each.submission.name };
-        !asks_for_hidden && matches(request, &search, &queues, each, name)
+        !asks_for_hidden && filter.matches(each, name)
     };
     let matching: Vec<_> = view.applications().rev().filter(is_listed).collect();
     let start = paging.start.map_or(0, |id| matching.partition_point(|each| each.id > id));
@@ -280,39 +275,4 @@ fn add_details(
         response.log_archives = archives.into_iter().cloned().collect();
     }
     Ok(())
-}
-
-fn matches(
-    request: &ListApplicationsRequest,
-    search: &str,
-    queues: &[QueueName],
-    application: &Application,
-    shown_name: &str,
-) -> bool {
-    let (submission, path) = (&application.submission, application.queue.as_str());
-    let finished_ms = application.outcome.as_ref().map(|outcome| outcome.finished_ms);
-    let within = |range: Option<TimeRange>, time_ms: Option<u64>| {
-        range.is_none_or(|range| {
-            time_ms.is_some_and(|ms| (range.begin_ms..=range.end_ms).contains(&ms))
-        })
-    };
-    let found = || {
-        let id = application.id.to_string();
-        let texts = [id.as_str(), shown_name, &application.user, path].map(str::to_lowercase);
-        search.split_whitespace().all(|word| texts.iter().any(|text| text.contains(word)))
-    };
-    passes(&request.states, |state| *state == i32::from(application.state()))
-        && passes(&request.final_statuses, |status| {
-            *status == i32::from(application.final_status())
-        })
-        && passes(&request.users, |user| *user == application.user)
-        && passes(queues, |queue| {
-            queue.means(path) || (application.outcome.is_none() && queue.is_above(path))
-        })
-        && passes(&request.kinds, |kind| kind.eq_ignore_ascii_case(&submission.kind))
-        && passes(&request.tags, |tag| submission.tags.contains(&tag.to_lowercase()))
-        && request.name.as_ref().is_none_or(|name| *name == submission.name)
-        && within(request.submitted, Some(application.submitted_ms))
-        && within(request.finished, finished_ms)
-        && (search.is_empty() || found())
 }

@@ -18,7 +18,7 @@ use crate::service::audit::{self, Audited};
 use crate::service::call::{Call, Place};
 use crate::service::clock::now;
 use crate::service::handle::Service;
-use crate::service::paging::{Paging, passes, spawn_blocking, window};
+use crate::service::paging::{Paging, check_filters, passes, spawn_blocking, window};
 use crate::service::{queue_figures, reports};
 
 const QUEUES_TIMEOUT: Duration = Duration::from_secs(5);
@@ -76,6 +76,10 @@ fn totals(cluster: &Cluster) -> GetClusterResponse {
 
 impl Call for ListNodesRequest {
     const ACCESS: Access = Access::Anyone;
+
+    fn validate(&mut self) -> Result<(), CallError> {
+        check_filters(self, self.states.len())
+    }
 
     fn place(&self) -> Place {
         Place::Here { stale: self.stale }

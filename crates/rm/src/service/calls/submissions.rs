@@ -1,14 +1,17 @@
 //! Calls that start, change and end applications.
 
+use std::sync::LazyLock;
+
 use prost::Message;
 use triply_hadoop::logs::LogFilter;
 use triply_model::CallError;
 use triply_model::limits::{self, REMARK_BYTES};
+use triply_net::shares::Shares;
 use triply_proto::store::command::Kind;
 use triply_proto::store::{self, Kill, Submit, Update};
 use triply_proto::v1::{
-    Caller, Done, KillApplicationRequest, NewApplicationRequest, NewApplicationResponse,
-    SubmitApplicationRequest, UpdateApplicationRequest,
+    Caller, Done, KillApplicationRequest, LogPatterns, NewApplicationRequest,
+    NewApplicationResponse, SubmitApplicationRequest, UpdateApplicationRequest,
 };
 use triply_state::{Answer, Cluster};
 
@@ -16,6 +19,7 @@ use crate::service::access::Access;
 use crate::service::audit::{self, Audited};
 use crate::service::call::Call;
 use crate::service::handle::Service;
+use crate::service::paging::spawn_blocking;
 use crate::service::token_kinds::credentials_for_job;
 
 impl Call for NewApplicationRequest {
@@ -45,9 +49,6 @@ impl Call for SubmitApplicationRequest {
     const NEEDS_GROUPS: bool = true;
 
     fn validate(&mut self) -> Result<(), CallError> {
-        if let Some(patterns) = &self.submission.log_patterns {
-            LogFilter::new(patterns).map_err(|fault| CallError::invalid(fault.to_string()))?;
-        }
         Cluster::check_submission(&(&*self).into()).map_err(CallError::from)
     }
 
@@ -61,6 +62,9 @@ impl Call for SubmitApplicationRequest {
         }
         if !self.submission.master_locations.is_empty() {
             service.view().require_level(2, "asking for the master's hosts or racks")?;
+        }
+        if let Some(patterns) = &self.submission.log_patterns {
+            check_log_patterns(patterns.clone(), &caller.name).await?;
         }
         // A repeat must not be told that it was shed.
         let is_new = service.view().application(self.id.into()).is_none();
@@ -78,6 +82,18 @@ impl Call for SubmitApplicationRequest {
         service.proposer.propose(caller, Kind::Submit(Box::new(submit))).await?;
         Ok(Done {})
     }
+}
+
+/// A short pattern can take seconds to compile. So that is done away from the threads that serve
+/// calls, and one at a time for each user.
+async fn check_log_patterns(patterns: LogPatterns, user: &str) -> Result<(), CallError> {
+    static TURNS: LazyLock<Shares<String>> = LazyLock::new(|| Shares::new(1));
+    let turn = TURNS.take(user, 1).await;
+    let checked = spawn_blocking(move || {
+        let _turn = turn;
+        LogFilter::new(&patterns).map(drop)
+    });
+    checked.await?.map_err(|fault| CallError::invalid(fault.to_string()))
 }
 
 impl Call for KillApplicationRequest {
