@@ -73,7 +73,7 @@ impl LocalReplica {
         }
         let progress = applier.progress();
         let log = Log::new(folder.clone(), halt.clone());
-        let peers = Peers::new(tls, folder.clone(), halt.clone());
+        let peers = Peers::new(tls, folder.clone(), halt.clone(), tuning.append_timeout);
         let raft = Raft::new(record.folder_id, config, peers.clone(), log.clone(), applier).await;
         Ok(Self {
             me: v1::Replica { folder_id: record.folder_id, name, peer_address, api_address },

@@ -22,6 +22,9 @@ pub struct Tuning {
     pub snapshot_entries: u64,
     /// ...or this many bytes of them, whichever comes first.
     pub snapshot_bytes: ByteSize,
+    /// How long a follower may take to store an entry, which may be large. It is not a setting.
+    #[serde(skip)]
+    pub append_timeout: Duration,
 }
 
 impl Default for Tuning {
@@ -30,6 +33,7 @@ impl Default for Tuning {
             election_timeout: Duration::from_millis(300),
             snapshot_entries: 20_000,
             snapshot_bytes: ByteSize::mib(64),
+            append_timeout: Duration::from_secs(30),
         }
     }
 }

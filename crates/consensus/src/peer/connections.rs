@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use prost::Message;
@@ -38,13 +39,21 @@ pub(crate) struct Peers {
     pub tls: Tls,
     folder: Arc<Folder>,
     pub(super) halt: Halt,
+    pub(super) append_timeout: Duration,
     runtime: Handle,
     channels: Arc<Mutex<HashMap<(String, Traffic), Channel>>>,
 }
 
 impl Peers {
-    pub fn new(tls: Tls, folder: Arc<Folder>, halt: Halt) -> Self {
-        Self { tls, folder, halt, runtime: Handle::current(), channels: Arc::default() }
+    pub fn new(tls: Tls, folder: Arc<Folder>, halt: Halt, append_timeout: Duration) -> Self {
+        Self {
+            tls,
+            folder,
+            halt,
+            append_timeout,
+            runtime: Handle::current(),
+            channels: Arc::default(),
+        }
     }
 
     pub fn client(&self, to: &v1::Replica, traffic: Traffic) -> Result<Client, Status> {

@@ -2,5 +2,6 @@
 
 mod connections;
 mod network;
+mod unanswered;
 
 pub(crate) use connections::{Peers, ROUTE_HEADER, Traffic, cause_of};

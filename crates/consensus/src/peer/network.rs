@@ -16,6 +16,7 @@ use tokio::task::block_in_place;
 use tonic::Status;
 
 use super::connections::{Client, Peers, Traffic};
+use super::unanswered::Unanswered;
 use crate::internal::{self as pb, Empty};
 use crate::store::SnapshotData;
 use crate::types::{FolderId, Types, Vote};
@@ -90,8 +91,8 @@ impl Link {
 }
 
 impl NetStreamAppend<Types> for Link {
-    /// Has no deadline, since an entry may be large and a disk slow. The connection's keep-alive
-    /// probes end the stream if the follower is gone.
+    /// openraft's own deadline is too short for a large entry or a slow disk. The connection's
+    /// keep-alive probes end the stream if the follower is gone.
     fn stream_append<'s, S>(
         &'s mut self,
         requests: S,
@@ -110,7 +111,9 @@ impl NetStreamAppend<Types> for Link {
                 };
                 requests.then(send).boxed()
             } else {
-                stream::once(open_stream(client, requests)).try_flatten().boxed()
+                let unanswered = Unanswered::default();
+                let answers = stream::once(open_stream(client, unanswered.count(requests)));
+                unanswered.limit(answers.try_flatten().boxed(), self.peers.append_timeout).boxed()
             };
             Ok(answers.map_ok(Into::into).map_err(|status| unreachable(status).into()).boxed())
         }

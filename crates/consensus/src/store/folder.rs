@@ -47,6 +47,9 @@ impl Folder {
         };
         let folder = Self { path: path.into(), record, snapshot: snapshot_file, wal, _lock: lock };
         folder.check_nothing_is_missing()?;
+        // A replica that was killed may have written entries and not synced them. Raft would
+        // acknowledge those as they are.
+        folder.wal.sync()?;
         Ok((folder, snapshot))
     }
 

@@ -42,6 +42,30 @@ async fn a_leader_does_not_spin_on_a_follower_that_is_down() {
 }
 
 #[tokio::test]
+async fn a_follower_whose_disk_hangs_does_not_make_the_leaders_log_grow_for_ever() {
+    let tuning = Tuning { append_timeout: Duration::from_secs(2), ..Cluster::tuning() };
+    let cluster = Cluster::of_three(tuning).await;
+    cluster.write("before").await;
+    let follower = cluster.follower().await;
+    let stalled = &cluster.local(&follower).folder.wal;
+    let (resume, hang) = std::sync::mpsc::channel::<()>();
+    stalled.append(Vec::new(), move |_| _ = hang.recv()).unwrap();
+    let synced = stalled.indexes().end;
+
+    // Snapshots come at their own pace, and each purges up to the one before.
+    let mut written = 1;
+    eventually(async || {
+        written += 1;
+        cluster.write(format!("word{written}")).await;
+        sleep(Duration::from_millis(200)).await;
+        (cluster.local(&cluster.leader().await).folder.wal.indexes().start > synced).then_some(())
+    })
+    .await;
+    drop(resume);
+    assert_eq!(cluster.count(&follower).await, written);
+}
+
+#[tokio::test]
 async fn a_closed_port_brings_an_election_without_timers() {
     let mut cluster = Cluster::of_three(without_timers()).await;
     cluster.write("before").await;
