@@ -13,6 +13,7 @@ use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
@@ -25,6 +26,8 @@ pub use crate::tls::Scheme;
 const MAX_CONNECTIONS: usize = 4096;
 /// For a request's head to arrive, so it also ends a connection that is idle.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(60);
+/// A caller that takes none of its answer for this long loses its connection.
+const STALL_TIMEOUT: Duration = Duration::from_secs(180);
 /// The first byte of a TLS handshake. No HTTP method begins with it.
 const TLS_HANDSHAKE: u8 = 0x16;
 
@@ -42,6 +45,7 @@ pub async fn serve(
     let plain_routes = plain_routes.fallback(redirect_to_https);
     let watched = https.clone();
     let handle = move |socket, peer| {
+        close_if_stalled(&socket, STALL_TIMEOUT);
         let (routes, https, plain_routes) = (routes.clone(), https.clone(), plain_routes.clone());
         async move {
             let ended = match https {
@@ -55,6 +59,12 @@ pub async fn serve(
     };
     let warn_of_expiry = OptionFuture::from(watched.as_ref().map(Https::warn_of_expiry));
     tokio::join!(crate::listener::serve(listener, MAX_CONNECTIONS, handle), warn_of_expiry);
+}
+
+/// hyper has no timer for a write.
+fn close_if_stalled(socket: &TcpStream, limit: Duration) {
+    // Fails only if the peer has gone, which the first read will show.
+    _ = SockRef::from(socket).set_tcp_user_timeout(Some(limit));
 }
 
 async fn converse_in_either(
@@ -104,4 +114,15 @@ async fn redirect_to_https(request: Request) -> Response {
         Some(server) => Redirect::temporary(&format!("https://{server}{path}")).into_response(),
         None => (StatusCode::BAD_REQUEST, "this port speaks HTTPS\n").into_response(),
     }
+}
+
+#[tokio::test]
+async fn a_caller_that_stops_reading_loses_its_connection() {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let _caller = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+    let (mut socket, _) = listener.accept().await.unwrap();
+    close_if_stalled(&socket, Duration::from_millis(200));
+    let mut endless = tokio::io::repeat(0);
+    let answer = timeout(HEAD_TIMEOUT, tokio::io::copy(&mut endless, &mut socket));
+    assert_eq!(answer.await.unwrap().unwrap_err().kind(), io::ErrorKind::TimedOut);
 }

@@ -4,7 +4,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::time::{Duration, SystemTime};
 
 use futures::StreamExt;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tempfile::TempDir;
+use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
 use tonic::Status;
 use tonic::service::InterceptorLayer;
@@ -36,7 +38,7 @@ impl Site {
 
 /// Starts a server that refuses every call with the caller's identity as the message.
 async fn serve(tls: &Tls) -> String {
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let listener = triply_net::listener::bind(([127, 0, 0, 1], 0).into()).await.unwrap();
     let address = listener.local_addr().unwrap().to_string();
     let echo = |request: tonic::Request<()>| {
         Err(Status::aborted(Identity::of(&request).map_or("nobody".into(), |who| who.to_string())))
@@ -69,6 +71,25 @@ async fn the_server_learns_who_calls_despite_a_stalled_handshake() {
     assert_eq!(call(&site.tls("ana", Role::User), &address).await.message(), "user ana");
     let anonymous = Tls::anonymous(&server.ca_pem()).unwrap();
     assert_eq!(call(&anonymous, &address).await.message(), "nobody");
+}
+
+#[tokio::test]
+async fn crowds_of_silent_and_of_stalled_callers_keep_nobody_out() {
+    let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
+    setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files).unwrap();
+    let site = Site::new();
+    let address = serve(&site.tls("rm1", Role::Replica)).await;
+    let mut crowd = Vec::new();
+    for sent in [&[][..], &[0x16]] {
+        for _ in 0..1100 {
+            let mut caller = TcpStream::connect(&address).await.unwrap();
+            caller.write_all(sent).await.unwrap();
+            crowd.push(caller);
+        }
+    }
+    assert_eq!(call(&site.tls("ana", Role::User), &address).await.message(), "user ana");
+    // Had they been let in only as the first ran out of time, that one would be closed by now.
+    assert_eq!(crowd[0].try_read(&mut [0]).unwrap_err().kind(), std::io::ErrorKind::WouldBlock);
 }
 
 #[tokio::test]

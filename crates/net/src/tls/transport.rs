@@ -9,6 +9,7 @@ use futures::stream::{self, BoxStream, StreamExt};
 use hyper_util::rt::TokioIo;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 use tonic::transport::{Channel, Endpoint};
@@ -31,7 +32,10 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 /// Idle connections are left to the kernel's probes, which cost the process nothing.
 const IDLE_PROBE_AFTER: Duration = Duration::from_secs(30);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// When thousands come at once, they take turns. Otherwise none would be done in time.
 const MAX_HANDSHAKES: usize = 1024;
+/// A handshake that takes longer goes on without its turn, so that a stalled one holds up no other.
+const HANDSHAKE_TURN: Duration = Duration::from_secs(1);
 
 impl Tls {
     /// A gRPC channel to `host:port` that connects on first use, and again after a failure.
@@ -114,36 +118,54 @@ impl Tls {
         audience: Audience,
         listener: TcpListener,
     ) -> BoxStream<'static, io::Result<ServerStream>> {
-        let tls = self.clone();
+        let (tls, turns) = (self.clone(), Arc::new(Semaphore::new(MAX_HANDSHAKES)));
         stream::unfold(listener, move |listener| async move {
             Some((accept(&listener, audience).await, listener))
         })
         // A task each, so that handshakes use every core.
-        .map(move |(socket, peer)| tokio::spawn(tls.clone().admit(socket, peer)))
-        .buffer_unordered(MAX_HANDSHAKES)
+        .map(move |(socket, peer)| tokio::spawn(tls.clone().admit(socket, peer, turns.clone())))
+        // The limit on open files bounds them.
+        .buffer_unordered(usize::MAX)
         .filter_map(|admitted| async { admitted.ok().flatten().map(Ok) })
         .boxed()
     }
 
-    async fn admit(self, socket: TcpStream, peer: SocketAddr) -> Option<ServerStream> {
-        let handshake = async {
-            tune(&socket)?;
-            let config = self.credentials().server_config().map_err(io::Error::other)?;
-            let mut stream =
-                TlsAcceptor::from(Arc::new(config)).accept(Socket::new(socket)).await?;
-            let (socket, connection) = stream.get_mut();
-            if let Err(cause) = self.watch_for_revocation(socket, connection) {
-                tracing::warn!("refusing the calls of {peer}: its certificate {cause}");
+    async fn admit(
+        self,
+        socket: TcpStream,
+        peer: SocketAddr,
+        turns: Arc<Semaphore>,
+    ) -> Option<ServerStream> {
+        let in_turn = async {
+            // A caller that says nothing takes no turn.
+            socket.readable().await?;
+            let turn = turns.acquire().await;
+            // Boxed, so that those who wait do not each keep the room for it.
+            let mut handshake = Box::pin(self.shake_hands(socket, peer));
+            if let Ok(done) = timeout(HANDSHAKE_TURN, &mut handshake).await {
+                return done;
             }
-            Ok(stream)
+            drop(turn);
+            handshake.await
         };
-        let admitted = within(HANDSHAKE_TIMEOUT, handshake).await;
+        let admitted = within(HANDSHAKE_TIMEOUT, in_turn).await;
         admitted
             .inspect_err(|error| match distrust_in(error) {
                 Some(cause) => tracing::warn!("refused {peer}: its certificate {cause}"),
                 None => tracing::debug!("no TLS handshake with {peer}: {error}"),
             })
             .ok()
+    }
+
+    async fn shake_hands(&self, socket: TcpStream, peer: SocketAddr) -> io::Result<ServerStream> {
+        tune(&socket)?;
+        let config = self.credentials().server_config().map_err(io::Error::other)?;
+        let mut stream = TlsAcceptor::from(Arc::new(config)).accept(Socket::new(socket)).await?;
+        let (socket, connection) = stream.get_mut();
+        if let Err(cause) = self.watch_for_revocation(socket, connection) {
+            tracing::warn!("refusing the calls of {peer}: its certificate {cause}");
+        }
+        Ok(stream)
     }
 }
 
