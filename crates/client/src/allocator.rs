@@ -40,6 +40,8 @@ struct PendingAsk {
     demand: Demand,
     /// How many are still needed, after the grants up to the cursor. The cluster subtracts later ones.
     count: u32,
+    /// The cluster has accepted a count for it, and so must hear of its withdrawal.
+    is_known: bool,
 }
 
 impl Allocator {
@@ -48,10 +50,11 @@ impl Allocator {
             self.last_request_id += 1;
             self.last_request_id
         });
-        let pending = self
-            .pending
-            .entry(id)
-            .or_insert_with(|| PendingAsk { demand: demand.clone(), count: 0 });
+        let pending = self.pending.entry(id).or_insert_with(|| PendingAsk {
+            demand: demand.clone(),
+            count: 0,
+            is_known: false,
+        });
         pending.count = pending.count.saturating_add(more);
         self.changed.insert(id);
     }
@@ -120,7 +123,9 @@ impl Allocator {
     }
 
     pub fn answered(&mut self, response: AllocateResponse) {
-        self.unanswered = None;
+        for ask in self.unanswered.take().into_iter().flat_map(|request| request.asks) {
+            self.pending.entry(ask.request_id).and_modify(|pending| pending.is_known = true);
+        }
         self.cursor = response.cursor;
         response.granted.into_iter().for_each(|grant| self.granted(grant));
         for id in response.preemption_warnings {
@@ -141,9 +146,11 @@ impl Allocator {
     pub fn refused(&mut self) {
         let Some(request) = self.unanswered.take() else { return };
         // The likeliest cause is dropped, and the rest is sent again: first the asks, then the
-        // additions to the blacklist, and last all else.
-        let (has_asks, additions) = (!request.asks.is_empty(), request.blacklist_additions);
-        if has_asks || !additions.is_empty() {
+        // additions to the blacklist, then the withdrawals, and last all else.
+        let (asks, additions) = (request.asks, request.blacklist_additions);
+        let has_asks = asks.iter().any(|ask| ask.count > 0);
+        let resends_withdrawals = has_asks || !additions.is_empty();
+        if resends_withdrawals || !asks.is_empty() {
             self.releases.extend(request.releases);
             let additions = additions.into_iter().filter(|_| has_asks).map(|it| (it, true));
             let removals = request.blacklist_removals.into_iter().map(|it| (it, false));
@@ -151,14 +158,18 @@ impl Allocator {
                 self.blacklisting.entry(location).or_insert(is_listed);
             }
         }
-        for ask in request.asks {
-            self.pending.entry(ask.request_id).and_modify(|pending| pending.count = 0);
+        for ask in asks {
+            let Some(pending) = self.pending.get_mut(&ask.request_id) else { continue };
+            pending.count = 0;
+            if pending.is_known && resends_withdrawals {
+                self.changed.insert(ask.request_id);
+            }
         }
     }
 
     fn granted(&mut self, grant: Grant) {
         match self.pending.get_mut(&grant.request_id) {
-            Some(PendingAsk { demand, count: count @ 1.. }) => {
+            Some(PendingAsk { demand, count: count @ 1.., .. }) => {
                 *count -= 1;
                 self.events.push_back(Event::Granted(Container::new(grant, demand.clone())));
             }
@@ -272,6 +283,22 @@ mod tests {
         allocator.refused();
         let request = allocator.request(0.0);
         assert_eq!((counts(&request), request.releases), (vec![], vec![id(7)]));
+    }
+
+    #[test]
+    fn the_cluster_hears_that_a_refusal_has_withdrawn_a_demand_that_it_knew() {
+        let mut allocator = Allocator::default();
+        allocator.ask(&small(), 1000);
+        allocator.request(0.0);
+        allocator.answered(response(0, &[], &[]));
+        allocator.withdraw(&small());
+        allocator.ask(&Demand::new(Resources::new(u64::MAX, 1)), 1);
+        allocator.set_blacklisted("host".into(), true);
+        for sent in [&[0, 1][..], &[0], &[0]] {
+            assert_eq!(counts(&allocator.request(0.0)), sent);
+            allocator.refused();
+        }
+        assert!(!allocator.has_changes_to_send());
     }
 
     #[test]
