@@ -9,6 +9,7 @@ use triply_model::CallError;
 use triply_proto::v1::AccessRules;
 
 use super::compiled::Rules;
+use super::hosts::Addresses;
 
 /// Hosts move, and one that is unknown may be so only for a while.
 const ADDRESSES_FRESH_FOR: Duration = Duration::from_secs(300);
@@ -45,7 +46,8 @@ impl RulesCache {
             return Ok(rules);
         }
         let (source, realm) = (source(), self.default_realm.clone());
-        let compiled = spawn_blocking(move || Rules::compile(&source, &realm)).await;
+        let compiled =
+            spawn_blocking(move || Rules::compile(&source, &realm, Addresses::default())).await;
         let compiled = compiled.map_err(|failure| CallError::internal(failure.to_string()))?;
         let rules = Arc::new(compiled.map_err(CallError::internal)?);
         let fresh_until = Instant::now() + ADDRESSES_FRESH_FOR;
@@ -60,11 +62,10 @@ impl RulesCache {
         if compiled.fresh_until <= Instant::now() {
             compiled.fresh_until = Instant::now() + ADDRESSES_FRESH_FOR;
             let (source, realm, slot) = (source(), self.default_realm.clone(), self.latest.clone());
+            let addresses = compiled.rules.addresses.clone();
             spawn_blocking(move || {
-                let Ok(rules) = Rules::compile(&source, &realm) else { return };
-                if let Some(old) = slot.lock().as_mut().filter(|old| old.revision == revision)
-                    && !rules.has_lost_hosts_of(&old.rules)
-                {
+                let Ok(rules) = Rules::compile(&source, &realm, addresses) else { return };
+                if let Some(old) = slot.lock().as_mut().filter(|old| old.revision == revision) {
                     old.rules = Arc::new(rules);
                 }
             });

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use triply_model::CallError;
 use triply_proto::v1::{AccessRules, Audience, AuthMethod, Role};
 
-use super::hosts::Hosts;
+use super::hosts::{Addresses, Hosts};
 use super::names::NameRules;
 use crate::kerberos::Authenticated;
 use crate::{Groups, Principal};
@@ -50,8 +50,7 @@ pub struct Rules {
     names: NameRules,
     proxies: BTreeMap<String, Listed>,
     services: BTreeMap<String, ServiceAcl>,
-    /// Listed hosts that had no address.
-    unknown_hosts: Vec<String>,
+    pub(super) addresses: Addresses,
 }
 
 #[derive(Debug)]
@@ -88,12 +87,15 @@ impl Rules {
     }
 
     /// This blocks while it looks hosts up.
-    pub fn compile(source: &AccessRules, default_realm: &str) -> Result<Self, String> {
-        let mut unknown = Vec::new();
+    pub(super) fn compile(
+        source: &AccessRules,
+        default_realm: &str,
+        mut addresses: Addresses,
+    ) -> Result<Self, String> {
         let mut listed = |Audience { users, groups, hosts }: &Audience| Listed {
             users: users.clone(),
             groups: groups.clone(),
-            hosts: Hosts::resolve(hosts, &mut unknown),
+            hosts: Hosts::resolve(hosts, &mut addresses),
         };
         let proxies = source.proxy_users.iter().map(|(name, proxy)| (name.clone(), listed(proxy)));
         let proxies = proxies.collect();
@@ -104,21 +106,11 @@ impl Rules {
             )
         });
         let services = services.collect();
-        if !unknown.is_empty() {
-            let hosts = unknown.join(", ");
+        if !addresses.unknown.is_empty() {
+            let hosts = Vec::from_iter(addresses.unknown.iter().cloned()).join(", ");
             tracing::warn!("`proxy_users` or `service_acls` name hosts with no address: {hosts}");
         }
-        Ok(Self {
-            names: name_rules(source, default_realm)?,
-            proxies,
-            services,
-            unknown_hosts: unknown,
-        })
-    }
-
-    /// Whether a host that `earlier` found is unknown now, as all are while the name service is down.
-    pub(super) fn has_lost_hosts_of(&self, earlier: &Self) -> bool {
-        self.unknown_hosts.iter().any(|host| !earlier.unknown_hosts.contains(host))
+        Ok(Self { names: name_rules(source, default_realm)?, proxies, services, addresses })
     }
 
     /// The user that a client with a ticket is, or the one whom it may act as.
