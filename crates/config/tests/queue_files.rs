@@ -103,6 +103,20 @@ fn a_yarn_site_leads_to_the_queues_of_its_scheduler() {
     }
 }
 
+#[test]
+fn a_yarn_site_without_its_queue_file_says_so_and_names_what_it_drops() {
+    let keys = [
+        "yarn.resourcemanager.scheduler.monitor.enable=true",
+        "~root.default.state=STOPPED",
+        "yarn.resourcemanager.scheduler.class=a.CapacityScheduler",
+    ];
+    let warnings = read(&[("site", &properties(&keys))]).unwrap().warnings;
+    let expected =
+        ["no capacity-scheduler.xml is beside it", "monitor.enable", "root.default.state"];
+    assert_eq!(warnings.len(), expected.len(), "{warnings:?}");
+    assert!(warnings.iter().zip(expected).all(|(warning, words)| warning.contains(words)));
+}
+
 fn two_queues_and(line: &str) -> String {
     properties(&["~root.queues=a,b", "~root.a.capacity=75", "~root.b.capacity=25", line])
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use triply_proto::v1::{QueueConfig, QueueSpec, SchedulingPolicy};
+use triply_proto::v1::QueueConfig;
 use triply_text::ConfigError;
 use triply_text::xml::{Configuration, Element, XmlError};
 
@@ -71,33 +71,14 @@ fn read_queues(
     root: &Element,
     warnings: &mut Vec<String>,
 ) -> Result<Option<QueueFile>, QueueFileError> {
-    let file = &*root.origin.file;
-    let queues = match site::follow(root) {
+    match site::follow(root) {
         // A yarn-site.xml that was copied alone still names its queue file.
         Err(XmlError::Unreadable(cause @ ConfigError::Unreadable { .. })) => {
             warnings.push(format!("no queues were imported: {cause}"));
-            return Ok(None);
+            Ok(None)
         }
-        draft => draft?.finish(file)?,
-    };
-    if lacks_its_file(file, &queues.config) {
-        warnings.push(format!(
-            "no scheduler's file is beside {}, so there is one queue; import the whole folder to \
-             keep the site's queues and their settings",
-            file.display()
-        ));
+        draft => draft?.finish(&root.origin.file).map(Some),
     }
-    Ok(Some(queues))
-}
-
-fn lacks_its_file(site: &Path, config: &QueueConfig) -> bool {
-    let file = match config.policy() {
-        SchedulingPolicy::Capacity => "capacity-scheduler.xml",
-        SchedulingPolicy::Fair => "fair-scheduler.xml",
-        SchedulingPolicy::Fifo => return false,
-    };
-    let is_default = |queue: &QueueSpec| ["root", "root.default"].contains(&queue.path.as_str());
-    config.queues.iter().all(is_default) && !site.with_file_name(file).exists()
 }
 
 /// In Hadoop, no application may raise its priority unless the site sets a maximum.

@@ -16,6 +16,7 @@ use crate::queues::mappings;
 use crate::values::{self, Parsed, unless_negative};
 
 pub const TOP_QUEUES: &str = "yarn.scheduler.capacity.root.queues";
+pub const MONITOR: &str = "yarn.resourcemanager.scheduler.monitor.enable";
 pub const PREEMPTION: &str = "yarn.resourcemanager.monitor.capacity.preemption.";
 const MAX_APPLICATIONS: u32 = 10_000;
 
@@ -384,7 +385,7 @@ fn read_scheduler(keys: &mut Keys, creates_parents: bool) -> Result<(), XmlError
 }
 
 fn read_preemption(keys: &mut Keys) -> Result<Option<PreemptionSettings>, XmlError> {
-    let enabled = keys.get("yarn.resourcemanager.scheduler.monitor.enable", values::boolean)?;
+    let enabled = keys.get(MONITOR, values::boolean)?;
     let within_leaves = read_leaf_preemption(keys)?;
     let mut scope = Scope::new(keys, "", &[PREEMPTION.to_owned()]);
     let settings = PreemptionSettings {

@@ -7,11 +7,12 @@ use triply_state::queues::{QueuePath, Queues, Setting};
 use triply_text::xml::{Element, XmlError};
 
 use crate::queues::draft::Draft;
-use crate::queues::keys::{Keys, locate};
+use crate::queues::keys::{CAPACITY_PREFIX, Keys, locate};
 use crate::queues::{capacity, fair};
 use crate::values;
 
 pub const SITE_FILE: &str = "yarn-site.xml";
+const CAPACITY_FILE: &str = "capacity-scheduler.xml";
 const SCHEDULER: &str = "yarn.resourcemanager.scheduler.class";
 
 pub fn read(root: &Element) -> Result<Draft, XmlError> {
@@ -54,29 +55,43 @@ pub fn follow(site: &Element) -> Result<Draft, XmlError> {
             // Hadoop runs without an allocation file, unless it was given the path of one.
             let is_needed = path.exists() || named.contains('/');
             let allocations = is_needed.then(|| Element::read(&path)).transpose()?;
+            if allocations.is_none() {
+                warn_of_missing(named, site, &mut site_keys);
+            }
             fair::read(allocations.as_ref(), site_keys)
         }
         Capacity => {
-            let queues = beside(&site.origin.file, "capacity-scheduler.xml")?;
+            let queues = beside(&site.origin.file, CAPACITY_FILE)?;
             let mut keys = Keys::new(Some(site), queues.as_ref())?;
             keys.get(SCHEDULER, policy_of)?;
-            match queues.is_some() || keys.origin(capacity::TOP_QUEUES).is_some() {
-                true => capacity::read(keys, &site.origin),
-                false => one_queue(Capacity, keys),
+            if queues.is_some() || keys.origin(capacity::TOP_QUEUES).is_some() {
+                return capacity::read(keys, &site.origin);
             }
+            warn_of_missing(CAPACITY_FILE, site, &mut keys);
+            one_queue(Capacity, keys, &format!("it needs a {CAPACITY_FILE} beside this file"))
         }
-        Fifo => one_queue(Fifo, site_keys),
+        Fifo => one_queue(Fifo, site_keys, "the FifoScheduler has no such setting"),
     }
 }
 
-fn one_queue(policy: SchedulingPolicy, mut keys: Keys) -> Result<Draft, XmlError> {
+fn warn_of_missing(name: &str, site: &Element, keys: &mut Keys) {
+    let text = format!(
+        "no {name} is beside it, so there is one queue; put that there to keep the site's queues \
+         and their settings"
+    );
+    keys.draft.warn(&site.origin, text);
+}
+
+/// `reason` says why the Capacity Scheduler's keys have no effect.
+fn one_queue(policy: SchedulingPolicy, mut keys: Keys, reason: &str) -> Result<Draft, XmlError> {
     keys.draft.config = QueueConfig {
         policy: policy.into(),
         count_vcores: false,
         ..Queues::default().config().into()
     };
     keys.read_common()?;
-    Ok(keys.finish(&[], |_| String::new()))
+    Ok(keys
+        .finish(&[CAPACITY_PREFIX, capacity::PREEMPTION, capacity::MONITOR], |_| reason.to_owned()))
 }
 
 fn beside(file: &Path, name: &str) -> Result<Option<Element>, XmlError> {
