@@ -35,8 +35,8 @@ pub(super) fn states_among<'a, T: Into<i32>>(
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Size {
-    memory: u64,
-    v_cores: u64,
+    memory: Option<u64>,
+    v_cores: Option<u64>,
     resource_informations: Named,
 }
 
@@ -53,11 +53,33 @@ struct Amount {
     units: Option<String>,
 }
 
+impl Amount {
+    /// Without a unit of its own, it is in `unit` already.
+    fn counted_in(&self, unit: &str) -> Result<u64, CallError> {
+        let Self { name, value, units } = self;
+        let from = units.as_deref().filter(|from| !from.is_empty()).unwrap_or(unit);
+        triply_model::units::convert(*value, from, unit).ok_or_else(|| {
+            CallError::invalid(format!("{value}{from} of {name} cannot be counted in {unit:?}"))
+        })
+    }
+}
+
 impl Size {
     pub fn counted_in(self, units: &Units) -> Result<Resources, CallError> {
-        let named = self.resource_informations.resource_information.into_iter();
-        let named =
-            named.filter(|each| ![Resources::MEMORY, Resources::VCORES].contains(&&*each.name));
+        let listed = self.resource_informations.resource_information;
+        // Hadoop's answers repeat these two in the list, and their own fields come first.
+        let own_or_listed = |own: Option<u64>, name: &str, unit: &str| match (
+            own,
+            listed.iter().find(|each| each.name == name),
+        ) {
+            (None, Some(amount)) => amount.counted_in(unit),
+            (own, _) => Ok(own.unwrap_or(0)),
+        };
+        let memory_mb = own_or_listed(self.memory, Resources::MEMORY, "Mi")?;
+        let vcores = own_or_listed(self.v_cores, Resources::VCORES, "")?;
+        let named = listed
+            .into_iter()
+            .filter(|each| ![Resources::MEMORY, Resources::VCORES].contains(&&*each.name));
         let information = |Amount { name, value, units }| yarn::ResourceInformation {
             key: name,
             value: long(value),
@@ -69,6 +91,18 @@ impl Size {
         };
         let named =
             named.counted_in(units).map_err(|refusal| CallError::invalid(refusal.message))?;
-        Ok(Resources { memory_mb: self.memory, vcores: self.v_cores, ..named })
+        Ok(Resources { memory_mb, vcores, ..named })
     }
+}
+
+#[test]
+fn memory_and_vcores_may_stand_in_the_list_alone() {
+    let list = r#""resourceInformations": {"resourceInformation": [
+        {"name": "memory-mb", "value": 4, "units": "Gi"}, {"name": "vcores", "value": 3}]}"#;
+    let read = |own: &str| {
+        let size: Size = serde_json::from_str(&format!("{{{own}{list}}}")).unwrap();
+        size.counted_in(&Units::default()).unwrap()
+    };
+    assert_eq!(read(""), Resources::new(4096, 3));
+    assert_eq!(read(r#""memory": 1024, "#), Resources::new(1024, 3));
 }
