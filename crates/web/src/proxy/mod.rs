@@ -7,7 +7,7 @@ use std::sync::Arc;
 use axum::Extension;
 use axum::body::Bytes;
 use axum::extract::State;
-use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, Uri, header};
+use axum::http::{HeaderMap, HeaderName, Method, Uri, header};
 use axum::middleware::map_response;
 use axum::response::{Html, IntoResponse, Redirect, Response};
 use axum::routing::get;
@@ -16,9 +16,9 @@ use triply_hadoop::spnego::is_browser;
 use triply_hadoop::view::daemon_url;
 use triply_model::CallError;
 use triply_proto::v1::{ApplicationId, GetApplicationRequest};
-use url::{Position, Url};
+use url::Url;
 
-use self::target::{check_not_borrowed, own_address, page_of};
+use self::target::{check_not_borrowed, own_address, page_of, through_proxy};
 use crate::context::{Routes, Web};
 use crate::guard::Visitor;
 use crate::page_origin::{Port, make_inert};
@@ -41,6 +41,8 @@ const FROM_MASTER: [HeaderName; 6] = [
     header::CONTENT_TYPE,
     header::X_CONTENT_TYPE_OPTIONS,
 ];
+
+const FOLLOWED_REDIRECTS: usize = 5;
 
 pub(crate) fn routes_at_console() -> Routes {
     routes(Port::Console).layer(map_response(make_inert))
@@ -133,14 +135,38 @@ impl Visit {
             let cause = causes.last().map(ToString::to_string).unwrap_or_default();
             CallError::unavailable(format!("the page of {id} at {page} does not answer: {cause}"))
         };
-        let request =
-            web.outbound.request(self.method.clone(), &page, address).map_err(unreachable)?;
-        let request = request
-            .headers(only(&self.headers, &TO_MASTER))
-            .header(header::COOKIE, format!("proxy-user={user}"));
-        let answer = request.body(self.body.clone()).send().await.map_err(unreachable)?;
-        let headers = headers_for_visitor(answer.headers(), &page, id);
-        Ok((answer.status(), headers, permit.relay(answer)).into_response())
+        let fetch = async |page: &Url| {
+            let request = web.outbound.request(self.method.clone(), page, address)?;
+            let request = request
+                .headers(only(&self.headers, &TO_MASTER))
+                .header(header::COOKIE, format!("proxy-user={user}"));
+            request.body(self.body.clone()).send().await
+        };
+        let root = page_of(&found, "", None).unwrap_or_else(|| page.clone());
+        let mut fetched = page.clone();
+        for _ in 0..=FOLLOWED_REDIRECTS {
+            let answer = fetch(&fetched).await.map_err(unreachable)?;
+            let mut headers = only(answer.headers(), &FROM_MASTER);
+            let location = answer.headers().get(header::LOCATION);
+            if let Some(location) = location.and_then(|to| fetched.join(to.to_str().ok()?).ok()) {
+                match through_proxy(&location, &page, &root, id) {
+                    Some(to) => headers.extend(to.parse().map(|to| (header::LOCATION, to))),
+                    None if !answer.status().is_redirection() => {}
+                    // No visitor could ask for it, so it is fetched here, as Hadoop's proxy does.
+                    None if self.method.is_safe() => {
+                        fetched = location;
+                        continue;
+                    }
+                    None => {
+                        let problem =
+                            format!("{id} redirects to {location}, which is not below {root}");
+                        return Err(CallError::invalid(problem));
+                    }
+                }
+            }
+            return Ok((answer.status(), headers, permit.relay(answer)).into_response());
+        }
+        Err(CallError::unavailable(format!("the page of {id} at {page} keeps redirecting")))
     }
 
     fn console_page(&self, id: ApplicationId) -> String {
@@ -172,26 +198,6 @@ fn console_url(web: &Web) -> String {
 
 fn escaped(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('"', "&quot;")
-}
-
-fn headers_for_visitor(from_master: &HeaderMap, page: &Url, id: ApplicationId) -> HeaderMap {
-    let mut headers = only(from_master, &FROM_MASTER);
-    let location =
-        from_master.get(header::LOCATION).and_then(|to| page.join(to.to_str().ok()?).ok());
-    let location = location.map(|to| through_proxy(&to, page, &format!("/proxy/{id}")));
-    if let Some(location) = location.and_then(|to| HeaderValue::try_from(to).ok()) {
-        headers.insert(header::LOCATION, location);
-    }
-    headers
-}
-
-/// Keeps a redirect within the master's own site behind the proxy.
-fn through_proxy(location: &Url, page: &Url, base: &str) -> String {
-    match &location[Position::BeforePath..] {
-        _ if location.origin() != page.origin() => location.to_string(),
-        path if path.starts_with(base) => path.to_owned(),
-        path => format!("{base}{path}"),
-    }
 }
 
 fn only(headers: &HeaderMap, names: &[HeaderName]) -> HeaderMap {

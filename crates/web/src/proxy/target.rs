@@ -6,8 +6,10 @@ use std::net::{IpAddr, SocketAddr};
 use tokio::net::lookup_host;
 use triply_hadoop::view::AttemptView;
 use triply_model::CallError;
-use triply_proto::v1::{ApplicationState, GetApplicationRequest, GetApplicationResponse};
-use url::Url;
+use triply_proto::v1::{
+    ApplicationId, ApplicationState, GetApplicationRequest, GetApplicationResponse,
+};
+use url::{Position, Url};
 
 use crate::guard::Visitor;
 
@@ -29,6 +31,29 @@ pub(super) fn page_of(
         page.set_query(query);
     }
     matches!(page.scheme(), "http" | "https").then_some(page)
+}
+
+/// Where a visitor of `page` should go for a master's redirect, so that [`page_of`] leads to
+/// `location`. `None` if no path does: all lead below `root`, the URL that the master named.
+pub(super) fn through_proxy(
+    location: &Url,
+    page: &Url,
+    root: &Url,
+    id: ApplicationId,
+) -> Option<String> {
+    let (base, path) = (format!("/proxy/{id}"), location.path());
+    if location.origin() != root.origin() {
+        return Some(location.to_string());
+    } else if path.starts_with(&base) {
+        return Some(location[Position::BeforePath..].to_owned());
+    }
+    let below = || {
+        let rest = path.strip_prefix(root.path().trim_end_matches('/'))?.strip_prefix('/');
+        // The root itself may redirect from `/ui` to `/ui/`, and must not lead back to itself.
+        rest.filter(|rest| !rest.is_empty() || page.path() != root.path())
+    };
+    let rest = if path == root.path() { "" } else { below()? };
+    Some(format!("{base}/{rest}{}", &location[Position::AfterPath..]))
 }
 
 /// As in YARN, a tracking URL may lack its scheme.

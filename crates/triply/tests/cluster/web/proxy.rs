@@ -53,6 +53,31 @@ fn the_proxy_serves_a_masters_page_and_then_leads_to_its_history() {
 }
 
 #[test]
+fn redirects_lead_to_the_right_page_when_the_masters_url_has_a_path() {
+    let cluster = crate::cluster().replicas(1).nodes(0).start();
+    let (http, page) = (cluster.http("rm1"), TcpListener::bind("127.0.0.1:0").unwrap());
+    let url = format!("http://{}/ui", page.local_addr().unwrap());
+    let (id, _) = application_with_page(&cluster.api(), &url);
+    thread::spawn(move || {
+        let redirect = |to: &str| echo_once(&page, &format!("302 Found\r\nLocation: {to}"));
+        redirect("/ui/jobs?n=1");
+        redirect("/ui/");
+        for outside in ["/ui/", "/uix"] {
+            redirect(outside);
+            echo_once(&page, "200 OK");
+        }
+        (0..6).for_each(|_| redirect("/again"));
+    });
+
+    let visit = || http.get(&format!("/proxy/{id}/"));
+    assert_eq!(visit().header("location"), format!("/proxy/{id}/jobs?n=1"));
+    assert_eq!(http.get(&format!("/proxy/{id}/kill")).header("location"), format!("/proxy/{id}/"));
+    assert!(visit().body.starts_with("GET /ui/ "));
+    assert!(visit().body.starts_with("GET /uix "));
+    assert!(visit().body.contains("keeps redirecting"));
+}
+
+#[test]
 fn the_proxy_goes_only_to_the_applications_own_hosts() {
     let cluster = crate::cluster().replicas(1).nodes(0).start();
     let (api, http, elsewhere) =
