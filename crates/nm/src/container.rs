@@ -148,10 +148,13 @@ impl Lifecycle {
             let used = outcome.peak_memory_mb.map_or(memory, Memory);
             return Ok(over_memory(used, memory));
         }
-        if let Some(stop) = stop.filter(|_| outcome.stopped) {
-            return Ok(stop);
-        }
         let node = &self.node.id;
+        if outcome.stopped {
+            // Whatever code it then exits with, it has neither finished its work nor failed at it.
+            let unordered =
+                format!("The container was stopped on {node}, by a signal to its supervisor.");
+            return Ok(stop.unwrap_or_else(|| Exit::new(ABORTED, unordered)));
+        }
         if outcome.node_out_of_memory {
             let diagnostics = format!(
                 "The container was killed because {node} ran out of memory, although it kept within \

@@ -166,6 +166,15 @@ fn a_container_that_kills_its_supervisor_is_still_ended() {
 }
 
 #[test]
+fn a_container_that_is_stopped_from_outside_has_not_succeeded() {
+    let cluster = one_node().start();
+    let mut master = master_on(&cluster);
+    let grant = master.run(128, "trap 'exit 0' TERM; kill -TERM $PPID; sleep 600 & wait");
+    let exit = master.exit(&grant);
+    assert!(exit.status == ABORTED && exit.diagnostics.contains("by a signal"), "{exit:?}");
+}
+
+#[test]
 fn a_node_that_is_set_to_end_its_containers_leaves_the_cluster() {
     let cluster = one_node().start();
     let mut master = master_on(&cluster);
