@@ -104,20 +104,29 @@ impl Node {
         resources: BTreeMap<String, LocalResource>,
     ) -> Result<(), Status> {
         let operation = Operation::begin(self, master, id, "LOCALIZE")?;
+        let too_many = || {
+            operation.invalid(format!(
+                "at most {MAX_ADDED_RESOURCES} resources can be added to a container, \
+                 described in {LAUNCH_BYTES} bytes"
+            ))
+        };
+        if resources.len() > MAX_ADDED_RESOURCES {
+            return Err(too_many());
+        }
+        // Outside the ledger's lock, since a launch may have a hundred thousand names.
         let launched = operation.present_order().await?.launch.resources;
+        check_links(launched.keys().chain(resources.keys())).map_err(|it| operation.invalid(it))?;
         let add = |container: &mut Container| {
             let mut added = container.added.clone();
             for (name, resource) in resources {
                 added.insert(name, AddedResource { resource, ..AddedResource::default() });
             }
-            let bytes: usize = added.values().map(|each| each.resource.encoded_len()).sum();
+            let bytes: usize =
+                added.iter().map(|(name, it)| name.len() + it.resource.encoded_len()).sum();
             if added.len() > MAX_ADDED_RESOURCES || bytes > LAUNCH_BYTES {
-                return Err(operation.invalid(format!(
-                    "at most {MAX_ADDED_RESOURCES} resources can be added to a container, \
-                     described in {LAUNCH_BYTES} bytes"
-                )));
+                return Err(too_many());
             }
-            check_links(launched.keys().chain(added.keys())).map_err(|it| operation.invalid(it))?;
+            check_links(added.keys()).map_err(|it| operation.invalid(it))?;
             container.added = added;
             Ok(())
         };

@@ -57,7 +57,14 @@ impl ContainerFiles {
             user: &self.user,
             account: &workspace.account,
         };
-        let links = localizer.localize(launch, &self.entries_for(launch)).await?;
+        let hold = |name: String| {
+            let entry = self.node.cache.hold(&name);
+            (name, entry)
+        };
+        let entries: Vec<_> = self.names_in(launch).into_iter().map(hold).collect();
+        let links = localizer.localize(launch, &entries).await?;
+        // Held only on success, or a failed fetch would pin them for as long as the container runs.
+        self.change_held(|held| held.extend(entries));
         Ok((workspace, links))
     }
 
@@ -75,26 +82,15 @@ impl ContainerFiles {
         self.change_held(|held| held.retain(|name, _| needed.contains(name)));
     }
 
-    fn entries_for(&self, launch: &Launch) -> Vec<(String, Arc<Entry>)> {
-        self.change_held(|held| {
-            let hold = |name: String| {
-                let entry = held.entry(name.clone()).or_insert_with(|| self.node.cache.hold(&name));
-                (name, entry.clone())
-            };
-            self.names_in(launch).into_iter().map(hold).collect()
-        })
-    }
-
     /// `change` either adds entries or removes some.
-    fn change_held<T>(&self, change: impl FnOnce(&mut BTreeMap<String, Arc<Entry>>) -> T) -> T {
+    fn change_held(&self, change: impl FnOnce(&mut BTreeMap<String, Arc<Entry>>)) {
         let mut held = self.held.lock();
         let count = held.len();
-        let result = change(&mut held);
+        change(&mut held);
         if held.len() != count {
             let names = held.keys().cloned().collect();
             self.node.update(|ledger| ledger.change_live(self.id, |it| it.cached = names));
         }
-        result
     }
 
     fn names_in(&self, launch: &Launch) -> Vec<String> {

@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use triply_model::limits::{REMARK_BYTES, cut};
+
 use crate::helper::Helper;
 
 /// If this process was started as one of a node's helpers, does that helper's work.
@@ -21,7 +23,10 @@ pub fn run_helper() -> Option<ExitCode> {
         Helper::RecordCheck => crate::record_check::serve(&folder),
     };
     if let Err(error) = done {
-        eprintln!("{error:#}");
+        // It may quote a user's file, and the node keeps all that is written here.
+        let mut cause = format!("{error:#}");
+        cut(&mut cause, REMARK_BYTES / 2);
+        eprintln!("{cause}");
         return Some(ExitCode::FAILURE);
     }
     Some(ExitCode::SUCCESS)

@@ -12,6 +12,8 @@ use triply_proto::v1::Launch;
 use crate::node::Node;
 use crate::script::is_variable_name;
 
+const NAME_BYTES: usize = 1024;
+
 /// Hadoop's clients get an exception of its own for this.
 #[derive(Debug, thiserror::Error)]
 #[error("The auxService:{0} does not exist on this node")]
@@ -36,16 +38,21 @@ pub fn check_launch(node: &Node, launch: &Launch) -> anyhow::Result<()> {
 
 /// A link that lay beyond another would be made inside the cache.
 pub fn check_links<'a>(names: impl Iterator<Item = &'a String>) -> anyhow::Result<()> {
-    let links: BTreeSet<_> = names.map(|name| Path::new(name.trim_start_matches("./"))).collect();
-    for link in &links {
+    let mut links = BTreeSet::new();
+    for name in names {
+        ensure!(name.len() <= NAME_BYTES, "a resource's name takes over {NAME_BYTES} bytes");
+        let link = Path::new(name.trim_start_matches("./"));
         let stays_inside = link.components().all(|part| matches!(part, Component::Normal(_)));
         ensure!(
-            stays_inside && link.file_name().is_some() && link.as_os_str().len() <= 1024,
-            "the resource name {link:?} must be a path within the working folder, of at most 1024 bytes"
+            stays_inside && link.file_name().is_some(),
+            "the resource name {link:?} must be a path within the working folder"
         );
-        if let Some(outer) = link.ancestors().skip(1).find(|outer| links.contains(outer)) {
-            bail!("the resource {link:?} would lie inside the resource {outer:?}");
-        }
+        links.insert(link);
+    }
+    // Paths sort part by part, so what lies inside one comes straight after it.
+    let mut neighbours = links.iter().zip(links.iter().skip(1));
+    if let Some((outer, link)) = neighbours.find(|(outer, link)| link.starts_with(outer)) {
+        bail!("the resource {link:?} would lie inside the resource {outer:?}");
     }
     Ok(())
 }
@@ -63,5 +70,8 @@ mod tests {
         for names in ["", ".", "/etc/x", "../x", "a/../../x", "lib,lib/a.jar", "./lib/,lib/a"] {
             assert!(!passes(names), "{names}");
         }
+        assert!(!passes("lib,lib-1,lib.jar,lib/a/b"), "other names sort between them as text");
+        assert!(!passes(&format!("{}a", "./".repeat(1000))));
+        assert!(!passes(&format!("a,a{}", "/".repeat(2000))));
     }
 }

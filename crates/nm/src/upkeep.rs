@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use triply_proto::v1::ApplicationId;
+use triply_proto::v1::{ApplicationId, ContainerId};
 
 use crate::aggregation;
 use crate::clock::{now_ms, uptime_ms};
@@ -93,13 +93,21 @@ fn tidy(node: &Node, earlier: &StrayLogs) -> StrayLogs {
     strays
 }
 
-/// Removes the working files of applications that the record does not know.
+/// Removes the working files of applications that the record does not know, and of containers that
+/// ended just before the node last stopped.
 fn remove_stray_working_files(node: &Node) {
     let caches = node.local_disks.all().iter().map(|dir| dir.join("usercache"));
     let users = caches.flat_map(|cache| entries_named::<String>(&cache));
     for (id, folder) in users.flat_map(|(_, user)| entries_named(&user.join("appcache"))) {
         if node.read(|ledger| ledger.application(id).is_none()) {
             remove_unless_running(node, id, [folder]);
+            continue;
+        }
+        // A container is in the ledger before its folder is made, so a new one is never taken.
+        for (id, folder) in entries_named::<ContainerId>(&folder) {
+            if node.read(|ledger| ledger.container(id).is_none_or(|known| known.exit.is_some())) {
+                remove_tree(&folder);
+            }
         }
     }
 }

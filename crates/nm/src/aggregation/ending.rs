@@ -17,7 +17,7 @@ use crate::ledger::Application;
 use crate::logs::{LogFolder, missing_folders};
 use crate::node::Node;
 
-static UPLOADS: Slots = Slots::new();
+static UPLOADS: Slots = Slots::new(8);
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 

@@ -9,18 +9,20 @@ use std::time::{Duration, UNIX_EPOCH};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
-use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use triply_hadoop::logs::Log;
 use triply_proto::v1::{ContainerId, NodeId};
 use triply_storage::NodeFile;
 
 use super::job::{Moved, Task, Work};
+use super::slots::{Slots, user_of};
 use crate::clock::now_ms;
 use crate::helper::hand_over;
 use crate::node::Node;
 
-static READERS: Semaphore = Semaphore::const_new(16);
+/// Apart, since a print lasts for as long as its reader likes.
+static LISTS: Slots = Slots::new(16);
+static PRINTS: Slots = Slots::new(32);
 const TURN_TIMEOUT: Duration = Duration::from_secs(10);
 const LIST_TIMEOUT: Duration = Duration::from_secs(50);
 const PRINT_TIMEOUT: Duration = Duration::from_secs(3600);
@@ -112,7 +114,7 @@ pub(super) fn print_piece(
 pub async fn list(node: &Node, container: ContainerId) -> Result<Vec<MovedFile>> {
     let Some(work) = work(node, container, Task::List) else { return Ok(Vec::new()) };
     let mut json = Vec::new();
-    read(node, work, LIST_TIMEOUT, &mut json).await?;
+    read(node, work, &LISTS, LIST_TIMEOUT, &mut json).await?;
     Ok(serde_json::from_slice(&json)?)
 }
 
@@ -127,7 +129,7 @@ pub fn print(
     if let Some(work) = work(node, container, |moved| Task::Print { moved, name, size }) {
         let shared = node.clone();
         node.spawn(async move {
-            if let Err(error) = read(&shared, work, PRINT_TIMEOUT, &mut output).await {
+            if let Err(error) = read(&shared, work, &PRINTS, PRINT_TIMEOUT, &mut output).await {
                 let remark =
                     format!("\nSome of this log cannot be read in the archive: {error:#}\n");
                 timeout(TURN_TIMEOUT, output.write_all(remark.as_bytes())).await.ok();
@@ -137,23 +139,28 @@ pub fn print(
     text
 }
 
-/// `None` if nothing has been moved.
-fn work(node: &Node, container: ContainerId, task: impl FnOnce(Moved) -> Task) -> Option<Work> {
+/// With the user whose slot it takes. `None` if nothing has been moved.
+fn work(
+    node: &Node,
+    container: ContainerId,
+    task: impl FnOnce(Moved) -> Task,
+) -> Option<(Work, String)> {
     node.read(|ledger| {
         let application = ledger.application(container.application())?;
         let moved = Moved { container, last_roll: application.archiving.last_roll? };
-        Some(Work::for_application(node, application, task(moved)))
+        Some((Work::for_application(node, application, task(moved)), user_of(application)))
     })
 }
 
 async fn read(
     node: &Node,
-    work: Work,
+    (work, user): (Work, String),
+    slots: &Slots,
     limit: Duration,
     output: &mut (impl AsyncWrite + Unpin),
 ) -> Result<()> {
-    let turn = timeout(TURN_TIMEOUT, READERS.acquire()).await;
-    let _turn = turn.context("the node has too many readers of the archive; try again")??;
+    let turn = timeout(TURN_TIMEOUT, slots.take(&user)).await;
+    let _turn = turn.context("the node has too many readers of the archive; try again")?;
     let (mut command, input) = work.prepare(node)?;
     command.stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
     let mut child = command.spawn().context("cannot start a helper process")?;

@@ -19,7 +19,7 @@ use crate::logs::LogFolder;
 use crate::node::Node;
 
 /// Apart from the uploads at the end, as a container that is short of room cannot wait for those.
-static ROLLS: Slots = Slots::new();
+static ROLLS: Slots = Slots::new(8);
 /// The applications that have a roll under way.
 static ROLLING: LazyLock<watch::Sender<BTreeSet<ApplicationId>>> = LazyLock::new(Default::default);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);

@@ -1,4 +1,4 @@
-//! Room for uploaders. Each runs under its tenant's account, and so its tenant can make it hang.
+//! Room for the helpers that write and read the archive. A tenant can make its own ones hang.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
@@ -9,11 +9,12 @@ use triply_model::access::Proof;
 
 use crate::ledger::Application;
 
-const IN_ALL: usize = 8;
-const PER_USER: usize = 2;
+/// A user has one slot in this many.
+const SHARES: usize = 4;
 
 pub struct Slots {
     all: Semaphore,
+    per_user: usize,
     by_user: Mutex<BTreeMap<String, Weak<Semaphore>>>,
 }
 
@@ -23,8 +24,12 @@ pub struct Slot<'a> {
 }
 
 impl Slots {
-    pub const fn new() -> Self {
-        Self { all: Semaphore::const_new(IN_ALL), by_user: Mutex::new(BTreeMap::new()) }
+    pub const fn new(in_all: usize) -> Self {
+        Self {
+            all: Semaphore::const_new(in_all),
+            per_user: in_all / SHARES,
+            by_user: Mutex::new(BTreeMap::new()),
+        }
     }
 
     /// `user` is from [`user_of`].
@@ -38,7 +43,7 @@ impl Slots {
         let mut by_user = self.by_user.lock();
         by_user.retain(|_, share| share.strong_count() > 0);
         let share = by_user.get(user).and_then(Weak::upgrade);
-        let share = share.unwrap_or_else(|| Arc::new(Semaphore::new(PER_USER)));
+        let share = share.unwrap_or_else(|| Arc::new(Semaphore::new(self.per_user)));
         by_user.insert(user.to_owned(), Arc::downgrade(&share));
         share
     }
@@ -57,10 +62,9 @@ mod tests {
 
     #[test]
     fn a_user_whose_uploads_hang_holds_up_no_other() {
-        let slots = Slots::new();
-        let mut hung: Vec<_> =
-            (0..IN_ALL).filter_map(|_| slots.take("ann").now_or_never()).collect();
-        assert_eq!(hung.len(), PER_USER);
+        let slots = Slots::new(8);
+        let mut hung: Vec<_> = (0..8).filter_map(|_| slots.take("ann").now_or_never()).collect();
+        assert_eq!(hung.len(), 2);
         assert!(slots.take("bob").now_or_never().is_some());
         hung.pop();
         assert!(slots.take("ann").now_or_never().is_some());

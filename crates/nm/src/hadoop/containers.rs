@@ -2,8 +2,10 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use triply_hadoop::ipc::Call;
+use prost::Message;
+use triply_hadoop::ipc::{Call, Exception};
 use triply_hadoop::proto::yarn::{self, ContainerSubState, LocalizationState};
 use triply_hadoop::tokens::{ContainerClaims, NodeClaims};
 use triply_proto::v1;
@@ -13,6 +15,11 @@ use crate::changes::Localization;
 use crate::ledger::{Container, Phase};
 use crate::node::Node;
 use crate::service::check_owner;
+
+const MAX_BATCH: usize = 1000;
+/// Each entry may wait for a key or a heartbeat, while the call keeps room that others need.
+const BATCH_TIMEOUT: Duration = Duration::from_secs(60);
+const MAX_LOCALIZATIONS_BYTES: usize = 16 << 20;
 
 /// One master's call.
 pub struct Session<'a> {
@@ -51,7 +58,8 @@ impl Session<'_> {
                 .collect(),
             ..Default::default()
         };
-        for start in request.start_container_request {
+        for start in batch(request.start_container_request)? {
+            let start = start?;
             let id = claims_in::<ContainerClaims>(&start.container_token.identifier)?.id.into();
             let request = v1::StartContainerRequest {
                 container_token: start.container_token.into(),
@@ -70,7 +78,8 @@ impl Session<'_> {
         request: yarn::StopContainersRequest,
     ) -> Answer<yarn::StopContainersResponse> {
         let mut response = yarn::StopContainersResponse::default();
-        for id in request.container_id {
+        for id in batch(request.container_id)? {
+            let id = id?;
             match self.node.stop_container(self.master, id.into()).await {
                 Ok(()) => response.succeeded_requests.push(id),
                 Err(status) => response.failed_requests.push(failure(id, status)),
@@ -85,7 +94,8 @@ impl Session<'_> {
     ) -> Answer<yarn::GetContainerStatusesResponse> {
         let ip = self.node.ip().await;
         let mut response = yarn::GetContainerStatusesResponse::default();
-        for id in request.container_id {
+        for id in batch(request.container_id)? {
+            let id = id?;
             let describe = |container: &Container| self.status(container, ip);
             match self.node.look_at(self.master, "get status for", id.into(), describe) {
                 Ok(status) => response.status.push(status),
@@ -122,7 +132,8 @@ impl Session<'_> {
         request: yarn::ContainerUpdateRequest,
     ) -> Answer<yarn::ContainerUpdateResponse> {
         let mut response = yarn::ContainerUpdateResponse::default();
-        for token in request.update_container_token {
+        for token in batch(request.update_container_token)? {
+            let token = token?;
             let id = claims_in::<ContainerClaims>(&token.identifier)?.id.into();
             match self.node.update_container(self.master, &token.into()).await {
                 Ok(()) => response.succeeded_requests.push(id),
@@ -151,14 +162,21 @@ impl Session<'_> {
         request: yarn::GetLocalizationStatusesRequest,
     ) -> Answer<yarn::GetLocalizationStatusesResponse> {
         let mut response = yarn::GetLocalizationStatusesResponse::default();
-        for container_id in request.container_id {
+        let mut bytes = 0;
+        for container_id in batch(request.container_id)? {
+            let container_id = container_id?;
             match self.node.localizations(self.master, container_id.into()).await {
                 Ok(all) => {
                     let localization_statuses = all.into_iter().map(localization_status).collect();
-                    response.cntn_localization_statuses.push(yarn::ContainerLocalizationStatuses {
-                        container_id,
-                        localization_statuses,
-                    });
+                    let statuses =
+                        yarn::ContainerLocalizationStatuses { container_id, localization_statuses };
+                    bytes += statuses.encoded_len();
+                    if bytes > MAX_LOCALIZATIONS_BYTES {
+                        return Err(too_many(format!(
+                            "their statuses take over {MAX_LOCALIZATIONS_BYTES} bytes"
+                        )));
+                    }
+                    response.cntn_localization_statuses.push(statuses);
                 }
                 Err(status) => response.failed_requests.push(failure(container_id, status)),
             }
@@ -185,6 +203,24 @@ impl Session<'_> {
     async fn commit(&self, id: yarn::ContainerId) -> Answer<()> {
         self.node.commit(self.master, id.into()).await.map_err(exception)
     }
+}
+
+/// The entries of one call, for as long as it has time left.
+fn batch<T>(entries: Vec<T>) -> Answer<impl Iterator<Item = Answer<T>>> {
+    if entries.len() > MAX_BATCH {
+        return Err(too_many(format!("the limit is {MAX_BATCH}")));
+    }
+    let began = Instant::now();
+    Ok(entries.into_iter().map(move |entry| {
+        let is_in_time = began.elapsed() < BATCH_TIMEOUT;
+        is_in_time
+            .then_some(entry)
+            .ok_or_else(|| too_many(format!("only the first were dealt with in {BATCH_TIMEOUT:?}")))
+    }))
+}
+
+fn too_many(why: String) -> Exception {
+    Exception::yarn(format!("name fewer containers in one call: {why}"))
 }
 
 fn localization_status((resource_key, ours): (String, Localization)) -> yarn::LocalizationStatus {

@@ -11,6 +11,8 @@ use triply_text::ByteSize;
 use walkdir::WalkDir;
 
 const MAX_ENTRIES: u64 = 1_000_000;
+/// Linux's. A tar's names have no limit of their own, and compress to nearly nothing.
+const MAX_PATH_BYTES: usize = 4096;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Format {
@@ -131,6 +133,9 @@ impl Budget {
         for entry in archive.entries()? {
             let entry = entry?;
             self.spend(entry.size())?;
+            let longest =
+                entry.path_bytes().len().max(entry.link_name_bytes().map_or(0, |to| to.len()));
+            ensure!(longest <= MAX_PATH_BYTES, "it holds a path of over {MAX_PATH_BYTES} bytes");
             if entry.header().entry_type().is_dir() {
                 folders.push(entry);
             } else {
@@ -208,6 +213,21 @@ pub(super) mod tests {
         assert!(refusal(&link, Format::Tar).contains("outside"));
         let hard_link = tar_of(&[(EntryType::Link, "same", "../victim")]);
         assert!(refusal(&hard_link, Format::Tar).contains("outside"));
+    }
+
+    #[test]
+    fn an_endless_name_is_refused_and_not_quoted() {
+        let name = format!("../{}", "a".repeat(1 << 20));
+        let tar = [(EntryType::GNULongName, &*name), (EntryType::Regular, "")];
+        let mut builder = tar::Builder::new(Vec::new());
+        for (kind, content) in tar {
+            let mut header = tar::Header::new_gnu();
+            header.set_entry_type(kind);
+            header.set_size(content.len() as u64);
+            builder.append_data(&mut header, "short", content.as_bytes()).unwrap();
+        }
+        let refusal = refusal(&builder.into_inner().unwrap(), Format::Tar);
+        assert!(refusal == "it holds a path of over 4096 bytes");
     }
 
     #[test]

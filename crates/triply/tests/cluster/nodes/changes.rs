@@ -232,6 +232,31 @@ fn an_upgrade_that_fails_leaves_the_old_command_running() {
 }
 
 #[test]
+fn an_upgrade_that_fails_keeps_nothing_in_the_cache() {
+    let cluster =
+        one_node().set("nm.disks.cache_size=1B").set("nm.disks.check_interval=200ms").start();
+    let mut master = master_on(&cluster);
+    let file = cluster.scratch("shared");
+    fs::write(&file, "content").unwrap();
+    let mut launch = command_with("readlink data; exec sleep 600", &file);
+    let (grant, neighbour) = (master.run(128, "echo up; exec sleep 600"), master.grant(128));
+    master.start(&neighbour, launch.clone()).unwrap();
+    let cached = lines(&master, &neighbour, 1).remove(0);
+
+    let remote = Remote { master: &master, grant: &grant };
+    remote.runs_after(&["up"]);
+    let missing = command_with("", &cluster.scratch("missing")).resources;
+    launch.resources.extend(missing.into_values().map(|resource| ("more".into(), resource)));
+    remote.reinitialize(launch, true).unwrap();
+    wait_until("the upgrade to be given up", || remote.status().diagnostics.contains("missing"));
+    assert!(Path::new(&cached).exists());
+    master.release(&neighbour);
+    let remote = Remote { master: &master, grant: &grant };
+    wait_until("the file to leave the cache", || !Path::new(&cached).exists());
+    assert_eq!(remote.status().container_sub_state(), ContainerSubState::Running);
+}
+
+#[test]
 fn a_resource_is_added_to_a_running_container() {
     let cluster = one_node().start();
     let mut master = master_on(&cluster);
@@ -261,6 +286,25 @@ fn a_resource_is_added_to_a_running_container() {
     let [failed, completed] = [LocalizationState::Failed, LocalizationState::Completed];
     assert_eq!(states, [("absent", failed), ("lib/late", completed), ("script", completed)]);
     assert!(all[0].diagnostics().contains("No such file"), "{all:?}");
+}
+
+#[test]
+fn a_call_that_names_one_container_again_and_again_gets_no_endless_answer() {
+    let cluster = one_node().start();
+    let mut master = master_on(&cluster);
+    let grant = master.run(128, "echo up; exec sleep 600");
+    let remote = Remote { master: &master, grant: &grant };
+    remote.runs_after(&["up"]);
+    for number in 0..20 {
+        remote.localize(&format!("{number:01000}"), &cluster.scratch("absent")).unwrap();
+    }
+    let ask = |method, times| {
+        let container_id = vec![remote.id(); times];
+        remote.call::<()>(method, yarn::GetContainerStatusesRequest { container_id })
+    };
+    ask("getContainerStatuses", 1000).unwrap();
+    assert_refused(ask("getContainerStatuses", 1001), "the limit is 1000");
+    assert_refused(ask("getLocalizationStatuses", 1000), "their statuses take over");
 }
 
 #[test]

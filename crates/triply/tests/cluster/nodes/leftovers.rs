@@ -90,6 +90,21 @@ fn deep_and_odd_trees_are_removed_and_what_they_link_to_stays() {
 }
 
 #[test]
+fn a_restart_removes_the_working_folders_of_ended_containers_and_of_no_others() {
+    let cluster = one_node().start();
+    let mut master = master_on(&cluster);
+    let [ended, running] = ["pwd", "pwd; exec sleep 600"].map(|script| master.run(128, script));
+    master.exit(&ended);
+    let [left, kept] = [&ended, &running].map(|it| PathBuf::from(&lines(&master, it, 1)[0]));
+
+    cluster.kill("nm1");
+    fs::create_dir_all(left.join("scratch")).unwrap();
+    cluster.restart("nm1");
+    wait_until("the folder to go", || !left.exists());
+    assert!(kept.exists());
+}
+
+#[test]
 fn no_number_of_files_hides_stdout_and_what_is_cut_says_so() {
     let cluster = with_archive(one_node()).set("nm.logs.max_size=1MiB").start();
     let mut master = master_on(&cluster);
