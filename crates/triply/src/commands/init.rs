@@ -53,14 +53,19 @@ impl Args {
             nodes: hosts("--nodes", &self.nodes)?,
             dir: std::path::absolute(&self.dir)?,
         };
+        let imported = self.from.as_deref().map(Imported::read).transpose()?.unwrap_or_default();
         let dir = layout.dir.display();
-        let occupied = fs::read_dir(&layout.dir).is_ok_and(|mut entries| entries.next().is_some());
-        ensure!(!occupied, "{dir} is not empty; use another --dir, or `node add` to add a host");
+        // Made first, since a path such as `new/../old` leads nowhere until then.
         let created = DirBuilder::new().recursive(true).mode(0o700).create(&layout.dir);
         created.with_context(|| format!("cannot create {dir}"))?;
-        self.write(&layout).inspect_err(|_| {
+        let entries = || fs::read_dir(&layout.dir).with_context(|| format!("cannot read {dir}"));
+        let is_empty = entries()?.next().is_none();
+        ensure!(is_empty, "{dir} is not empty; use another --dir, or `node add` to add a host");
+        self.write(&layout, imported).inspect_err(|_| {
             // Half a cluster would only get in the way of the next try.
-            let _ = fs::remove_dir_all(&layout.dir);
+            for entry in entries().into_iter().flatten().flatten() {
+                _ = triply_storage::tree::remove(&entry.path());
+            }
         })?;
 
         let count = layout.replicas.len();
@@ -73,8 +78,7 @@ impl Args {
         global.print(&layout, next_steps)
     }
 
-    fn write(&self, layout: &Layout) -> anyhow::Result<()> {
-        let imported = self.from.as_deref().map(Imported::read).transpose()?.unwrap_or_default();
+    fn write(&self, layout: &Layout, imported: Imported) -> anyhow::Result<()> {
         let ports = &imported.replica_ports;
         let name = |index: usize| format!("rm{}", index + 1);
         let replicas = layout.replicas.iter().enumerate().map(|(index, host)| site::Replica {

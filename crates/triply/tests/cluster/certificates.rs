@@ -17,6 +17,25 @@ fn text(path: &Path) -> &str {
 }
 
 #[test]
+fn init_neither_overwrites_nor_removes_what_it_did_not_make() {
+    let root = tempfile::tempdir().unwrap();
+    let init = |dir: &str, more: &[&str]| {
+        let (hosts, dir) =
+            (["--replicas", "127.0.0.1", "--nodes", "127.0.0.1"], root.path().join(dir));
+        triply(&[&["init", "--dir", text(&dir)], &hosts[..], more].concat())
+    };
+    init("site", &[]).ok();
+    let key = || std::fs::read(root.path().join("site/admin/client.key")).unwrap();
+    let before = key();
+    init("absent/../site", &[]).fails(1, "is not empty");
+    assert_eq!(key(), before);
+
+    std::fs::create_dir(root.path().join("empty")).unwrap();
+    init("empty", &["--from", "typo"]).fails(1, "typo");
+    assert!(root.path().join("empty").exists());
+}
+
+#[test]
 fn the_folders_from_init_make_a_working_cluster() {
     // The ports are the default ones, so a claimed number keeps this test's addresses its own.
     let claim = Port::free().unwrap();

@@ -399,3 +399,16 @@ fn nobody_reaches_anothers_page_by_naming_its_address() {
     }
     assert!(page.accept().is_err(), "the proxy went there");
 }
+
+#[test]
+fn a_login_goes_to_the_file_that_a_link_names() {
+    let cluster = cluster().replicas(1).nodes(0).start();
+    user(&cluster, "ann");
+    let (link, file) = (cluster.scratch("ann/token"), cluster.scratch("elsewhere"));
+    std::os::unix::fs::symlink(&file, &link).unwrap();
+    // The first finds no file behind the link.
+    for _ in 0..2 {
+        let login = log_in(&cluster, "ann", &[]);
+        assert!(link.is_symlink() && token_in(&fs::read(&file).unwrap()) == login);
+    }
+}
