@@ -4,11 +4,13 @@ use std::ffi::OsString;
 use std::future::pending;
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Context, anyhow, bail};
 use clap::value_parser;
 use serde_json::json;
 use tokio::sync::SetOnce;
+use tokio::task::spawn_blocking;
 use triply_client::{Application, ApplicationId, Client, Resources};
 use triply_config::Memory;
 
@@ -87,7 +89,9 @@ impl Args {
         // A task that is expected to fail would spoil a result that has part of its output.
         let buffer = self.buffer || (self.retries > 0 && is_result);
         let options = WatchOptions { json: global.json, buffer };
-        let submitted = SetOnce::new();
+        let (submitted, interrupted) = (Arc::new(SetOnce::new()), signals::interruption()?);
+        // A task of its own, since this thread blocks while the reader of the output pauses.
+        let killer = tokio::spawn(kill_when(interrupted, client.clone(), submitted.clone()));
         let work = async {
             let id = client.submit(application).await?;
             submitted.set(id)?;
@@ -96,7 +100,7 @@ impl Args {
         };
         let watched = tokio::select! {
             biased;
-            gave_up = kill_when_interrupted(&client, &submitted) => return gave_up,
+            gave_up = killer => return gave_up?,
             watched = work => watched,
         };
         let ending = match (watched, submitted.get()) {
@@ -159,14 +163,16 @@ async fn kill_unwatched(
 }
 
 /// After one interruption the job is killed, and watched to its end. This returns only on a second.
-async fn kill_when_interrupted(
-    client: &Client,
-    submitted: &SetOnce<ApplicationId>,
+async fn kill_when(
+    interrupted: impl Future<Output = ()>,
+    client: Client,
+    submitted: Arc<SetOnce<ApplicationId>>,
 ) -> anyhow::Result<()> {
-    signals::interruption()?.await;
+    interrupted.await;
     // A terminal that closes sends SIGHUP more than once, so that does not count as a second.
     let interrupted_again = signals::termination()?;
-    output::note("killing the job; interrupt again to stop waiting");
+    // Standard error may be the same full pipe.
+    spawn_blocking(|| output::note("killing the job; interrupt again to stop waiting"));
     let kill = async {
         let id = *submitted.wait().await;
         let killed = client.kill(id, "`triply run` was interrupted").await;

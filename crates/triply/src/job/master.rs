@@ -1,11 +1,12 @@
 //! The ApplicationMaster that runs a job's tasks. What it prints, `run` passes on to the user.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::sync::Arc;
 
 use anyhow::Context;
 use tokio::sync::Semaphore;
-use tokio::task::JoinSet;
+use tokio::task::{AbortHandle, JoinSet};
 use triply_client::{
     Container, ContainerId, Demand, Error, ErrorKind, Event, FinalStatus, Launch, Master,
     Registration,
@@ -28,6 +29,8 @@ struct TaskMaster {
     tasks: Tasks,
     journal: Journal,
     starts: JoinSet<(ContainerId, Result<(), Error>)>,
+    /// A start on a dead node keeps its permit while it retries, so it is ended with its container.
+    start_of: BTreeMap<ContainerId, AbortHandle>,
     start_permits: Arc<Semaphore>,
 }
 
@@ -43,6 +46,7 @@ pub async fn run() -> anyhow::Result<()> {
         tasks: Tasks::new(&job),
         journal: Journal::create()?,
         starts: JoinSet::new(),
+        start_of: BTreeMap::new(),
         start_permits: Semaphore::new((STARTING_BYTES / launch_bytes).clamp(1, MOST_STARTING))
             .into(),
     };
@@ -92,11 +96,12 @@ impl TaskMaster {
                     }
                     Err(error) => return Err(error.into()),
                 },
-                Some(joined) = self.starts.join_next() => {
-                    if let (container, Err(error)) = joined? {
-                        self.abandon(container, &error);
-                    }
-                }
+                Some(joined) = self.starts.join_next() => match joined {
+                    Ok((_, Ok(()))) => {}
+                    Ok((container, Err(error))) => self.abandon(container, &error),
+                    Err(error) if error.is_cancelled() => {}
+                    Err(error) => return Err(error.into()),
+                },
             }
         }
     }
@@ -105,6 +110,7 @@ impl TaskMaster {
         match event {
             Event::Granted(container) => self.start(&container),
             Event::Completed(completion) => {
+                self.start_of.remove(&completion.id).iter().for_each(AbortHandle::abort);
                 let exit = Exit::new(completion.exit_status, completion.diagnostics);
                 let Some((task, verdict)) = self.tasks.ended(completion.id, &exit) else { return };
                 self.journal.record(task, verdict.event(), completion.id);
@@ -126,10 +132,11 @@ impl TaskMaster {
         self.journal.record(index, journal::Event::Started, id);
         let launch = self.launch.clone().env("TRIPLY_TASK_INDEX", index.to_string());
         let (start, permits) = (self.master.start(container, launch), self.start_permits.clone());
-        self.starts.spawn(async move {
+        let handle = self.starts.spawn(async move {
             let _permit = permits.acquire().await;
             (id, start.await)
         });
+        self.start_of.insert(id, handle);
     }
 
     /// The task may have started after all, so it runs again only once its container has ended.

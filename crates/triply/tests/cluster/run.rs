@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::process::Command;
 
 use serde_json::Value;
-use triply_testkit::{Cluster, Finished, Process, Signal, wait_until};
+use triply_testkit::{Cluster, Finished, Process, RawMaster, Signal, wait_until};
 
 use crate::jobs::{Gate, id_of, small_cluster, sorted_lines, status, wait_until_idle};
 
@@ -243,6 +243,25 @@ fn the_job_is_killed_by_a_hangup_and_by_a_full_disk_but_not_under_nohup() {
 }
 
 #[test]
+fn a_signal_kills_the_job_while_the_reader_of_its_output_pauses() {
+    let cluster = small_cluster();
+    let gate = Gate::new(&cluster, "gate");
+    let (mut reader, writer) = std::io::pipe().unwrap();
+    let script = format!("seq 1000000; {}", gate.script());
+    let mut command = cluster.command(&["run", "--", "sh", "-c", &script]);
+    let mut run = command.stdout(writer.try_clone().unwrap()).stderr(writer).spawn().unwrap();
+    drop(command);
+    gate.wait_for_arrivals(1);
+    let waits_in = || fs::read_to_string(format!("/proc/{}/wchan", run.id())).unwrap();
+    wait_until("the pipe to be full", || waits_in().contains("pipe_w"));
+
+    nix::sys::signal::kill(nix::unistd::Pid::from_raw(run.id() as i32), Signal::SIGTERM).unwrap();
+    gate.wait_until_all_are_dead();
+    std::io::copy(&mut reader, &mut std::io::sink()).unwrap();
+    assert_eq!(run.wait().unwrap().code(), Some(1));
+}
+
+#[test]
 fn output_that_is_replaced_or_removed_fails_the_run() {
     let cluster = small_cluster();
     let changes = [
@@ -307,6 +326,20 @@ fn a_task_on_a_lost_node_runs_again_without_a_retry() {
     assert!(run.succeeded() && run.stderr.contains("task 0 was lost"), "{run}");
     assert!(run.stderr.contains("may be missing"), "{run}");
     assert_eq!(run.stdout, "before\nhalf a line\n");
+}
+
+#[test]
+fn starts_on_a_lost_node_do_not_hold_up_those_on_the_others() {
+    let cluster = crate::cluster().replicas(1).nodes(2).node_resources("memory=16G,vcores=200");
+    let cluster = cluster.set("rm.cluster.node_expiry=8s").start();
+    // Only four starts with such a file are under way at once, and each retries for 30 s.
+    File::create(cluster.scratch("tool")).unwrap().set_len(7 << 19).unwrap();
+    // The job's master goes to the emptier node.
+    let taken = RawMaster::new(cluster.api()).grant(64);
+    let doomed = cluster.nodes().into_iter().find(|it| it.http == taken.node.http).unwrap();
+    cluster.kill(&doomed.id);
+    let run = cluster.run(&["run", "-n", "48", "--memory", "64m", "--file", "tool", "--", "true"]);
+    assert!(run.succeeded() && run.stderr.contains("running it again"), "{run}");
 }
 
 #[test]
