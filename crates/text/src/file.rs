@@ -115,6 +115,13 @@ pub fn folder_of(file: &Path) -> PathBuf {
     folder
 }
 
+/// The file that `path` names if it is a link, whether or not that exists yet. Whoever replaces a
+/// file by a rename needs this, or it would replace the link.
+pub fn behind_link(path: &Path) -> PathBuf {
+    let dangling = |_| path.read_link().map(|target| path.with_file_name(target));
+    path.canonicalize().or_else(dangling).unwrap_or_else(|_| path.to_owned())
+}
+
 /// Tables are merged key by key; anything else in `changes` replaces what was there.
 pub fn merge(settings: &mut Table, changes: Table) {
     for (key, change) in changes {

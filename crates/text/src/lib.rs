@@ -7,5 +7,5 @@ mod file;
 mod size;
 pub mod xml;
 
-pub use file::{ConfigError, MAX_FILE_SIZE, folder_of, load, merge, parse, read_text};
+pub use file::{ConfigError, MAX_FILE_SIZE, behind_link, folder_of, load, merge, parse, read_text};
 pub use size::{ByteSize, Memory, SizeError};

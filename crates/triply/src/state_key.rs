@@ -22,11 +22,27 @@ pub fn of(authority: &Authority, dir: &Path) -> anyhow::Result<Vec<StateKey>> {
 /// Adds a new key to `keys`, and to their master copy in `dir`.
 pub fn rotate(dir: &Path, keys: &mut Vec<StateKey>) -> anyhow::Result<()> {
     keys.push(StateKey::random());
-    // A rename would replace a link, and not the file that it names.
-    let file = dir.join(STATE_KEY_FILE).canonicalize()?;
+    let file = triply_text::behind_link(&dir.join(STATE_KEY_FILE));
     Ok(write_private(&file, &StateKey::file_text(keys))?)
 }
 
 pub fn copy_to(dir: &Path, keys: &[StateKey]) -> anyhow::Result<()> {
     Ok(write_private(&dir.join(STATE_KEY_FILE), &StateKey::file_text(keys))?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rotation_writes_through_a_link() {
+        let [dir, vault] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        let [link, file] = [&dir, &vault].map(|folder| folder.path().join(STATE_KEY_FILE));
+        let mut keys = vec![StateKey::random()];
+        copy_to(vault.path(), &keys).unwrap();
+        std::os::unix::fs::symlink(&file, &link).unwrap();
+        rotate(dir.path(), &mut keys).unwrap();
+        assert!(link.is_symlink());
+        assert_eq!(StateKey::read_all(&file).unwrap().len(), 2);
+    }
 }

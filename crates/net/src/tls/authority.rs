@@ -120,9 +120,7 @@ impl Authority {
             .map_err(|cause| TlsError::OwnCertificate { path: path.to_owned(), cause })?;
         let key = SubjectPublicKeyInfo::from_der(&old.public_key)?;
         let holder = Holder { expires: end_of(validity), ..old.holder };
-        // A rename would replace a link, and not the certificate that it names.
-        let file = fs::canonicalize(path).map_err(|error| TlsError::file(path, error))?;
-        write(&file, &self.sign(&holder, &key)?, PUBLIC)?;
+        write(&triply_text::behind_link(path), &self.sign(&holder, &key)?, PUBLIC)?;
         Certificate::read(path)
     }
 

@@ -153,9 +153,7 @@ fn read(file: &Path) -> anyhow::Result<Credentials> {
 /// Only its owner can ever read the file, and it is replaced whole.
 fn write(file: &Path, credentials: &Credentials) -> anyhow::Result<()> {
     let replace = || {
-        // A rename would replace a link, and not the file that it names.
-        let dangling = |_| fs::read_link(file).map(|target| file.with_file_name(target));
-        let file = &fs::canonicalize(file).or_else(dangling).unwrap_or_else(|_| file.to_owned());
+        let file = &triply_text::behind_link(file);
         ensure!(file.is_file() || !file.exists(), "it is not a plain file");
         let folder = file.parent().unwrap_or(file);
         DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
