@@ -14,9 +14,12 @@ pub trait Machine: Send + 'static {
     type Output: Send + 'static;
     type Image: Image;
 
-    /// The highest feature level that this build supports. Members only report it to each other:
-    /// the machine stores the cluster's level, and refuses an entry or an image above its own.
+    /// The highest feature level that this build supports. The machine refuses an entry or an image
+    /// above it.
     const FEATURE_LEVEL: u32;
+
+    /// The cluster's level, which a new member must support.
+    fn level_in_use(&self) -> u32;
 
     /// `index` is the entry's place in the log. After a restart, the entries since the last
     /// snapshot are applied again.
@@ -61,6 +64,7 @@ pub(crate) trait AnyMachine: Send {
     fn image(&self) -> Box<dyn Image>;
     fn restore(&mut self, image: Bytes) -> Result<(), Unreadable>;
     fn feature_level(&self) -> u32;
+    fn level_in_use(&self) -> u32;
 }
 
 impl<M: Machine> AnyMachine for M {
@@ -82,5 +86,9 @@ impl<M: Machine> AnyMachine for M {
 
     fn feature_level(&self) -> u32 {
         M::FEATURE_LEVEL
+    }
+
+    fn level_in_use(&self) -> u32 {
+        Machine::level_in_use(self)
     }
 }

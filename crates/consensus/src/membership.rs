@@ -158,6 +158,13 @@ impl MembershipChanger {
         let (me, name) = (&self.local.me.name, &replica.name);
         let refuse = |why| Status::failed_precondition(format!("{me} cannot reach {name}: {why}"));
         let report = self.surveyor.ask(replica).await.map_err(refuse)?;
+        let (supported, needed) = (report.feature_level, self.local.progress.borrow().level_in_use);
+        if supported < needed {
+            return Err(Status::failed_precondition(format!(
+                "{name} supports feature level {supported}, and the cluster is at {needed}. \
+                 Nothing changed; upgrade {name} first"
+            )));
+        }
         match self.local.keyring.id_in_use() {
             Some(key) if !report.keys.contains(&key.0) => {
                 Err(Status::failed_precondition(format!(

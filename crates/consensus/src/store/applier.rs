@@ -40,6 +40,7 @@ pub(crate) struct Progress {
     pub bytes: u64,
     /// The latest entry that changed the key. What precedes it must leave the disk soon.
     pub rekeyed_at: Option<u64>,
+    pub level_in_use: u32,
 }
 
 pub(crate) struct Applier {
@@ -106,7 +107,8 @@ impl State {
         self.machine.restore(snapshot.contents.image.clone())?;
         (self.applied, self.has_state, self.checkpoint) = (snapshot.meta(), true, None);
         let applied_below = self.applied.last_log_id.next_index();
-        self.progress.send_replace(Progress { applied_below, ..Progress::default() });
+        let level_in_use = self.machine.level_in_use();
+        self.progress.send_replace(Progress { applied_below, level_in_use, ..Progress::default() });
         Ok(())
     }
 
@@ -127,6 +129,7 @@ impl State {
             io::Result::Ok(())
         });
         self.machine.publish();
+        progress.level_in_use = self.machine.level_in_use();
         self.progress.send_replace(progress);
         answers.into_iter().for_each(|(responder, output)| responder.send(output));
         applied

@@ -194,3 +194,17 @@ async fn the_common_feature_level_waits_for_the_last_member_to_upgrade() {
     cluster.start("rm4").await.unwrap();
     becomes(Some(2)).await;
 }
+
+#[tokio::test]
+async fn a_replica_that_could_not_read_the_log_is_not_added() {
+    let cluster = Cluster::of_three(Cluster::tuning()).await;
+    cluster.write("raise").await;
+    let older = cluster.open("rm4", &AtLevel::<1>::default()).await.unwrap();
+    let refusal = eventually(async || {
+        let membership = &cluster.replica(&cluster.leader().await).runtime.membership;
+        let refusal = membership.add(older.runtime.local.me.clone(), false).await.unwrap_err();
+        refusal.message().contains("feature level").then_some(refusal)
+    })
+    .await;
+    assert!(refusal.message().contains("upgrade rm4 first"), "{refusal}");
+}

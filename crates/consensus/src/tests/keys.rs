@@ -14,6 +14,10 @@ impl Machine for KeyTaker {
     type Image = BTreeSet<Bytes>;
     const FEATURE_LEVEL: u32 = 2;
 
+    fn level_in_use(&self) -> u32 {
+        2
+    }
+
     fn apply(&mut self, _index: u64, word: Bytes) -> Result<(), Unreadable> {
         if word == "rekey" {
             self.0.take_up(self.0.newest().unwrap().id())?;

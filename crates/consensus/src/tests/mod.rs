@@ -35,6 +35,10 @@ impl<const LEVEL: u32> Machine for AtLevel<LEVEL> {
     type Image = BTreeSet<Bytes>;
     const FEATURE_LEVEL: u32 = LEVEL;
 
+    fn level_in_use(&self) -> u32 {
+        if self.0.lock().contains(&b"raise"[..]) { 2 } else { 1 }
+    }
+
     fn apply(&mut self, _index: u64, word: Bytes) -> Result<usize, Unreadable> {
         if word == "gibberish" {
             return Err(Unreadable::format("not a word"));

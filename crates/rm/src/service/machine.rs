@@ -41,6 +41,10 @@ impl triply_consensus::Machine for Machine {
 
     const FEATURE_LEVEL: u32 = triply_state::FEATURE_LEVEL;
 
+    fn level_in_use(&self) -> u32 {
+        self.publisher.cluster().feature_level()
+    }
+
     fn apply(&mut self, index: u64, entry: Bytes) -> Result<Outcome, Unreadable> {
         let began = Instant::now();
         let entry = sealing::open_entry(entry, &self.keyring)?;
