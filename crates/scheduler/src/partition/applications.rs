@@ -222,19 +222,8 @@ impl Partition {
         old: &Contribution,
         new: &Contribution,
     ) {
-        let was_crowded = self.is_crowded_by_masters(tree);
         self.recount(tree, user, old, new);
         self.each_usage(tree, user, |usage| usage.blocked = 0);
-        if was_crowded && !self.is_crowded_by_masters(tree) {
-            // Any leaf's first master may start again. New entitlements lift every queue's blocks.
-            self.entitlements.take();
-            // That master may pass its user's share too.
-            for queue in tree.top_down() {
-                if tree[queue].children.is_empty() && self.queues[queue].usage.masters.is_zero() {
-                    self.unblock_users(tree, &Unblock::Leaf(queue));
-                }
-            }
-        }
         self.unblock_users(tree, &Unblock::Leaf(self.users[user].queue));
         self.unblock_for_idle_room(tree);
     }

@@ -42,6 +42,8 @@ pub struct Partition {
     /// The entitlements and the total by which everyone was last ranked.
     ranked_entitlements: Arc<[Entitlement]>,
     ranked_total: Resources,
+    /// Someone was blocked while masters crowded the partition.
+    was_crowded: bool,
     /// Blocked users who may go on when something happens outside their own usage.
     blocked_users: BTreeMap<Unblock, BTreeSet<UserSlot>>,
     /// Leaves whose masters' share grows with idle room, each by the memory that must be idle first.

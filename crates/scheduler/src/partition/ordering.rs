@@ -1,6 +1,6 @@
 //! Who is served next, and passing over those whom a limit stops.
 
-use std::mem::replace;
+use std::mem::{replace, take};
 use std::sync::Arc;
 
 use triply_proto::store::QueueOrdering;
@@ -43,6 +43,7 @@ impl Partition {
     /// Passes over `shape` below this queue, until something changes there.
     pub fn block_queue(&mut self, tree: &Tree, queue: QueueId, shape: Shapes) {
         self.queues[queue].usage.blocked |= shape;
+        self.was_crowded |= self.is_crowded_by_masters(tree);
         self.reorder_lineage(tree, queue);
     }
 
@@ -78,6 +79,7 @@ impl Partition {
         event: Option<Unblock>,
     ) {
         self.users[user].usage.blocked |= shape;
+        self.was_crowded |= self.is_crowded_by_masters(tree);
         if let Some(event) = event {
             self.blocked_users.entry(event).or_default().insert(user);
         }
@@ -106,7 +108,8 @@ impl Partition {
     /// Brings the orders up to date with the entitlements.
     pub(super) fn rerank(&mut self, tree: &Tree, queues: &Queues) {
         let new = self.entitlements(tree, queues).clone();
-        if Arc::ptr_eq(&new, &self.ranked_entitlements) {
+        let is_relieved = !self.is_crowded_by_masters(tree) && take(&mut self.was_crowded);
+        if Arc::ptr_eq(&new, &self.ranked_entitlements) && !is_relieved {
             return;
         }
         let old = replace(&mut self.ranked_entitlements, new.clone());
@@ -118,8 +121,8 @@ impl Partition {
             queue.usage.blocked = 0;
             let limits_users_alike =
                 |old: &Entitlement| old.guaranteed == *guaranteed && old.user_limit == *user_limit;
-            // Growth can end the crowding by masters, which lets a leaf's first master start.
-            let may_start_first = is_resized && queue.usage.masters.is_zero();
+            // A leaf's first master may pass its user's share, unless masters crowd the partition.
+            let may_start_first = is_relieved && queue.usage.masters.is_zero();
             if may_start_first || !old.get(id).is_some_and(limits_users_alike) {
                 let users: Vec<_> = queue.users.values().copied().collect();
                 users.into_iter().for_each(|user| self.unblock_user(tree, user));
