@@ -18,6 +18,8 @@ pub const NAMENODE_PORT: u16 = 8020;
 pub const NO_CONF_DIR: &str = "/dev/null";
 /// Names the credentials file of the process.
 pub const TOKEN_FILE_VARIABLE: &str = "HADOOP_TOKEN_FILE_LOCATION";
+/// Says that the site's key provider goes before the one that a NameNode names.
+const OWN_PROVIDER: &str = "dfs.client.ignore.namenode.default.kms.uri";
 
 /// A daemon's own Kerberos login.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -52,8 +54,14 @@ pub fn connect(url: &Url, login: Login) -> Result<Hdfs> {
         Login::Keytab(_) => None,
         Login::Process | Login::User(_) => KeyRelay::start(&site, url, &tokens_of_process()?)?,
     };
-    if let Some(relay) = &relay {
-        site.set(KEY_PROVIDER, relay.provider());
+    let is_own_provider_meant =
+        site.get(OWN_PROVIDER).is_some_and(|it| it.eq_ignore_ascii_case("true"));
+    match &relay {
+        Some(relay) => site.set(KEY_PROVIDER, relay.provider()),
+        None if is_own_provider_meant => {}
+        // The library then asks the NameNode, as Hadoop does. Another cluster's key of the same name
+        // would turn the data into noise.
+        None => _ = site.0.remove(KEY_PROVIDER),
     }
     let build = |port, site: &Site| {
         let mut url = url.clone();

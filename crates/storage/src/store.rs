@@ -49,6 +49,7 @@ pub struct Entry {
     pub owner: String,
     pub modified_ms: u64,
     pub mode: u32,
+    pub length: u64,
 }
 
 pub trait Input: Read + Seek {}
@@ -109,16 +110,11 @@ impl Store {
         }
     }
 
+    /// HDFS leaves out a last block that is still open.
     pub fn read(&self, path: &str) -> Result<Box<dyn Input>> {
         Ok(match self {
             Self::Local => Box::new(File::open(path)?),
-            Self::Hdfs(Hdfs { client, .. }) => {
-                let length = client.get_file_info(path).map_err(brief)?.length;
-                let reader = client.read(path).map_err(brief)?;
-                // The reader leaves out a last block that is still open.
-                ensure!(reader.file_length() >= length, "{path} is still being written; close it");
-                Box::new(reader)
-            }
+            Self::Hdfs(Hdfs { client, .. }) => Box::new(client.read(path).map_err(brief)?),
         })
     }
 
@@ -192,6 +188,7 @@ impl Entry {
             owner: metadata.uid().to_string(),
             modified_ms: modified_ms.try_into().unwrap_or(0),
             mode: metadata.mode(),
+            length: metadata.len(),
         }
     }
 }
@@ -205,6 +202,7 @@ impl From<FileStatus> for Entry {
             owner: status.owner,
             modified_ms: status.modification_time,
             mode: status.permission.into(),
+            length: status.length as u64,
         }
     }
 }

@@ -1,11 +1,14 @@
 import java.nio.ByteBuffer;
 import java.nio.charset.StandardCharsets;
+import java.util.EnumSet;
 import java.util.List;
 import java.util.Map;
 import org.apache.hadoop.fs.FileSystem;
 import org.apache.hadoop.fs.Path;
 import org.apache.hadoop.fs.permission.FsPermission;
 import org.apache.hadoop.hdfs.DistributedFileSystem;
+import org.apache.hadoop.hdfs.client.HdfsDataOutputStream;
+import org.apache.hadoop.hdfs.client.HdfsDataOutputStream.SyncFlag;
 import org.apache.hadoop.io.DataOutputBuffer;
 import org.apache.hadoop.security.Credentials;
 import org.apache.hadoop.yarn.api.records.ContainerLaunchContext;
@@ -47,6 +50,13 @@ public final class Steps {
         try (var output = files.create(path)) {
           output.write(words[2].getBytes(StandardCharsets.UTF_8));
         }
+      }
+      case "write-and-die" -> {
+        var output = (HdfsDataOutputStream) files.create(path);
+        output.write(words[2].getBytes(StandardCharsets.UTF_8));
+        output.hsync(EnumSet.of(SyncFlag.UPDATE_LENGTH));
+        // An ordinary exit would close the file.
+        Runtime.getRuntime().halt(0);
       }
       case "stat" -> System.out.println(files.getFileStatus(path).getModificationTime());
       case "save-tokens" -> tokens().writeTokenStorageFile(path, conf);

@@ -1,6 +1,6 @@
 //! Fetching a file or a folder from HDFS.
 
-use std::io::BufReader;
+use std::io::{BufReader, SeekFrom};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -39,10 +39,14 @@ pub fn download(
     }
     check(source.modified_ms)?;
 
-    let mut pending = vec![(path, source.is_folder, target.to_owned())];
-    while let Some((path, is_folder, target)) = pending.pop() {
-        if !is_folder {
-            budget.write_file(BufReader::with_capacity(READ_BYTES, store.read(&path)?), &target)?;
+    let mut pending = vec![(path, source, target.to_owned())];
+    while let Some((path, source, target)) = pending.pop() {
+        if !source.is_folder {
+            let mut input = store.read(&path)?;
+            let is_whole = input.seek(SeekFrom::End(0))? >= source.length;
+            ensure!(is_whole, "{path} is still being written; close it");
+            input.rewind()?;
+            budget.write_file(BufReader::with_capacity(READ_BYTES, input), &target)?;
             continue;
         }
         budget.make_folder(&target)?;
@@ -50,13 +54,14 @@ pub fn download(
         let is_gone = entries.is_empty() && store.find(&path)?.is_none();
         ensure!(!is_gone, "{path} was removed while it was being fetched");
         for entry in entries {
-            let Entry { name, is_folder, .. } = &entry;
+            let name = &entry.name;
             ensure!(Path::new(name).file_name().is_some(), "{path} holds a file named {name:?}");
             let path = format!("{}/{name}", path.trim_end_matches('/'));
             if only_public {
                 check_is_public(&path, &entry)?;
             }
-            pending.push((path, *is_folder, target.join(name)));
+            let target = target.join(name);
+            pending.push((path, entry, target));
         }
     }
     Ok(())

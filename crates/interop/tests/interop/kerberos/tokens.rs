@@ -302,12 +302,19 @@ fn files_and_logs_in_an_encryption_zone_are_opened_by_the_jobs_kms_token() {
     let refusal = site.api.call(site.draft("true", &tokens)).unwrap_err();
     assert!(refusal.message().contains("Failed to renew token"), "{refusal}");
 
+    // Without a token the NameNode names the provider, whatever the site's files say.
+    let (file, other) = (site.cluster.hadoop_conf().join("core-site.xml"), Port::free().unwrap());
+    let modified_ms = site.steps(USER, &["stat /zone/data"]).trim().parse().ok();
+    let other = format!("kms://http@localhost:{}/kms", other.number());
+    let property = format!("<property name='{}' value='{other}'/></configuration>", storage[0].0);
+    edit(&file, |it| it.replace("</configuration>", &property));
+    let visibility = Visibility::Public.into();
+    let public = LocalResource { visibility, modified_ms, ..private("/zone/data") };
+    let diagnostics = site.fetch(public, &[]).diagnostics;
+    assert!(diagnostics.contains("in the zone"), "{diagnostics}");
+
     // With the provider in the site's files, the leader gets a KMS token as a proxy too.
-    let property =
-        format!("<property name='{}' value='{provider}'/></configuration>", storage[0].0);
-    edit(&site.cluster.hadoop_conf().join("core-site.xml"), |it| {
-        it.replace("</configuration>", &property)
-    });
+    edit(&file, |it| it.replace(&other, &provider));
     edit(&site.cluster.daemon("rm1").config, |text| text + "\nproxy_user = true");
     site.restart_replicas();
     let diagnostics = site.fetch(private("/zone/data"), &[]).diagnostics;
@@ -391,6 +398,9 @@ fn the_nodes_own_login_serves_only_public_files_and_the_archives_upkeep() {
     let uploaded = site.fetch(private("/tmp/closed/file"), &tokens);
     assert!(uploaded.diagnostics.contains("for ann"), "{}", uploaded.diagnostics);
     site.wait_for_upload(uploaded.id);
+    site.steps(USER, &["write-and-die /tmp/unclosed a part"]);
+    let unclosed = site.fetch(private("/tmp/unclosed"), &tokens).diagnostics;
+    assert!(unclosed.contains("is still being written"), "{unclosed}");
     let stranger = TcpListener::bind("127.0.0.1:0").unwrap();
     let elsewhere = Some(Source::Url(format!("hdfs://{}/x", stranger.local_addr().unwrap())));
     for (resource, expected) in [
