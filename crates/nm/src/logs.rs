@@ -58,7 +58,7 @@ impl LogFolder {
         if let Err(cause) = self.add_others(&mut listing, max_files) {
             listing.leave_out(format!("its log folder cannot be read: {cause}"));
         }
-        listing.sorted()
+        listing.cut_to(max_files).sorted()
     }
 
     /// Those of `names` that are logs.
@@ -71,6 +71,7 @@ impl LogFolder {
         listing.sorted()
     }
 
+    /// Stops at one more than `max_files`, which shows that there are too many.
     fn add_others(&self, listing: &mut Listing, max_files: usize) -> io::Result<()> {
         let mut others = 0;
         for (seen, entry) in fs::read_dir(&self.0)?.enumerate() {
@@ -83,12 +84,11 @@ impl LogFolder {
                 continue;
             }
             let Some(file) = self.describe(&name, listing) else { continue };
-            if others == max_files {
-                listing.leave_out(too_many_files(max_files));
-                break;
-            }
             listing.files.push(file);
             others += 1;
+            if others > max_files {
+                break;
+            }
         }
         Ok(())
     }
@@ -163,10 +163,6 @@ impl LogFolder {
     }
 }
 
-fn too_many_files(given: usize) -> String {
-    format!("it has too many log files: besides stdout, stderr and syslog, only {given} are given")
-}
-
 impl Listing {
     /// Keeps the standard files, and up to `max_files` others.
     pub fn cut_to(mut self, max_files: usize) -> Self {
@@ -178,7 +174,9 @@ impl Listing {
             }
         });
         if others > max_files {
-            self.leave_out(too_many_files(max_files));
+            self.leave_out(format!(
+                "it has too many log files: besides stdout, stderr and syslog, only {max_files} are given"
+            ));
         }
         self
     }

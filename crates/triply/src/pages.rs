@@ -6,7 +6,8 @@ use triply_client::rpc::RpcClient;
 use triply_proto::Method;
 use triply_proto::Paged;
 use triply_proto::v1::{
-    ApplicationId, GetApplicationRequest, GetApplicationResponse, ListNodesRequest, NodeReport,
+    ApplicationId, ApplicationReport, GetApplicationRequest, GetApplicationResponse,
+    ListNodesRequest, NodeReport,
 };
 
 /// Each page of the answer, asked for only when the one before has been taken.
@@ -48,4 +49,9 @@ pub async fn details(
         whole.containers.extend(page.containers);
     }
     Ok(whole)
+}
+
+/// Why the caller is shown only part of an application.
+pub fn restriction(app: &ApplicationReport) -> String {
+    format!("{} belongs to {}, and its view ACL does not admit you", app.id, app.user)
 }

@@ -216,16 +216,19 @@ pub(super) mod tests {
         tar.into_inner().unwrap()
     }
 
-    /// Unpacks beside a file named `victim`, which must come to no harm.
-    fn refusal(archive: &[u8], format: Format) -> String {
+    /// Unpacks into `out`, and checks that a file beside that stays as it was.
+    fn unpack(archive: &[u8], format: Format) -> Result<tempfile::TempDir> {
         let folder = tempfile::tempdir().unwrap();
         let [source, victim, target] = ["a", "victim", "out"].map(|name| folder.path().join(name));
         fs::write(&source, archive).unwrap();
         fs::write(&victim, "intact").unwrap();
-        let error =
-            Budget::new(ByteSize::kib(64)).unpack(&source, format, None, &target).unwrap_err();
+        let unpacked = Budget::new(ByteSize::kib(64)).unpack(&source, format, None, &target);
         assert_eq!(fs::read_to_string(victim).unwrap(), "intact");
-        format!("{error:#}")
+        unpacked.map(|()| folder)
+    }
+
+    fn refusal(archive: &[u8], format: Format) -> String {
+        format!("{:#}", unpack(archive, format).unwrap_err())
     }
 
     #[test]
@@ -241,11 +244,7 @@ pub(super) mod tests {
     }
 
     fn unpacked(archive: &[u8], format: Format, name: &str) -> String {
-        let folder = tempfile::tempdir().unwrap();
-        let [source, target] = ["a", "out"].map(|name| folder.path().join(name));
-        fs::write(&source, archive).unwrap();
-        Budget::new(ByteSize::kib(64)).unpack(&source, format, None, &target).unwrap();
-        fs::read_to_string(target.join(name)).unwrap()
+        fs::read_to_string(unpack(archive, format).unwrap().path().join("out").join(name)).unwrap()
     }
 
     #[test]

@@ -81,14 +81,14 @@ impl Command {
                 if answer.application.restricted {
                     output::note(format!(
                         "details are left out: {}",
-                        restriction(&answer.application)
+                        pages::restriction(&answer.application)
                     ));
                 }
                 return global.print(&details(&answer), |_| details_in_words(&answer));
             }
             Self::Why { id } => {
                 let report = get_report(&cluster, id).await?;
-                ensure!(!report.restricted, "access denied: {}", restriction(&report));
+                ensure!(!report.restricted, "access denied: {}", pages::restriction(&report));
                 return global.print(&summary(&report), |_| why(&report));
             }
             Self::Kill { id, reason } => {
@@ -118,10 +118,6 @@ impl Command {
 
 async fn get_report(cluster: &RpcClient, id: ApplicationId) -> anyhow::Result<ApplicationReport> {
     Ok(cluster.call(GetApplicationRequest { id, ..Default::default() }).await?.application)
-}
-
-fn restriction(app: &ApplicationReport) -> String {
-    format!("{} belongs to {}, and its view ACL does not admit you", app.id, app.user)
 }
 
 impl List {

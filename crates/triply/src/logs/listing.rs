@@ -95,8 +95,8 @@ impl Listing {
         // Every application has an attempt, but only a caller who may view it is told of one.
         ensure!(
             !answer.attempts.is_empty(),
-            "access denied: {id} belongs to {}, and its view ACL does not admit you",
-            answer.application.user
+            "access denied: {}",
+            pages::restriction(&answer.application)
         );
         let mut listing = Self::new(selection, answer.application.state().is_final());
         listing.ask_nodes(cluster, &answer).await;
