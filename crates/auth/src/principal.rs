@@ -51,6 +51,11 @@ impl Principal {
         Self::new(ANONYMOUS.to_owned(), Role::User, AuthMethod::Anonymous, peer)
     }
 
+    /// The same caller, whose certificate has this date.
+    pub fn with_issue_time(self, issued_ms: u64) -> Self {
+        Self(Caller { issued_ms: Some(issued_ms), ..self.0 })
+    }
+
     /// The same caller, making the call that `stamp` names.
     pub fn with_stamp(self, stamp: Option<RequestStamp>) -> Self {
         Self(Caller { stamp, ..self.0 })

@@ -48,11 +48,13 @@ pub enum Bearer {
         full_name: String,
         real_user: String,
         is_administrator: bool,
+        issued_ms: u64,
     },
     /// The owner of `application`, but only to submit applications and to manage those.
     Job {
         name: String,
         application: ApplicationId,
+        issued_ms: u64,
     },
 }
 
@@ -86,13 +88,15 @@ impl Issued {
                 key_id,
                 ..bearer(attempt.to_string(), Role::Master)
             },
-            Bearer::User { name, full_name, real_user, is_administrator } => {
+            Bearer::User { name, full_name, real_user, is_administrator, issued_ms } => {
                 let role = if is_administrator { Role::Admin } else { Role::User };
-                Caller { full_name, real_user, ..bearer(name, role) }
+                Caller { full_name, real_user, issued_ms: Some(issued_ms), ..bearer(name, role) }
             }
-            Bearer::Job { name, application } => {
-                Caller { job: Some(application), ..bearer(name, Role::User) }
-            }
+            Bearer::Job { name, application, issued_ms } => Caller {
+                job: Some(application),
+                issued_ms: Some(issued_ms),
+                ..bearer(name, Role::User)
+            },
         })
     }
 }

@@ -165,7 +165,10 @@ stored_whole! {
     AccessRules { auth_to_local, keep_unmapped_principals, proxy_users, service_acls }
     Audience { users, groups, hosts }
     ServiceAcl { allowed, blocked }
-    Caller { name, groups, role, attempt, key_id, address, stamp, method, full_name, real_user, job }
+    Caller {
+        name, groups, role, attempt, key_id, address, stamp, method, full_name, real_user, job,
+        issued_ms
+    }
     RequestStamp { id, writes_seen, sequence }
     MasterKey { id, secret }
     Launch {

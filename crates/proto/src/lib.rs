@@ -7,6 +7,7 @@
 mod callers;
 mod convert;
 mod ids;
+mod launches;
 mod method;
 mod paged;
 pub mod parts;

@@ -19,7 +19,7 @@ use tower::{ServiceExt, service_fn};
 use triply_auth::Principal;
 use triply_model::CallError;
 use triply_model::limits::MESSAGE_BYTES;
-use triply_net::tls::{Holder, Identity, Remote, ServerStream};
+use triply_net::tls::{Holder, Remote, Role, ServerStream};
 use triply_proto::unary::{self, Verbatim};
 use triply_proto::v1::{Caller, DESCRIPTORS, REQUEST_ID_METADATA, RequestStamp, TOKEN_METADATA};
 use triply_proto::{Method, methods_of, parts, status};
@@ -32,6 +32,8 @@ use crate::{Call, Service, arrivals};
 const CALLS_PER_CONNECTION: u32 = 1 << 16;
 /// gRPC's usual limit, for the services whose requests are never larger.
 const SMALL_MESSAGE_BYTES: usize = 4 << 20;
+/// For the services that are open to all, whose requests hold only a name.
+const OPEN_MESSAGE_BYTES: usize = 1 << 10;
 
 /// Takes an encoded request, and gives the encoded response.
 type Handler = fn(Service, Request<Bytes>) -> BoxFuture<'static, Result<Bytes, Status>>;
@@ -79,9 +81,16 @@ pub(crate) async fn serve(
         .max_concurrent_streams(CALLS_PER_CONNECTION)
         .http2_max_pending_accept_reset_streams(Some(CALLS_PER_CONNECTION as usize))
         .add_service(service.replica().admin_service())
-        .add_service(health)
-        .add_service(reflection().build_v1().expect(valid))
-        .add_service(reflection().build_v1alpha().expect(valid))
+        .add_service(health.max_decoding_message_size(OPEN_MESSAGE_BYTES))
+        .add_service(
+            reflection().build_v1().expect(valid).max_decoding_message_size(OPEN_MESSAGE_BYTES),
+        )
+        .add_service(
+            reflection()
+                .build_v1alpha()
+                .expect(valid)
+                .max_decoding_message_size(OPEN_MESSAGE_BYTES),
+        )
         .serve_with_incoming(incoming);
     tokio::select! {
         ended = server => ended,
@@ -129,8 +138,7 @@ where
             Ok(holder) => holder,
             Err(refusal) => return Ok(refusal.into_http()),
         };
-        let identity = holder.as_ref().map(|holder| holder.identity.clone());
-        let origin = match origin_of(&service, identity, &call).await {
+        let origin = match origin_of(&service, holder.as_deref(), &call).await {
             Ok(origin) => origin,
             Err(refusal) => return Ok(refusal.into_http()),
         };
@@ -154,14 +162,14 @@ where
 
 async fn origin_of(
     service: &Service,
-    identity: Option<Identity>,
+    holder: Option<&Holder>,
     call: &Request<()>,
 ) -> Result<Origin, Status> {
     let entry = |key| call.metadata().get_bin(key);
     let peer = Remote::of(call).address;
     let stamp = || entry(REQUEST_ID_METADATA).map(stamp_of).transpose();
-    match (identity, entry(CALLER_METADATA), entry(TOKEN_METADATA)) {
-        (Some(Identity { role: triply_net::tls::Role::Replica, .. }), Some(caller), _) => {
+    match (holder, entry(CALLER_METADATA), entry(TOKEN_METADATA)) {
+        (Some(holder), Some(caller), _) if holder.identity.role == Role::Replica => {
             decode(caller, "forwarded caller").map(Origin::Forwarded)
         }
         (_, Some(_), _) => {
@@ -171,8 +179,9 @@ async fn origin_of(
             let bearer = service.token_caller(&decode(token, "token")?, peer).await;
             Ok(Origin::Direct(bearer.map_err(status::from_error)?.with_stamp(stamp()?)))
         }
-        (Some(identity), ..) => {
-            Ok(Origin::Direct(Principal::of_certificate(identity, peer).with_stamp(stamp()?)))
+        (Some(holder), ..) => {
+            let caller = Principal::of_certificate(holder.identity.clone(), peer);
+            Ok(Origin::Direct(caller.with_issue_time(holder.issued_ms()).with_stamp(stamp()?)))
         }
         (None, ..) => Err(Status::unauthenticated(
             "the call has neither a certificate nor a token; `triply cert issue` makes a certificate",

@@ -36,6 +36,8 @@ pub enum Rejection {
     AlreadyRegistered(ApplicationId),
     #[error("{user} may not {action} {id}, which belongs to {owner}")]
     Denied { user: String, action: &'static str, id: ApplicationId, owner: String },
+    #[error("the certificate or token of {0} has been revoked; ask an administrator for a new one")]
+    Revoked(String),
     #[error("a container of {wanted} can never be granted: {holder} is {limit}; ask for less")]
     ImpossibleSize { wanted: Box<Resources>, limit: Box<Resources>, holder: &'static str },
     #[error(
@@ -91,6 +93,7 @@ impl Rejection {
             Self::NotRegistered(_) => ErrorKind::NotRegistered,
             Self::NeedsLevel { .. } => ErrorKind::NotPossibleNow,
             Self::Denied { .. }
+            | Self::Revoked(_)
             | Self::NodeTaken { .. }
             | Self::Queue(QueueRejection::Denied { .. }) => ErrorKind::Denied,
             Self::Full { .. } | Self::ShareFull { .. } => ErrorKind::Overloaded,

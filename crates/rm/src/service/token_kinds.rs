@@ -59,6 +59,7 @@ pub(super) fn issued_as(known: &DelegationToken, identifier: &[u8]) -> Issued {
         full_name: known.full_name.clone(),
         real_user: known.real_user.clone(),
         is_administrator: known.is_administrator,
+        issued_ms: known.issued_ms,
     };
     Issued { password: hmac_sha1(&known.key.secret, identifier), bearer }
 }
@@ -78,7 +79,8 @@ fn job(identifier: &[u8], view: &View) -> Result<Issued, TokenError> {
         }
         let credentials = Credentials::parse(&application.launch.credentials).ok()?;
         let token = credentials.tokens().find(|token| token.identifier == identifier)?;
-        let bearer = Bearer::Job { name: application.user.clone(), application: id.into() };
+        let (name, issued_ms) = (application.user.clone(), application.submitted_ms);
+        let bearer = Bearer::Job { name, application: id.into(), issued_ms };
         Some(Issued { password: token.password.to_vec(), bearer })
     };
     find().ok_or(TokenError::Ended { remedy: "a job's token ends with its application" })

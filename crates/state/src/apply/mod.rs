@@ -76,16 +76,15 @@ impl Cluster {
             now_ms: entry.time_ms,
             clock,
             actor: String::new(),
-            tenant: String::new(),
+            is_actor_claimed: false,
             changes: Vec::new(),
             retired: Vec::new(),
         };
         let count = entry.commands.len();
         let (mut results, mut changed) = (Vec::with_capacity(count), Vec::with_capacity(count));
         for command in entry.commands {
-            command.tenant().clone_into(&mut step.tenant);
-            let Command { kind, stamp, actor, .. } = command;
-            step.actor = actor;
+            let Command { kind, stamp, actor, is_actor_claimed, .. } = command;
+            (step.actor, step.is_actor_claimed) = (actor, is_actor_claimed);
             let changes_before = step.changes.len();
             results.push(step.run_once(kind.ok_or(Unreadable::UnknownCommand)?, stamp));
             changed.push(step.changes.len() > changes_before);
@@ -122,8 +121,7 @@ struct Step<'a> {
     clock: ClusterTime,
     /// Who asked for the present command. Empty if nobody did.
     actor: String,
-    /// The name that the command's limits are charged to. Empty for a claimed name.
-    tenant: String,
+    is_actor_claimed: bool,
     changes: Vec<Change>,
     retired: Vec<Arc<Application>>,
 }

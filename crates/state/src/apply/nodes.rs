@@ -218,7 +218,11 @@ impl Step<'_> {
 
         self.changes.push(Change::Node(number));
         self.record_node_changes(number, condition);
-        if node.is_usable() != before.is_usable() || node.presence != before.presence {
+        let is_evicted = node.mode == NodeMode::Evict && before.mode != NodeMode::Evict;
+        if node.is_usable() != before.is_usable()
+            || node.presence != before.presence
+            || (is_evicted && self.cluster.is_at_level(2))
+        {
             node.applications.iter().for_each(|id| self.announce_update(id, number));
         }
     }

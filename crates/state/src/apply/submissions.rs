@@ -3,11 +3,10 @@
 use std::mem;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use prost::Message;
+use triply_model::access::Proof;
 use triply_model::limits::{LAUNCH_BYTES, REMARK_BYTES};
 use triply_model::{ApplicationId, Reason, Resources};
-use triply_proto::store::local_resource::Source;
 use triply_proto::store::{
     Accrued, ApplicationState, AttemptState, Caller, FinalStatus, KillApplicationRequest, Launch,
     Submission, Submit, SubmitApplicationRequest,
@@ -83,7 +82,8 @@ impl Step<'_> {
         }
         self.cluster.last_application += 1;
         let (cluster_timestamp, sequence) = (self.cluster.timestamp, self.cluster.last_application);
-        let user = self.cluster.is_at_level(2).then_some(self.tenant.as_str());
+        let proof = if self.is_actor_claimed { Proof::Claimed } else { Proof::Believed };
+        let user = self.cluster.is_at_level(2).then_some(proof.tenant(&self.actor));
         self.cluster.unused_ids.insert(sequence, user);
         Ok(ApplicationId { cluster_timestamp, sequence })
     }
@@ -97,11 +97,17 @@ impl Step<'_> {
             None => {}
         }
 
+        // The job's own token would be dated after the revocation, and so outlive it.
+        let is_revoked = |issued_ms| cluster.is_revoked(&caller.name, issued_ms);
+        if caller.issued_ms.is_some_and(is_revoked) {
+            return Err(Rejection::Revoked(caller.name.clone()));
+        }
         if !cluster.is_unused(id) {
             return Err(Rejection::UnissuedId(id));
         }
         Cluster::check_submission(&request)?;
-        let SubmitApplicationRequest { mut submission, launch, .. } = request;
+        let SubmitApplicationRequest { mut submission, mut launch, .. } = request;
+        launch.detach();
         cluster.check_room_for(caller, &launch)?;
         let fails_if_refused = mem::take(&mut submission.fail_if_refused) && cluster.is_at_level(2);
         let (placement, refusal) = place(cluster, caller, &submission, fails_if_refused)?;
@@ -126,7 +132,7 @@ impl Step<'_> {
             master_size: (&submission.master_size).into(),
             master_demand: Demand::of_master(&submission),
             submission: Arc::new(submission),
-            launch: Arc::new(detached(launch)),
+            launch: Arc::new(launch),
             queue: placement.queue,
             priority: placement.priority,
             partition: placement.partition.as_str().into(),
@@ -241,19 +247,6 @@ fn settle_sizes(
         gang.size = cluster.admissible(&Resources::from(&gang.size), queue, partition)?.into();
     }
     Ok(())
-}
-
-/// Decoded bytes share the buffer of their whole entry, which must not live as long as they do.
-fn detached(mut launch: Launch) -> Launch {
-    let contents =
-        launch.resources.values_mut().filter_map(|resource| match &mut resource.source {
-            Some(Source::Content(content)) => Some(content),
-            _ => None,
-        });
-    for bytes in contents.chain(launch.service_data.values_mut()).chain([&mut launch.credentials]) {
-        *bytes = Bytes::copy_from_slice(bytes);
-    }
-    launch
 }
 
 fn denied(caller: &Caller, action: &'static str, application: &Application) -> Rejection {

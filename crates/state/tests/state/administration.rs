@@ -151,3 +151,20 @@ fn every_text_and_list_has_a_limit_that_is_checked_without_the_state() {
         assert!(refusal.contains(words), "{refusal}");
     }
 }
+
+#[test]
+fn a_submission_that_a_revocation_overtakes_is_refused() {
+    let mut world = World::new();
+    let Answer::Issued(id) = world.ok(Kind::NewApplication(NewApplicationRequest {})) else {
+        panic!("no id")
+    };
+    world.ok(Kind::Revoke(Revoke { name: "owner".into(), revoked_ms: 500 }));
+    let mut submit = |issued_ms| {
+        let caller = Caller { issued_ms: Some(issued_ms), ..user("owner") };
+        let request =
+            submission(id, Submission { master_size: gib(1).into(), ..Submission::default() });
+        world.apply(Kind::Submit(Box::new(Submit { tokens: None, caller, request })))
+    };
+    assert_eq!(submit(500), Err(Rejection::Revoked("owner".into())));
+    assert!(submit(501).is_ok());
+}

@@ -4,7 +4,7 @@ use triply_proto::store::NodeNews;
 use triply_proto::store::command::Kind;
 use triply_proto::store::expire::What;
 use triply_proto::store::*;
-use triply_state::Rejection;
+use triply_state::{Event, Rejection};
 
 use crate::world::*;
 
@@ -83,4 +83,18 @@ fn a_drained_node_is_decommissioned_when_its_applications_end() {
     world.kill(id, user("owner")).unwrap();
     world.exit(master, 0);
     assert_eq!(world.cluster.node(NODE).unwrap().state(), NodeState::Decommissioned);
+}
+
+#[test]
+fn a_master_hears_when_a_drain_ends_in_an_eviction() {
+    let mut world = World::new();
+    let (id, _) = world.running();
+    let news = |world: &World| {
+        let events = world.cluster.session(world.attempt(id)).unwrap().1.mailbox.beyond(0);
+        events.filter(|event| **event == Event::NodeUpdated(NODE)).count()
+    };
+    world.ok(set_mode(1, NodeMode::Drain));
+    assert_eq!(news(&world), 1);
+    world.ok(set_mode(1, NodeMode::Evict));
+    assert_eq!(news(&world), 2);
 }

@@ -190,3 +190,25 @@ fn a_new_cluster_serves_its_first_call_at_the_newest_feature_level() {
     let log = cluster.run(&["raft", "log", config.to_str().unwrap()]).ok();
     assert!(!log.contains("Begin") && !log.contains("RaiseFeatureLevel"), "{log}");
 }
+
+#[test]
+fn a_master_hears_that_a_draining_node_has_been_evicted() {
+    let cluster = small().start();
+    let api = cluster.api();
+    let (_, token) = api.become_master();
+    let ask = Ask { size: Resources::new(256, 1), count: 1, ..Default::default() };
+    let mut call = AllocateRequest { asks: vec![ask], wait_ms: 500, ..Default::default() };
+    let mut allocate = || {
+        call.sequence += 1;
+        let response = api.call_as(&token, call.clone()).unwrap();
+        (call.cursor, call.asks) = (response.cursor, Vec::new());
+        response
+    };
+    let node = wait_for("a grant", || allocate().granted.pop()).node.id.to_string();
+    for (options, state) in
+        [(&[][..], NodeState::Decommissioning), (&["--evict"], NodeState::Decommissioned)]
+    {
+        cluster.run(&[&["node", "drain", &node], options].concat()).ok();
+        assert_eq!(wait_for("news of the node", || allocate().updated_nodes.pop()).state(), state);
+    }
+}

@@ -7,12 +7,12 @@ use triply_leader::Delivery;
 use triply_model::limits::{self, DIAGNOSTICS_BYTES};
 use triply_model::{AttemptId, CallError};
 use triply_proto::store::command::Kind;
-use triply_proto::store::{self, FinalStatus, Finish};
+use triply_proto::store::{self, FinalStatus, Finish, NodeMode};
 use triply_proto::v1::{
-    AllocateRequest, AllocateResponse, Caller, Done, FinishMasterRequest, RegisterMasterRequest,
-    RegisterMasterResponse, Resized,
+    AllocateRequest, AllocateResponse, Caller, Done, FinishMasterRequest, NodeReport, NodeState,
+    RegisterMasterRequest, RegisterMasterResponse, Resized,
 };
-use triply_state::Cluster;
+use triply_state::{Cluster, Node};
 
 use crate::service::access::Access;
 use crate::service::audit::Audited;
@@ -97,7 +97,7 @@ impl Call for AllocateRequest {
         }
         response.node_tokens = batch.node_tokens();
         let updated_nodes = updated_nodes.into_iter().filter_map(|number| view.node(number));
-        response.updated_nodes = updated_nodes.map(|node| reports::node(&view, node)).collect();
+        response.updated_nodes = updated_nodes.map(|node| news_of(&view, node)).collect();
         response.replicas = service.replica_addresses();
         Ok(response)
     }
@@ -129,4 +129,14 @@ impl Call for FinishMasterRequest {
 /// [`Access::Master`] admits only callers that have one.
 fn attempt_of(caller: &Caller) -> AttemptId {
     caller.attempt.unwrap_or_default().into()
+}
+
+/// An evicted node counts as gone while its containers are still stopping, since a master hears no
+/// more of it. MapReduce then runs the maps again whose output lies there.
+fn news_of(cluster: &Cluster, node: &Node) -> NodeReport {
+    let mut report = reports::node(cluster, node);
+    if node.mode == NodeMode::Evict {
+        report.set_state(NodeState::Decommissioned);
+    }
+    report
 }

@@ -54,7 +54,6 @@ impl Call for GetTokenRequest {
             CallError::unauthenticated(format!("the caller's certificate {}", Distrust::Expired))
         })?;
         self.longest_ms = Some(self.longest_ms.unwrap_or(u64::MAX).min(left.as_millis() as u64));
-        self.certificate_issued_ms = Some(holder.issued_ms());
         Ok(())
     }
 
@@ -94,9 +93,7 @@ impl Call for GetTokenRequest {
         };
         let (mut record, answer) = service.draft_token(purpose, holder, lasts_ms, lifetime_ms);
         // A revocation that is on its way, and that covers the certificate, must cover the token too.
-        if let Some(issued_ms) = self.certificate_issued_ms.filter(|_| has_certificate) {
-            record.issued_ms = issued_ms;
-        }
+        record.issued_ms = caller.issued_ms.unwrap_or(record.issued_ms);
         let sequence = record.key.id;
         service.change_token(caller, Change::Issue(record)).await?;
         audit::done(caller, &format!("get token {sequence}"));
