@@ -1,15 +1,18 @@
 //! The HTTP server behind both daemons' REST ports, within fixed limits.
 
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
 use axum::extract::{ConnectInfo, Request};
 use axum::response::{IntoResponse, Redirect, Response};
+use futures::TryFutureExt;
 use futures::future::OptionFuture;
 use http::uri::Authority;
 use http::{StatusCode, header};
-use hyper::body::Incoming;
+use http_body_util::BodyExt;
+use hyper::body::{Bytes, Frame, Incoming};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -20,10 +23,15 @@ use tokio::time::timeout;
 use tower::ServiceExt;
 
 use crate::listener::Peer;
+use crate::lobby::Seat;
 use crate::tls::Https;
 pub use crate::tls::Scheme;
 
 const MAX_CONNECTIONS: usize = 4096;
+/// A connection counts as one more for each so many bytes that may be waiting for it to read them.
+const SEAT_BYTES: usize = 256 << 10;
+/// A Kerberos ticket that lists many groups takes up to 86 KiB of it.
+const MAX_HEAD_BYTES: usize = 128 << 10;
 /// For a request's head to arrive, so it also ends a connection that is idle.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(60);
 /// A caller that takes none of its answer for this long loses its connection.
@@ -44,13 +52,15 @@ pub async fn serve(
 ) {
     let plain_routes = plain_routes.fallback(redirect_to_https);
     let watched = https.clone();
-    let handle = move |socket, peer| {
+    let handle = move |socket, peer, seat| {
         close_if_stalled(&socket, STALL_TIMEOUT);
         let (routes, https, plain_routes) = (routes.clone(), https.clone(), plain_routes.clone());
         async move {
             let ended = match https {
-                None => converse(socket, peer, Scheme::Http, routes).await,
-                Some(https) => converse_in_either(socket, peer, &https, routes, plain_routes).await,
+                None => converse(socket, peer, seat, Scheme::Http, routes).await,
+                Some(https) => {
+                    converse_in_either(socket, peer, seat, &https, routes, plain_routes).await
+                }
             };
             if let Err(error) = ended {
                 tracing::debug!(%peer, %error, "lost an HTTP connection");
@@ -70,6 +80,7 @@ fn close_if_stalled(socket: &TcpStream, limit: Duration) {
 async fn converse_in_either(
     socket: TcpStream,
     peer: Peer,
+    seat: Arc<Seat>,
     https: &Https,
     routes: Router,
     plain_routes: Router,
@@ -77,15 +88,16 @@ async fn converse_in_either(
     let mut first = [0];
     timeout(HEAD_TIMEOUT, socket.peek(&mut first)).await??;
     if first != [TLS_HANDSHAKE] {
-        return converse(socket, peer, Scheme::Http, plain_routes).await;
+        return converse(socket, peer, seat, Scheme::Http, plain_routes).await;
     }
     let stream = timeout(HEAD_TIMEOUT, https.acceptor().accept(socket)).await??;
-    converse(stream, peer, Scheme::Https, routes).await
+    converse(stream, peer, seat, Scheme::Https, routes).await
 }
 
 async fn converse(
     stream: impl AsyncRead + AsyncWrite + Unpin,
     peer: Peer,
+    seat: Arc<Seat>,
     scheme: Scheme,
     routes: Router,
 ) -> io::Result<()> {
@@ -93,11 +105,20 @@ async fn converse(
         request.extensions_mut().insert(ConnectInfo(peer.remote));
         request.extensions_mut().insert(peer);
         request.extensions_mut().insert(scheme);
-        routes.clone().oneshot(request)
+        seat.renew(1);
+        let seat = seat.clone();
+        let count = move |frame: &Frame<Bytes>| {
+            seat.renew(1 + frame.data_ref().map_or(0, Bytes::len) / SEAT_BYTES);
+        };
+        routes
+            .clone()
+            .oneshot(request)
+            .map_ok(|answer| answer.map(|body| body.inspect_frame(count)))
     });
     let conversation = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(HEAD_TIMEOUT)
+        .max_buf_size(MAX_HEAD_BYTES)
         .serve_connection(TokioIo::new(stream), answer);
     conversation.await.map_err(io::Error::other)
 }
@@ -125,4 +146,18 @@ async fn a_caller_that_stops_reading_loses_its_connection() {
     let mut endless = tokio::io::repeat(0);
     let answer = timeout(HEAD_TIMEOUT, tokio::io::copy(&mut endless, &mut socket));
     assert_eq!(answer.await.unwrap().unwrap_err().kind(), io::ErrorKind::TimedOut);
+}
+
+#[tokio::test]
+async fn an_answer_counts_against_the_port_by_its_size() {
+    use tokio::io::AsyncWriteExt;
+
+    let address = "127.0.0.1:1".parse().unwrap();
+    let peer = Peer { remote: address, local: address };
+    let seat = Arc::new(crate::lobby::Lobby::new(4).enter(peer.ip()).await);
+    let routes = Router::new().fallback(async || vec![0u8; 4 * SEAT_BYTES]);
+    let (mut caller, stream) = tokio::io::duplex(1024);
+    tokio::spawn(converse(stream, peer, seat.clone(), Scheme::Http, routes));
+    caller.write_all(b"GET / HTTP/1.1\r\n\r\n").await.unwrap();
+    timeout(HEAD_TIMEOUT, seat.lost()).await.unwrap();
 }

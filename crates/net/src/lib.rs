@@ -2,10 +2,13 @@
 //!
 //! It knows nothing of applications, containers or queues, nor any of Triply's messages.
 
+pub mod arrival;
+mod cutoff;
 pub mod failover;
 #[cfg(feature = "http")]
 pub mod http;
 pub mod listener;
+pub mod lobby;
 #[cfg(feature = "local")]
 pub mod local;
 pub mod shares;

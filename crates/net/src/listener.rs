@@ -3,15 +3,22 @@
 //! A daemon that cannot open its log or its snapshot has to stop, so no crowd at its ports may
 //! take the last descriptors.
 
+use std::borrow::Borrow;
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::AsRawFd;
+use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
+use futures::future::select;
+use futures::{Stream, StreamExt, stream};
 use nix::sys::resource::{Resource, getrlimit};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
+
+use crate::lobby::{Lobby, Seat};
 
 const PAUSE: Duration = Duration::from_millis(100);
 
@@ -66,9 +73,9 @@ impl Audience {
     }
 }
 
-/// How many connections a port may hold before they have shown who they are. A silent crowd at one
+/// How many connections a port may hold besides those of daemons and administrators. A crowd at one
 /// port then leaves descriptors for the others.
-pub(crate) fn most_unknown_connections() -> usize {
+pub(crate) fn most_guests() -> usize {
     let (limit, _) = getrlimit(Resource::RLIMIT_NOFILE).expect("every process has this limit");
     (limit / 3) as usize
 }
@@ -92,27 +99,44 @@ impl fmt::Display for Peer {
     }
 }
 
-/// Runs `converse` on each client's connection. Beyond `most` at once, further clients wait in the
-/// listener's backlog. Dropping this closes them all.
-pub async fn serve<F>(listener: TcpListener, most: usize, converse: impl Fn(TcpStream, Peer) -> F)
-where
+/// Runs `converse` on each client's connection, for `most` at once. Dropping this closes them all.
+pub async fn serve<F>(
+    listener: TcpListener,
+    most: usize,
+    converse: impl Fn(TcpStream, Peer, Arc<Seat>) -> F,
+) where
     F: Future<Output = ()> + Send + 'static,
 {
+    let mut arrivals = pin!(arrivals(listener, Audience::Clients, most));
     let mut connections = JoinSet::new();
     loop {
         tokio::select! {
             Some(_) = connections.join_next() => {}
-            (socket, remote) = accept(&listener, Audience::Clients), if connections.len() < most => {
-                if let Ok(local) = socket.local_addr() {
-                    connections.spawn(converse(socket, Peer { remote, local }));
-                }
+            Some((socket, peer, seat)) = arrivals.next() => {
+                let seat = Arc::new(seat);
+                // Boxed, or the task would keep room for two copies of it.
+                let conversation = Box::pin(converse(socket, peer, seat.clone()));
+                connections.spawn(async move { _ = select(pin!(seat.lost()), conversation).await });
             }
         }
     }
 }
 
+/// A port's connections, each with a seat in a [lobby](crate::lobby) that has room for `most`.
+pub fn arrivals(
+    listener: impl Borrow<TcpListener>,
+    audience: Audience,
+    most: usize,
+) -> impl Stream<Item = (TcpStream, Peer, Seat)> {
+    stream::unfold((listener, Lobby::new(most)), move |(listener, lobby)| async move {
+        let (socket, peer) = accept(listener.borrow(), audience).await;
+        let seat = lobby.enter(peer.ip()).await;
+        Some(((socket, peer, seat), (listener, lobby)))
+    })
+}
+
 /// The next connection for which there is room. Others are closed, so that their callers move on.
-pub async fn accept(listener: &TcpListener, audience: Audience) -> (TcpStream, SocketAddr) {
+async fn accept(listener: &TcpListener, audience: Audience) -> (TcpStream, Peer) {
     loop {
         match try_accept(listener, audience).await {
             Ok(accepted) => return accepted,
@@ -122,11 +146,8 @@ pub async fn accept(listener: &TcpListener, audience: Audience) -> (TcpStream, S
     }
 }
 
-async fn try_accept(
-    listener: &TcpListener,
-    audience: Audience,
-) -> io::Result<(TcpStream, SocketAddr)> {
-    let (socket, peer) = listener.accept().await?;
+async fn try_accept(listener: &TcpListener, audience: Audience) -> io::Result<(TcpStream, Peer)> {
+    let (socket, remote) = listener.accept().await?;
     let (limit, _) = getrlimit(Resource::RLIMIT_NOFILE)?;
     // The kernel gives out the lowest free number, so all those below this one are in use.
     if socket.as_raw_fd() as u64 >= limit - audience.reserve(limit) {
@@ -136,11 +157,14 @@ async fn try_accept(
     }
     // Fails only if the peer has gone, which the first read will show.
     _ = socket.set_nodelay(true);
-    Ok((socket, peer))
+    let local = socket.local_addr()?;
+    Ok((socket, Peer { remote, local }))
 }
 
 #[cfg(test)]
 mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
     use super::*;
 
     #[tokio::test]
@@ -152,5 +176,22 @@ mod tests {
         // `bind` is polled first, and so finds the port taken.
         let (bound, ()) = tokio::join!(bind(address), async { drop(predecessor) });
         assert_eq!(bound.unwrap().local_addr().unwrap(), address);
+    }
+
+    #[tokio::test]
+    async fn a_silent_crowd_does_not_keep_a_newcomer_out() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap();
+        tokio::spawn(serve(listener, 2, |mut socket, _, _| async move {
+            socket.write_u8(7).await.unwrap();
+            _ = socket.read_u8().await;
+        }));
+        let mut callers = Vec::new();
+        for _ in 0..3 {
+            let mut caller = TcpStream::connect(address).await.unwrap();
+            assert_eq!(caller.read_u8().await.unwrap(), 7);
+            callers.push(caller);
+        }
+        assert_eq!(callers[0].read_u8().await.unwrap_err().kind(), io::ErrorKind::UnexpectedEof);
     }
 }

@@ -1,21 +1,24 @@
 //! What the node does for readers of logs. The gRPC and HTTP endpoints only translate to this.
 
 use std::fs::File;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use tonic::Status;
+use triply_net::shares::Shares;
 use triply_proto::v1::{
     ApplicationId, Caller, ContainerId, ContainerLogs, ListLogsRequest, ListLogsResponse,
-    ReadLogRequest,
+    ReadLogRequest, Role,
 };
 
 use crate::logs::{Listing, LogFolder, MAX_FILES, missing_folders, read_at, start_of};
 use crate::node::Node;
 
 /// Of all containers together. With the longest names they take under half of a gRPC message.
-const MAX_FILES_PER_ANSWER: usize = 100_000;
+pub const MAX_FILES_PER_ANSWER: usize = 100_000;
 const MAX_NAMES_PER_REQUEST: usize = 100;
 const READ_BYTES: u64 = 1 << 20;
+/// Launches and kills need blocking threads too, so no reader may take them all.
+static TURNS: LazyLock<Shares<String>> = LazyLock::new(|| Shares::new(8));
 
 impl Node {
     pub async fn list_logs(
@@ -40,7 +43,7 @@ impl Node {
             }
             containers
         };
-        let containers = self.blocking(list).await;
+        let containers = self.in_turn(viewer, application, list).await;
         // A roll lowers the count before it removes folders.
         let launched_now = self.read(|ledger| Some(ledger.application(application)?.launched));
         let incomplete = missing_folders(launched.min(launched_now).unwrap_or(0), containers.len());
@@ -63,7 +66,7 @@ impl Node {
             }
             Err(missing) => Err(missing),
         };
-        self.blocking(list).await
+        self.in_turn(viewer, id.application(), list).await
     }
 
     pub async fn open_log(
@@ -78,7 +81,7 @@ impl Node {
                 |cause| Status::not_found(format!("cannot read {name:?} of {id}: {cause}"));
             node.log_folder(id)?.open(&name).map_err(unreadable)
         };
-        self.blocking(open).await
+        self.in_turn(viewer, id.application(), open).await
     }
 
     pub async fn read_log(
@@ -96,7 +99,7 @@ impl Node {
             }
             Ok(data)
         };
-        self.blocking(read).await
+        self.in_turn(viewer, container.application(), read).await
     }
 
     /// How much of the file has been moved to the archive.
@@ -106,6 +109,25 @@ impl Node {
 
     pub fn last_roll(&self, id: ApplicationId) -> Option<u64> {
         self.read(|ledger| ledger.application(id)?.archiving.last_roll)
+    }
+
+    async fn in_turn<T: Send + 'static>(
+        self: &Arc<Self>,
+        viewer: &Caller,
+        application: ApplicationId,
+        read: impl FnOnce(&Self) -> T + Send + 'static,
+    ) -> T {
+        // A replica reads for everybody at its console, so the owner of the logs is charged.
+        let owner =
+            || self.read(|ledger| Some(ledger.application(application)?.tenant().to_owned()));
+        let owner = (viewer.role() == Role::Replica).then(owner).flatten();
+        let turn = TURNS.take(owner.as_deref().unwrap_or(viewer.tenant()), 1).await;
+        self.blocking(move |node| {
+            // Kept here, since the work goes on if the viewer hangs up.
+            let _turn = turn;
+            read(node)
+        })
+        .await
     }
 
     fn describe_logs(

@@ -6,6 +6,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::Semaphore;
 use tonic::{Code, Status};
 use triply_hadoop::tokens::{Claims, ContainerClaims, NodeClaims, TokenError};
 use triply_proto::exit_status::STOPPED_BY_MASTER;
@@ -16,12 +17,14 @@ use triply_proto::v1::{
 use crate::clock::now_ms;
 use crate::container;
 use crate::launch_check::{NoSuchService, check_launch, check_size};
-use crate::ledger::{Admission, Container, Order, Refusal, cache_owner};
+use crate::ledger::{Admission, Container, Ledger, Order, Refusal, cache_owner};
 use crate::localize::cache_names;
 use crate::node::Node;
 
 /// A master may get a token a moment before the node gets its key.
 const KEY_TIMEOUT: Duration = Duration::from_secs(6);
+/// Anybody can name a key that does not exist, and a call that waits keeps its request.
+static KEY_WAITS: Semaphore = Semaphore::const_new(256);
 /// How long a start waits for the ResourceManager to confirm its grant. Enough for an election.
 const CONFIRMATION_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -37,23 +40,26 @@ impl Drop for GrantCheck<'_> {
 impl Node {
     /// The claims of a token that was signed for this node.
     pub async fn verify<C: Claims>(&self, token: &Token) -> Result<C, Status> {
-        self.await_key::<C>(&token.identifier).await;
+        self.await_key::<C>(&token.identifier).await?;
         self.read(|ledger| C::verify(token, &ledger.membership().keys)).map_err(refuse_token)
     }
 
     /// The password that a master's token with this identifier must have, for SASL.
     pub async fn password(&self, identifier: &[u8]) -> Result<Vec<u8>, Status> {
-        self.await_key::<NodeClaims>(identifier).await;
+        self.await_key::<NodeClaims>(identifier).await?;
         self.read(|ledger| NodeClaims::password(identifier, &ledger.membership().keys))
             .map_err(refuse_token)
     }
 
-    async fn await_key<C: Claims>(&self, identifier: &[u8]) {
-        if let Ok((_, key_id)) = C::read(identifier) {
-            let arrival =
-                self.until(|ledger| ledger.membership().keys.iter().any(|key| key.id == key_id));
-            tokio::time::timeout(KEY_TIMEOUT, arrival).await.ok();
+    async fn await_key<C: Claims>(&self, identifier: &[u8]) -> Result<(), Status> {
+        let Ok((_, key_id)) = C::read(identifier) else { return Ok(()) };
+        let has_key = |ledger: &Ledger| ledger.membership().keys.iter().any(|key| key.id == key_id);
+        if !self.read(has_key) {
+            let crowded = |_| Status::unavailable("the node has yet to hear of the token's key");
+            let _place = KEY_WAITS.try_acquire().map_err(crowded)?;
+            tokio::time::timeout(KEY_TIMEOUT, self.until(has_key)).await.ok();
         }
+        Ok(())
     }
 
     pub async fn start_container(
@@ -86,10 +92,11 @@ impl Node {
     pub(crate) fn admit(
         self: &Arc<Self>,
         claims: &ContainerClaims,
-        order: Order,
+        mut order: Order,
     ) -> Result<(), Status> {
         let id = claims.id;
         check_launch(self, &order.launch).map_err(|fault| self.refuse_launch(id, fault))?;
+        order.launch.detach();
         // An application that was running when this node was upgraded keeps its account.
         let known = self.read(|ledger| Some(ledger.application(id.application())?.cache_owner()));
         let owner = known.unwrap_or_else(|| cache_owner(&claims.user, claims.proof));

@@ -18,6 +18,7 @@ use triply_proto::v1::{AuthMethod, GetApplicationRequest, GetApplicationResponse
 use triply_rm::{Call, Service};
 
 use crate::context::Web;
+use crate::payload::Tenant;
 
 /// A caller with proof, or on a trusted host. Every route that shows applications takes one.
 #[derive(Clone)]
@@ -67,6 +68,7 @@ impl FromRequestParts<Arc<Web>> for Visitor {
         if !parts.method.is_safe() {
             check_change(parts, &caller, parts.headers.contains_key(header::ORIGIN))?;
         }
+        parts.extensions.insert(Tenant(caller.tenant().to_owned()));
         Ok(Self { web: web.clone(), caller })
     }
 }

@@ -16,6 +16,7 @@ mod metrics;
 mod outbound;
 mod page_origin;
 mod page_pass;
+mod payload;
 mod probes;
 mod proxy;
 mod rest;

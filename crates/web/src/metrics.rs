@@ -1,7 +1,7 @@
 //! `/metrics`, for Prometheus. Any host may scrape it, so an untrusted one is shown no user's name.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use axum::extract::{ConnectInfo, State};
 use axum::http::header;
@@ -14,6 +14,7 @@ use prometheus_client::registry::Registry;
 use triply_auth::Principal;
 use triply_hadoop::rest::Failure;
 use triply_model::CallError;
+use triply_net::shares::Shares;
 use triply_proto::store::ApplicationCounts;
 use triply_proto::v1::{
     GetClusterRequest, GetClusterResponse, GetQueuesRequest, QueueReport, Resources,
@@ -21,6 +22,9 @@ use triply_proto::v1::{
 use triply_rm::{IssuerReport, MemberStatus, Members, timings};
 
 use crate::context::{Routes, Web};
+
+/// Each asks every replica how it is. Trusted hosts do not wait behind the others.
+static SCRAPES: LazyLock<Shares<bool>> = LazyLock::new(|| Shares::new(4));
 
 pub(crate) fn routes() -> Routes {
     Routes::new().route("/metrics", get(scrape))
@@ -33,6 +37,7 @@ async fn scrape(
 ) -> Result<impl IntoResponse, Failure> {
     let (service, anyone) = (&web.service, Principal::anonymous(None));
     let is_trusted = service.simple_from(peer.ip()).is_ok();
+    let _turn = SCRAPES.take(&is_trusted, 1).await;
     let queues = service.call(&anyone, GetQueuesRequest { stale: true }).await?.queues;
     // A queue that was made on demand is named after a user or a group, or by a submitter.
     let (queues, withheld): (Vec<_>, Vec<_>) =

@@ -15,7 +15,7 @@ pub fn serve(input: &[u8]) {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
     let address = (Ipv4Addr::LOCALHOST, 0).into();
     let peer = Peer { remote: address, local: address };
-    runtime.block_on(serve_connection(stream, peer, Arc::new(Server)));
+    runtime.block_on(serve_connection(stream, peer, Arc::new(Server), || ()));
 }
 
 struct Server;

@@ -106,8 +106,9 @@ impl Unwrapped {
         }
         self.0.advance(4);
         let frame = self.0.split_to(length).freeze();
-        // What is left must not keep the memory of a large frame.
-        if self.0.is_empty() || length > MAX_INLINE_BYTES {
+        // What is left must not keep the memory of a large frame, nor wait with that of small ones.
+        let next = self.0.first_chunk().map(|length| u32::from_be_bytes(*length) as usize);
+        if next.is_none_or(|next| self.0.len() - 4 < next) || length > MAX_INLINE_BYTES {
             self.0 = BytesMut::from(&self.0[..]);
         }
         Ok(Some(frame.into()))

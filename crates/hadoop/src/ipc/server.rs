@@ -119,8 +119,8 @@ impl Call {
 /// Serves until it is dropped, which closes every connection.
 pub async fn serve(listener: TcpListener, handler: impl Handler) {
     let handler = Arc::new(handler);
-    triply_net::listener::serve(listener, MAX_CONNECTIONS, |stream, peer| {
-        serve_connection(stream, peer, handler.clone())
+    triply_net::listener::serve(listener, MAX_CONNECTIONS, |stream, peer, seat| {
+        serve_connection(stream, peer, handler.clone(), move || seat.renew(1))
     })
     .await;
 }
@@ -130,6 +130,7 @@ pub async fn serve_connection<H: Handler>(
     stream: impl AsyncRead + AsyncWrite + Send + 'static,
     peer: Peer,
     handler: Arc<H>,
+    on_call: impl Fn() + Send,
 ) {
     let (reader, mut writer) = io::split(stream);
     let mut reader = BufReader::with_capacity(READ_BUFFER_BYTES, reader);
@@ -145,7 +146,7 @@ pub async fn serve_connection<H: Handler>(
     let outgoing = Arc::new(Outgoing::new(writer, incoming.layer()));
     let ended = match opened {
         Ok(connection) => tokio::select! {
-            ended = take_calls(&connection, &mut incoming, &mut reader, &outgoing) => ended,
+            ended = take_calls(&connection, &mut incoming, &mut reader, &outgoing, on_call) => ended,
             error = outgoing.broken() => {
                 return tracing::debug!(%peer, %error, "cannot send a Hadoop IPC reply");
             }
@@ -178,6 +179,7 @@ async fn take_calls<H: Handler>(
     incoming: &mut Incoming,
     reader: &mut (impl AsyncRead + Unpin),
     outgoing: &Arc<Outgoing<impl AsyncWrite + Unpin + Send + 'static>>,
+    on_call: impl Fn(),
 ) -> Result<(), ConnectionError> {
     let slots = Arc::new(Semaphore::new(MAX_CALLS_PER_CONNECTION as usize));
     loop {
@@ -185,6 +187,7 @@ async fn take_calls<H: Handler>(
         let Some((call, budget)) = next_call(incoming, reader, connection.peer).await? else {
             break;
         };
+        on_call();
         connection.clone().spawn(call, budget, slot, Arc::downgrade(outgoing));
     }
     _ = slots.acquire_many(MAX_CALLS_PER_CONNECTION).await;

@@ -189,7 +189,8 @@ impl Pipes {
         requests.write_all(input).await.unwrap();
         let (address, handler) = ((Ipv4Addr::LOCALHOST, 0).into(), Arc::<Echo>::default());
         let peer = Peer { remote: address, local: address };
-        let serving = tokio::spawn(serve_connection(join(reader, writer), peer, handler.clone()));
+        let serving =
+            tokio::spawn(serve_connection(join(reader, writer), peer, handler.clone(), || ()));
         Self { requests, replies, handler, serving }
     }
 }

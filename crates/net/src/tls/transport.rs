@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::stream::{self, BoxStream, StreamExt};
+use futures::stream::{BoxStream, StreamExt};
 use hyper_util::rt::TokioIo;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpListener, TcpStream};
@@ -18,8 +18,9 @@ use super::credentials::Tls;
 use super::error::{Distrust, TlsError};
 use super::holder::Holder;
 use super::identity::Role;
-use super::revocation::Socket;
-use crate::listener::{Audience, accept, most_unknown_connections};
+use super::socket::Socket;
+use crate::listener::{Audience, arrivals, most_guests};
+use crate::lobby::Seat;
 
 pub type ClientStream = tokio_rustls::client::TlsStream<Socket>;
 pub type ServerStream = tokio_rustls::server::TlsStream<Socket>;
@@ -119,20 +120,22 @@ impl Tls {
         listener: TcpListener,
     ) -> BoxStream<'static, io::Result<ServerStream>> {
         let (tls, turns) = (self.clone(), Arc::new(Semaphore::new(MAX_HANDSHAKES)));
-        stream::unfold(listener, move |listener| async move {
-            Some((accept(&listener, audience).await, listener))
-        })
-        // A task each, so that handshakes use every core.
-        .map(move |(socket, peer)| tokio::spawn(tls.clone().admit(socket, peer, turns.clone())))
-        .buffer_unordered(most_unknown_connections())
-        .filter_map(|admitted| async { admitted.ok().flatten().map(Ok) })
-        .boxed()
+        arrivals(listener, audience, most_guests())
+            // A task each, so that handshakes use every core.
+            .map(move |(socket, peer, seat)| {
+                tokio::spawn(tls.clone().admit(socket, peer.remote, seat, turns.clone()))
+            })
+            // The seats bound their number.
+            .buffer_unordered(usize::MAX)
+            .filter_map(|admitted| async { admitted.ok().flatten().map(Ok) })
+            .boxed()
     }
 
     async fn admit(
         self,
         socket: TcpStream,
         peer: SocketAddr,
+        seat: Seat,
         turns: Arc<Semaphore>,
     ) -> Option<ServerStream> {
         let in_turn = async {
@@ -147,13 +150,18 @@ impl Tls {
             drop(turn);
             handshake.await
         };
-        let admitted = within(HANDSHAKE_TIMEOUT, in_turn).await;
-        admitted
+        let admitted = tokio::select! {
+            admitted = within(HANDSHAKE_TIMEOUT, in_turn) => admitted,
+            () = seat.lost() => return None,
+        };
+        let mut stream = admitted
             .inspect_err(|error| match distrust_in(error) {
                 Some(cause) => tracing::warn!("refused {peer}: its certificate {cause}"),
                 None => tracing::debug!("no TLS handshake with {peer}: {error}"),
             })
-            .ok()
+            .ok()?;
+        stream.get_mut().0.keep_if_guest(seat);
+        Some(stream)
     }
 
     async fn shake_hands(&self, socket: TcpStream, peer: SocketAddr) -> io::Result<ServerStream> {
@@ -182,4 +190,43 @@ async fn within<T>(limit: Duration, work: impl Future<Output = io::Result<T>>) -
 fn distrust_in(error: &io::Error) -> Option<Distrust> {
     let error = error.get_ref()?.downcast_ref::<rustls::Error>()?;
     matches!(error, rustls::Error::InvalidCertificate(_)).then(|| error.clone().into())
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    use super::*;
+    use crate::lobby::Lobby;
+    use crate::tls::{Authority, DEFAULT_VALIDITY, Identity};
+
+    #[tokio::test]
+    async fn a_full_port_closes_a_users_connection_but_never_a_nodes() {
+        let folder = tempfile::tempdir().unwrap();
+        let authority = Authority::create(folder.path()).unwrap();
+        let tls = |name, role| {
+            let issued = authority.issue(&Identity::new(name, role), &[], DEFAULT_VALIDITY);
+            Tls::load(&issued.unwrap().write(folder.path(), name).unwrap()).unwrap()
+        };
+        let (server, lobby) = (tls("rm1", Role::Replica), Lobby::new(1));
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap().to_string();
+        let mut pairs = Vec::new();
+        for client in [tls("nm1", Role::Node), tls("ann", Role::User), tls("bob", Role::User)] {
+            let (outgoing, incoming) =
+                tokio::join!(client.connect(&address, Role::Replica), async {
+                    let (socket, peer) = listener.accept().await.unwrap();
+                    let seat = lobby.enter(peer.ip()).await;
+                    server.clone().admit(socket, peer, seat, Arc::new(Semaphore::new(1))).await
+                });
+            pairs.push((outgoing.unwrap(), incoming.unwrap()));
+        }
+        let mut are_open = Vec::new();
+        for (outgoing, incoming) in &mut pairs {
+            outgoing.write_u8(7).await.unwrap();
+            outgoing.flush().await.unwrap();
+            are_open.push(incoming.read_u8().await.is_ok());
+        }
+        assert_eq!(are_open, [true, false, true]);
+    }
 }

@@ -28,6 +28,8 @@ use crate::node::Node;
 
 /// A longer tail is sent as plain text, which needs no memory.
 const TAIL_PAGE_BYTES: i64 = 1 << 20;
+/// The name is repeated in the link to each file.
+const USER_BYTES: usize = 255;
 
 pub fn routes() -> Router<Arc<Node>> {
     Router::new()
@@ -151,6 +153,10 @@ async fn index(
     Path((id, user)): Path<(String, String)>,
 ) -> Result<Html<String>, Failure> {
     let id: ContainerId = parse_id(&id)?;
+    if user.len() > USER_BYTES {
+        let problem = format!("a user's name has at most {USER_BYTES} bytes");
+        return Err(Status::invalid_argument(problem).into());
+    }
     let item = |LogFile { name, size, start, .. }: LogFile| {
         let size = size - start;
         let [user, file] = [&user, &name].map(|part| utf8_percent_encode(part, NON_ALPHANUMERIC));

@@ -28,13 +28,18 @@ use triply_hadoop::rest::{
 use triply_hadoop::spnego::authenticate;
 use triply_hadoop::trust::TrustedHosts;
 use triply_net::listener::Peer;
+use triply_net::shares::Shares;
 
 use self::spnego::Spnego;
 use crate::node::Node;
 
+const ANSWERS_AT_ONCE: usize = 16;
+
 struct Guard {
     trusted: TrustedHosts,
     simple: SimpleAuthenticator,
+    /// For each tenant, the answers that are being put together.
+    answers: Shares<String>,
 }
 
 pub async fn serve(node: Arc<Node>, listener: TcpListener) -> anyhow::Result<()> {
@@ -43,12 +48,13 @@ pub async fn serve(node: Arc<Node>, listener: TcpListener) -> anyhow::Result<()>
     let shared_account = node.config.containers.shared().to_owned();
     let simple =
         SimpleAuthenticator::new(node.config.unproven_names, shared_account, node.id.host.clone());
+    let answers = Shares::new(ANSWERS_AT_ONCE);
     let routes = Router::new()
         .merge(rest::routes())
         .merge(logs::routes())
         .merge(pages::routes())
         .merge(servlets::routes())
-        .layer(from_fn_with_state(Arc::new(Guard { trusted, simple }), guard))
+        .layer(from_fn_with_state(Arc::new(Guard { trusted, simple, answers }), guard))
         .layer(from_fn(remember_user))
         .layer(from_fn_with_state(Spnego(node.clone()), authenticate::<Spnego>))
         .layer(from_fn(negotiate))
@@ -92,6 +98,8 @@ async fn guard(
         guard.simple.check_named(&caller)?;
         head.extensions.insert(caller);
     }
+    let tenant = head.extensions.get::<Principal>().map_or("", |caller| caller.tenant());
+    let _turn = guard.answers.take(tenant, 1).await;
     let mut response = next.run(Request::from_parts(head, body)).await;
     // A log is whatever its container wrote, and must never be taken for a page.
     response

@@ -13,6 +13,7 @@ use triply_model::{CallError, ErrorKind};
 
 use super::extract::{Shared, Viewer};
 use super::shapes;
+use crate::log_service::MAX_FILES_PER_ANSWER;
 use crate::node::Node;
 
 /// Those of Hadoop's `ApplicationState`. A node's applications are never in the first two.
@@ -78,15 +79,16 @@ async fn application(State(node): Shared, Viewer(viewer): Viewer, Path(id): Path
 
 async fn containers(State(node): Shared, Viewer(viewer): Viewer) -> Reply {
     let mut listed = shapes::containers(&node, &viewer).await?;
+    let most = MAX_FILES_PER_ANSWER / listed.len().max(1);
     for shape in &mut listed {
-        shapes::add_log_files(&node, &viewer, shape).await;
+        shapes::add_log_files(&node, &viewer, shape, most).await;
     }
     Ok(Document::named("containers", json!({ "container": listed })))
 }
 
 async fn container(State(node): Shared, Viewer(viewer): Viewer, Path(id): Path<String>) -> Reply {
     let mut shape = shapes::container(&node, &viewer, parse_id(&id)?).await?;
-    shapes::add_log_files(&node, &viewer, &mut shape).await;
+    shapes::add_log_files(&node, &viewer, &mut shape, MAX_FILES_PER_ANSWER).await;
     Ok(Document::named("container", shape))
 }
 

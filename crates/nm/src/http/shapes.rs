@@ -77,12 +77,13 @@ pub async fn container(
     found.ok_or_else(|| Status::not_found(format!("container with id, {id}, not found")))
 }
 
-/// Adds the names of a container's logs to its shape, if it has some and `viewer` may read them.
-pub async fn add_log_files(node: &Arc<Node>, viewer: &Caller, container: &mut Value) {
+/// Adds the names of up to `most` of a container's logs to its shape, if `viewer` may read them.
+pub async fn add_log_files(node: &Arc<Node>, viewer: &Caller, container: &mut Value, most: usize) {
     let Some(id) = container["id"].as_str().and_then(|id| id.parse().ok()) else { return };
     let files = node.container_logs(viewer, id, Vec::new()).await.unwrap_or_default().files;
     if !files.is_empty() {
-        container["containerLogFiles"] = files.into_iter().map(|file| file.name).collect();
+        container["containerLogFiles"] =
+            files.into_iter().take(most).map(|file| file.name).collect();
     }
 }
 

@@ -39,6 +39,7 @@ pub mod timings;
 mod token_kinds;
 mod tokens;
 mod tries;
+mod turns;
 mod upkeep;
 mod wants;
 

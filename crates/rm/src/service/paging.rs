@@ -1,4 +1,4 @@
-//! Cutting a list into pages, and bounding what a whole list costs.
+//! Cutting a list into pages.
 //!
 //! A page token is the id of the page's first item. So a list that changes between two calls
 //! neither repeats nor skips an item that was there throughout, and any replica can continue it.
@@ -6,9 +6,11 @@
 use std::str::FromStr;
 
 use prost::Message;
-use tokio::sync::Semaphore;
 use triply_model::CallError;
 use triply_model::limits::{MESSAGE_BYTES, PAGE_ITEMS};
+use triply_proto::v1::Caller;
+
+use super::turns::{WHOLE_LISTS, in_turn};
 
 const PAGE_BYTES: usize = 1 << 20;
 /// Leaves room in the message for its other fields.
@@ -17,12 +19,6 @@ const WHOLE_BYTES: usize = MESSAGE_BYTES - (4 << 20);
 /// Each value of a filter is compared with each item of the list.
 const FILTER_VALUES: usize = 1000;
 const FILTER_BYTES: usize = 256 << 10;
-
-/// Whole lists are built a few at a time, which bounds their memory.
-static WHOLE_LISTS: Semaphore = Semaphore::const_new(2);
-
-/// Searches of the history run a few at a time, which leaves processors for everything else.
-static SCANS: Semaphore = Semaphore::const_new(2);
 
 /// The part of a list that a request asks for. `Id` names an item.
 pub(super) struct Paging<Id> {
@@ -61,15 +57,10 @@ impl<Id: FromStr + ToString + Send + 'static> Paging<Id> {
     /// Runs `list` away from the threads that serve calls, since it grows with the cluster.
     pub async fn run<T: Send + 'static>(
         self,
+        caller: &Caller,
         list: impl FnOnce(&Self) -> Result<T, CallError> + Send + 'static,
     ) -> Result<T, CallError> {
-        let permit = if self.is_whole() { WHOLE_LISTS.acquire().await.ok() } else { None };
-        spawn_blocking(move || {
-            // Kept here, since the work goes on if the caller hangs up.
-            let _permit = permit;
-            list(&self)
-        })
-        .await?
+        in_turn(caller, self.is_whole().then_some(&WHOLE_LISTS), move || list(&self)).await?
     }
 
     /// Reports on as many of `items` as fit. They must begin at `self.start`.
@@ -117,25 +108,6 @@ pub(crate) fn check_filters(request: &impl Message, values: usize) -> Result<(),
 /// An empty filter matches everything.
 pub(super) fn passes<T>(filter: &[T], matches: impl FnMut(&T) -> bool) -> bool {
     filter.is_empty() || filter.iter().any(matches)
-}
-
-/// Runs a read that grows with the cluster, away from the threads that serve calls.
-pub(super) async fn spawn_blocking<T: Send + 'static>(
-    read: impl FnOnce() -> T + Send + 'static,
-) -> Result<T, CallError> {
-    tokio::task::spawn_blocking(read).await.map_err(|cause| CallError::internal(cause.to_string()))
-}
-
-/// As [`spawn_blocking`], for a read that may visit the whole history.
-pub(super) async fn scan<T: Send + 'static>(
-    read: impl FnOnce() -> T + Send + 'static,
-) -> Result<T, CallError> {
-    let permit = SCANS.acquire().await.ok();
-    spawn_blocking(move || {
-        let _permit = permit;
-        read()
-    })
-    .await
 }
 
 #[cfg(test)]

@@ -130,6 +130,22 @@ fn a_crowd_of_connections_leaves_a_replica_its_files() {
     });
 }
 
+#[test]
+fn a_node_refuses_a_stranger_without_waiting_for_its_request() {
+    beside_a_job(|cluster, api| {
+        let _inside = api.runtime.enter();
+        let channel = api.failover.tls().channel(&cluster.nodes()[0].api, Role::Node).unwrap();
+        let mut grpc = tonic::client::Grpc::new(channel);
+        let answer = api.runtime.block_on(tokio::time::timeout(WAIT_TIMEOUT, async {
+            grpc.ready().await.unwrap();
+            let path = "/triply.v1.Containers/StartContainer".parse().unwrap();
+            let codec = tonic_prost::ProstCodec::<Bytes, ()>::default();
+            grpc.client_streaming(Request::new(futures::stream::pending()), path, codec).await
+        }));
+        refused(answer.unwrap(), "needs a master's token");
+    });
+}
+
 /// Sends bytes of no protocol, and waits for the server to hang up.
 fn send_garbage(address: &str) {
     let mut stream = TcpStream::connect(address).unwrap();

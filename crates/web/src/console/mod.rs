@@ -11,6 +11,7 @@ mod nodes;
 mod search;
 mod session;
 
+use axum::extract::DefaultBodyLimit;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{Html, Redirect};
 use axum::routing::get;
@@ -44,6 +45,9 @@ const ASSETS: [(&str, &str); 18] = assets! {
     "usage.js",
 };
 
+/// Anybody may try to sign in, and no action says more than a reason.
+const ACTION_BYTES: usize = 64 << 10;
+
 pub(crate) fn routes() -> Routes {
     let page = get(async || Html(include_str!("../../assets/index.html")));
     // The views have YARN's addresses, so old bookmarks and links in reports still work.
@@ -58,7 +62,8 @@ pub(crate) fn routes() -> Routes {
         .merge(history::routes())
         .merge(logs::routes())
         .merge(nodes::routes())
-        .merge(session::routes());
+        .merge(session::routes())
+        .layer(DefaultBodyLimit::max(ACTION_BYTES));
     ASSETS.into_iter().fold(routes, |routes, (path, text)| {
         let kind = match path.rsplit('.').next() {
             Some("css") => "text/css",

@@ -22,6 +22,7 @@ use self::target::{check_not_borrowed, own_address, page_of, through_proxy};
 use crate::context::{Routes, Web};
 use crate::guard::Visitor;
 use crate::page_origin::{Port, make_inert};
+use crate::payload::Payload;
 
 /// Only these pass, so a visitor's cookies and credentials never reach a master. A browser sends a
 /// host's cookies to all its ports, and so to this one.
@@ -79,7 +80,7 @@ async fn visit(
     method: Method,
     uri: Uri,
     headers: HeaderMap,
-    body: Bytes,
+    Payload(body): Payload,
 ) -> Response {
     let visit = Visit { visitor, port, method, uri, headers, body };
     match visit.answer().await {

@@ -1,6 +1,5 @@
 //! Reading and changing an application's state, queue, priority and lifetime, and signalling its containers.
 
-use axum::body::Bytes;
 use axum::extract::Path;
 use axum::routing::{get, post, put};
 use serde::Deserialize;
@@ -17,6 +16,7 @@ use triply_proto::v1::{
 use super::shapes::{LIFETIME, Reply, timeout};
 use crate::context::Routes;
 use crate::guard::Visitor;
+use crate::payload::Payload;
 
 pub(super) fn routes() -> Routes {
     Routes::new()
@@ -63,7 +63,7 @@ fn require_lifetime(kind: &str) -> Result<(), CallError> {
     is_known.then_some(()).ok_or_else(|| CallError::invalid("the only type of timeout is LIFETIME"))
 }
 
-async fn kill(visitor: Visitor, Path(id): Path<String>, body: Bytes) -> Reply {
+async fn kill(visitor: Visitor, Path(id): Path<String>, Payload(body): Payload) -> Reply {
     #[derive(Deserialize)]
     struct Wanted {
         state: String,
@@ -82,7 +82,7 @@ async fn kill(visitor: Visitor, Path(id): Path<String>, body: Bytes) -> Reply {
     state(visitor, Path(id)).await
 }
 
-async fn move_to(visitor: Visitor, Path(id): Path<String>, body: Bytes) -> Reply {
+async fn move_to(visitor: Visitor, Path(id): Path<String>, Payload(body): Payload) -> Reply {
     #[derive(Deserialize)]
     struct Wanted {
         queue: String,
@@ -94,7 +94,7 @@ async fn move_to(visitor: Visitor, Path(id): Path<String>, body: Bytes) -> Reply
     queue(visitor, Path(id)).await
 }
 
-async fn reprioritise(visitor: Visitor, Path(id): Path<String>, body: Bytes) -> Reply {
+async fn reprioritise(visitor: Visitor, Path(id): Path<String>, Payload(body): Payload) -> Reply {
     #[derive(Deserialize)]
     struct Wanted {
         priority: i32,
@@ -106,7 +106,11 @@ async fn reprioritise(visitor: Visitor, Path(id): Path<String>, body: Bytes) -> 
     priority(visitor, Path(id)).await
 }
 
-async fn change_lifetime(visitor: Visitor, Path(id): Path<String>, body: Bytes) -> Reply {
+async fn change_lifetime(
+    visitor: Visitor,
+    Path(id): Path<String>,
+    Payload(body): Payload,
+) -> Reply {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Wanted {

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::pin::pin;
 
-use axum::body::Bytes;
 use axum::extract::Path;
 use axum::routing::{get, post};
 use futures::TryStreamExt;
@@ -20,6 +19,7 @@ use triply_proto::v1::{
 use super::shapes::{Reply, Shapes, entries, list};
 use crate::context::Routes;
 use crate::guard::Visitor;
+use crate::payload::Payload;
 
 pub(super) fn routes() -> Routes {
     Routes::new()
@@ -125,7 +125,7 @@ async fn of_node(visitor: Visitor, Path(id): Path<String>) -> Reply {
     Ok(labels_info(list(given, |each| label(&all, &each.label))))
 }
 
-async fn add(visitor: Visitor, body: Bytes) -> Result<(), Failure> {
+async fn add(visitor: Visitor, Payload(body): Payload) -> Result<(), Failure> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Wanted {
@@ -157,7 +157,7 @@ async fn replace_on_node(
     change(&visitor, ChangeLabelsRequest { nodes, ..Default::default() }).await
 }
 
-async fn replace_on_nodes(visitor: Visitor, body: Bytes) -> Result<(), Failure> {
+async fn replace_on_nodes(visitor: Visitor, Payload(body): Payload) -> Result<(), Failure> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Wanted {

@@ -20,9 +20,9 @@ use axum::extract::DefaultBodyLimit;
 use axum::middleware::from_fn;
 use triply_hadoop::rest::{Failure, negotiate};
 use triply_model::CallError;
-use triply_model::limits::LAUNCH_BYTES;
 
 use crate::context::Routes;
+use crate::payload;
 
 pub(crate) fn routes() -> Routes {
     Routes::new()
@@ -43,5 +43,5 @@ pub(crate) fn routes() -> Routes {
             ))
         })
         .layer(from_fn(negotiate))
-        .layer(DefaultBodyLimit::max(2 * LAUNCH_BYTES))
+        .layer(DefaultBodyLimit::max(payload::MAX_BYTES))
 }

@@ -1,6 +1,5 @@
 //! Nodes, and their capacities.
 
-use axum::body::Bytes;
 use axum::extract::Path;
 use axum::response::Response;
 use axum::routing::{get, post};
@@ -17,6 +16,7 @@ use super::params::{Size, states_among};
 use super::shapes::{Reply, Shapes, list};
 use crate::context::Routes;
 use crate::guard::Visitor;
+use crate::payload::Payload;
 
 pub(super) fn routes() -> Routes {
     Routes::new()
@@ -38,7 +38,7 @@ async fn one(visitor: Visitor, Path(id): Path<String>) -> Reply {
     Ok(Document::named("node", node(&Shapes::new(&visitor), &find(&visitor, &id).await?)))
 }
 
-async fn resize(visitor: Visitor, Path(id): Path<String>, body: Bytes) -> Reply {
+async fn resize(visitor: Visitor, Path(id): Path<String>, Payload(body): Payload) -> Reply {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Wanted {

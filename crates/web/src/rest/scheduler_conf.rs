@@ -15,6 +15,7 @@ use triply_proto::v1::{ApplyQueuesRequest, GetQueuesRequest, QueueConfig, Refres
 use super::shapes::{Reply, list};
 use crate::context::Routes;
 use crate::guard::{Changer, Visitor};
+use crate::payload::Payload;
 
 /// Each try fails only because another administrator's change came first.
 const TRIES: usize = 10;
@@ -77,12 +78,16 @@ async fn version(visitor: Visitor) -> Reply {
     Ok(Document::named("configversion", json!({ "versionID": revision })))
 }
 
-async fn change(visitor: Visitor, body: Bytes) -> Result<&'static str, Failure> {
+async fn change(visitor: Visitor, Payload(body): Payload) -> Result<&'static str, Failure> {
     apply(&visitor, body, false).await?;
     Ok("Configuration change successfully applied.")
 }
 
-async fn validate(visitor: Visitor, format: Format, body: Bytes) -> Result<Response, Failure> {
+async fn validate(
+    visitor: Visitor,
+    format: Format,
+    Payload(body): Payload,
+) -> Result<Response, Failure> {
     configuration(apply(&visitor, body, true).await?, format).await
 }
 

@@ -25,6 +25,7 @@ use super::params::Size;
 use super::shapes::{Reply, Shapes};
 use crate::context::Routes;
 use crate::guard::Visitor;
+use crate::payload::Payload;
 
 pub(super) fn routes() -> Routes {
     Routes::new().route("/apps/new-application", post(new_application)).route("/apps", post(submit))
@@ -41,7 +42,7 @@ async fn new_application(visitor: Visitor) -> Reply {
     ))
 }
 
-async fn submit(visitor: Visitor, body: Bytes) -> Result<impl IntoResponse, Failure> {
+async fn submit(visitor: Visitor, Payload(body): Payload) -> Result<impl IntoResponse, Failure> {
     let context: Context = read_body("application-submission-context", body).await?;
     let request = context.into_request(&visitor.web.service.resource_units())?;
     let location = format!(

@@ -1,6 +1,5 @@
 //! Getting, renewing and cancelling delegation tokens.
 
-use axum::body::Bytes;
 use axum::http::HeaderMap;
 use axum::routing::post;
 use serde::Deserialize;
@@ -13,6 +12,7 @@ use triply_proto::v1::{CancelTokenRequest, GetTokenRequest, RenewTokenRequest, T
 use super::shapes::Reply;
 use crate::context::Routes;
 use crate::guard::Visitor;
+use crate::payload::Payload;
 
 const ROOT: &str = "delegation-token";
 
@@ -22,7 +22,7 @@ pub(super) fn routes() -> Routes {
         .route("/delegation-token/expiration", post(renew))
 }
 
-async fn issue(visitor: Visitor, body: Bytes) -> Reply {
+async fn issue(visitor: Visitor, Payload(body): Payload) -> Reply {
     #[derive(Deserialize)]
     struct Wanted {
         #[serde(default)]

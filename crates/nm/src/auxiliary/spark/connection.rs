@@ -7,13 +7,14 @@ use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use bytes::{Buf, Bytes, BytesMut};
 use tokio::io::Interest;
 use tokio::net::TcpStream;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 use triply_net::listener::Peer;
+use triply_net::lobby::Seat;
 
 use super::blocks::Segment;
 use super::cipher::{Cipher, take_frame};
@@ -24,8 +25,8 @@ use crate::auxiliary::turns::Turns;
 
 /// The memory of admitted connections, shared among users.
 const USERS_BYTES: usize = 512 << 20;
-/// The memory of the others, shared among their hosts.
-const STRANGERS_BYTES: usize = 128 << 20;
+/// The others' seats, each of which stands for [`CONNECTION_BYTES`].
+pub const STRANGERS_SEATS: usize = (128 << 20) / CONNECTION_BYTES;
 /// What a connection counts for besides its buffers. It also bounds their number.
 const CONNECTION_BYTES: usize = 32 << 10;
 const TURN_TIME: Duration = Duration::from_millis(20);
@@ -43,7 +44,6 @@ const STALL_TIMEOUT: Duration = Duration::from_secs(180);
 #[derive(Clone)]
 pub struct Connections {
     users: Arc<Budget>,
-    strangers: Arc<Budget>,
     turns: Arc<Turns>,
 }
 
@@ -51,9 +51,10 @@ struct Connection {
     socket: TcpStream,
     session: Session,
     cipher: Cipher,
-    share: Share,
-    /// The budget to which it moves once it is admitted.
-    users: Option<Arc<Budget>>,
+    room: Room,
+    users: Arc<Budget>,
+    /// The auth engine's challenge could be a replay. Only an encrypted request shows that it is not.
+    awaits_proof: bool,
     /// Received, and not yet opened.
     sealed: BytesMut,
     /// Opened, and not yet answered.
@@ -67,6 +68,11 @@ struct Connection {
     must_hang_up: bool,
 }
 
+enum Room {
+    Stranger(Seat),
+    User(Share),
+}
+
 enum Step {
     Done,
     Blocked(Interest),
@@ -75,22 +81,24 @@ enum Step {
 
 impl Connections {
     pub fn new() -> Self {
-        Self {
-            users: Budget::new(USERS_BYTES),
-            strangers: Budget::new(STRANGERS_BYTES),
-            turns: Turns::new(),
-        }
+        Self { users: Budget::new(USERS_BYTES), turns: Turns::new() }
     }
 
-    pub async fn serve(self, socket: TcpStream, peer: Peer, session: Session) -> Result<()> {
+    pub async fn serve(
+        self,
+        socket: TcpStream,
+        peer: Peer,
+        seat: Seat,
+        session: Session,
+    ) -> Result<()> {
         let host = peer.ip().to_string();
-        let share = self.strangers.take(&host, CONNECTION_BYTES);
         let mut connection = Box::new(Connection {
             socket,
             session,
             cipher: Cipher::None,
-            share: share.context("its host has too many connections that are not yet admitted")?,
-            users: Some(self.users),
+            room: Room::Stranger(seat),
+            users: self.users,
+            awaits_proof: false,
             sealed: BytesMut::new(),
             requests: BytesMut::new(),
             to_discard: 0,
@@ -100,29 +108,33 @@ impl Connections {
             must_hang_up: false,
         });
         let (began, mut step) = (Instant::now(), Step::Blocked(Interest::READABLE));
-        loop {
-            let is_admitted = connection.session.user().is_some();
-            let for_admission = ADMISSION_TIMEOUT.saturating_sub(began.elapsed());
-            ensure!(is_admitted || !for_admission.is_zero(), "it was not admitted in time");
-            match step {
-                Step::Closed => return Ok(()),
-                Step::Done => {}
-                Step::Blocked(interest) => {
-                    let limit = match is_admitted {
-                        false => for_admission,
-                        true if interest.is_readable() => IDLE_TIMEOUT,
-                        true => STALL_TIMEOUT,
-                    };
+        while !matches!(step, Step::Closed) {
+            let next_turn = async {
+                if let Step::Blocked(interest) = step {
+                    let limit = if interest.is_readable() { IDLE_TIMEOUT } else { STALL_TIMEOUT };
                     timeout(limit, connection.socket.ready(interest)).await??;
                 }
-            }
-            let turn = self.turns.take(connection.session.user().unwrap_or(&host)).await;
+                anyhow::Ok(self.turns.take(connection.user().unwrap_or(&host)).await)
+            };
+            let turn = match &connection.room {
+                Room::User(_) => next_turn.await?,
+                Room::Stranger(seat) => {
+                    let left = ADMISSION_TIMEOUT.checked_sub(began.elapsed());
+                    let left = left.context("it was not admitted in time")?;
+                    tokio::select! {
+                        biased;
+                        () = seat.lost() => bail!("it gave way to newer connections"),
+                        turn = timeout(left, next_turn) => turn??,
+                    }
+                }
+            };
             let take_turn = move || {
                 let _turn = turn;
                 connection.take_turn().map(|step| (connection, step))
             };
             (connection, step) = spawn_blocking(take_turn).await??;
         }
+        Ok(())
     }
 }
 
@@ -188,6 +200,7 @@ impl Connection {
                 self.body.take_if(|body| body.length == 0);
             } else if let Some(frame) = self.next_frame()? {
                 let reply = self.session.answer(&frame[LENGTH_BYTES..])?;
+                self.awaits_proof = matches!(reply.then, Then::Encrypt(Cipher::Undecided(_)));
                 batch.extend(reply.frame);
                 self.body = reply.body;
                 match reply.then {
@@ -214,6 +227,10 @@ impl Connection {
         Ok(worked)
     }
 
+    fn user(&self) -> Option<&str> {
+        self.session.user().filter(|_| !self.awaits_proof)
+    }
+
     fn next_frame(&mut self) -> Result<Option<BytesMut>> {
         let discarded = self.to_discard.min(self.requests.len() as u64);
         self.requests.advance(discarded as usize);
@@ -223,23 +240,28 @@ impl Connection {
 
     /// Frees what the connection does not need while it waits, and charges it for the rest.
     fn settle_memory(&mut self) -> Result<()> {
-        for buffer in [&mut self.sealed, &mut self.requests] {
-            // A few bytes could otherwise keep all the memory of the large frame before them.
-            if buffer.len() <= READ_BYTES {
-                *buffer = BytesMut::from(&buffer[..]);
-            }
-        }
+        [&mut self.sealed, &mut self.requests].into_iter().for_each(trim);
         if self.unsent.is_empty() {
             (self.unsent_capacity, self.unsent) = (0, Bytes::new());
         }
         let buffers = self.sealed.capacity() + self.requests.capacity() + self.unsent_capacity;
         let bytes = CONNECTION_BYTES + buffers + self.session.held_bytes();
-        let full = "its user's or its host's connections hold too much memory";
-        match self.session.user().and_then(|user| Some((self.users.take()?, user))) {
-            Some((users, user)) => self.share = users.take(user, bytes).context(full)?,
-            None => ensure!(self.share.resize(bytes), full),
+        let full = "its user's connections hold too much memory";
+        match (&mut self.room, self.session.user().filter(|_| !self.awaits_proof)) {
+            (Room::User(share), _) => ensure!(share.resize(bytes), full),
+            (Room::Stranger(seat), None) => seat.renew(bytes / CONNECTION_BYTES),
+            (room, Some(user)) => *room = Room::User(self.users.take(user, bytes).context(full)?),
         }
         Ok(())
+    }
+}
+
+/// Frees the frames that were split off `buffer`, whose memory its capacity no longer counts.
+fn trim(buffer: &mut BytesMut) {
+    // This finds them, unless they are smaller than what is left.
+    _ = buffer.try_reclaim(buffer.capacity() - buffer.len() + 1);
+    if buffer.len() <= READ_BYTES.max(buffer.capacity() / 4) {
+        *buffer = BytesMut::from(&buffer[..]);
     }
 }
 
@@ -250,5 +272,22 @@ fn step_of(moved: io::Result<usize>, interest: Interest) -> Result<Step> {
         Ok(_) => Ok(Step::Done),
         Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(Step::Blocked(interest)),
         Err(error) => Err(error.into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tail_does_not_keep_the_large_frame_before_it() {
+        for tail in [1, READ_BYTES + 1, 1 << 20] {
+            let mut buffer = BytesMut::zeroed(4 << 20);
+            let allocation = buffer.as_ptr_range();
+            drop(buffer.split_to(buffer.len() - tail));
+            trim(&mut buffer);
+            assert!(!allocation.contains(&buffer.as_ptr()), "{tail}");
+            assert_eq!((buffer.len(), buffer.capacity()), (tail, tail));
+        }
     }
 }

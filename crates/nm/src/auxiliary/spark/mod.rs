@@ -17,19 +17,21 @@ mod session;
 mod wire;
 
 use std::net::SocketAddr;
+use std::pin::pin;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
+use futures::StreamExt;
 use futures::future::BoxFuture;
 use serde::Deserialize;
 use tokio::net::TcpListener;
 use tokio::task::{JoinSet, spawn_blocking};
 use triply_hadoop::trust::AddedHosts;
-use triply_net::listener::{self, Audience, Peer};
+use triply_net::listener::{self, Audience};
 use triply_proto::v1::ApplicationId;
 
-use self::connection::Connections;
+use self::connection::{Connections, STRANGERS_SEATS};
 use self::gate::Gate;
 use self::registry::Registry;
 use self::session::Session;
@@ -124,13 +126,12 @@ impl AuxService for SparkShuffle {
     fn serve(self: Arc<Self>) -> BoxFuture<'static, ()> {
         Box::pin(async move {
             let (connections, mut tasks) = (Connections::new(), JoinSet::new());
-            loop {
-                let (socket, remote) = listener::accept(&self.listener, Audience::Clients).await;
+            let mut arrivals =
+                pin!(listener::arrivals(&self.listener, Audience::Clients, STRANGERS_SEATS));
+            while let Some((socket, peer, seat)) = arrivals.next().await {
                 while tasks.try_join_next().is_some() {}
-                let Ok(local) = socket.local_addr() else { continue };
-                let peer = Peer { remote, local };
                 let session = Session::new(self.registry.clone(), self.gate.clone(), peer);
-                let served = connections.clone().serve(socket, peer, session);
+                let served = connections.clone().serve(socket, peer, seat, session);
                 tasks.spawn(async move {
                     if let Err(error) = served.await {
                         tracing::debug!("Spark's shuffle hung up on {peer}: {error:#}");

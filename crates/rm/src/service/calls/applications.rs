@@ -21,7 +21,8 @@ use crate::service::application_filter::Filter;
 use crate::service::call::{Call, Place};
 use crate::service::clock::now;
 use crate::service::handle::Service;
-use crate::service::paging::{Paging, spawn_blocking, window};
+use crate::service::paging::{Paging, window};
+use crate::service::turns::read_for;
 use crate::service::wants::wants;
 use crate::service::{reports, tokens};
 
@@ -74,13 +75,16 @@ impl Call for GetApplicationRequest {
             let (cluster, paging) =
                 (cluster.clone(), Paging::new(self.page_size, &self.page_token)?);
             response = paging
-                .run(move |paging| add_details(&mut response, &cluster, paging).map(|()| response))
+                .run(caller, move |paging| {
+                    add_details(&mut response, &cluster, paging).map(|()| response)
+                })
                 .await?;
         }
         if application.outcome.is_none() {
             if may_view && self.with_wants {
                 let cluster = cluster.clone();
-                response.wants = spawn_blocking(move || cluster.application(id).map(wants)).await?;
+                response.wants =
+                    read_for(caller, move || cluster.application(id).map(wants)).await?;
             }
             // One from before names were proven may run under its owner's account.
             let needs_proof = application.proof != Proof::Claimed && cluster.is_at_level(2);
@@ -126,7 +130,7 @@ impl Call for ListApplicationsRequest {
         let (request, view, viewer) = (self.clone(), service.view(), store::Caller::from(caller));
         let paging = Paging::new(self.page_size, &self.page_token)?;
         let (mut response, waiting) =
-            paging.run(move |paging| list(&view, &request, paging, &viewer)).await?;
+            paging.run(caller, move |paging| list(&view, &request, paging, &viewer)).await?;
         let reports = response.applications.iter_mut();
         service
             .explain(caller, reports.filter(|report| waiting.contains(&report.id.into())).collect())

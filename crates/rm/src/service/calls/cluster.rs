@@ -18,7 +18,8 @@ use crate::service::audit::{self, Audited};
 use crate::service::call::{Call, Place};
 use crate::service::clock::now;
 use crate::service::handle::Service;
-use crate::service::paging::{Paging, check_filters, passes, spawn_blocking, window};
+use crate::service::paging::{Paging, check_filters, passes, window};
+use crate::service::turns::read_for;
 use crate::service::{queue_figures, reports};
 
 const QUEUES_TIMEOUT: Duration = Duration::from_secs(5);
@@ -30,12 +31,16 @@ impl Call for GetClusterRequest {
         Place::Here { stale: self.stale }
     }
 
-    async fn serve(&self, service: &Service, _: &Caller) -> Result<GetClusterResponse, CallError> {
+    async fn serve(
+        &self,
+        service: &Service,
+        caller: &Caller,
+    ) -> Result<GetClusterResponse, CallError> {
         let cluster = service.view();
         Ok(GetClusterResponse {
             replicas: service.replica_addresses(),
             answered_by: service.addresses.clone(),
-            ..spawn_blocking(move || totals(&cluster)).await?
+            ..read_for(caller, move || totals(&cluster)).await?
         })
     }
 }
@@ -85,11 +90,15 @@ impl Call for ListNodesRequest {
         Place::Here { stale: self.stale }
     }
 
-    async fn serve(&self, service: &Service, _: &Caller) -> Result<ListNodesResponse, CallError> {
+    async fn serve(
+        &self,
+        service: &Service,
+        caller: &Caller,
+    ) -> Result<ListNodesResponse, CallError> {
         let (request, cluster) = (self.clone(), service.view());
         let paging = Paging::new(self.page_size, &self.page_token)?;
         let (nodes, mut response) =
-            paging.run(move |paging| list_nodes(&cluster, &request, paging)).await?;
+            paging.run(caller, move |paging| list_nodes(&cluster, &request, paging)).await?;
         let utilization = service
             .utilization(UtilizationRequest { nodes, ..UtilizationRequest::default() })
             .await;
@@ -175,7 +184,7 @@ impl Call for GetQueuesRequest {
         // The planner's thread is spared all that the state alone can tell.
         let (cluster, reported) = report.await.ok_or_else(silence)?;
         let time = service.view().time(now());
-        spawn_blocking(move || {
+        read_for(caller, move || {
             let mut queues: Vec<_> = reported.into_iter().map(reports::queue).collect();
             queue_figures::add_counts(&cluster, time, &mut queues);
             let (config, revision) = (cluster.queues().config().into(), cluster.queue_revision());

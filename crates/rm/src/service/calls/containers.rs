@@ -12,8 +12,9 @@ use triply_state::{Cluster, Container, Ended, Rejection};
 use crate::service::access::Access;
 use crate::service::call::{Call, Place};
 use crate::service::handle::Service;
-use crate::service::paging::{spawn_blocking, window};
+use crate::service::paging::window;
 use crate::service::reports;
+use crate::service::turns::read_for;
 
 /// A container, and how it ended if it has.
 type Found<'a> = (&'a Container, Option<&'a Ended>);
@@ -27,7 +28,7 @@ impl Call for ListContainersRequest {
 
     async fn serve(&self, service: &Service, caller: &Caller) -> Result<Self::Response, CallError> {
         let (request, view, viewer) = (self.clone(), service.view(), store::Caller::from(caller));
-        spawn_blocking(move || list(&view, &request, &viewer)).await?
+        read_for(caller, move || list(&view, &request, &viewer)).await?
     }
 }
 

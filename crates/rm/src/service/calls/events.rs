@@ -15,7 +15,8 @@ use crate::service::access::Access;
 use crate::service::call::{Call, Place};
 use crate::service::event_words::{self, FAMILIES};
 use crate::service::handle::Service;
-use crate::service::paging::{passes, scan};
+use crate::service::paging::passes;
+use crate::service::turns::scan;
 
 /// A follower of a busy cluster gets its events in batches of this long.
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
@@ -77,9 +78,9 @@ impl Call for ListEventsRequest {
         service: &Service,
         caller: &Caller,
     ) -> Result<ListEventsResponse, CallError> {
-        let (request, view, caller) = (self.clone(), service.view(), caller.clone());
+        let (request, view, viewer) = (self.clone(), service.view(), caller.clone());
         view.require_level(2, "listing events")?;
-        scan(move || list(&view, &request, &caller)).await
+        scan(caller, move || list(&view, &request, &viewer)).await
     }
 }
 

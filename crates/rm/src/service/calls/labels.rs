@@ -13,7 +13,7 @@ use crate::service::access::Access;
 use crate::service::audit::Audited;
 use crate::service::call::{Call, Place};
 use crate::service::handle::Service;
-use crate::service::paging::spawn_blocking;
+use crate::service::turns::read_for;
 
 impl Call for GetLabelsRequest {
     const ACCESS: Access = Access::Anyone;
@@ -22,9 +22,13 @@ impl Call for GetLabelsRequest {
         Place::Here { stale: false }
     }
 
-    async fn serve(&self, service: &Service, _: &Caller) -> Result<GetLabelsResponse, CallError> {
+    async fn serve(
+        &self,
+        service: &Service,
+        caller: &Caller,
+    ) -> Result<GetLabelsResponse, CallError> {
         let cluster = service.view();
-        spawn_blocking(move || describe(&cluster)).await
+        read_for(caller, move || describe(&cluster)).await
     }
 }
 

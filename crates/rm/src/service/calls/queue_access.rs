@@ -9,7 +9,7 @@ use triply_state::QueuePath;
 use crate::service::access::Access;
 use crate::service::call::{Call, Place};
 use crate::service::handle::Service;
-use crate::service::paging::spawn_blocking;
+use crate::service::turns::read_for;
 
 impl Service {
     /// What `user` could do in the queue called `name`, for a caller who administers that queue.
@@ -56,14 +56,14 @@ impl Call for GetQueueAccessRequest {
         service: &Service,
         caller: &Caller,
     ) -> Result<GetQueueAccessResponse, CallError> {
-        let (queues, caller) = (service.view().queues().clone(), store::Caller::from(caller));
-        spawn_blocking(move || {
+        let (queues, asker) = (service.view().queues().clone(), store::Caller::from(caller));
+        read_for(caller, move || {
             let access = |path: &str| {
                 let queue = QueuePath::from(path);
                 QueueAccess {
                     path: path.to_owned(),
-                    submit: queues.is_on_submit_acl(&queue, &caller),
-                    administer: caller.is_proven() && queues.may_administer(&queue, &caller),
+                    submit: queues.is_on_submit_acl(&queue, &asker),
+                    administer: asker.is_proven() && queues.may_administer(&queue, &asker),
                 }
             };
             GetQueueAccessResponse { queues: queues.paths().map(access).collect() }

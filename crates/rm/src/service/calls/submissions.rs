@@ -19,8 +19,8 @@ use crate::service::access::Access;
 use crate::service::audit::{self, Audited};
 use crate::service::call::Call;
 use crate::service::handle::Service;
-use crate::service::paging::spawn_blocking;
 use crate::service::token_kinds::credentials_for_job;
+use crate::service::turns::spawn_blocking;
 
 impl Call for NewApplicationRequest {
     const ACCESS: Access = Access::Person;
@@ -49,7 +49,9 @@ impl Call for SubmitApplicationRequest {
     const NEEDS_GROUPS: bool = true;
 
     fn validate(&mut self) -> Result<(), CallError> {
-        Cluster::check_submission(&(&*self).into()).map_err(CallError::from)
+        Cluster::check_submission(&(&*self).into())?;
+        self.launch.detach();
+        Ok(())
     }
 
     fn audited(&self) -> Option<String> {

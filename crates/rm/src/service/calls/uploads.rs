@@ -16,7 +16,7 @@ use triply_proto::v1::{
 use crate::service::access::Access;
 use crate::service::call::{Call, Place};
 use crate::service::handle::Service;
-use crate::service::paging::spawn_blocking;
+use crate::service::turns::spawn_blocking;
 use crate::uploads::{FileId, Owner};
 
 /// Holds each direction to 100 MiB a second, since Raft needs the same disk and network.

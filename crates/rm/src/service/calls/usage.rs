@@ -10,8 +10,9 @@ use crate::service::access::Access;
 use crate::service::call::{Call, Place};
 use crate::service::clock::now;
 use crate::service::handle::Service;
-use crate::service::paging::{passes, scan};
+use crate::service::paging::passes;
 use crate::service::queue_name::QueueName;
+use crate::service::turns::scan;
 
 const ROWS: u32 = 100_000;
 /// Each of these rows may have two thousand points.
@@ -52,7 +53,7 @@ impl Call for GetUsageRequest {
         }
         let (request, view) = (self.clone(), service.view());
         view.require_level(2, "reporting usage")?;
-        scan(move || report(&view, &request)).await
+        scan(caller, move || report(&view, &request)).await
     }
 }
 

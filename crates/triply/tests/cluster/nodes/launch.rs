@@ -305,6 +305,7 @@ fn http_shows_containers_and_their_logs_in_hadoops_shapes() {
     assert!(tail.contains("LogLength:11\nLogContents:\n89\n\nEnd of LogType:stdout."), "{tail}");
     let page = format!("/node/containerlogs/{id}/anyone");
     assert!(get(&cluster, &page).1.contains("/%3Cb%3E\">&lt;b></a>"));
+    assert_eq!(get(&cluster, &format!("{page}{}", "-".repeat(1000))).0, 400);
     assert_eq!(get(&cluster, &format!("{page}/stdout?start=-4")), (200, "789\n".into()));
     assert_eq!(get(&cluster, &format!("{page}/stdout?user.name=stranger")).0, 403);
     assert_eq!(get(&cluster, &format!("{page}/..%2F..%2F..%2Fprivate%2Flock")).0, 404);

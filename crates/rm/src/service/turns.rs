@@ -1,0 +1,62 @@
+//! Work that runs away from the threads that serve calls, and whose turn it is.
+
+use std::sync::LazyLock;
+
+use futures::future::OptionFuture;
+use tokio::sync::Semaphore;
+use triply_model::CallError;
+use triply_net::shares::Shares;
+use triply_proto::v1::Caller;
+
+/// One tenant's reads run a few at a time, so that it cannot take every thread.
+static READS: LazyLock<Shares<String>> = LazyLock::new(|| Shares::new(4));
+/// The same for its whole lists and searches, which its other reads should not wait for.
+static LONG_READS: LazyLock<Shares<String>> = LazyLock::new(|| Shares::new(2));
+
+/// Whole lists are built a few at a time, which bounds their memory.
+pub(super) static WHOLE_LISTS: Semaphore = Semaphore::const_new(2);
+
+/// Searches of the history run a few at a time, which leaves processors for everything else.
+static SCANS: Semaphore = Semaphore::const_new(2);
+
+/// Runs `work` away from the threads that serve calls.
+pub(super) async fn spawn_blocking<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, CallError> {
+    tokio::task::spawn_blocking(work).await.map_err(|cause| CallError::internal(cause.to_string()))
+}
+
+/// As [`spawn_blocking`], for a read that grows with the cluster.
+pub(super) async fn read_for<T: Send + 'static>(
+    caller: &Caller,
+    read: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, CallError> {
+    in_turn(caller, None, read).await
+}
+
+/// As [`read_for`], for a read that may visit the whole history.
+pub(super) async fn scan<T: Send + 'static>(
+    caller: &Caller,
+    read: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, CallError> {
+    in_turn(caller, Some(&SCANS), read).await
+}
+
+/// Waits for one of the caller's own turns, and then for one of those that all share.
+pub(super) async fn in_turn<T: Send + 'static>(
+    caller: &Caller,
+    shared: Option<&'static Semaphore>,
+    read: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, CallError> {
+    let turns = if shared.is_some() { &LONG_READS } else { &READS };
+    // A replica's own reads, as for `/metrics`, have no address, and wait behind no tenant.
+    let own = (!caller.address.is_empty()).then(|| turns.take(caller.tenant(), 1));
+    let own = OptionFuture::from(own).await;
+    let shared = OptionFuture::from(shared.map(Semaphore::acquire)).await;
+    spawn_blocking(move || {
+        // Kept here, since the work goes on if the caller hangs up.
+        let _turns = (own, shared);
+        read()
+    })
+    .await
+}
