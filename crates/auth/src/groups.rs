@@ -10,9 +10,9 @@ use nix::errno::Errno;
 use nix::unistd::{Group, User, getgrouplist};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
-use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 use triply_model::CallError;
+use triply_net::blocking::spawn_in_turn;
 use triply_net::shares::Shares;
 
 /// As in Hadoop. The system's answer may come from a directory server.
@@ -88,10 +88,9 @@ impl Groups {
             let thread = self.threads.clone().acquire_owned().await;
             let (cache, user) = (self.cache.clone(), user.to_owned());
             let find = move || {
-                let _held = (turn, thread);
                 look_up(&user).inspect(|found| cache.store(&user, found, revision, Instant::now()))
             };
-            spawn_blocking(find).await?
+            spawn_in_turn((turn, thread), find).await?
         };
         let recent = self.cache.recent(user, revision, Instant::now());
         let limit = if recent.is_some() { LOOKUP_TIMEOUT } else { FIRST_LOOKUP_TIMEOUT };

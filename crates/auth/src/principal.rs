@@ -4,12 +4,12 @@ use std::net::IpAddr;
 use std::ops::Deref;
 
 use triply_model::CallError;
+use triply_model::limits::USER_NAME_BYTES;
 use triply_net::tls::{self, Identity};
 use triply_proto::v1::{AuthMethod, Caller, RequestStamp, Role};
 
 /// Hadoop's name for a caller who gives none.
 const ANONYMOUS: &str = "dr.who";
-const NAME_BYTES: usize = 255;
 
 /// Someone whom an authenticator has admitted.
 ///
@@ -47,8 +47,13 @@ impl Principal {
     }
 
     /// Someone who gives no name.
-    pub fn anonymous(peer: Option<IpAddr>) -> Self {
-        Self::new(ANONYMOUS.to_owned(), Role::User, AuthMethod::Anonymous, peer)
+    pub fn anonymous(peer: IpAddr) -> Self {
+        Self::new(ANONYMOUS.to_owned(), Role::User, AuthMethod::Anonymous, Some(peer))
+    }
+
+    /// A replica that reads its own state, with no more rights than a stranger.
+    pub fn internal() -> Self {
+        Self::new(ANONYMOUS.to_owned(), Role::User, AuthMethod::Anonymous, None)
     }
 
     /// The same caller, whose certificate has this date.
@@ -83,9 +88,13 @@ impl Deref for Principal {
 /// Nodes name a folder after the user.
 fn check_name(name: &str) -> Result<(), CallError> {
     let unfit = |c: char| c.is_control() || c == '/';
-    if name.is_empty() || name.len() > NAME_BYTES || name.starts_with('.') || name.contains(unfit) {
+    if name.is_empty()
+        || name.len() > USER_NAME_BYTES
+        || name.starts_with('.')
+        || name.contains(unfit)
+    {
         return Err(CallError::unauthenticated(format!(
-            "a user's name must be 1 to {NAME_BYTES} bytes, without a leading dot, a slash or a control character"
+            "a user's name must be 1 to {USER_NAME_BYTES} bytes, without a leading dot, a slash or a control character"
         )));
     }
     Ok(())

@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 use triply_model::CallError;
+use triply_net::blocking::spawn_in_turn;
 use triply_net::listener::Peer;
 use triply_net::shares::Shares;
 use triply_proto::v1::{AuthMethod, Role};
@@ -141,7 +142,7 @@ impl SimpleAuthenticator {
             }
             return Ok(owner);
         }
-        let Some(name) = name else { return Ok(Principal::anonymous(Some(peer))) };
+        let Some(name) = name else { return Ok(Principal::anonymous(peer)) };
         let claimed = Principal::user(name, AuthMethod::Claimed, peer)?;
         self.count(name, peer);
         match self.level {
@@ -178,11 +179,8 @@ impl SimpleAuthenticator {
     async fn name_of(&self, uid: Uid) -> io::Result<Option<String>> {
         let lookup = async {
             let turn = self.lookups.take(&uid.as_raw(), 1).await;
-            let find = move || {
-                let _turn = turn;
-                absent_is_none(User::from_uid(uid))
-            };
-            Ok(spawn_blocking(find).await??.map(|user| user.name))
+            let found = spawn_in_turn(turn, move || absent_is_none(User::from_uid(uid)));
+            Ok(found.await??.map(|user| user.name))
         };
         timeout(LOOKUP_TIMEOUT, lookup).await?
     }

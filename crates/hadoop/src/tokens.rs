@@ -91,6 +91,14 @@ pub struct NodeClaims {
     pub attempt: AttemptId,
     pub node: NodeId,
     pub user: String,
+    pub proof: Proof,
+}
+
+impl NodeClaims {
+    /// See [`Proof::tenant`].
+    pub fn tenant(&self) -> &str {
+        self.proof.tenant(&self.user)
+    }
 }
 
 impl Claims for NodeClaims {
@@ -103,7 +111,7 @@ impl Claims for NodeClaims {
             app_submitter: self.user.clone(),
             key_id,
         };
-        identifier.encode_to_vec()
+        with_proof(&identifier, self.proof)
     }
 
     fn read(identifier: &[u8]) -> Result<(Self, i32), TokenError> {
@@ -112,6 +120,7 @@ impl Claims for NodeClaims {
             attempt: read.app_attempt_id.into(),
             node: read.node_id.into(),
             user: read.app_submitter,
+            proof: proof_in(identifier, Self::KIND)?,
         };
         Ok((claims, read.key_id))
     }
@@ -141,12 +150,25 @@ pub struct ContainerClaims {
     pub version: u32,
 }
 
-/// Triply's own part of a container's token, which follows Hadoop's fields. Hadoop's NodeManager keeps
+/// Triply's own part of a token for a node, which follows Hadoop's fields. Hadoop's NodeManager keeps
 /// a field that it does not know, so the signature still holds there.
 #[derive(Clone, PartialEq, Message)]
 struct Extension {
     #[prost(uint32, tag = "1000")]
     proof: u32,
+}
+
+fn with_proof(identifier: &impl Message, proof: Proof) -> Vec<u8> {
+    let extension = Extension { proof: proof as u32 };
+    // Of the exact size, since it then becomes `Bytes` with no further allocation.
+    let mut encoded = Vec::with_capacity(identifier.encoded_len() + extension.encoded_len());
+    identifier.encode_raw(&mut encoded);
+    extension.encode_raw(&mut encoded);
+    encoded
+}
+
+fn proof_in(identifier: &[u8], kind: &'static str) -> Result<Proof, TokenError> {
+    Ok(Proof::from_code(decode::<Extension>(identifier, kind)?.proof))
 }
 
 impl Claims for ContainerClaims {
@@ -170,12 +192,7 @@ impl Claims for ContainerClaims {
             version: (self.version > 0).then_some(self.version as i32),
             allocation_request_id: self.request_id,
         };
-        let extension = Extension { proof: self.proof as u32 };
-        // Of the exact size, since it then becomes `Bytes` with no further allocation.
-        let mut encoded = Vec::with_capacity(identifier.encoded_len() + extension.encoded_len());
-        identifier.encode_raw(&mut encoded);
-        extension.encode_raw(&mut encoded);
-        encoded
+        with_proof(&identifier, self.proof)
     }
 
     fn read(identifier: &[u8]) -> Result<(Self, i32), TokenError> {
@@ -193,7 +210,7 @@ impl Claims for ContainerClaims {
             version: read.version() as u32,
             log_patterns: read.log_aggregation_context.map(|context| Box::new(context.into())),
             user: read.app_submitter,
-            proof: Proof::from_code(decode::<Extension>(identifier, Self::KIND)?.proof),
+            proof: proof_in(identifier, Self::KIND)?,
         };
         Ok((claims, read.master_key_id))
     }
@@ -292,9 +309,9 @@ mod tests {
 
     #[test]
     fn one_kind_of_token_does_not_pass_for_another() {
-        let ContainerClaims { id, node, user, .. } = container();
+        let ContainerClaims { id, node, user, proof, .. } = container();
         let keys = [key(1)];
-        let for_node = NodeClaims { attempt: id.attempt, node, user }.sign(&keys[0]);
+        let for_node = NodeClaims { attempt: id.attempt, node, user, proof }.sign(&keys[0]);
         let for_master = MasterClaims { attempt: id.attempt }.sign(&keys[0]);
         let for_container = container().sign(&keys[0]);
         let passes = |token| {
@@ -307,6 +324,20 @@ mod tests {
         assert_eq!(passes(&for_master), [true, false, false]);
         assert_eq!(passes(&for_node), [false, true, false]);
         assert_eq!(passes(&for_container), [false, false, true]);
+    }
+
+    #[test]
+    fn a_claimed_name_is_not_the_tenant_that_proves_it() {
+        let ContainerClaims { id, node, user, .. } = container();
+        let tenant = |proof| {
+            let (node, user) = (node.clone(), user.clone());
+            let token = NodeClaims { attempt: id.attempt, node, user, proof }.sign(&key(1));
+            NodeClaims::verify(&token, [&key(1)]).unwrap().tenant().to_owned()
+        };
+        assert_eq!(
+            [Proof::Proven, Proof::Believed, Proof::Claimed].map(tenant),
+            ["etl", "etl", ""]
+        );
     }
 
     proptest! {

@@ -7,6 +7,8 @@ pub const LAUNCH_BYTES: usize = 4 << 20;
 pub const MESSAGE_BYTES: usize = 64 << 20;
 /// The part of an uploaded file that one call carries.
 pub const CHUNK_BYTES: usize = 1 << 20;
+/// A user's name.
+pub const USER_NAME_BYTES: usize = 255;
 /// One page of a list.
 pub const PAGE_ITEMS: u32 = 1000;
 /// An application's diagnostics. Longer text is cut.

@@ -1,19 +1,53 @@
 //! Bounds the memory of gRPC requests that have begun to arrive, so that a tenant cannot fill a
 //! daemon with large ones that never end.
 
+use std::mem::take;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
+use http::request::Parts;
 use http_body_util::{BodyStream, StreamBody};
 use tokio::time::{Instant, timeout_at};
-use tonic::Status;
 use tonic::body::Body;
+use tonic::metadata::MetadataMap;
+use tonic::{Request, Status};
 
 pub const TIME_TO_ARRIVE: Duration = Duration::from_secs(60);
 /// A request of this size is not counted, so that a kill always gets through.
 pub const SMALL_BYTES: usize = 16 << 10;
 /// gRPC begins a message with a flag, and then four bytes of length.
 const PREFIX_BYTES: usize = 5;
+
+/// A call whose body has yet to be read, so that a stranger's never is.
+pub struct Unread {
+    head: Parts,
+    call: Request<()>,
+    body: Body,
+}
+
+impl Unread {
+    pub fn new(request: http::Request<Body>) -> Self {
+        let (mut head, body) = request.into_parts();
+        let metadata = MetadataMap::from_headers(take(&mut head.headers));
+        Self { call: Request::from_parts(metadata, take(&mut head.extensions), ()), head, body }
+    }
+
+    pub fn path(&self) -> &str {
+        self.head.uri.path()
+    }
+
+    /// Its metadata, and its connection.
+    pub fn call(&self) -> &Request<()> {
+        &self.call
+    }
+
+    pub fn into_request(self) -> http::Request<Body> {
+        let (metadata, extensions, ()) = self.call.into_parts();
+        let mut head = self.head;
+        (head.headers, head.extensions) = (metadata.into_headers(), extensions);
+        http::Request::from_parts(head, self.body)
+    }
+}
 
 /// The body of a call that carries one message, of which the decoder takes up to `max_bytes`. It
 /// fails if the message is late, or if `reserve` finds no room for its length. It keeps that room.

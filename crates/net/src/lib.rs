@@ -3,6 +3,7 @@
 //! It knows nothing of applications, containers or queues, nor any of Triply's messages.
 
 pub mod arrival;
+pub mod blocking;
 mod cutoff;
 pub mod failover;
 #[cfg(feature = "http")]

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::sync::{Arc, LazyLock};
 
 use tonic::Status;
+use triply_net::blocking::{join, spawn_in_turn};
 use triply_net::shares::Shares;
 use triply_proto::v1::{
     ApplicationId, Caller, ContainerId, ContainerLogs, ListLogsRequest, ListLogsResponse,
@@ -122,12 +123,8 @@ impl Node {
             || self.read(|ledger| Some(ledger.application(application)?.tenant().to_owned()));
         let owner = (viewer.role() == Role::Replica).then(owner).flatten();
         let turn = TURNS.take(owner.as_deref().unwrap_or(viewer.tenant()), 1).await;
-        self.blocking(move |node| {
-            // Kept here, since the work goes on if the viewer hangs up.
-            let _turn = turn;
-            read(node)
-        })
-        .await
+        let node = self.clone();
+        join(spawn_in_turn(turn, move || read(&node))).await
     }
 
     fn describe_logs(

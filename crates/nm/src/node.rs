@@ -11,6 +11,7 @@ use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 use triply_auth::Groups;
 use triply_auth::kerberos::Kerberos;
+use triply_net::blocking;
 use triply_net::tls::{Https, Tls};
 use triply_proto::v1::{ContainerId, NodeId, Resources, Usage};
 
@@ -158,15 +159,7 @@ impl Node {
         work: impl FnOnce(&Self) -> T + Send + 'static,
     ) -> T {
         let node = self.clone();
-        match spawn_blocking(move || work(&node))
-            .await
-            .map_err(tokio::task::JoinError::try_into_panic)
-        {
-            Ok(done) => done,
-            Err(Ok(panic)) => std::panic::resume_unwind(panic),
-            // The runtime is shutting down, and will drop this task.
-            Err(Err(_)) => std::future::pending().await,
-        }
+        blocking::join(spawn_blocking(move || work(&node))).await
     }
 
     /// The replicas as last heard of. Never empty.

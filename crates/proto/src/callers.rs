@@ -65,10 +65,21 @@ macro_rules! callers {
 
 callers!(v1, store);
 
+impl v1::Caller {
+    /// Whether a replica calls on itself, as it does for its metrics. Any other call has a peer.
+    pub fn is_internal(&self) -> bool {
+        self.address.is_empty()
+    }
+}
+
 impl store::Command {
     /// Whose share of a limit its actor takes.
     pub fn tenant(&self) -> &str {
-        let proof = if self.is_actor_claimed { Proof::Claimed } else { Proof::Believed };
-        proof.tenant(&self.actor)
+        self.actor_proof().tenant(&self.actor)
+    }
+
+    /// The log says only whether the name was claimed.
+    pub fn actor_proof(&self) -> Proof {
+        if self.is_actor_claimed { Proof::Claimed } else { Proof::Believed }
     }
 }

@@ -1,15 +1,17 @@
 //! The native endpoint. The service speaks its messages, so it only establishes who calls.
 
 use std::collections::HashMap;
+use std::convert::Infallible;
+use std::io;
+use std::net::IpAddr;
 use std::sync::{Arc, LazyLock};
-use std::{io, mem};
 
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use futures::{FutureExt, Stream, TryFutureExt};
+use http_body_util::BodyExt;
 use prost::Message;
 use tonic::body::Body;
-use tonic::metadata::MetadataMap;
 use tonic::server::Grpc;
 use tonic::service::Routes;
 use tonic::transport::Server;
@@ -19,6 +21,8 @@ use tower::{ServiceExt, service_fn};
 use triply_auth::Principal;
 use triply_model::CallError;
 use triply_model::limits::MESSAGE_BYTES;
+use triply_net::arrival::Unread;
+use triply_net::shares::Shares;
 use triply_net::tls::{Holder, Remote, Role, ServerStream};
 use triply_proto::unary::{self, Verbatim};
 use triply_proto::v1::{Caller, DESCRIPTORS, REQUEST_ID_METADATA, RequestStamp, TOKEN_METADATA};
@@ -34,6 +38,8 @@ const CALLS_PER_CONNECTION: u32 = 1 << 16;
 const SMALL_MESSAGE_BYTES: usize = 4 << 20;
 /// For the services that are open to all, whose requests hold only a name.
 const OPEN_MESSAGE_BYTES: usize = 1 << 10;
+/// Each host's calls of those services.
+static OPEN_CALLS: LazyLock<Shares<Option<IpAddr>>> = LazyLock::new(|| Shares::new(1024));
 
 /// Takes an encoded request, and gives the encoded response.
 type Handler = fn(Service, Request<Bytes>) -> BoxFuture<'static, Result<Bytes, Status>>;
@@ -74,7 +80,10 @@ pub(crate) async fn serve(
     let (reporter, health) = tonic_health::server::health_reporter();
     let gate = |routes: Routes| {
         let service = service.clone();
-        service_fn(move |request| admit(service.clone(), routes.clone(), request))
+        service_fn(move |request| {
+            respond(service.clone(), routes.clone(), request)
+                .map(|response| Ok::<_, Infallible>(response.unwrap_or_else(Status::into_http)))
+        })
     };
     let server = Server::builder()
         .layer(layer_fn(gate))
@@ -119,45 +128,50 @@ enum Origin {
     Forwarded(Caller),
 }
 
-/// Establishes the caller before the body is read, so that a stranger costs no memory. `routes` has
-/// the services that are not in [`METHODS`].
-async fn admit<S>(
+/// `routes` has the services that are not in [`METHODS`].
+async fn respond(
     service: Service,
-    routes: S,
+    routes: Routes,
     request: http::Request<Body>,
-) -> Result<S::Response, S::Error>
-where
-    S: tower::Service<http::Request<Body>, Response = http::Response<Body>>,
-{
-    let (mut head, mut body) = request.into_parts();
-    // Health checks and reflection are open to all.
-    if head.uri.path().starts_with("/triply.") {
-        let metadata = MetadataMap::from_headers(mem::take(&mut head.headers));
-        let call = Request::from_parts(metadata, mem::take(&mut head.extensions), ());
-        let holder = match service.tls().caller(&call) {
-            Ok(holder) => holder,
-            Err(refusal) => return Ok(refusal.into_http()),
-        };
-        let origin = match origin_of(&service, holder.as_deref(), &call).await {
-            Ok(origin) => origin,
-            Err(refusal) => return Ok(refusal.into_http()),
-        };
-        let (metadata, extensions, ()) = call.into_parts();
-        (head.headers, head.extensions) = (metadata.into_headers(), extensions);
-        if let (Origin::Direct(_), Some(holder)) = (&origin, holder) {
-            head.extensions.insert(holder);
-        }
-        if let Origin::Direct(caller) = &origin {
-            body = arrivals::bounded(body, &service, caller);
-        }
-        head.extensions.insert(origin);
+) -> Result<http::Response<Body>, Status> {
+    let unread = Unread::new(request);
+    if !unread.path().starts_with("/triply.") {
+        return respond_to_anyone(routes, unread).await;
     }
-    let request = http::Request::from_parts(head, body);
+    let request = admit(&service, unread).await?;
     let Some(&(handler, limit)) = METHODS.get(request.uri().path()) else {
-        return routes.oneshot(request).await;
+        let Ok(response) = routes.oneshot(request).await;
+        return Ok(response);
     };
     let answer = service_fn(|request| handler(service.clone(), request).map_ok(Response::new));
     Ok(Grpc::new(Verbatim).max_decoding_message_size(limit).unary(answer, request).await)
+}
+
+/// Health checks and reflection are open to all, and their streams may last for ever.
+async fn respond_to_anyone(routes: Routes, unread: Unread) -> Result<http::Response<Body>, Status> {
+    let full = || Status::unavailable("this host has too many such calls open; try again");
+    let place = OPEN_CALLS.try_take(&Remote::of(unread.call()).address, 1).ok_or_else(full)?;
+    let Ok(response) = routes.oneshot(unread.into_request()).await;
+    let keep_place = move |frame| {
+        let _kept = &place;
+        frame
+    };
+    Ok(response.map(|body| Body::new(body.map_frame(keep_place))))
+}
+
+/// Adds the caller to the request.
+async fn admit(service: &Service, unread: Unread) -> Result<http::Request<Body>, Status> {
+    let holder = service.tls().caller(unread.call())?;
+    let origin = origin_of(service, holder.as_deref(), unread.call()).await?;
+    let mut request = unread.into_request();
+    if let Origin::Direct(caller) = &origin {
+        request = request.map(|body| arrivals::bounded(body, service, caller));
+        if let Some(holder) = holder {
+            request.extensions_mut().insert(holder);
+        }
+    }
+    request.extensions_mut().insert(origin);
+    Ok(request)
 }
 
 async fn origin_of(

@@ -35,7 +35,7 @@ async fn scrape(
     State(web): State<Arc<Web>>,
     ConnectInfo(peer): ConnectInfo<SocketAddr>,
 ) -> Result<impl IntoResponse, Failure> {
-    let (service, anyone) = (&web.service, Principal::anonymous(None));
+    let (service, anyone) = (&web.service, Principal::internal());
     let is_trusted = service.simple_from(peer.ip()).is_ok();
     let _turn = SCRAPES.take(&is_trusted, 1).await;
     let queues = service.call(&anyone, GetQueuesRequest { stale: true }).await?.queues;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
+use triply_net::blocking::{join, spawn_in_turn};
 
 use super::gssapi::{Context, Credential, GssError, Initiation, Name};
 use super::settings::{Protection, Settings, principal_on};
@@ -127,13 +128,12 @@ impl Kerberos {
         credential: fn(&Self) -> Result<Credential, GssError>,
         token: &[u8],
     ) -> Result<Accepted, GssError> {
-        let (turn, token) = (ACCEPTING.acquire().await, token.to_vec());
-        self.blocking(move |own| {
-            let _turn = turn;
-            let (context, client, reply) = Context::accept(&credential(own)?, &token)?;
+        let (own, token) = (self.clone(), token.to_vec());
+        let accept = move || {
+            let (context, client, reply) = Context::accept(&credential(&own)?, &token)?;
             Ok(Accepted { client: Authenticated(client), reply, context })
-        })
-        .await
+        };
+        join(spawn_in_turn(ACCEPTING.acquire().await, accept)).await
     }
 
     /// The first token for the principal `server`.
@@ -161,11 +161,6 @@ impl Kerberos {
         work: impl FnOnce(&Self) -> T + Send + 'static,
     ) -> T {
         let own = self.clone();
-        match spawn_blocking(move || work(&own)).await {
-            Ok(outcome) => outcome,
-            Err(failure) if failure.is_panic() => std::panic::resume_unwind(failure.into_panic()),
-            // The runtime is shutting down, and is about to drop the caller too.
-            Err(_) => std::future::pending().await,
-        }
+        join(spawn_blocking(move || work(&own))).await
     }
 }

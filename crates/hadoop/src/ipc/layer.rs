@@ -97,20 +97,43 @@ impl Unwrapped {
 
     /// The next frame, if all of it is here.
     pub fn take_frame(&mut self, limit: u32) -> Result<Option<Frame>, Exception> {
-        let Some(length) = self.0.first_chunk().copied().map(u32::from_be_bytes) else {
-            return Ok(None);
-        };
+        let Some((length, has_arrived)) = self.next_frame() else { return Ok(None) };
         let length = frame::within(length, limit)? as usize;
-        if self.0.len() - 4 < length {
+        if !has_arrived {
             return Ok(None);
         }
-        self.0.advance(4);
+        self.0.advance(size_of::<u32>());
         let frame = self.0.split_to(length).freeze();
         // What is left must not keep the memory of a large frame, nor wait with that of small ones.
-        let next = self.0.first_chunk().map(|length| u32::from_be_bytes(*length) as usize);
-        if next.is_none_or(|next| self.0.len() - 4 < next) || length > MAX_INLINE_BYTES {
+        if length > MAX_INLINE_BYTES || !matches!(self.next_frame(), Some((_, true))) {
             self.0 = BytesMut::from(&self.0[..]);
         }
         Ok(Some(frame.into()))
+    }
+
+    /// Its length, and whether all of it is here.
+    fn next_frame(&self) -> Option<(u32, bool)> {
+        let (length, rest) = self.0.split_first_chunk()?;
+        let length = u32::from_be_bytes(*length);
+        Some((length, rest.len() >= length as usize))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_is_left_does_not_keep_the_frames_before_it() {
+        let frame = |length: u32| [&length.to_be_bytes()[..], &vec![7; length as usize]].concat();
+        let (small, large) = (frame(10), frame(1 << 20));
+        for (first, rest) in [(&large, &small[..]), (&small, &small[..2]), (&small, &small[..9])] {
+            let mut unwrapped = Unwrapped::default();
+            unwrapped.push([first, rest].concat());
+            let allocation = unwrapped.0.as_ptr_range();
+            assert!(unwrapped.take_frame(u32::MAX).unwrap().is_some());
+            assert_eq!(unwrapped.0, rest);
+            assert!(!allocation.contains(&unwrapped.0.as_ptr()));
+        }
     }
 }

@@ -77,8 +77,12 @@ fn forged_tokens_and_missing_ones_are_refused() {
     let [replica, node] = hadoop_ports(&cluster);
     let (_, genuine) = cluster.api().become_master();
     let (for_replica, key_id) = MasterClaims::read(&genuine.identifier).unwrap();
-    let for_node =
-        NodeClaims { attempt: for_replica.attempt, node: node.parse().unwrap(), user: "u".into() };
+    let for_node = NodeClaims {
+        attempt: for_replica.attempt,
+        node: node.parse().unwrap(),
+        user: "u".into(),
+        proof: Default::default(),
+    };
 
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let allocate = |address: &str, login: Login| {

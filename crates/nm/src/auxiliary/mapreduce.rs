@@ -25,6 +25,7 @@ use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 use tokio_util::io::ReaderStream;
 use triply_hadoop::shuffle::{JobSecret, Part, SERVICE, VERSION_HEADERS, application_of, metadata};
+use triply_net::blocking::spawn_in_turn;
 use triply_proto::v1::ApplicationId;
 use triply_storage::tree;
 
@@ -122,12 +123,8 @@ async fn map_output(
             .into_response();
     };
     let turn = shuffle.searches.take(&job.user).await;
-    let search = move || {
-        // The search goes on even if the reducer hangs up, so it keeps the turn.
-        let _turn = turn;
-        request.find_outputs(&job.folders)
-    };
-    let outputs = match spawn_blocking(search).await.unwrap_or_else(|ended| Err(ended.into())) {
+    let search = spawn_in_turn(turn, move || request.find_outputs(&job.folders));
+    let outputs = match search.await.unwrap_or_else(|ended| Err(ended.into())) {
         Ok(outputs) => outputs,
         Err(error) => {
             let reason = format!("{error:#}");

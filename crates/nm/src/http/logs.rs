@@ -18,6 +18,7 @@ use tokio_util::io::ReaderStream;
 use tonic::Status;
 use triply_hadoop::rest::{Document, Failure, parse_id};
 use triply_hadoop::spnego::is_browser;
+use triply_proto::limits::USER_NAME_BYTES;
 use triply_proto::v1::{Caller, ContainerId, ContainerLogs, LogFile};
 use triply_storage::INCOMPLETE;
 
@@ -28,8 +29,6 @@ use crate::node::Node;
 
 /// A longer tail is sent as plain text, which needs no memory.
 const TAIL_PAGE_BYTES: i64 = 1 << 20;
-/// The name is repeated in the link to each file.
-const USER_BYTES: usize = 255;
 
 pub fn routes() -> Router<Arc<Node>> {
     Router::new()
@@ -153,8 +152,9 @@ async fn index(
     Path((id, user)): Path<(String, String)>,
 ) -> Result<Html<String>, Failure> {
     let id: ContainerId = parse_id(&id)?;
-    if user.len() > USER_BYTES {
-        let problem = format!("a user's name has at most {USER_BYTES} bytes");
+    // The name is repeated in the link to each file.
+    if user.len() > USER_NAME_BYTES {
+        let problem = format!("a user's name has at most {USER_NAME_BYTES} bytes");
         return Err(Status::invalid_argument(problem).into());
     }
     let item = |LogFile { name, size, start, .. }: LogFile| {

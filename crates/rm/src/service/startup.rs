@@ -29,7 +29,6 @@ use super::host::RaftHost;
 use super::machine::Machine;
 use super::proposer::Proposer;
 use super::router::Router;
-use super::turns::spawn_blocking;
 use super::{raft_events, relay, upkeep};
 use crate::renewer::Renewer;
 use crate::site::{Locator, SiteFiles};
@@ -188,7 +187,7 @@ async fn sweep_uploads(service: Service) {
         // A replica that is behind would take a running application for one that was never submitted.
         if !service.uploads.is_empty() && service.catch_up().await.is_ok() {
             let service = service.clone();
-            _ = spawn_blocking(move || service.uploads.sweep(|| service.view())).await;
+            _ = tokio::task::spawn_blocking(move || service.uploads.sweep(|| service.view())).await;
         }
     }
 }

@@ -108,12 +108,13 @@ impl<'a> TokenBatch<'a> {
     }
 
     pub fn node_tokens(self) -> Vec<NodeToken> {
-        let Application { attempt, user, .. } = self.application;
+        let Application { attempt, user, proof, .. } = self.application;
         let sign = |(node, key): (&Node, MasterKey)| {
             let claims = NodeClaims {
                 attempt: attempt.id.into(),
                 node: (&node.id).into(),
                 user: user.clone(),
+                proof: *proof,
             };
             NodeToken { token: claims.sign(&key), node: claims.node }
         };

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use futures::future::OptionFuture;
 use tokio::sync::Semaphore;
 use triply_model::CallError;
+use triply_net::blocking::spawn_in_turn;
 use triply_net::shares::Shares;
 use triply_proto::v1::Caller;
 
@@ -19,14 +20,15 @@ pub(super) static WHOLE_LISTS: Semaphore = Semaphore::const_new(2);
 /// Searches of the history run a few at a time, which leaves processors for everything else.
 static SCANS: Semaphore = Semaphore::const_new(2);
 
-/// Runs `work` away from the threads that serve calls.
-pub(super) async fn spawn_blocking<T: Send + 'static>(
+/// Runs `work` away from the threads that serve calls, and keeps `turn` until it ends.
+pub(super) async fn run<T: Send + 'static>(
+    turn: impl Send + 'static,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, CallError> {
-    tokio::task::spawn_blocking(work).await.map_err(|cause| CallError::internal(cause.to_string()))
+    spawn_in_turn(turn, work).await.map_err(|cause| CallError::internal(cause.to_string()))
 }
 
-/// As [`spawn_blocking`], for a read that grows with the cluster.
+/// As [`run`], for a read that grows with the cluster.
 pub(super) async fn read_for<T: Send + 'static>(
     caller: &Caller,
     read: impl FnOnce() -> T + Send + 'static,
@@ -42,21 +44,16 @@ pub(super) async fn scan<T: Send + 'static>(
     in_turn(caller, Some(&SCANS), read).await
 }
 
-/// Waits for one of the caller's own turns, and then for one of those that all share.
+/// Waits for one of the caller's own turns, and then for one of those that all share. The
+/// replica's own reads wait behind no tenant's.
 pub(super) async fn in_turn<T: Send + 'static>(
     caller: &Caller,
     shared: Option<&'static Semaphore>,
     read: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, CallError> {
     let turns = if shared.is_some() { &LONG_READS } else { &READS };
-    // A replica's own reads, as for `/metrics`, have no address, and wait behind no tenant.
-    let own = (!caller.address.is_empty()).then(|| turns.take(caller.tenant(), 1));
+    let own = (!caller.is_internal()).then(|| turns.take(caller.tenant(), 1));
     let own = OptionFuture::from(own).await;
     let shared = OptionFuture::from(shared.map(Semaphore::acquire)).await;
-    spawn_blocking(move || {
-        // Kept here, since the work goes on if the caller hangs up.
-        let _turns = (own, shared);
-        read()
-    })
-    .await
+    run((own, shared), read).await
 }

@@ -106,8 +106,8 @@ async fn start(
     protection: &[Protection],
 ) -> Result<(), Setback> {
     let request = yarn::StartContainersRequest { start_container_request: vec![request(order)?] };
-    let ContainerClaims { id, node, user, .. } = claims.clone();
-    let token = NodeClaims { attempt: id.attempt, node, user }.sign(key);
+    let ContainerClaims { id, node, user, proof, .. } = claims.clone();
+    let token = NodeClaims { attempt: id.attempt, node, user, proof }.sign(key);
     let login = Login::Token { identifier: &token.identifier, password: &token.password };
     let address = claims.node.to_string();
     let mut client = Client::connect_with(address, protocol::CONTAINERS, login, protection).await?;

@@ -23,6 +23,7 @@ mod trust;
 use std::sync::Arc;
 
 use triply_model::ApplicationId;
+use triply_model::access::Proof;
 use triply_model::time::{ClusterTime, WallTime};
 use triply_proto::store::command::Kind;
 use triply_proto::store::expire::What;
@@ -76,15 +77,16 @@ impl Cluster {
             now_ms: entry.time_ms,
             clock,
             actor: String::new(),
-            is_actor_claimed: false,
+            actor_proof: Proof::default(),
             changes: Vec::new(),
             retired: Vec::new(),
         };
         let count = entry.commands.len();
         let (mut results, mut changed) = (Vec::with_capacity(count), Vec::with_capacity(count));
         for command in entry.commands {
-            let Command { kind, stamp, actor, is_actor_claimed, .. } = command;
-            (step.actor, step.is_actor_claimed) = (actor, is_actor_claimed);
+            step.actor_proof = command.actor_proof();
+            let Command { kind, stamp, actor, .. } = command;
+            step.actor = actor;
             let changes_before = step.changes.len();
             results.push(step.run_once(kind.ok_or(Unreadable::UnknownCommand)?, stamp));
             changed.push(step.changes.len() > changes_before);
@@ -121,7 +123,7 @@ struct Step<'a> {
     clock: ClusterTime,
     /// Who asked for the present command. Empty if nobody did.
     actor: String,
-    is_actor_claimed: bool,
+    actor_proof: Proof,
     changes: Vec<Change>,
     retired: Vec<Arc<Application>>,
 }

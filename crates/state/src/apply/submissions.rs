@@ -4,7 +4,6 @@ use std::mem;
 use std::sync::Arc;
 
 use prost::Message;
-use triply_model::access::Proof;
 use triply_model::limits::{LAUNCH_BYTES, REMARK_BYTES};
 use triply_model::{ApplicationId, Reason, Resources};
 use triply_proto::store::{
@@ -82,8 +81,7 @@ impl Step<'_> {
         }
         self.cluster.last_application += 1;
         let (cluster_timestamp, sequence) = (self.cluster.timestamp, self.cluster.last_application);
-        let proof = if self.is_actor_claimed { Proof::Claimed } else { Proof::Believed };
-        let user = self.cluster.is_at_level(2).then_some(proof.tenant(&self.actor));
+        let user = self.cluster.is_at_level(2).then_some(self.actor_proof.tenant(&self.actor));
         self.cluster.unused_ids.insert(sequence, user);
         Ok(ApplicationId { cluster_timestamp, sequence })
     }
@@ -107,7 +105,6 @@ impl Step<'_> {
         }
         Cluster::check_submission(&request)?;
         let SubmitApplicationRequest { mut submission, mut launch, .. } = request;
-        launch.detach();
         cluster.check_room_for(caller, &launch)?;
         let fails_if_refused = mem::take(&mut submission.fail_if_refused) && cluster.is_at_level(2);
         let (placement, refusal) = place(cluster, caller, &submission, fails_if_refused)?;
@@ -118,6 +115,7 @@ impl Step<'_> {
             if cluster.is_at_level(2) { str::to_ascii_lowercase } else { str::to_lowercase };
         submission.tags.iter_mut().for_each(|tag| *tag = lower(tag));
 
+        launch.detach();
         let mut application = Application {
             id,
             user: caller.name.clone(),

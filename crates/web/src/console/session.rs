@@ -91,7 +91,7 @@ async fn sign_in(
         CallError::invalid("the link is not whole; copy all of it, or run `triply console` again")
     };
     let code = delegation::from_text(code.as_bytes()).map_err(cut)?;
-    let nobody = Principal::anonymous(Some(peer.ip()));
+    let nobody = Principal::anonymous(peer.ip());
     let session = web.service.call(&nobody, SignInRequest { code }).await?;
     Ok(Json(json!({ "token": delegation::to_text(&session.token) })))
 }

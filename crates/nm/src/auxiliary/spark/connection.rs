@@ -11,8 +11,8 @@ use anyhow::{Context, Result, bail, ensure};
 use bytes::{Buf, Bytes, BytesMut};
 use tokio::io::Interest;
 use tokio::net::TcpStream;
-use tokio::task::spawn_blocking;
 use tokio::time::timeout;
+use triply_net::blocking::spawn_in_turn;
 use triply_net::listener::Peer;
 use triply_net::lobby::Seat;
 
@@ -53,8 +53,6 @@ struct Connection {
     cipher: Cipher,
     room: Room,
     users: Arc<Budget>,
-    /// The auth engine's challenge could be a replay. Only an encrypted request shows that it is not.
-    awaits_proof: bool,
     /// Received, and not yet opened.
     sealed: BytesMut,
     /// Opened, and not yet answered.
@@ -98,7 +96,6 @@ impl Connections {
             cipher: Cipher::None,
             room: Room::Stranger(seat),
             users: self.users,
-            awaits_proof: false,
             sealed: BytesMut::new(),
             requests: BytesMut::new(),
             to_discard: 0,
@@ -114,7 +111,7 @@ impl Connections {
                     let limit = if interest.is_readable() { IDLE_TIMEOUT } else { STALL_TIMEOUT };
                     timeout(limit, connection.socket.ready(interest)).await??;
                 }
-                anyhow::Ok(self.turns.take(connection.user().unwrap_or(&host)).await)
+                anyhow::Ok(self.turns.take(connection.session.user().unwrap_or(&host)).await)
             };
             let turn = match &connection.room {
                 Room::User(_) => next_turn.await?,
@@ -128,11 +125,8 @@ impl Connections {
                     }
                 }
             };
-            let take_turn = move || {
-                let _turn = turn;
-                connection.take_turn().map(|step| (connection, step))
-            };
-            (connection, step) = spawn_blocking(take_turn).await??;
+            let take_turn = move || connection.take_turn().map(|step| (connection, step));
+            (connection, step) = spawn_in_turn(turn, take_turn).await??;
         }
         Ok(())
     }
@@ -200,7 +194,6 @@ impl Connection {
                 self.body.take_if(|body| body.length == 0);
             } else if let Some(frame) = self.next_frame()? {
                 let reply = self.session.answer(&frame[LENGTH_BYTES..])?;
-                self.awaits_proof = matches!(reply.then, Then::Encrypt(Cipher::Undecided(_)));
                 batch.extend(reply.frame);
                 self.body = reply.body;
                 match reply.then {
@@ -227,10 +220,6 @@ impl Connection {
         Ok(worked)
     }
 
-    fn user(&self) -> Option<&str> {
-        self.session.user().filter(|_| !self.awaits_proof)
-    }
-
     fn next_frame(&mut self) -> Result<Option<BytesMut>> {
         let discarded = self.to_discard.min(self.requests.len() as u64);
         self.requests.advance(discarded as usize);
@@ -247,7 +236,7 @@ impl Connection {
         let buffers = self.sealed.capacity() + self.requests.capacity() + self.unsent_capacity;
         let bytes = CONNECTION_BYTES + buffers + self.session.held_bytes();
         let full = "its user's connections hold too much memory";
-        match (&mut self.room, self.session.user().filter(|_| !self.awaits_proof)) {
+        match (&mut self.room, self.session.user()) {
             (Room::User(share), _) => ensure!(share.resize(bytes), full),
             (Room::Stranger(seat), None) => seat.renew(bytes / CONNECTION_BYTES),
             (room, Some(user)) => *room = Room::User(self.users.take(user, bytes).context(full)?),

@@ -31,6 +31,8 @@ pub struct Session {
     sasl: Sasl,
     /// The one application for which the connection acts, and its user.
     admitted: Option<(ApplicationId, String)>,
+    /// The auth engine's challenge could be a replay. Only an encrypted request shows that it is not.
+    awaits_proof: bool,
     /// A stream belongs to its connection, so no other can name it.
     streams: BTreeMap<i64, Stream>,
     streams_opened: i64,
@@ -71,6 +73,7 @@ impl Session {
             peer,
             sasl: Sasl::default(),
             admitted: None,
+            awaits_proof: false,
             streams: BTreeMap::new(),
             streams_opened: 0,
             stream_bytes: 0,
@@ -78,9 +81,9 @@ impl Session {
         }
     }
 
-    /// Known once the caller has been admitted.
+    /// Known once the caller has been admitted, and is no replay.
     pub fn user(&self) -> Option<&str> {
-        self.admitted.as_ref().map(|(_, user)| user.as_str())
+        self.admitted.as_ref().filter(|_| !self.awaits_proof).map(|(_, user)| user.as_str())
     }
 
     pub fn held_bytes(&self) -> usize {
@@ -120,6 +123,7 @@ impl Session {
             }
             Request::OneWay => {}
         }
+        self.awaits_proof = matches!(reply.then, Then::Encrypt(Cipher::Undecided(_)));
         Ok(reply)
     }
 

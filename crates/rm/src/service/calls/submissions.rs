@@ -20,7 +20,7 @@ use crate::service::audit::{self, Audited};
 use crate::service::call::Call;
 use crate::service::handle::Service;
 use crate::service::token_kinds::credentials_for_job;
-use crate::service::turns::spawn_blocking;
+use crate::service::turns;
 
 impl Call for NewApplicationRequest {
     const ACCESS: Access = Access::Person;
@@ -93,10 +93,7 @@ impl Call for SubmitApplicationRequest {
 async fn check_log_patterns(patterns: LogPatterns, user: &str) -> Result<(), CallError> {
     static TURNS: LazyLock<Shares<String>> = LazyLock::new(|| Shares::new(1));
     let turn = TURNS.take(user, 1).await;
-    let checked = spawn_blocking(move || {
-        let _turn = turn;
-        LogFilter::new(&patterns).map(drop)
-    });
+    let checked = turns::run(turn, move || LogFilter::new(&patterns).map(drop));
     checked.await?.map_err(|fault| CallError::invalid(fault.to_string()))
 }
 

@@ -16,7 +16,7 @@ use triply_proto::v1::{
 use crate::service::access::Access;
 use crate::service::call::{Call, Place};
 use crate::service::handle::Service;
-use crate::service::turns::spawn_blocking;
+use crate::service::turns;
 use crate::uploads::{FileId, Owner};
 
 /// Holds each direction to 100 MiB a second, since Raft needs the same disk and network.
@@ -104,12 +104,7 @@ impl Turns {
         let mut next_at = self.next_at.lock().await;
         sleep_until(*next_at).await;
         *next_at = Instant::now() + TIME_PER_CHUNK;
-        spawn_blocking(move || {
-            // Kept here, so that callers who hang up cannot pile threads on a slow disk.
-            let _turn = (place, next_at);
-            work()
-        })
-        .await
+        turns::run((place, next_at), work).await
     }
 }
 
