@@ -8,6 +8,8 @@ use tokio::sync::oneshot;
 /// even when containers crowd the host.
 pub(crate) fn raise() {
     be_nicer_by(-10);
+    // The log waits 2 µs before each sync, to which the kernel's usual slack would add 50 µs.
+    _ = nix::sys::prctl::set_timerslack(1);
 }
 
 /// Runs long work on a thread that gives way to all the others.

@@ -1,5 +1,6 @@
 //! Calls to other replicas. `peer_service` is their other end.
 
+mod commit_notices;
 mod connections;
 mod network;
 mod unanswered;

@@ -15,6 +15,7 @@ use openraft::type_config::alias::SnapshotOf;
 use tokio::task::block_in_place;
 use tonic::Status;
 
+use super::commit_notices;
 use super::connections::{Client, Peers, Traffic};
 use super::unanswered::Unanswered;
 use crate::internal::{self as pb, Empty};
@@ -112,7 +113,8 @@ impl NetStreamAppend<Types> for Link {
                 requests.then(send).boxed()
             } else {
                 let unanswered = Unanswered::default();
-                let answers = stream::once(open_stream(client, unanswered.count(requests)));
+                let requests = unanswered.count(commit_notices::merge(requests));
+                let answers = stream::once(open_stream(client, requests));
                 unanswered.limit(answers.try_flatten().boxed(), self.peers.append_timeout).boxed()
             };
             Ok(answers.map_ok(Into::into).map_err(|status| unreachable(status).into()).boxed())

@@ -24,6 +24,9 @@ impl Budget {
 
     /// The bytes return to the budget when the permit is dropped.
     pub async fn take(&self, bytes: u32) -> SemaphorePermit<'_> {
+        if let Ok(permit) = self.bytes.try_acquire_many(bytes) {
+            return permit;
+        }
         let mut acquire = pin!(self.bytes.acquire_many(bytes));
         loop {
             match timeout(REMINDER, &mut acquire).await {

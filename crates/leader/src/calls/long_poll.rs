@@ -54,13 +54,19 @@ impl<H: Host> Calls<H> {
     where
         F: Future<Output = Result<C::Answer, CallError>>,
     {
-        let began = self.host.now().steady;
         let wanted_ms = u64::from(call.wait_ms().min(WAIT_MS));
         if wanted_ms == 0 {
             return ask_leader(call).await;
         }
+        let began = self.host.now().steady;
+        let mut topic = call.topic(&self.view(), caller);
+        // This replica may have yet to apply the caller's registration.
+        if topic.is_none() {
+            let limit = Duration::from_millis(OUT_OF_STEP_MS);
+            timeout(&self.host, limit, self.host.read_barrier()).await;
+            topic = call.topic(&self.view(), caller);
+        }
         // Joined before asking, so that every entry which is applied here from now on wakes it.
-        let topic = call.topic(&self.view(), caller);
         let watch = topic.map(|(topic, expiry_ms)| (self.waiters.join(topic), expiry_ms));
         let answer = ask_leader(call.clone()).await?;
 

@@ -82,7 +82,8 @@ impl Call for AllocateRequest {
 
         let (application, _) = view.session(attempt)?;
         let mut batch = TokenBatch::new(&view, application);
-        response.granted = granted.iter().filter_map(|each| batch.grant(each)).collect();
+        response.granted.reserve(granted.len());
+        response.granted.extend(granted.iter().filter_map(|each| batch.grant(each)));
         for container in &resized {
             let grew = container.resized().is_some_and(|resized| resized.grew);
             response
