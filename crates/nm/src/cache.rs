@@ -92,13 +92,8 @@ impl Cache {
     pub fn trim(&self, limit: u64) {
         self.measure();
         // Obsolete entries go first, so that they count for nothing against the limit.
-        self.drop_unheld(|_| false);
-        let mut excess = self.bytes().saturating_sub(limit);
-        self.drop_unheld(|entry| {
-            let goes = excess > 0 || !entry.0.initialized();
-            excess = excess.saturating_sub(entry.bytes());
-            goes
-        });
+        self.drop_unheld(0);
+        self.drop_unheld(self.bytes().saturating_sub(limit));
     }
 
     fn measure(&self) {
@@ -115,16 +110,24 @@ impl Cache {
         for (name, slot) in self.entries.lock().iter_mut() {
             slot.is_obsolete |= name.starts_with(prefix);
         }
-        self.drop_unheld(|_| false);
+        self.drop_unheld(0);
     }
 
-    /// Drops the obsolete entries, and those that `goes` picks. It sees the least recently used first.
-    fn drop_unheld(&self, mut goes: impl FnMut(&Entry) -> bool) {
+    /// Drops unheld entries: all that are obsolete or were never stored, and the least recently used
+    /// until `excess` bytes are gone.
+    fn drop_unheld(&self, mut excess: u64) {
         let mut entries = self.entries.lock();
-        let mut unheld: Vec<_> =
-            entries.iter().filter(|(_, slot)| Arc::strong_count(&slot.entry) == 1).collect();
+        let is_useless = |slot: &Slot| slot.is_obsolete || !slot.entry.0.initialized();
+        // Launches wait for the lock, so only those that may go are sorted.
+        let may_go =
+            |slot: &Slot| Arc::strong_count(&slot.entry) == 1 && (excess > 0 || is_useless(slot));
+        let mut unheld: Vec<_> = entries.iter().filter(|(_, slot)| may_go(slot)).collect();
         unheld.sort_by_key(|(_, slot)| slot.last_used);
-        unheld.retain(|(_, slot)| slot.is_obsolete || goes(&slot.entry));
+        unheld.retain(|(_, slot)| {
+            let goes = excess > 0 || is_useless(slot);
+            excess = excess.saturating_sub(slot.entry.bytes());
+            goes
+        });
         let dropped: Vec<_> =
             unheld.into_iter().map(|(name, slot)| (name.clone(), slot.entry.clone())).collect();
         for (name, entry) in dropped {

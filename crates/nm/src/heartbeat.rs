@@ -1,6 +1,7 @@
 //! The node's one call to the ResourceManager. It reports all that the node holds, and the answer
 //! gives the orders that follow from that. Hadoop's counterpart is `NodeStatusUpdaterImpl`.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -67,7 +68,7 @@ impl Heartbeat {
                 answer = call => answer,
                 _ = change, if is_long_poll => continue,
             };
-            last_answered = answer.is_ok().then(|| report.clone());
+            last_answered = answer.as_ref().ok().map(|answer| unacknowledged(&report, answer));
             self.log_change_of_contact(&answer);
             match answer {
                 Ok(HeartbeatResponse { register_above: Some(incarnation), .. }) => {
@@ -134,6 +135,14 @@ impl Heartbeat {
 
 async fn pause() {
     sleep(Duration::from_millis(rand::random_range(RETRY_MS))).await;
+}
+
+/// The node drops from its report the exits that `answer` acknowledges, and that is no news.
+fn unacknowledged(report: &HeartbeatRequest, answer: &HeartbeatResponse) -> HeartbeatRequest {
+    let acknowledged: BTreeSet<_> = answer.acknowledged.iter().collect();
+    let mut rest = report.clone();
+    rest.finished.retain(|finished| !acknowledged.contains(&finished.id));
+    rest
 }
 
 /// The part of a heartbeat whose changes are reported at once.

@@ -46,7 +46,9 @@ pub struct Record {
     witness: File,
     boot_id: String,
     writes: u64,
-    checksums: BTreeMap<String, u32>,
+    checksums: BTreeMap<String, u64>,
+    /// Invariant: their sum.
+    digest: u64,
     /// The files of the large entries.
     large: BTreeMap<String, PathBuf>,
 }
@@ -91,10 +93,10 @@ impl Record {
         ensure!(stored.writes >= witnessed, "it holds {} of {witnessed} writes", stored.writes);
         let witness =
             File::options().create(true).write(true).truncate(false).open(folder.join(WITNESS))?;
-        let checksums =
-            entries.iter().map(|(key, value)| (key.clone(), checksum(key, value))).collect();
-        let (folder, writes) = (folder.to_owned(), stored.writes);
-        let record = Self { folder, db, witness, boot_id, writes, checksums, large };
+        let checksums: BTreeMap<_, _> =
+            entries.iter().map(|(key, value)| (key.clone(), checksum(key, value).into())).collect();
+        let (folder, writes, digest) = (folder.to_owned(), stored.writes, checksums.values().sum());
+        let record = Self { folder, db, witness, boot_id, writes, checksums, digest, large };
         ensure!(record.summary() == stored, "some of its entries are missing or changed");
         record.remove_unused_files();
         Ok((record, entries))
@@ -112,12 +114,14 @@ impl Record {
         let (mut replaced, mut written) = (Vec::new(), Vec::new());
         for (key, value) in changes {
             replaced.extend(self.large.remove(&key));
+            self.digest -= self.checksums.remove(&key).unwrap_or(0);
             if let Some(value) = value {
-                self.checksums.insert(key.clone(), checksum(&key, &value));
+                let checksum = checksum(&key, &value).into();
+                self.checksums.insert(key.clone(), checksum);
+                self.digest += checksum;
                 batch.insert(key.as_str(), seal(self.shrink(&key, value)?));
                 written.extend(self.large.get(&key).cloned());
             } else {
-                self.checksums.remove(&key);
                 batch.remove(key.as_str());
             }
         }
@@ -159,8 +163,7 @@ impl Record {
     }
 
     fn summary(&self) -> Summary {
-        let digest = self.checksums.values().copied().map(u64::from).sum();
-        Summary { format: FORMAT, writes: self.writes, digest }
+        Summary { format: FORMAT, writes: self.writes, digest: self.digest }
     }
 }
 

@@ -24,7 +24,11 @@ impl Node {
             ..SystemTokens::default()
         };
         request.system_tokens = self.read(|ledger| {
-            ledger.applications().filter(|it| it.stage() != Stage::Retired).map(held).collect()
+            ledger
+                .unsettled_applications()
+                .filter(|it| it.stage() != Stage::Retired)
+                .map(held)
+                .collect()
         });
     }
 

@@ -16,6 +16,7 @@ use triply_hadoop::logs::{Log, Writer};
 
 use super::job::Piece;
 use crate::logs::{LogFolder, start_of};
+use crate::process::is_open_for_writing;
 
 /// Far beyond the end of any log, where punching a hole only shows whether it can be done.
 const PROBE_OFFSET: u64 = 1 << 40;
@@ -96,13 +97,20 @@ impl OpenPiece {
     /// `names` caches the paths in its folder, by inode.
     fn release(&self, names: &mut HashMap<u64, PathBuf>) -> io::Result<()> {
         let Self { piece, file, mark } = self;
+        // Before the length is read, so that a writer which has just closed it shows there.
+        let is_finished = piece.is_last && !is_open_for_writing(file);
         let metadata = file.metadata()?;
         if metadata.nlink() == 0 || mark_of(file, piece).ok().as_ref() != Some(mark) {
             return Ok(());
         }
-        if !piece.is_last || metadata.len() > piece.range.end {
+        if !is_finished || metadata.len() > piece.range.end {
             let end = piece.range.end - piece.range.end % metadata.blksize().max(1);
-            return if end == 0 { Ok(()) } else { punch_hole(file, 0, end) };
+            // A hole would show under the file's other names too.
+            return if end == 0 || metadata.nlink() > 1 {
+                Ok(())
+            } else {
+                punch_hole(file, 0, end)
+            };
         }
         let is_this = |path: &Path| path.symlink_metadata().is_ok_and(|it| it.ino() == piece.inode);
         let path = piece.folder.join(&piece.name);
@@ -211,5 +219,19 @@ mod tests {
             assert_eq!(left_after(is_last, append), [(log(), length, length + 4)]);
             assert_eq!(left_after(is_last, rewrite), [(log(), 0, length)]);
         }
+    }
+
+    #[test]
+    fn a_file_that_is_opened_again_during_the_upload_stays() {
+        let (length, mut writer) = (LENGTH as u64, None);
+        let reopen = |path: &Path| writer = Some(File::options().append(true).open(path).unwrap());
+        assert_eq!(left_after(true, reopen), [("log".to_owned(), length, length)]);
+    }
+
+    #[test]
+    fn a_file_with_another_name_gets_no_hole() {
+        let link = |path: &Path| fs::hard_link(path, path.with_file_name("other")).unwrap();
+        let left = left_after(false, link);
+        assert!(!left.is_empty() && left.iter().all(|(_, start, _)| *start == 0), "{left:?}");
     }
 }

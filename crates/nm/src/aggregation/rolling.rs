@@ -145,12 +145,18 @@ fn survey(
     };
     let filter = filter.as_ref().map_err(|fault| anyhow!("{fault}"))?;
     // Found first, so that a container which starts meanwhile is not taken for a finished one.
-    let folders = LogFolder::find_all(&node.log_disks, application.id);
+    let all = is_due.then(|| LogFolder::find_all(&node.log_disks, application.id));
+    let live: BTreeSet<_> = node.read(|ledger| ledger.live().map(|it| it.id).collect());
+    // Finished ones wait for the next roll that is due, and there may be thousands of them.
+    let folders = all.unwrap_or_else(|| {
+        let own = live.iter().filter(|id| id.application() == application.id);
+        own.filter_map(|&id| Some((id, LogFolder::find(&node.log_disks, id)?))).collect()
+    });
     let survey = Survey {
         limits: &node.config.logs,
         filter,
         max_bytes: max_upload_bytes(node),
-        live: node.read(|ledger| ledger.live().map(|container| container.id).collect()),
+        live,
         is_due,
         has_rolled: application.archiving.last_roll.is_some(),
         now_ms: now_ms(),

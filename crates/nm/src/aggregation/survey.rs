@@ -55,8 +55,8 @@ struct Container {
 impl Survey<'_> {
     /// This blocks.
     pub fn plan(&self, folders: BTreeMap<ContainerId, LogFolder>) -> Plan {
-        let counts = |(id, _): &(ContainerId, LogFolder)| self.is_due || self.live.contains(id);
-        let (live, finished): (Vec<_>, Vec<_>) = (folders.into_iter().filter(counts))
+        let (live, finished): (Vec<_>, Vec<_>) = folders
+            .into_iter()
             .map(|(id, folder)| Container::list(id, folder))
             .partition(|container| self.live.contains(&container.id));
 

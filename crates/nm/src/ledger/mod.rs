@@ -73,6 +73,9 @@ pub struct Ledger {
     membership: Membership,
     applications: BTreeMap<ApplicationId, Application>,
     containers: BTreeMap<ContainerId, Container>,
+    /// Invariant: the applications and containers whose end has yet to be acknowledged. A busy node
+    /// remembers thousands of others, which no change or heartbeat should have to visit.
+    unsettled: BTreeSet<Key>,
     grant_checks: BTreeMap<ContainerId, GrantCheck>,
     /// While this is set, unconfirmed grants are left out of heartbeats.
     grant_checks_paused: bool,
@@ -94,8 +97,10 @@ impl Ledger {
                 ledger.membership = Membership::decode(&**value)?;
             } else if let Ok(id) = key.parse() {
                 ledger.applications.insert(id, Application::decode(&**value)?);
+                ledger.index(Key::Application(id));
             } else if let Ok(id) = key.parse() {
                 ledger.containers.insert(id, Container::decode(&**value)?);
+                ledger.index(Key::Container(id));
             }
         }
         Ok(ledger)
@@ -114,8 +119,9 @@ impl Ledger {
                 gpus,
                 ..Membership::default()
             };
-            self.unsaved
-                .extend(std::mem::take(&mut self.containers).into_keys().map(Key::Container));
+            for id in std::mem::take(&mut self.containers).into_keys() {
+                self.touch(Key::Container(id));
+            }
             for (id, application) in &mut self.applications {
                 application.retired_uptime_ms = None;
                 // The lost containers' files stay.
@@ -481,9 +487,7 @@ impl Ledger {
             last_signal: self.last_signal,
             ..HeartbeatRequest::default()
         };
-        for Container { id, stop, exit, .. } in
-            self.containers().filter(|known| !known.acknowledged)
-        {
+        for Container { id, stop, exit, .. } in self.unsettled_containers() {
             match (stop, exit) {
                 (None, None) => report.running.push(*id),
                 (Some(_), None) => report.stopping.push(*id),
@@ -500,7 +504,7 @@ impl Ledger {
                 report.running.push(*id);
             }
         }
-        for application in self.applications() {
+        for application in self.unsettled_applications() {
             let id = application.id;
             if application.stage() == Stage::Running {
                 report.applications.push(NodeApplication { id, ..NodeApplication::default() });
@@ -534,7 +538,22 @@ impl Ledger {
 
     /// The containers that may have processes.
     pub fn live(&self) -> impl Iterator<Item = &Container> {
-        self.containers().filter(|container| container.exit.is_none())
+        self.unsettled_containers().filter(|container| container.exit.is_none())
+    }
+
+    fn unsettled_containers(&self) -> impl Iterator<Item = &Container> {
+        self.unsettled.iter().filter_map(|key| match key {
+            Key::Container(id) => self.container(*id),
+            _ => None,
+        })
+    }
+
+    /// Those that are not retired, or whose upload the ResourceManager has yet to acknowledge.
+    pub fn unsettled_applications(&self) -> impl Iterator<Item = &Application> {
+        self.unsettled.iter().filter_map(|key| match key {
+            Key::Application(id) => self.application(*id),
+            _ => None,
+        })
     }
 
     pub fn allocated(&self) -> Resources {
@@ -562,6 +581,21 @@ impl Ledger {
     fn touch(&mut self, key: Key) {
         self.unsaved.insert(key);
         self.version += 1;
+        self.index(key);
+    }
+
+    fn index(&mut self, key: Key) {
+        let is_unsettled = match key {
+            Key::Membership => false,
+            Key::Application(id) => (self.application(id))
+                .is_some_and(|it| it.stage() != Stage::Retired || it.upload.is_some()),
+            Key::Container(id) => self.container(id).is_some_and(|it| !it.acknowledged),
+        };
+        if is_unsettled {
+            self.unsettled.insert(key);
+        } else {
+            self.unsettled.remove(&key);
+        }
     }
 
     fn change_container(&mut self, id: ContainerId, change: impl FnOnce(&mut Container)) {

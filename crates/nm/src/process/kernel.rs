@@ -16,6 +16,20 @@ use nix::unistd::Pid;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
+/// The kernel refuses a read lease on a file that anyone has open for writing. Where there are no
+/// leases, this is false. `file` must be open only for reading.
+pub fn is_open_for_writing(file: &File) -> bool {
+    /// From Linux's `fcntl.h`. The crate `libc` lacks it.
+    const F_SETSIG: i32 = 10;
+    // SAFETY: these commands take no pointer, and `file` keeps the descriptor open.
+    let set = |command, value: i32| unsafe { libc::fcntl(file.as_raw_fd(), command, value) };
+    // An open during the lease raises a signal. SIGURG is ignored, where SIGIO would end the process.
+    set(F_SETSIG, libc::SIGURG);
+    let lease = Errno::result(set(libc::F_SETLEASE, libc::F_RDLCK));
+    set(libc::F_SETLEASE, libc::F_UNLCK);
+    lease == Err(Errno::EAGAIN)
+}
+
 /// A descriptor that becomes readable when the process ends, even if it is not our child.
 pub fn pidfd_open(pid: Pid) -> io::Result<AsyncFd<OwnedFd>> {
     // SAFETY: the call takes no pointer.

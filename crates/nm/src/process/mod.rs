@@ -26,6 +26,7 @@ use triply_proto::v1::ContainerId;
 pub use self::bpf::DeviceFiles;
 pub use self::cgroup::{Cgroup, Limits, memory_limit_mb};
 pub use self::confinement::{Confinement, DiskBandwidth, check_writeback};
+pub use self::kernel::is_open_for_writing;
 pub use self::outcome::{Outcome, OutcomeFile, RunState};
 pub use self::spec::{LaunchSpec, SCRIPT};
 pub use self::supervisor::supervise;
