@@ -50,6 +50,14 @@ groups:
           summary: "{{ $labels.instance }} gives no metrics. If it leads, no alert on nodes, queues, tokens or latency can fire."
           runbook: docs/monitoring.md#triplyreplicanotscraped
 
+      - alert: TriplySchedulerSilent
+        expr: triply_scheduler_up == 0
+        for: 5m
+        labels: { severity: ticket }
+        annotations:
+          summary: "The scheduler of {{ $labels.instance }} does not answer. If it leads, nothing new starts."
+          runbook: docs/monitoring.md#triplyschedulersilent
+
       - alert: TriplyReplicaLags
         expr: max by (job, member) (triply_raft_member_lag_entries) > 10000
         for: 5m

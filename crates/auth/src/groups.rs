@@ -14,6 +14,7 @@ use tokio::time::timeout;
 use triply_model::CallError;
 use triply_net::blocking::spawn_in_turn;
 use triply_net::shares::Shares;
+use triply_proto::v1::Caller;
 
 /// As in Hadoop. The system's answer may come from a directory server.
 const FRESH_FOR: Duration = Duration::from_secs(300);
@@ -28,14 +29,17 @@ const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 const STANDS_IN_FOR: Duration = Duration::from_secs(1800);
 /// Each takes a thread for as long as the directory hangs.
 const LOOKUPS_AT_ONCE: usize = 32;
+const LOOKUPS_FOR_ONE_TENANT: usize = 8;
 
 pub struct Groups {
     configured: BTreeMap<String, Vec<String>>,
     cache: Arc<Cache>,
     revision: Box<dyn Fn() -> u64 + Send + Sync>,
-    /// One lookup at a time for each user.
-    turns: Shares<String>,
+    /// A tenant has one lookup at a time of each user.
+    turns: Shares<(String, String)>,
     threads: Arc<Semaphore>,
+    /// Each tenant's part of the threads, since one may ask about many names.
+    parts: Shares<String>,
 }
 
 #[derive(Default)]
@@ -60,19 +64,26 @@ impl Groups {
             revision: Box::new(revision),
             turns: Shares::new(1),
             threads: Arc::new(Semaphore::new(LOOKUPS_AT_ONCE)),
+            parts: Shares::new(LOOKUPS_FOR_ONE_TENANT),
         }
     }
 
-    pub async fn of(&self, user: &str) -> Result<Vec<String>, CallError> {
+    pub async fn of(&self, caller: &Caller) -> Result<Vec<String>, CallError> {
+        self.of_user(&caller.name, caller.tenant()).await
+    }
+
+    /// `tenant` is the one who asks.
+    pub async fn of_user(&self, user: &str, tenant: &str) -> Result<Vec<String>, CallError> {
         match self.configured.get(user) {
             Some(groups) => Ok(groups.clone()),
-            None => self.cached_or(user, look_up).await,
+            None => self.cached_or(user, tenant, look_up).await,
         }
     }
 
     async fn cached_or(
         &self,
         user: &str,
+        tenant: &str,
         look_up: impl FnOnce(&str) -> io::Result<Vec<String>> + Send + 'static,
     ) -> Result<Vec<String>, CallError> {
         let revision = (self.revision)();
@@ -81,16 +92,17 @@ impl Groups {
             return Ok(groups);
         }
         let lookup = async {
-            let turn = self.turns.take(user, 1).await;
+            let turn = self.turns.take(&(tenant.to_owned(), user.to_owned()), 1).await;
             if let Some(groups) = fresh() {
                 return Ok(groups);
             }
+            let part = self.parts.take(tenant, 1).await;
             let thread = self.threads.clone().acquire_owned().await;
             let (cache, user) = (self.cache.clone(), user.to_owned());
             let find = move || {
                 look_up(&user).inspect(|found| cache.store(&user, found, revision, Instant::now()))
             };
-            spawn_in_turn((turn, thread), find).await?
+            spawn_in_turn((turn, part, thread), find).await?
         };
         let recent = self.cache.recent(user, revision, Instant::now());
         let limit = if recent.is_some() { LOOKUP_TIMEOUT } else { FIRST_LOOKUP_TIMEOUT };
@@ -161,6 +173,8 @@ mod tests {
     use std::sync::atomic::{AtomicU64, Ordering};
     use std::sync::mpsc;
 
+    use tokio::sync::RwLock;
+
     use super::*;
 
     fn staff(_: &str) -> io::Result<Vec<String>> {
@@ -176,14 +190,18 @@ mod tests {
         static REVISION: AtomicU64 = AtomicU64::new(1);
         let groups = Groups::new(BTreeMap::new(), || REVISION.load(Ordering::Relaxed));
         let unknown = |_: &str| Ok(Vec::new());
-        assert!(groups.cached_or("ada", outage).await.is_err());
-        assert_eq!(groups.cached_or("ada", staff).await.unwrap(), ["staff"]);
-        assert_eq!(groups.cached_or("ada", unknown).await.unwrap(), ["staff"], "it is fresh");
+        assert!(groups.cached_or("ada", "ada", outage).await.is_err());
+        assert_eq!(groups.cached_or("ada", "ada", staff).await.unwrap(), ["staff"]);
+        assert_eq!(
+            groups.cached_or("ada", "ada", unknown).await.unwrap(),
+            ["staff"],
+            "it is fresh"
+        );
         assert_eq!(groups.cache.fresh("ada", 1, Instant::now() + FRESH_FOR), None);
 
         REVISION.store(2, Ordering::Relaxed);
-        assert_eq!(groups.cached_or("ada", outage).await.unwrap(), ["staff"]);
-        assert!(groups.cached_or("ada", unknown).await.unwrap().is_empty());
+        assert_eq!(groups.cached_or("ada", "ada", outage).await.unwrap(), ["staff"]);
+        assert!(groups.cached_or("ada", "ada", unknown).await.unwrap().is_empty());
     }
 
     #[tokio::test]
@@ -193,10 +211,29 @@ mod tests {
         let hangs =
             move |user: &str| answered.recv().map_or_else(|_| staff(user), |()| outage(user));
         groups.cache.store("ada", &["earlier".to_owned()], 1, Instant::now() - FRESH_FOR);
-        assert_eq!(groups.cached_or("ada", hangs).await.unwrap(), ["earlier"]);
-        assert_eq!(groups.cached_or("bob", staff).await.unwrap(), ["staff"]);
+        assert_eq!(groups.cached_or("ada", "ada", hangs).await.unwrap(), ["earlier"]);
+        assert_eq!(groups.cached_or("bob", "bob", staff).await.unwrap(), ["staff"]);
         drop(answer);
-        assert_eq!(groups.cached_or("ada", outage).await.unwrap(), ["staff"]);
+        assert_eq!(groups.cached_or("ada", "ada", outage).await.unwrap(), ["staff"]);
+    }
+
+    #[tokio::test]
+    async fn a_tenant_that_asks_about_many_names_leaves_threads_for_the_others() {
+        let (groups, outage) =
+            (Arc::new(Groups::new(BTreeMap::new(), || 1)), Arc::new(RwLock::new(())));
+        let _lasts = outage.write().await;
+        for number in 0..2 * LOOKUPS_AT_ONCE {
+            let (groups, outage) = (groups.clone(), outage.clone());
+            let hangs = move |user: &str| {
+                drop(outage.blocking_read());
+                staff(user)
+            };
+            tokio::spawn(async move { groups.cached_or(&number.to_string(), "", hangs).await });
+        }
+        while groups.threads.available_permits() > LOOKUPS_AT_ONCE - LOOKUPS_FOR_ONE_TENANT {
+            tokio::task::yield_now().await;
+        }
+        assert_eq!(groups.cached_or("ada", "ada", staff).await.unwrap(), ["staff"]);
     }
 
     #[test]

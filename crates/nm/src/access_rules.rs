@@ -9,7 +9,7 @@ use bytes::Bytes;
 use tokio::sync::Mutex;
 use tonic::Code;
 use triply_auth::kerberos::{Authenticated, Kerberos};
-use triply_auth::rules::{Rules, RulesCache, Service};
+use triply_auth::rules::{Applicant, Rules, RulesCache, Service};
 use triply_auth::{Groups, Principal};
 use triply_client::rpc::RpcClient;
 use triply_model::CallError;
@@ -68,7 +68,8 @@ impl Kerberized {
     /// Checks a master's connection against `cluster.service_acls`.
     pub async fn admit_master(&self, attempt: AttemptId, peer: IpAddr) -> Result<(), CallError> {
         let (rules, name) = (self.rules().await?, attempt.to_string());
-        rules.admit_to(Service::Containers, (&name, Role::Master), peer, &self.groups).await
+        let master = Applicant::named(&name, Role::Master);
+        rules.admit_to(Service::Containers, master, peer, &self.groups).await
     }
 
     async fn rules(&self) -> Result<Arc<Rules>, CallError> {

@@ -21,7 +21,7 @@ impl Node {
         let owner =
             owner.ok_or_else(|| Status::not_found(format!("{} has no record of {id}", self.id)))?;
         let allows = |viewer: &Caller| self.read(|ledger| may_view(ledger, viewer, id));
-        // Owners and administrators do not wait for a directory server.
+        // An owner does not wait for a directory server.
         if allows(viewer) || allows(&self.with_groups(viewer).await?) {
             return Ok(());
         }
@@ -33,8 +33,15 @@ impl Node {
         )))
     }
 
+    /// An administrator sees everything, and so does not wait for a directory server.
     pub async fn with_groups(&self, viewer: &Caller) -> Result<Caller, Status> {
-        let groups = self.groups.of(&viewer.name).await.map_err(status::from_error)?;
+        let administers = |ledger: &Ledger| {
+            authorize(viewer.subject(), Action::Administer, &ledger.membership().administrators)
+        };
+        if self.read(administers) {
+            return Ok(viewer.clone());
+        }
+        let groups = self.groups.of(viewer).await.map_err(status::from_error)?;
         Ok(Caller { groups, ..viewer.clone() })
     }
 }

@@ -47,7 +47,7 @@ impl Sender {
             }
             Self::MasterOf(id) => {
                 let view = service.view();
-                let tenant = view.application(*id).map_or("", |it| it.proof.tenant(&it.user));
+                let tenant = view.application(*id).map_or("", |it| it.tenant());
                 // A master repeats a call that ends like this, and so loses nothing.
                 let room = OF_USERS_MASTERS.try_take(tenant, bytes);
                 room.ok_or_else(|| CallError::unavailable(problem()))

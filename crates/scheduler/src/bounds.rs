@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use slab::Slab;
 use triply_state::{Application, MAX_GANG};
 
-/// A user, across all queues and partitions.
+/// A user, or all unproven ones, across all queues and partitions.
 pub type TenantId = usize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,9 +91,9 @@ impl Accounts {
         Self { bounds, ..Self::default() }
     }
 
-    pub fn open(&mut self, user: &Arc<str>) -> Account {
-        let tenant = *self.by_name.entry(user.clone()).or_insert_with(|| {
-            let tenant = Tenant { name: user.clone(), applications: 0, counts: Counts::default() };
+    pub fn open(&mut self, name: &Arc<str>) -> Account {
+        let tenant = *self.by_name.entry(name.clone()).or_insert_with(|| {
+            let tenant = Tenant { name: name.clone(), applications: 0, counts: Counts::default() };
             self.tenants.insert(tenant)
         });
         self.tenants[tenant].applications += 1;

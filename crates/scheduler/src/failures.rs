@@ -86,7 +86,7 @@ pub struct BestNode {
 #[derive(Clone, Debug, Default)]
 struct Streak {
     /// Of the first few users.
-    by_user: BTreeMap<String, u32>,
+    by_tenant: BTreeMap<String, u32>,
     /// Set by the first plan after the last failure, since only plans are told the time.
     forgiven_at_ms: Option<u64>,
 }
@@ -115,8 +115,8 @@ impl NodeFailures {
         }
         let streak = self.streaks.entry(master.node).or_default();
         streak.forgiven_at_ms = None;
-        if streak.by_user.len() < MANY_USERS {
-            let failures = streak.by_user.entry(app.user.clone()).or_default();
+        if streak.by_tenant.len() < MANY_USERS {
+            let failures = streak.by_tenant.entry(app.tenant().to_owned()).or_default();
             *failures = failures.saturating_add(1);
         }
     }
@@ -171,18 +171,18 @@ impl NodeFailures {
         move |node| {
             let here =
                 own.iter().filter(|(each, _)| *each == node).map(|(_, suspicion)| *suspicion);
-            let of_streak = self.streaks.get(&node).map(|streak| streak.suspicion(&app.user));
+            let of_streak = self.streaks.get(&node).map(|streak| streak.suspicion(app.tenant()));
             here.chain(of_streak).max().unwrap_or(Suspicion::None)
         }
     }
 }
 
 impl Streak {
-    fn suspicion(&self, user: &str) -> Suspicion {
-        let own = self.by_user.get(user).copied().unwrap_or(0);
-        if own >= REPEATED || self.by_user.len() >= MANY_USERS {
+    fn suspicion(&self, tenant: &str) -> Suspicion {
+        let own = self.by_tenant.get(tenant).copied().unwrap_or(0);
+        if own >= REPEATED || self.by_tenant.len() >= MANY_USERS {
             Suspicion::KeepsFailing
-        } else if self.by_user.values().copied().fold(0, u32::saturating_add) >= REPEATED {
+        } else if self.by_tenant.values().copied().fold(0, u32::saturating_add) >= REPEATED {
             Suspicion::OthersFailed
         } else {
             Suspicion::None

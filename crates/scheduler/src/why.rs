@@ -155,7 +155,10 @@ impl Inquiry<'_> {
     }
 
     fn bound(&self, bound: Bound) -> String {
-        let user = &self.app.user;
+        let user = match self.app.tenant() {
+            "" => format!("{} (counted with all other unproven users)", self.app.user),
+            user => user.to_owned(),
+        };
         match bound {
             Bound::Gang => format!("a gang may have at most {MAX_GANG} containers"),
             Bound::ApplicationContainers { live, limit } => format!(

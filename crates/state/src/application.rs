@@ -117,6 +117,11 @@ pub struct Outcome {
 }
 
 impl Application {
+    /// See [`Proof::tenant`].
+    pub fn tenant(&self) -> &str {
+        self.proof.tenant(&self.user)
+    }
+
     pub fn state(&self) -> ApplicationState {
         match (&self.outcome, self.attempt.state) {
             (Some(outcome), _) => outcome.state,

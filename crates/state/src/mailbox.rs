@@ -29,6 +29,9 @@ pub enum Event {
     Resized(Arc<Container>),
     /// What was left of a demand that no node could serve.
     Rejected(Arc<Ask>),
+    /// A call at this cursor added to a service's demands. The event tells the master nothing but
+    /// moves its cursor, so another call at the same cursor is a resend.
+    AddedAt(u64),
 }
 
 impl Event {

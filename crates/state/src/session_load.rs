@@ -1,4 +1,4 @@
-//! What masters' sessions add to every replica's memory, summed for each user.
+//! What masters' sessions add to every replica's memory, summed for each tenant.
 //!
 //! Each session is bounded, but a user may have tens of thousands: an unmanaged application needs
 //! no container.
@@ -24,9 +24,9 @@ pub(crate) struct Load {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Loads {
-    /// Invariant: each is the sum over the user's sessions, and none is zero.
-    by_user: OrdMap<String, Load>,
-    /// Invariant: the sum over `by_user`.
+    /// Invariant: each is the sum over the tenant's sessions, and none is zero.
+    by_tenant: OrdMap<String, Load>,
+    /// Invariant: the sum over `by_tenant`.
     asks: usize,
 }
 
@@ -45,12 +45,12 @@ impl Session {
 }
 
 impl Loads {
-    /// Follows a change to one of the user's sessions.
-    pub fn recount(&mut self, user: &str, before: Load, after: Load) {
+    /// Follows a change to one of the tenant's sessions.
+    pub fn recount(&mut self, tenant: &str, before: Load, after: Load) {
         if before == after {
             return;
         }
-        let old = self.of(user);
+        let old = self.of(tenant);
         let new = Load {
             asks: old.asks + after.asks - before.asks,
             long_diagnostics: old.long_diagnostics + after.long_diagnostics
@@ -58,33 +58,42 @@ impl Loads {
         };
         self.asks = self.asks + after.asks - before.asks;
         if new == Load::default() {
-            self.by_user.remove(user);
+            self.by_tenant.remove(tenant);
         } else {
-            self.by_user.insert(user.to_owned(), new);
+            self.by_tenant.insert(tenant.to_owned(), new);
         }
     }
 
-    /// Refuses `added` more asks in `session`, if they would take its user past its part.
-    pub fn check_asks(&self, user: &str, session: &Session, added: usize) -> Result<(), Rejection> {
+    /// Refuses `added` more asks in `session`, if they would take its tenant past its part.
+    pub fn check_asks(
+        &self,
+        tenant: &str,
+        session: &Session,
+        added: usize,
+    ) -> Result<(), Rejection> {
         let counted = (session.open_asks() + added).saturating_sub(UNCOUNTED_ASKS);
         if counted == 0 {
             return Ok(());
         }
-        let own = self.of(user).asks;
+        let own = self.of(tenant).asks;
+        let what = match tenant {
+            "" => "in entries, what all unproven users' masters have asked for",
+            _ => "in entries, what this user's masters have asked for",
+        };
         Rejection::unless_within(
-            "in entries, what this user's masters have asked for",
+            what,
             own - session.load().asks + counted,
             CLUSTER_ASKS.saturating_sub(self.asks - own) / 2,
             "ask for fewer at a time, or run fewer applications",
         )
     }
 
-    pub fn has_room_for_long_diagnostics(&self, user: &str) -> bool {
-        self.of(user).long_diagnostics < USER_LONG_DIAGNOSTICS
+    pub fn has_room_for_long_diagnostics(&self, tenant: &str) -> bool {
+        self.of(tenant).long_diagnostics < USER_LONG_DIAGNOSTICS
     }
 
-    fn of(&self, user: &str) -> Load {
-        self.by_user.get(user).copied().unwrap_or_default()
+    fn of(&self, tenant: &str) -> Load {
+        self.by_tenant.get(tenant).copied().unwrap_or_default()
     }
 }
 

@@ -38,7 +38,9 @@ async fn scrape(
     let (service, anyone) = (&web.service, Principal::internal());
     let is_trusted = service.simple_from(peer.ip()).is_ok();
     let _turn = SCRAPES.take(&is_trusted, 1).await;
-    let queues = service.call(&anyone, GetQueuesRequest { stale: true }).await?.queues;
+    // Only the queues' figures need the planner, so the rest is served without it.
+    let queues = service.call(&anyone, GetQueuesRequest { stale: true }).await;
+    let (scheduler_up, queues) = (queues.is_ok(), queues.unwrap_or_default().queues);
     // A queue that was made on demand is named after a user or a group, or by a submitter.
     let (queues, withheld): (Vec<_>, Vec<_>) =
         queues.into_iter().partition(|queue| is_trusted || !queue.automatic);
@@ -60,6 +62,7 @@ async fn scrape(
         queues,
         preempted_by_queue: service.preempted_by_queue(),
         queues_withheld: withheld.len() as u64,
+        scheduler_up,
     };
     let mut registry = Registry::with_prefix("triply");
     registry.register_collector(Box::new(reading));
@@ -83,6 +86,7 @@ struct Reading {
     ended_by_queue: Vec<(String, ApplicationCounts)>,
     preempted_by_queue: Vec<(String, u64)>,
     queues_withheld: u64,
+    scheduler_up: bool,
 }
 
 type Labels<'a> = Vec<(&'static str, &'a str)>;
@@ -210,9 +214,14 @@ impl Reading {
 
     fn queues(&self, out: &mut Writer) -> std::fmt::Result {
         out.gauge(
+            "scheduler_up",
+            "Whether the scheduler answered. If not, the queues' figures are missing",
+            [(vec![], self.scheduler_up.into())],
+        )?;
+        out.gauge(
             "queues_withheld",
             "Queues made on demand that are not shown, as the scraper is not in trusted_hosts",
-            [(vec![], self.queues_withheld)],
+            self.scheduler_up.then(|| (vec![], self.queues_withheld)),
         )?;
         let mut per_queue = |name, help, read: fn(&QueueReport) -> &Resources| {
             out.gauge(

@@ -16,6 +16,7 @@ use futures::StreamExt;
 use parking_lot::Mutex;
 use reqwest::{Certificate, RequestBuilder};
 use triply_model::CallError;
+use triply_model::access::Proof;
 use triply_proto::v1::{ApplicationId, ApplicationReport};
 use url::Url;
 
@@ -86,12 +87,16 @@ impl Outbound {
 impl Permits {
     /// Refuses at once past a limit, since a visitor who waits also holds a connection.
     pub fn acquire(&self, application: &ApplicationReport) -> Result<Permit, CallError> {
-        let owner = Scope::Owner(application.user.clone());
+        let proof = if application.unproven { Proof::Claimed } else { Proof::Proven };
+        let owner = Scope::Owner(proof.tenant(&application.user).to_owned());
         let scopes = [Scope::Application(application.id), owner, Scope::Replica];
         let mut open = self.0.lock();
         for scope in &scopes {
             let (limit, whose) = match scope {
                 Scope::Application(id) => (MAX_PER_APPLICATION, id.to_string()),
+                Scope::Owner(_) if application.unproven => {
+                    (MAX_PER_OWNER, "the applications of unproven users".to_owned())
+                }
                 Scope::Owner(user) => (MAX_PER_OWNER, format!("the applications of {user}")),
                 Scope::Replica => (MAX_IN_ALL, "applications".to_owned()),
             };
@@ -153,6 +158,9 @@ mod tests {
         let held: Vec<_> = (0..2000).filter_map(|sequence| permit("ann", sequence).ok()).collect();
         assert_eq!(held.len(), MAX_PER_OWNER);
         assert!(permit("bob", 2000).is_ok());
+        let claimed =
+            ApplicationReport { user: "ann".into(), unproven: true, ..Default::default() };
+        assert!(permits.acquire(&claimed).is_ok(), "a claimed name is another tenant");
         drop(held);
         assert!(permits.0.lock().is_empty());
     }

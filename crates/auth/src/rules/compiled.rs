@@ -140,8 +140,9 @@ impl Rules {
         let mut acted = self.named(user, proxy.method(), peer)?;
         let (real_user, key) = (proxy.full_name(), format!("`cluster.proxy_users.{}`", proxy.name));
         let rule = self.proxies.get(&proxy.name).filter(|_| may_be_a_proxy(proxy));
+        let applicant = Applicant { tenant: proxy.tenant(), ..Applicant::of(&acted) };
         let is_listed = match rule {
-            Some(rule) => rule.has(&acted.name, true, groups).await?,
+            Some(rule) => rule.has(applicant, groups).await?,
             None => false,
         };
         if !is_listed {
@@ -158,15 +159,15 @@ impl Rules {
         Ok(acted)
     }
 
-    /// Hadoop's `ServiceAuthorizationManager`. A master's name is its attempt's id, and has no groups.
+    /// Hadoop's `ServiceAuthorizationManager`.
     pub async fn admit_to(
         &self,
         service: Service,
-        (name, role): (&str, Role),
+        who: Applicant<'_>,
         peer: IpAddr,
         groups: &Groups,
     ) -> Result<(), CallError> {
-        let (protocol, has_groups) = (service.name(), role != Role::Master);
+        let protocol = service.name();
         let Some(ServiceAcl { allowed, blocked }) = self.services.get(protocol) else {
             return Ok(());
         };
@@ -175,10 +176,8 @@ impl Rules {
                 "{who} is not authorized for protocol {protocol}: denied by `cluster.service_acls`"
             )))
         };
-        if !allowed.has(name, has_groups, groups).await?
-            || blocked.has(name, has_groups, groups).await?
-        {
-            return refusal(format!("User {name}"));
+        if !allowed.has(who, groups).await? || blocked.has(who, groups).await? {
+            return refusal(format!("User {}", who.name));
         }
         if !allowed.hosts.contains(peer) || blocked.hosts.contains(peer) {
             return refusal(format!("Host {peer}"));
@@ -216,15 +215,39 @@ fn name_rules(source: &AccessRules, default_realm: &str) -> Result<NameRules, St
         .map_err(|problem| format!("`cluster.auth_to_local`: {problem}"))
 }
 
+/// Someone who is looked for in a list.
+#[derive(Clone, Copy)]
+pub struct Applicant<'a> {
+    /// A master's is its attempt's id, and has no groups.
+    name: &'a str,
+    role: Role,
+    /// Whose turn the lookup of its groups takes.
+    tenant: &'a str,
+}
+
+impl<'a> Applicant<'a> {
+    pub fn of(caller: &'a Principal) -> Self {
+        Self { name: &caller.name, role: caller.role(), tenant: caller.tenant() }
+    }
+
+    pub fn named(name: &'a str, role: Role) -> Self {
+        Self { name, role, tenant: name }
+    }
+}
+
 impl Listed {
-    async fn has(&self, user: &str, has_groups: bool, groups: &Groups) -> Result<bool, CallError> {
+    async fn has(&self, who: Applicant<'_>, groups: &Groups) -> Result<bool, CallError> {
         let is_everyone = self.users.iter().chain(&self.groups).any(|name| name == "*");
-        if is_everyone || self.users.iter().any(|name| name == user) {
+        if is_everyone || self.users.iter().any(|name| name == who.name) {
             return Ok(true);
         }
-        if self.groups.is_empty() || !has_groups {
+        if self.groups.is_empty() || who.role == Role::Master {
             return Ok(false);
         }
-        Ok(groups.of(user).await?.iter().any(|group| self.groups.contains(group)))
+        Ok(groups
+            .of_user(who.name, who.tenant)
+            .await?
+            .iter()
+            .any(|group| self.groups.contains(group)))
     }
 }

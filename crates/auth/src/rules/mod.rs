@@ -7,5 +7,5 @@ mod hosts;
 mod names;
 
 pub use cache::RulesCache;
-pub use compiled::{Rules, Service};
+pub use compiled::{Applicant, Rules, Service};
 pub use names::split_rules;

@@ -202,6 +202,7 @@ fn deliver(
             Event::NodeUpdated(number) => updated_nodes.push(*number),
             Event::Resized(container) => resized.push(container.clone()),
             Event::Rejected(ask) => response.rejected.push(ask.as_ref().into()),
+            Event::AddedAt(_) => {}
         }
     }
     Ok(Delivery { view, response, granted, resized, updated_nodes })

@@ -40,7 +40,8 @@ impl Session<'_> {
         &self,
         request: yarn::GetGroupsForUserRequest,
     ) -> Answer<yarn::GetGroupsForUserResponse> {
-        let groups = self.service.groups_of(&request.user).await.map_err(exception)?;
+        let groups =
+            self.service.groups_of(&request.user, &self.caller).await.map_err(exception)?;
         Ok(yarn::GetGroupsForUserResponse { groups })
     }
 

@@ -19,6 +19,7 @@ use std::sync::atomic::AtomicBool;
 use parking_lot::Mutex;
 use triply_auth::Principal;
 use triply_auth::kerberos::Kerberos;
+use triply_auth::rules::Applicant;
 use triply_hadoop::ipc::{Call, Credential, Exception, Handler, Peer, protocol};
 use triply_hadoop::records::Units;
 use triply_model::{CallError, ErrorKind};
@@ -88,7 +89,7 @@ impl Handler for Endpoint {
         }
         let caller = connection.caller.lock().clone().with_stamp(stamp::of(&call));
         if let Some(protocol) = access::service_of(&call.protocol) {
-            let who = (caller.name.as_str(), caller.role());
+            let who = Applicant::of(&caller);
             service.admit_to(protocol, who, call.peer).await.map_err(refusal)?;
         }
         let session = Session { service, http: &service.addresses().http, caller, connection };

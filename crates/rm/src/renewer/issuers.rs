@@ -40,7 +40,7 @@ impl Operation {
 /// Why a call is made. Submissions never delay the upkeep of jobs that run.
 #[derive(Clone, Copy)]
 pub enum Purpose<'a> {
-    Submission { user: &'a str },
+    Submission { tenant: &'a str },
     Upkeep,
 }
 
@@ -125,8 +125,8 @@ impl Queued {
         call: impl Future<Output = Result<T, Failure>>,
     ) -> Result<T, Failure> {
         let _turn = match why {
-            Purpose::Submission { user } => {
-                (Some(self.submitters.take(user, 1).await), self.submissions.acquire().await)
+            Purpose::Submission { tenant } => {
+                (Some(self.submitters.take(tenant, 1).await), self.submissions.acquire().await)
             }
             Purpose::Upkeep => (None, self.upkeep.acquire().await),
         };

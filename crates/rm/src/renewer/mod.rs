@@ -24,7 +24,7 @@ use triply_leader::{Host, Views};
 use triply_model::{ApplicationId, CallError};
 use triply_proto::store::command::Kind;
 use triply_proto::store::{HeldToken, JobTokens, LogAggregation, ReleaseTokens, ReplaceTokens};
-use triply_proto::v1::{SubmitApplicationRequest, Token};
+use triply_proto::v1::{Caller, SubmitApplicationRequest, Token};
 use triply_state::Cluster;
 use triply_storage::issuer::{Failure, Issuer};
 use triply_storage::{Keytab, Site};
@@ -83,25 +83,24 @@ impl Renewer {
     }
 
     /// Renews the submission's tokens, and returns what the state must hold of them, if anything.
-    /// `is_proven` says that the submitter is known to be `user`.
     pub async fn admit(
         &self,
         request: &SubmitApplicationRequest,
-        user: &str,
-        is_proven: bool,
+        submitter: &Caller,
     ) -> Result<Option<JobTokens>, CallError> {
+        let (user, is_proven) = (&submitter.name, submitter.is_proven());
+        let why = Purpose::Submission { tenant: submitter.tenant() };
         let tokens = renewable_tokens(&request.launch.credentials)?;
         let cancel = !request.submission.keep_tokens;
         let has_hdfs_token = tokens.iter().any(|token| token.kind == HDFS_KIND);
         let admit = async {
-            let renewals = tokens.iter().map(|token| self.admit_token(token, user, cancel));
+            let renewals = tokens.iter().map(|token| self.admit_token(token, why, cancel));
             let own = try_join_all(renewals).await?;
             let mut system = Vec::new();
             if self.settings.proxy_user && is_proven && !has_hdfs_token {
                 let of_own = own.iter().map(|held| held.issuer.clone());
                 let urls: BTreeSet<_> = of_own.chain(self.default_issuers()).collect();
-                let issued =
-                    urls.iter().map(|url| self.issue(user, url, Purpose::Submission { user }));
+                let issued = urls.iter().map(|url| self.issue(user, url, why));
                 system = try_join_all(issued).await?;
             }
             let is_empty = own.is_empty() && system.is_empty();
@@ -123,7 +122,7 @@ impl Renewer {
     async fn admit_token(
         &self,
         token: &Token,
-        user: &str,
+        why: Purpose<'_>,
         cancel: bool,
     ) -> Result<HeldToken, CallError> {
         let Token { kind, service, .. } = token;
@@ -140,7 +139,7 @@ impl Renewer {
             )));
         };
         let url = issuer.url();
-        let renewed = self.issuers.renew(url, token, Purpose::Submission { user }).await;
+        let renewed = self.issuers.renew(url, token, why).await;
         let expires_ms = renewed.map_err(|failure| {
             // Programs look for Hadoop's first four words.
             CallError::not_possible_now(format!(

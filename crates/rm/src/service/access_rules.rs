@@ -6,9 +6,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use triply_auth::Principal;
 use triply_auth::kerberos::{Authenticated, Kerberos};
-use triply_auth::rules::{self, Rules};
+use triply_auth::rules::{self, Applicant, Rules};
 use triply_model::{CallError, ErrorKind};
-use triply_proto::v1::{AccessRules, Role};
+use triply_proto::v1::{AccessRules, Caller};
 
 use super::handle::Service;
 
@@ -56,7 +56,7 @@ impl Service {
     pub(crate) async fn admit_to(
         &self,
         service: rules::Service,
-        who: (&str, Role),
+        who: Applicant<'_>,
         peer: IpAddr,
     ) -> Result<(), CallError> {
         let is_open = self.inspect(|cluster| {
@@ -76,8 +76,12 @@ impl Service {
         Box::pin(self.by_rules(check)).await
     }
 
-    pub(crate) async fn groups_of(&self, user: &str) -> Result<Vec<String>, CallError> {
-        self.groups.of(user).await
+    pub(crate) async fn groups_of(
+        &self,
+        user: &str,
+        caller: &Caller,
+    ) -> Result<Vec<String>, CallError> {
+        self.groups.of_user(user, caller.tenant()).await
     }
 
     /// Those that sign cookies, the present one first. Every replica has the same.

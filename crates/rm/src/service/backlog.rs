@@ -64,7 +64,7 @@ impl Tenant {
         let user = |is_costly| Self::User { name: command.tenant().to_owned(), is_costly };
         let master = |attempt: AttemptId| {
             let application = cluster.application(attempt.application);
-            let user = application.map_or("", |each| each.proof.tenant(&each.user)).to_owned();
+            let user = application.map_or("", |each| each.tenant()).to_owned();
             Self::Master { user, application: attempt.application }
         };
         let Some(kind) = &command.kind else { return Self::Cluster };

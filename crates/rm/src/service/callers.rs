@@ -38,12 +38,12 @@ impl Service {
 
     /// By this replica's own state, so only for choosing what to offer.
     pub async fn is_administrator(&self, caller: &Caller) -> bool {
-        let groups = self.groups.of(&caller.name).await.unwrap_or_default();
+        let groups = self.groups.of(caller).await.unwrap_or_default();
         Access::Administrator.check(&Caller { groups, ..caller.clone() }, &self.view()).is_ok()
     }
 
     pub async fn require_administrator(&self, caller: &Caller) -> Result<(), CallError> {
-        let caller = Caller { groups: self.groups.of(&caller.name).await?, ..caller.clone() };
+        let caller = Caller { groups: self.groups.of(caller).await?, ..caller.clone() };
         self.catch_up().await?;
         Access::Administrator.check(&caller, &self.view())
     }
@@ -61,7 +61,7 @@ impl Service {
         let mut known = WithGroups { caller: Cow::Borrowed(caller), lookup_failure: None };
         let is_person = matches!(caller.role(), Role::User | Role::Admin);
         if is_person && caller.groups.is_empty() && !matches!(access, Access::Anyone) {
-            match Box::pin(self.groups.of(&caller.name)).await {
+            match Box::pin(self.groups.of(caller)).await {
                 Ok(groups) => known.caller.to_mut().groups = groups,
                 Err(failure) if needs_groups => return Err(failure),
                 Err(failure) => known.lookup_failure = Some(failure),

@@ -45,6 +45,6 @@ impl Service {
         if closed_to(caller).is_empty() {
             return Ok(Vec::new());
         }
-        Ok(closed_to(&Caller { groups: self.groups.of(&caller.name).await?, ..caller.clone() }))
+        Ok(closed_to(&Caller { groups: self.groups.of(caller).await?, ..caller.clone() }))
     }
 }

@@ -27,6 +27,7 @@ use super::host::RaftHost;
 use super::machine::Machine;
 use super::proposer::Proposer;
 use super::router::Router;
+use super::turns;
 use crate::renewer::Renewer;
 use crate::site::{Locator, SiteFiles};
 use crate::uploads::Uploads;
@@ -114,7 +115,7 @@ impl Service {
         read: impl FnOnce(&Scheduler, &Cluster) -> T + Send + 'static,
     ) -> Option<T> {
         let report = async {
-            let turn = self.report_turns.take(caller.tenant(), 1).await;
+            let turn = turns::own(&self.report_turns, caller).await;
             // The report keeps the turn, so that hanging up does not free it.
             let report = self.calls.read_scheduler(move |scheduler, cluster| {
                 let _turn = turn;

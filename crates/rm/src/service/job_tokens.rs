@@ -24,7 +24,7 @@ impl Service {
         let Some(renewer) = &self.renewer else { return Ok(None) };
         self.view().require_level(2, "renewing a job's tokens")?;
         // Boxed, so that other submissions do not keep the room for this.
-        Box::pin(renewer.admit(request, &caller.name, caller.is_proven())).await
+        Box::pin(renewer.admit(request, caller)).await
     }
 
     /// For a stock NodeManager whose tokens have the digest `held`: the present digest, and all

@@ -32,7 +32,7 @@ impl Service {
             self.catch_up().await?;
         }
         // Without its groups, a caller has only the rights of its own name.
-        let found = self.groups.of(&caller.name).await;
+        let found = self.groups.of(caller).await;
         let groups = found.as_ref().cloned().unwrap_or_default();
         let (caller, view) = (Caller { groups, ..caller.clone() }, self.view());
         let id = container.application().into();

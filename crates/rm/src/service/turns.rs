@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use futures::future::OptionFuture;
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use triply_model::CallError;
 use triply_net::blocking::spawn_in_turn;
 use triply_net::shares::Shares;
@@ -44,16 +44,19 @@ pub(super) async fn scan<T: Send + 'static>(
     in_turn(caller, Some(&SCANS), read).await
 }
 
-/// Waits for one of the caller's own turns, and then for one of those that all share. The
-/// replica's own reads wait behind no tenant's.
+/// Waits for one of the caller's own turns, and then for one of those that all share.
 pub(super) async fn in_turn<T: Send + 'static>(
     caller: &Caller,
     shared: Option<&'static Semaphore>,
     read: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, CallError> {
     let turns = if shared.is_some() { &LONG_READS } else { &READS };
-    let own = (!caller.is_internal()).then(|| turns.take(caller.tenant(), 1));
-    let own = OptionFuture::from(own).await;
+    let own = own(turns, caller).await;
     let shared = OptionFuture::from(shared.map(Semaphore::acquire)).await;
     run((own, shared), read).await
+}
+
+/// Waits for one of the caller's `turns`. The replica's own reads wait behind no tenant's.
+pub(super) async fn own(turns: &Shares<String>, caller: &Caller) -> Option<OwnedSemaphorePermit> {
+    OptionFuture::from((!caller.is_internal()).then(|| turns.take(caller.tenant(), 1))).await
 }

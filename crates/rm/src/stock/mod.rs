@@ -127,7 +127,7 @@ impl Endpoint {
     }
 
     async fn serve(&self, connection: &Connection, call: Call) -> Answer<Vec<u8>> {
-        let account = (connection.account.as_str(), Role::User);
+        let account = rules::Applicant::named(&connection.account, Role::User);
         self.service
             .admit_to(rules::Service::Tracker, account, call.peer)
             .await

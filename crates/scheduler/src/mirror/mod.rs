@@ -439,7 +439,7 @@ impl Mirror {
 
     fn admit(&mut self, cluster: &Cluster, app: &Application) {
         let (queue, user) = (self.join_queue(cluster, app), app.user.as_str().into());
-        let account = self.accounts.open(&user);
+        let account = self.accounts.open(&app.tenant().into());
         let member =
             Member { queue, user, account, running: false, asking: None, slots: Vec::new() };
         self.members.insert(app.id, member);

@@ -104,7 +104,7 @@ impl Step<'_> {
         };
         let launch = mem::replace(&mut application.launch, Arc::new(acls));
         self.changes.extend(application.nodes.numbers().map(Change::Orders));
-        let user = application.proof.tenant(&application.user).to_owned();
+        let user = application.tenant().to_owned();
         self.cluster.admitted.remove(&user, launch.encoded_len());
         self.cluster.closed.insert(id);
 

@@ -142,7 +142,7 @@ impl Step<'_> {
         if id.attempt != application.attempt.id && !inherited {
             return;
         }
-        if bounds_diagnostics && !loads.has_room_for_long_diagnostics(&application.user) {
+        if bounds_diagnostics && !loads.has_room_for_long_diagnostics(application.tenant()) {
             cut_text(&mut exit.reason, SHORT_DIAGNOSTICS_BYTES);
         }
         let event = Event::Completed(id, exit);

@@ -184,7 +184,7 @@ impl Step<'_> {
             self.changes.push(Change::Granted(container.as_ref().into()));
             ledger::place(container, application, node);
         }
-        loads.recount(&application.user, load, application.session.as_ref()?.load());
+        loads.recount(application.tenant(), load, application.session.as_ref()?.load());
         if in_own_partition > 0 {
             let (partition, size) = (&approved.partition, &approved.size.times(in_own_partition));
             queues.charge(&Holding { queue: &application.queue, partition, size });

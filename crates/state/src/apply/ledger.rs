@@ -69,9 +69,8 @@ impl Cluster {
         self.live.insert(id);
         self.queues.join(&application.queue, &application.user);
         if let Some(session) = &application.session {
-            self.loads.recount(&application.user, Load::default(), session.load());
-            let user = application.proof.tenant(&application.user);
-            self.admitted.add(user, application.launch.encoded_len());
+            self.loads.recount(application.tenant(), Load::default(), session.load());
+            self.admitted.add(application.tenant(), application.launch.encoded_len());
         } else {
             self.closed.insert(id);
         }
@@ -143,8 +142,8 @@ impl Application {
     ) -> Option<T> {
         let session = self.session.as_mut()?;
         let before = session.load();
-        let result = edit(session);
-        loads.recount(&self.user, before, session.load());
+        let (result, after) = (edit(session), session.load());
+        loads.recount(self.tenant(), before, after);
         Some(result)
     }
 }

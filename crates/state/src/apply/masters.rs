@@ -112,7 +112,7 @@ impl Cluster {
                 ("in entries, what the master has asked for", "ask for fewer at a time");
             Rejection::unless_within(what, session.open_asks() + added, MAX_OPEN_ASKS, remedy)?;
             if self.is_at_level(2) {
-                self.loads.check_asks(&application.user, session, added)?;
+                self.loads.check_asks(application.tenant(), session, added)?;
             }
         }
         if request.asks.is_empty() {
@@ -126,6 +126,9 @@ impl Cluster {
         wanted().filter(|ask| ask.gang).try_for_each(|ask| self.check_gang(ask.count))?;
 
         let unseen = self.unseen_grants(session, request);
+        let is_service = application.submission.kind == SERVICE;
+        let mark = Event::AddedAt(request.cursor);
+        let is_resend = is_service && session.mailbox.beyond(request.cursor).any(|it| *it == mark);
         let check = |ask: &'a Ask| {
             let partition =
                 ask.partition.as_deref().map_or_else(|| application.partition.clone(), Label::from);
@@ -135,10 +138,12 @@ impl Cluster {
                 _ => self.grantable(&asked, &application.queue, &partition)?,
             };
             let (key, location) = (key_of(ask), location_of(ask));
-            let is_increment =
-                ask.placement.is_some() && ask.count > 0 && application.submission.kind == SERVICE;
-            let served = unseen.get(&(&key, location)).filter(|_| !is_increment);
-            let count = ask.count.saturating_sub(served.copied().unwrap_or(0));
+            let is_increment = is_service && ask.placement.is_some() && ask.count > 0;
+            let count = match is_increment {
+                true if is_resend => 0,
+                true => ask.count,
+                false => ask.count.saturating_sub(*unseen.get(&(&key, location)).unwrap_or(&0)),
+            };
             if is_growth_key(&key) && self.is_at_level(2) {
                 let problem = "an ask without a size cannot have so low a request id";
                 return Err(Rejection::Malformed(problem.to_owned()));
@@ -298,6 +303,8 @@ impl Step<'_> {
         }
         let by_demand = asks.chunk_by(|one, next| one.key == next.key);
         self.changes.extend(by_demand.map(|asks| Change::Asked(id, asks[0].key.clone().into())));
+        // Hadoop's client gives a resent call a new sequence number.
+        let needs_mark = session.stock && asks.iter().any(|ask| ask.is_increment && ask.count > 0);
         self.cluster.edit_session(id, |session| {
             session.sequence = Some(request.sequence);
             session.mailbox.acknowledge(request.cursor);
@@ -307,6 +314,9 @@ impl Step<'_> {
             }
             asks.into_iter().for_each(|ask| record(session, ask));
         });
+        if needs_mark {
+            self.post(id, Event::AddedAt(request.cursor));
+        }
         for (resize, verdict) in request.resizes.iter().zip(verdicts) {
             if let ResizeVerdict::Accepted(target) = verdict {
                 self.resize(resize.id.into(), target);

@@ -400,6 +400,7 @@ impl From<&Event> for StoredEvent {
             Event::NodeUpdated(node) => Kind::NodeUpdated(node.0),
             Event::Resized(container) => Kind::Resized(container.as_ref().into()),
             Event::Rejected(ask) => Kind::Rejected((**ask).clone()),
+            Event::AddedAt(cursor) => Kind::AddedAt(*cursor),
         };
         Self { kind: Some(kind) }
     }
@@ -419,6 +420,7 @@ impl TryFrom<StoredEvent> for Event {
             Some(Kind::NodeUpdated(node)) => Ok(Self::NodeUpdated(NodeNumber(node))),
             Some(Kind::Resized(container)) => Ok(Self::Resized(Arc::new(container.into()))),
             Some(Kind::Rejected(ask)) => Ok(Self::Rejected(Arc::new(ask))),
+            Some(Kind::AddedAt(cursor)) => Ok(Self::AddedAt(cursor)),
             None => Err(Unreadable::Garbled("it holds an event of an unknown kind".to_owned())),
         }
     }

@@ -253,8 +253,10 @@ fn diagnostics_are_cut_while_a_users_masters_leave_too_many_uncollected() {
     let capacity = Resources::new(1 << 30, 1 << 20).into();
     let spec = Some(NodeSpec { capacity, ..spec() });
     let (id, _) = world.running();
+    let namesakes = world.try_submit_as(crate::usage::claiming("owner"), |_| {}).unwrap();
+    world.start_master(namesakes);
     world.report(|news| news.spec = spec.clone());
-    let fail_tasks = |world: &mut World, cursor, count| {
+    let fail_tasks = |world: &mut World, id, cursor, count| {
         let asks = vec![ask(count)];
         world.allocate(id, |request| (request.cursor, request.asks) = (cursor, asks)).unwrap();
         let exit = Exit::new(1, Reason::Text("x".repeat(300)));
@@ -266,6 +268,7 @@ fn diagnostics_are_cut_while_a_users_masters_leave_too_many_uncollected() {
         let is_whole = |event: &&Event| matches!(event, Event::Completed(_, it) if *it == exit);
         (mailbox.beyond(0).filter(is_whole).count(), mailbox.end())
     };
-    assert_eq!(fail_tasks(&mut world, 0, 10_002), (10_000, 20_004));
-    assert_eq!(fail_tasks(&mut world, 20_004, 1), (1, 20_006));
+    assert_eq!(fail_tasks(&mut world, id, 0, 10_002), (10_000, 20_004));
+    assert_eq!(fail_tasks(&mut world, namesakes, 0, 1), (1, 2), "a claimed name is another tenant");
+    assert_eq!(fail_tasks(&mut world, id, 20_004, 1), (1, 20_006));
 }

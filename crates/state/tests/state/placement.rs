@@ -76,6 +76,23 @@ fn a_services_constrained_asks_add_up_and_those_of_others_replace_each_other() {
 }
 
 #[test]
+fn a_services_ask_that_hadoops_client_resends_counts_once() {
+    let mut world = World::new();
+    let id = world.try_submit(|submission| submission.kind = "yarn-service".into()).unwrap();
+    let (master, attempt) = (world.grant(id, None, 1)[0], world.attempt(id));
+    world.report(|news| news.started.push(master.into()));
+    let request = RegisterMasterRequest { stock: true, ..Default::default() };
+    world.ok(Kind::Register(Register { attempt: attempt.into(), request }));
+
+    let mut open_after_one_at = |cursor| {
+        let asks = vec![Ask { placement: Some(apart()), ..ask(1) }];
+        world.allocate(id, |request| (request.cursor, request.asks) = (cursor, asks)).unwrap();
+        world.application(id).pending_containers()
+    };
+    assert_eq!([0, 0, 1, 1].map(&mut open_after_one_at), [1, 1, 2, 2]);
+}
+
+#[test]
 fn room_returns_only_when_the_node_confirms_the_latest_size() {
     let mut world = World::new();
     let (id, _) = world.running();

@@ -146,14 +146,21 @@ impl World {
         &mut self,
         edit: impl FnOnce(&mut Submission),
     ) -> Result<ApplicationId, Rejection> {
+        self.try_submit_as(user("owner"), edit)
+    }
+
+    pub fn try_submit_as(
+        &mut self,
+        caller: Caller,
+        edit: impl FnOnce(&mut Submission),
+    ) -> Result<ApplicationId, Rejection> {
         let Answer::Issued(id) = self.ok(Kind::NewApplication(NewApplicationRequest {})) else {
             panic!("no id")
         };
         let mut request =
             submission(id, Submission { master_size: gib(1).into(), ..Submission::default() });
         edit(&mut request.submission);
-        self.apply(Kind::Submit(Box::new(Submit { tokens: None, caller: user("owner"), request })))
-            .map(|_| id)
+        self.apply(Kind::Submit(Box::new(Submit { tokens: None, caller, request }))).map(|_| id)
     }
 
     pub fn submit(&mut self) -> ApplicationId {

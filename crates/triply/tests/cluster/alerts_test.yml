@@ -13,6 +13,7 @@ tests:
       - { series: 'triply_raft_member_up{job="triply", instance="b", member="a"}', values: 0x60 }
       - { series: 'triply_raft_leader_changes_total{job="triply", instance="a"}', values: 9x60 }
       - { series: 'triply_broken_invariants_total{job="triply", instance="a"}', values: 0x60 }
+      - { series: 'triply_scheduler_up{job="triply", instance="a"}', values: 1x60 }
       - { series: 'triply_nodes{job="triply", instance="a", state="running"}', values: 95x60 }
       - { series: 'triply_nodes{job="triply", instance="a", state="lost"}', values: 5x60 }
       - { series: 'triply_nodes{job="triply", instance="b", state="lost"}', values: 50x60 }
@@ -52,6 +53,7 @@ tests:
       - { series: 'triply_raft_member_free_disk_bytes{job="triply", instance="a", member="b"}', values: 1000x60 }
       - { series: 'triply_raft_leader_changes_total{job="triply", instance="a"}', values: 0+1x60 }
       - { series: 'triply_broken_invariants_total{job="triply", instance="a"}', values: 1x60 }
+      - { series: 'triply_scheduler_up{job="triply", instance="a"}', values: 0x60 }
       - { series: 'triply_nodes{job="triply", instance="a", state="running"}', values: 80x60 }
       - { series: 'triply_nodes{job="triply", instance="a", state="lost"}', values: 20x60 }
       - { series: 'triply_queue_applications{job="triply", instance="a", queue="root", state="waiting"}', values: 3x60 }
@@ -72,6 +74,7 @@ tests:
           - { labels: '{alertname="TriplyStateDiverged"}', value: 1 }
           - { labels: '{alertname="TriplyInvariantBroken"}', value: 1 }
           - { labels: '{alertname="TriplyReplicaNotScraped"}', value: 1 }
+          - { labels: '{alertname="TriplySchedulerSilent"}', value: 1 }
           - { labels: '{alertname="TriplyReplicaLags"}', value: 1 }
           - { labels: '{alertname="TriplyReplicaDiskLow"}', value: 1 }
           - { labels: '{alertname="TriplyLeaderFlaps"}', value: 1 }

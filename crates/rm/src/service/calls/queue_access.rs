@@ -32,7 +32,7 @@ impl Service {
         }
         let path =
             path.ok_or_else(|| CallError::not_found(format!("there is no queue {name:.200}")))?;
-        let groups = self.groups.of(user).await?;
+        let groups = self.groups.of_user(user, caller.tenant()).await?;
         let user = store::Caller { name: user.to_owned(), groups, ..Default::default() };
         let queue = QueuePath::from(path.as_str());
         Ok(QueueAccess {

@@ -53,6 +53,7 @@ fn one_replica_shows_as_active_and_all_can_be_watched_without_a_leader() {
     for line in [
         "triply_raft_has_leader 0",
         "triply_broken_invariants_total 0",
+        "triply_scheduler_up 1",
         "triply_nodes{state=\"running\"} 2",
     ] {
         assert!(metrics.lines().any(|each| each.replace("{}", "") == line), "{line} in {metrics}");
