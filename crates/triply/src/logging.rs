@@ -33,7 +33,8 @@ struct Backlog {
     lines: VecDeque<Vec<u8>>,
     /// Of `lines`, and of the one that is being written. The thread runs while this is above zero.
     bytes: usize,
-    dropped_lines: usize,
+    /// Those that were dropped or could not be written, and have yet to be reported.
+    lost_lines: usize,
 }
 
 pub fn start(default_filter: &str, json: bool) -> io::Result<Log> {
@@ -75,17 +76,32 @@ impl Shared {
     }
 
     fn drain(&self) {
-        let mut backlog = self.backlog.lock();
+        let (mut backlog, mut is_writable) = (self.backlog.lock(), false);
         while let Some(line) = backlog.lines.pop_front() {
-            MutexGuard::unlocked(&mut backlog, || (&self.output).write_all(&line).ok());
+            let write = || (&self.output).write_all(&line).is_ok();
+            is_writable = MutexGuard::unlocked(&mut backlog, write);
+            backlog.lost_lines += usize::from(!is_writable);
             backlog.bytes -= line.len();
         }
-        let dropped = mem::take(&mut backlog.dropped_lines);
-        drop(backlog);
-        if dropped > 0 {
-            tracing::error!("{dropped} lines of this log were dropped while nothing read it");
+        if is_writable {
+            report_loss(&mut backlog);
         }
         self.emptied.notify_all();
+    }
+}
+
+fn report_loss(backlog: &mut MutexGuard<Backlog>) {
+    let lost = mem::take(&mut backlog.lost_lines);
+    if lost == 0 {
+        return;
+    }
+    // Without the lock, since the report is itself a line of the log.
+    MutexGuard::unlocked(backlog, || {
+        tracing::error!("{lost} lines of this log were lost, while it could not be written");
+    });
+    // The report may have been lost too.
+    if backlog.lost_lines > 0 {
+        backlog.lost_lines += lost;
     }
 }
 
@@ -93,11 +109,15 @@ impl Write for Log {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
         let (mut backlog, mut rest) = (self.0.backlog.lock(), line);
         while backlog.bytes == 0 && !rest.is_empty() && self.0.is_ready() {
-            rest = &rest[(&self.0.output).write(&rest[..rest.len().min(PIPE_BUF)])?..];
+            let (part, more) = rest.split_at(rest.len().min(PIPE_BUF));
+            (&self.0.output).write_all(part).inspect_err(|_| backlog.lost_lines += 1)?;
+            rest = more;
         }
-        if backlog.bytes + rest.len() > BACKLOG_BYTES {
-            backlog.dropped_lines += 1;
-        } else if !rest.is_empty() {
+        if rest.is_empty() {
+            report_loss(&mut backlog);
+        } else if backlog.bytes + rest.len() > BACKLOG_BYTES {
+            backlog.lost_lines += 1;
+        } else {
             if backlog.bytes == 0 {
                 let shared = self.0.clone();
                 thread::Builder::new().name("log".into()).spawn(move || shared.drain())?;
@@ -121,4 +141,19 @@ fn lines_that_nobody_reads_hold_up_no_writer_and_arrive_in_order() {
     lines.iter().for_each(|line| log.write_all(line.as_bytes()).unwrap());
     drop(log);
     assert!(io::read_to_string(reader).unwrap() == lines.concat());
+}
+
+#[test]
+fn lines_that_a_full_disk_refuses_are_reported_once_there_is_room() {
+    let mut log = Log::new(File::create("/dev/full").unwrap());
+    assert!(log.write_all(b"one\n").is_err() && log.write_all(b"two\n").is_err());
+
+    let file = tempfile::NamedTempFile::new().unwrap();
+    Arc::get_mut(&mut log.0).unwrap().output = file.reopen().unwrap();
+    let writer = log.clone();
+    let subscriber = tracing_subscriber::fmt().with_writer(move || writer.clone()).finish();
+    tracing::subscriber::with_default(subscriber, || log.write_all(b"three\n").unwrap());
+    log.write_all(b"four\n").unwrap();
+    let text = std::fs::read_to_string(file).unwrap();
+    assert_eq!(text.matches("2 lines of this log were lost").count(), 1, "{text}");
 }
