@@ -38,10 +38,17 @@ type Job = fn(&Run, &mut Samples) -> anyhow::Result<Duration>;
 
 /// Each with its name, its key in `ratios`, its target, and its rounds. Spark's rounds differ by
 /// more than the two clusters do, so it has more.
-const JOBS: [(Job, &str, &str, f64, usize); 3] = [
-    (short_tasks, "short tasks", "jobs_tasks", 10.0, 3),
-    (word_count, "MapReduce", "jobs_mapreduce", 1.1, 3),
-    (spark_sum, "Spark", "jobs_spark", 1.1, 9),
+const JOBS: [(Job, &str, &str, Option<f64>, usize); 4] = [
+    (short_tasks, "short tasks", "jobs_tasks", Some(10.0), 3),
+    (
+        short_tasks_on_kept_connections,
+        "short tasks on kept connections",
+        "jobs_tasks_kept",
+        None,
+        3,
+    ),
+    (word_count, "MapReduce", "jobs_mapreduce", Some(1.1), 3),
+    (spark_sum, "Spark", "jobs_spark", Some(1.1), 9),
 ];
 
 struct Run<'a> {
@@ -88,7 +95,8 @@ fn compare(bench: &Bench) -> anyhow::Result<Vec<Figure>> {
     }
     let [triply, theirs] = &results;
     let ratios = JOBS.map(|(_, name, key, target, _)| {
-        Figure::new(key, theirs.median(name) / triply.median(name), RATIO).at_least(target)
+        let ratio = Figure::new(key, theirs.median(name) / triply.median(name), RATIO);
+        target.into_iter().fold(ratio, Figure::at_least)
     });
     Ok(triply.figures("Triply").chain(theirs.figures("Hadoop")).chain(ratios).collect())
 }
@@ -103,8 +111,17 @@ struct Task {
 }
 
 fn short_tasks(run: &Run, samples: &mut Samples) -> anyhow::Result<Duration> {
+    run_short_tasks(run, 0, samples)
+}
+
+/// By default, Hadoop's client opens a connection for each call to a node.
+fn short_tasks_on_kept_connections(run: &Run, _: &mut Samples) -> anyhow::Result<Duration> {
+    run_short_tasks(run, NODES, &mut Samples::default())
+}
+
+fn run_short_tasks(run: &Run, kept: usize, samples: &mut Samples) -> anyhow::Result<Duration> {
     let mut command = java::hadoop_program(run.conf, "ShortTasks");
-    command.args([&TASKS.to_string(), POLL_MS]).current_dir(&run.folder);
+    command.args([&TASKS.to_string(), POLL_MS, &kept.to_string()]).current_dir(&run.folder);
     let printed = Process::spawn(command).wait_within(JVM_TIMEOUT).ok();
     let times = |line: &str| -> anyhow::Result<Vec<Duration>> {
         line.split(' ').map(|micros| Ok(Duration::from_micros(micros.parse()?))).collect()

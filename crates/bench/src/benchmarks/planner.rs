@@ -25,6 +25,9 @@ pub const BENCHMARK: Benchmark =
 const NODES_PER_QUEUE: usize = 10;
 const QUEUES_PER_GROUP: usize = 25;
 
+/// Containers end in batches, which are the same part of the cluster at each size.
+const NODES_PER_EXIT: usize = 10;
+
 const GPU: &str = "yarn.io/gpu";
 
 /// What the applications ask for.
@@ -113,11 +116,15 @@ impl Busy {
         Ok(Self { sandbox, running: VecDeque::new(), spent: Duration::ZERO })
     }
 
-    /// In seconds. It fills the cluster, and then keeps it full as the oldest containers end.
+    /// In seconds. It keeps the cluster full as the oldest containers end. The first fill is not
+    /// timed, since it has no exits, and is a larger part of the work in a larger cluster.
     fn cost_per_placement(&mut self, placements: usize) -> anyhow::Result<f64> {
-        let mut placed = self.fill();
+        self.fill();
+        self.spent = Duration::ZERO;
+        let batch = self.sandbox.cluster.nodes().count() / NODES_PER_EXIT;
+        let mut placed = 0;
         while placed < placements {
-            let ending: Vec<_> = self.running.drain(..self.running.len().min(1000)).collect();
+            let ending: Vec<_> = self.running.drain(..self.running.len().min(batch)).collect();
             let exits = ending.into_iter().map(|id| self.sandbox.exit_of(id));
             let exits: Vec<_> = exits.collect::<Option<_>>().context("a container vanished")?;
             self.apply(exits);

@@ -1,6 +1,7 @@
 import java.lang.reflect.UndeclaredThrowableException;
 import java.security.PrivilegedExceptionAction;
 import java.util.ArrayList;
+import java.util.HashMap;
 import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
@@ -20,6 +21,8 @@ import org.apache.hadoop.yarn.conf.YarnConfiguration;
 /** An ApplicationMaster on Hadoop's own clients, which fails on a container that it did not ask for. */
 final class Master {
   static final int CONTAINER_MB = 1024;
+  /** They go before those in the files. */
+  static final Map<String, String> SETTINGS = new HashMap<>();
 
   final AMRMClient<ContainerRequest> resourceManager = AMRMClient.createAMRMClient();
   final NMClient nodes = NMClient.createNMClient();
@@ -67,7 +70,9 @@ final class Master {
   }
 
   static <S extends Service> S started(S service) {
-    service.init(new YarnConfiguration());
+    var conf = new YarnConfiguration();
+    SETTINGS.forEach(conf::set);
+    service.init(conf);
     service.start();
     return service;
   }

@@ -12,9 +12,9 @@ import org.apache.hadoop.yarn.api.records.ContainerId;
 import org.apache.hadoop.yarn.client.api.YarnClient;
 
 /**
- * Usage: COUNT POLL_MS. Runs tasks that only write the time. For each it prints when it was granted,
- * when the call to start it began, when it ran and when its end was told, in microseconds since the
- * submission.
+ * Usage: COUNT POLL_MS KEPT_CONNECTIONS. Runs tasks that only write the time. For each it prints when
+ * it was granted, when the call to start it began, when it ran and when its end was told, in
+ * microseconds since the submission.
  */
 public final class ShortTasks {
   /** Starts go in parallel, as under NMClientAsync. */
@@ -23,6 +23,7 @@ public final class ShortTasks {
   private record Task(Instant granted, Future<Instant> startCalled) {}
 
   public static void main(String[] args) {
+    Master.SETTINGS.put("yarn.client.max-cached-nodemanagers-proxies", args[2]);
     Script.play(() -> run(Integer.parseInt(args[0]), Long.parseLong(args[1])));
   }
 
