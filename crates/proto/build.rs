@@ -1,4 +1,4 @@
-//! Generates the messages and services of `proto/triply/{v1,store}`.
+//! Generates the messages and the table of methods of `proto/triply/{v1,store}`.
 
 #[path = "build/methods.rs"]
 mod methods;
@@ -50,12 +50,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     for variant in LARGE_COMMANDS {
         config.boxed(format!(".triply.store.Command.kind.{variant}"));
     }
-    // Clients and the replicas go by the table of methods, so only the nodes' server is generated.
-    all.file.iter_mut().for_each(|file| file.service.retain(|each| each.name() == "Containers"));
-    tonic_prost_build::configure()
-        .build_client(false)
-        .emit_rerun_if_changed(false)
-        .compile_fds_with_config(all, config)?;
+    // Clients and servers go by the table of methods, so no service is generated.
+    config.compile_fds(all)?;
     Ok(())
 }
 

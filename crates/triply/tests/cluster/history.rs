@@ -6,6 +6,7 @@ use serde_json::Value;
 use triply_proto::v1::*;
 use triply_testkit::{Api, Cluster, wait_for, wait_until};
 
+use crate::callers::user;
 use crate::cluster;
 
 const QUEUES: &str =
@@ -17,11 +18,6 @@ fn events(cluster: &Cluster, args: &[&str]) -> Vec<Value> {
 
 fn column(events: &[Value], key: &str) -> Vec<String> {
     events.iter().map(|event| event[key].as_str().unwrap().to_owned()).collect()
-}
-
-fn user(cluster: &Cluster, name: &str) -> Api {
-    cluster.run(&["cert", "issue", name, "--authority", "dev/authority"]).ok();
-    Api::new(&cluster.scratch(name).join("client.toml"))
 }
 
 fn kill(api: &Api, id: ApplicationId, reason: &str) {

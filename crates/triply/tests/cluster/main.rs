@@ -20,6 +20,7 @@ mod lists;
 mod logins;
 mod masters;
 mod operations;
+mod ports;
 mod prometheus;
 mod queues;
 mod run;
